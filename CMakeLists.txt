@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilewire VERSION 0.1.0 LANGUAGES CXX)
+
+option(TILEWIRE_PYTHON "Build the Python module" ON)
+option(TILEWIRE_TESTS "Build the C++ tests and the host version of the GPU" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# The headers of {fmt} and DLPack come from the build requirements in pyproject.toml, or the system.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(';'.join(sys.path[1:]), end='')"
+                OUTPUT_VARIABLE python_path)
+find_path(FMT_INCLUDE_DIR fmt/format.h HINTS ${python_path} PATH_SUFFIXES cmeel.prefix/include REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${python_path} PATH_SUFFIXES tvm_ffi/include REQUIRED)
+
+file(GLOB device_headers CONFIGURE_DEPENDS include/tilewire/device/*)
+add_custom_command(
+  OUTPUT device_headers.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -DOUTPUT=device_headers.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake"
+  DEPENDS ${device_headers} cmake/embed_headers.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(tilewire STATIC ${sources} device_headers.cpp)
+target_include_directories(tilewire PUBLIC include src)
+target_include_directories(tilewire SYSTEM PUBLIC "${FMT_INCLUDE_DIR}" "${DLPACK_INCLUDE_DIR}")
+target_compile_definitions(tilewire PUBLIC FMT_HEADER_ONLY TILEWIRE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tilewire PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(tilewire PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TILEWIRE_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(TILEWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

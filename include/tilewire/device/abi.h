@@ -1,0 +1,73 @@
+#pragma once
+
+/// What the host and a kernel share. Plain C++ with no includes, so that NVRTC reads it too.
+namespace tilewire::device {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+enum class FailureKind : u32 {
+  none,
+  wait_timeout,         // `index` of the flag, `awaited`, `seen`
+  collective_timeout,   // `other_pe` never arrived
+  collective_mismatch,  // `awaited` is our signature, and `seen` is that of `other_pe`
+  pe_out_of_range,      // `other_pe`
+  flag_out_of_range,    // `index` along axis `seen`, whose extent is `awaited`
+  loop_timeout,         // a loop polled memory until the deadline
+};
+
+/// The first thing that went wrong on a PE. `kind` is written last.
+struct Failure {
+  FailureKind kind;
+  u32 kernel;
+  u32 site;
+  i32 other_pe;
+  i32 block[3];
+  i64 index;
+  i64 awaited;
+  i64 seen;
+};
+
+/// One PE's view of its world.
+struct World {
+  i32 my_pe;
+  u32 kernel;  // the host's name for the running kernel, copied into a failure
+  u64 timeout_ns;
+  u32* dead;           // mapped host memory, one word for the world; not zero ends every wait
+  Failure* failure;    // mapped host memory, zeroed
+  u32* failure_claim;  // device memory, zeroed; the thread that sets it writes `failure`
+};
+
+/// A symmetric allocation: the word that counts its epochs, and the bytes to each PE's copy.
+template <int kPes>
+struct Symmetric {
+  u32* epoch;
+  i64 peer_offsets[kPes];
+};
+
+struct Grid {
+  i32 size[3];
+  i32 first[3];  // added to `blockIdx`, for a grid too large for one launch
+  u32* counter;  // zero between launches; hands out block ids
+};
+
+/// The 128 opaque bytes that `cuTensorMapEncodeTiled` fills.
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+/// The scratch memory of tile collectives. Blocks whose ids are equal modulo `kSlots` take turns
+/// in one slot, and send a tile in rounds of `kRoundWords` 32-bit words. A line is a word and the
+/// number of its round, so it vouches for itself. Successive rounds use alternate halves.
+inline constexpr int kCollectiveSlots = 64;
+inline constexpr int kRoundWords = 2048;
+inline constexpr int kInboxLines = kRoundWords + 16;  // the spare lines hold the signature
+inline constexpr int kSlotHeaderBytes = 128;
+
+}  // namespace tilewire::device

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace tilewire::cuda {
+
+struct Target {
+  int sm = 90;  // compute capability, times ten
+  /// Use only what every GPU from sm_80 on has: `mma.sync` and `cp.async`, no TMA or WGMMA.
+  bool portable = false;
+  int n_pes = 0;  // zero outside a world
+  /// Peers may be on other GPUs, so their memory is ordered at system scope.
+  bool system_scope = false;
+
+  [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
+  /// NVRTC's name for it, such as "sm_90a".
+  [[nodiscard]] std::string architecture() const;
+  [[nodiscard]] int max_shared_bytes() const;
+
+  bool operator==(const Target&) const = default;
+};
+
+/// What NVRTC and ptxas made of a source.
+struct Binary {
+  std::string ptx;
+  std::string cubin;
+  std::string log;  // with the report of `--ptxas-options=-v`
+};
+
+/// Compiles `source` with `options`; its includes are `device_headers()`. Throws if that fails.
+using Assembler =
+    std::function<Binary(const std::string& source, const std::vector<std::string>& options)>;
+
+struct Header {
+  const char* name;  // as it is included
+  const char* text;
+};
+
+/// The files of include/tilewire/device/, which the build embeds.
+const std::vector<Header>& device_headers();
+
+/// A fast path that a line missed, and why.
+struct Remark {
+  Location location;
+  std::string text;
+};
+
+/// How a launch fills the kernel's parameters, and how it explains a failure.
+struct Interface;
+
+struct Program {
+  std::string entry;  // the kernel's symbol
+  std::string lowered_ir;
+  std::string source;
+  Binary binary;
+  std::vector<Remark> remarks;
+  int threads = 0;
+  int shared_bytes = 0;  // all dynamic
+  int registers = 0;
+  int spilled_bytes = 0;
+  /// Unless it is `direct`, thread blocks are persistent workers, and a launch must say how many
+  /// fit. With `counted` it must also lend a counter.
+  ir::Schedule schedule = ir::Schedule::direct;
+  std::shared_ptr<const Interface> interface;
+};
+
+/// Lowers a simplified kernel to CUDA C++ and assembles it. Needs no GPU.
+Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble);
+
+}  // namespace tilewire::cuda

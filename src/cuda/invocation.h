@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "cuda/compile.h"
+#include "ir/argument.h"
+#include "tilewire/device/abi.h"
+
+/// From a launch's arguments to the parameters of `cuLaunchKernel`, with no call to the driver.
+namespace tilewire::cuda {
+
+/// The arguments of `cuTensorMapEncodeTiled`. Axis 0 is the innermost, element strides are 1, there
+/// is no interleave, and what lies outside the array reads as zero.
+struct TensorMapRequest {
+  void* address = nullptr;
+  int element_bytes = 0;  // 1, 2, 4 or 8: the map moves bits, whatever they mean
+  int rank = 0;
+  std::array<std::uint64_t, 5> extents{};
+  std::array<std::uint64_t, 4> stride_bytes{};  // of axes 1 and up
+  std::array<std::uint32_t, 5> box{};
+  int swizzle_bytes = 0;  // 0, 32, 64 or 128
+
+  bool operator==(const TensorMapRequest&) const = default;
+};
+
+/// The bytes of symmetric, zeroed memory that a world's tile collectives need on each PE.
+std::size_t collective_scratch_bytes(int n_pes);
+
+/// What the runtime lends to one launch. Addresses are the device's.
+struct LaunchResources {
+  /// For a persistent schedule: how many thread blocks are resident at once on the stream's SMs.
+  int workers = 0;
+  /// For the counted schedule: a word that is zero, and that no concurrent launch uses. The kernel
+  /// leaves it zero.
+  std::uint32_t* counter = nullptr;
+  /// 256 zero bytes, then 256 that may be overwritten: where the maps of empty arrays point.
+  std::byte* nowhere = nullptr;
+  /// For a kernel compiled for a world.
+  device::World world{};
+  /// For a kernel with collectives: this PE's scratch, and the way to the other PEs'.
+  std::byte* collective_scratch = nullptr;
+  std::span<const std::int64_t> collective_peer_offsets;
+
+  std::function<void(const TensorMapRequest&, device::TensorMap&)> encode_map;
+  /// Gives the device a copy of `words` that lasts as long as the launch; for list arguments.
+  std::function<const void*(std::span<const std::int64_t> words)> upload;
+};
+
+/// Receives a grid of thread blocks and the `kernelParams` for it.
+using Submit = std::function<void(const std::array<unsigned, 3>& blocks, void** parameters)>;
+
+/// Calls `submit` once, or more often for a grid that is too tall for one launch, or never for an
+/// empty grid.
+void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
+            const LaunchResources& resources, const Submit& submit);
+
+/// The error to raise for what a kernel of `program` recorded on PE `pe`.
+Error explain(const Program& program, const device::Failure& failure, int pe, double timeout_s);
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
+add_executable(tilewire_tests ${sources})
+target_link_libraries(tilewire_tests PRIVATE tilewire GTest::gmock_main)
+add_test(NAME tilewire_tests COMMAND tilewire_tests)
