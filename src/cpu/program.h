@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "cpu/world.h"
+#include "ir/argument.h"
+#include "ir/ir.h"
+
+namespace tilewire::cpu {
+
+struct Code;
+
+struct LaunchOptions {
+  /// The world of the calling thread and its PE in it; null outside a world.
+  World* world = nullptr;
+  int pe = 0;
+  InterruptPoll poll;
+};
+
+/// A kernel made ready for the CPU. It never changes, so any number of threads may launch it.
+class Program {
+ public:
+  /// Takes a kernel that has been through `passes::simplify`, and keeps no reference to it.
+  explicit Program(const ir::Kernel& kernel);
+
+  /// Runs every block, and returns when all have ended. There is one argument for each parameter,
+  /// of the parameter's type. Throws the first error of any block; in a world that also marks the
+  /// world dead, and a launch in a dead world throws what `World::throw_if_dead` does.
+  void launch(std::span<const ir::Argument> arguments, ir::Grid grid,
+              const LaunchOptions& options = {}) const;
+
+  /// How many blocks can have started and not ended. It bounds the grid of a cooperative kernel.
+  [[nodiscard]] std::int64_t resident_blocks() const;
+
+ private:
+  std::shared_ptr<const Code> code_;
+};
+
+}  // namespace tilewire::cpu
