@@ -1,0 +1,46 @@
+"""What the front end is told of each argument: all that a compiled kernel depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilewire._dtypes import DType, int32
+
+
+@dataclass(frozen=True)
+class ConstantArgument:
+    """A value that is compiled in. It is no parameter of the IR."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    dtype: DType
+    rank: int
+    index_dtype: DType = int32
+    # The next three are `ir::ArrayFacts`. Bit k of a mask is axis k.
+    aligned: bool = False
+    unit_strides: int = 0
+    aligned_strides: int = 0
+    # Empty, or an entry for each axis: the value that is compiled in, or None.
+    static_shape: tuple[int | None, ...] = ()
+    static_strides: tuple[int | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class ListArgument:
+    element: ArrayArgument
+
+
+@dataclass(frozen=True)
+class TupleArgument:
+    items: tuple[Argument, ...]
+
+
+Argument = ConstantArgument | ScalarArgument | ArrayArgument | ListArgument | TupleArgument
