@@ -12,7 +12,7 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
 /// `fmt::format`, with the library's machinery compiled once instead of in every file.
 template <class... Args>
 std::string format(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  return format_erased(pattern, fmt::make_format_args(arguments...));
+  return format_erased(pattern.get(), fmt::make_format_args(arguments...));
 }
 
 /// The items of `range`, each turned to text by `show`, with `separator` between them.
