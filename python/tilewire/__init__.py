@@ -50,6 +50,7 @@ from tilewire._errors import (
     TileValueError,
 )
 from tilewire._core import version as __version__
+from tilewire._stand_in import stand_in_for_cutile
 
 __all__ = [
     "ArrayAnnotation",
@@ -89,6 +90,7 @@ __all__ = [
     "int32",
     "int64",
     "int8",
+    "stand_in_for_cutile",
     "tfloat32",
     "uint16",
     "uint32",

@@ -1,0 +1,72 @@
+"""Makes `import cuda.tile` give Tilewire."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_CUTILE = "cuda.tile"
+
+# A portion of the namespace package `cuda`, beside any that is installed. On `sys.path` it also
+# reaches the processes that `multiprocessing` spawns.
+PATH_ENTRY = os.path.join(os.path.dirname(__file__), "path")
+
+
+class _SubmoduleImporter(MetaPathFinder, Loader):
+    """Answers for `cuda.tile.X`, so that no file of ours is run again under a second name."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not name.startswith(f"{_CUTILE}."):
+            return None
+        from tilewire._stand_in.private_modules import private_module
+
+        ours = "tilewire" + name.removeprefix(_CUTILE)
+        state = private_module(name) or (ours if _exists(ours) else None)
+        return None if state is None else ModuleSpec(name, self, loader_state=state)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # An import returns whatever the loader leaves in `sys.modules`.
+        assert module.__spec__ is not None
+        state = module.__spec__.loader_state
+        found = importlib.import_module(state) if isinstance(state, str) else state
+        sys.modules[module.__name__] = found
+
+
+def _exists(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:  # not even its parent
+        return False
+
+
+_IMPORTER = _SubmoduleImporter()
+
+
+def stand_in_for_cutile() -> None:
+    """Makes `import cuda.tile` give Tilewire from now on, even where cuTile is installed.
+
+    The rest of the `cuda` namespace, such as `cuda.bindings`, is left as it is.
+    """
+    ours = sys.modules["tilewire"]
+    if sys.modules.get(_CUTILE) not in (None, ours):
+        warnings.warn(
+            "cuda.tile was imported before stand_in_for_cutile(): "
+            "the modules that have already imported it still use cuTile",
+            stacklevel=2,
+        )
+        for name in [name for name in sys.modules if name.startswith(f"{_CUTILE}.")]:
+            del sys.modules[name]
+    if PATH_ENTRY not in sys.path:
+        sys.path.insert(1, PATH_ENTRY)  # The first entry is the program's own folder.
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
+    vars(importlib.import_module("cuda"))["tile"] = sys.modules[_CUTILE] = ours

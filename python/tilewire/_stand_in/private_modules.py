@@ -1,0 +1,79 @@
+"""The private modules of cuTile that programs import, mostly for things that are also public."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import sys
+from types import ModuleType
+
+
+class BytecodeVersion(enum.IntEnum):
+    """Programs compare these to learn which features of the language they may use."""
+
+    V_13_1 = 130100
+    V_13_2 = 130200
+    V_13_3 = 130300
+    V_13_4 = 130400
+
+    def major(self) -> int:
+        return self.value // 10000
+
+    def minor(self) -> int:
+        return self.value // 100 % 100
+
+    def as_string(self) -> str:
+        return f"{self.major()}.{self.minor()}"
+
+
+def _compute_capability(device: int = 0) -> tuple[int, int]:
+    from tilewire._environment import gpus
+
+    return gpus()[device].compute_capability
+
+
+def _architecture(device: int = 0) -> str:
+    return "sm_{}{}".format(*_compute_capability(device))
+
+
+# What each module holds beside the names of the modules in `_SOURCES`.
+_EXTRAS: dict[str, dict[str, object]] = {
+    "_by_target": {},
+    "_bytecode": {"BytecodeVersion": BytecodeVersion},
+    "_bytecode.version": {"BytecodeVersion": BytecodeVersion},
+    "_cext": {"get_compute_capability": _compute_capability, "dev_features_enabled": lambda: False},
+    "_compile": {
+        "get_sm_arch": _architecture,
+        "_get_max_supported_bytecode_version": lambda *_, **__: max(BytecodeVersion),
+    },
+    "_context": {},
+    "_datatype": {},
+    "_exception": {},
+    "_execution": {},
+    "_memory_model": {},
+    "_numeric_semantics": {},
+    "_stub": {},
+    "_version": {},
+}
+_SOURCES = ("tilewire", "tilewire._errors", "tilewire.compilation")
+
+
+def private_module(name: str) -> ModuleType | None:
+    """Our version of the module `name`, such as "cuda.tile._datatype", if we have one."""
+    tail = name.removeprefix("cuda.tile.")
+    if tail not in _EXTRAS:
+        return None
+
+    def look_up(attribute: str) -> object:
+        if attribute == "__version__" or not attribute.startswith("_"):
+            for source in map(importlib.import_module, _SOURCES):
+                if hasattr(source, attribute):
+                    return getattr(source, attribute)
+        raise AttributeError(
+            f"{name}.{attribute} is private to cuTile, and Tilewire has nothing in its place"
+        )
+
+    module = ModuleType(name)
+    public = sys.modules["tilewire"].__all__
+    vars(module).update(_EXTRAS[tail], __getattr__=look_up, __path__=[], __all__=public)
+    return module
