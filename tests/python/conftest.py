@@ -1,0 +1,98 @@
+"""Fixtures that run one test on every back end.
+
+A process loads one CUDA driver, so the suite runs twice. Plain `pytest` covers the CPU and a real
+GPU, if there is one. `pytest --host-gpu FOLDER` runs only the tests that take `device` or `gpu`, on
+the host version of the GPU that was built in FOLDER.
+"""
+
+import functools
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+from devices import Cpu, Gpu
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--host-gpu",
+        type=Path,
+        metavar="FOLDER",
+        help="run the GPU tests on the stand-in libcuda and libnvrtc in FOLDER",
+    )
+
+
+def pytest_configure(config):
+    if folder := config.getoption("--host-gpu"):
+        for variable, pattern in [("LIBCUDA", "*cuda*.so"), ("LIBNVRTC", "*nvrtc*.so")]:
+            library = next(folder.resolve().glob(pattern), None)
+            if library is None:
+                raise pytest.UsageError(f"--host-gpu: {folder} has no {pattern}; build it first")
+            os.environ[f"TILEWIRE_{variable}"] = str(library)
+
+
+def pytest_generate_tests(metafunc):
+    on_host_gpu = metafunc.config.getoption("--host-gpu")
+    for fixture, real in [("device", ["cpu", "cuda"]), ("gpu", ["cuda"])]:
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, ["host_gpu"] if on_host_gpu else real, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--host-gpu"):
+        others = {item for item in items if not {"device", "gpu"} & set(item.fixturenames)}
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
+
+
+@functools.cache
+def open_device(name):
+    """The device, or the reason why there is none."""
+    try:
+        return Cpu() if name == "cpu" else Gpu(name)
+    except OSError as error:
+        if name == "host_gpu":
+            raise
+        return f"needs an NVIDIA GPU: {error}"
+
+
+def use_device(request):
+    opened = open_device(request.param)
+    if isinstance(opened, str):
+        pytest.skip(opened)
+    yield opened
+    opened.release_memory()
+
+
+@pytest.fixture
+def device(request):
+    """The CPU and a GPU, or the host version of the GPU. See devices.py."""
+    yield from use_device(request)
+
+
+@pytest.fixture
+def gpu(request):
+    """Like `device`, without the CPU."""
+    yield from use_device(request)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Every run starts from a cold cache, and leaves the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_TILE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "repeatable",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    )
+    settings.load_profile("repeatable")
