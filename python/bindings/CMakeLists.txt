@@ -7,6 +7,10 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_link_libraries(_core PRIVATE tilewire)
 
 if(SKBUILD)
+  # A wheel carries its own hidden C++ library, since the one beside a Python may be older.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  endif()
   install(TARGETS _core LIBRARY DESTINATION tilewire)
 else()
   # A plain CMake build puts the module beside the sources, for use with PYTHONPATH=python.
