@@ -27,4 +27,7 @@ struct Usage {
 
 Usage analyse_usage(const ir::Kernel& kernel);
 
+/// Whether `op` is a `loop` that reads memory atomically, and so may be waiting for another block.
+bool polls_memory(const ir::Op& op);
+
 }  // namespace tilewire::passes

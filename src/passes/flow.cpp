@@ -1,0 +1,75 @@
+#include "passes/flow.h"
+
+#include <algorithm>
+
+namespace tilewire::passes {
+
+using namespace ir;
+
+bool is_loop(const Op& op) { return op.code == OpCode::for_ || op.code == OpCode::loop; }
+
+std::vector<Flow> flows_from(Op& op) {
+  std::vector<Flow> flows;
+  Op* target = is_loop(op) ? &op : op.has(kTerminator) ? target_of(op) : nullptr;
+  if (target == nullptr || !target->has(kControl)) return flows;
+  const bool counted = target->code == OpCode::for_;
+  const bool repeats = is_loop(op) || op.code == OpCode::continue_;
+  const std::size_t first = op.code == OpCode::for_ ? 3 : 0;
+  for (std::size_t operand = first; operand < op.operands.size(); ++operand) {
+    const std::size_t i = operand - first;
+    if (repeats) flows.push_back({&op, operand, target->region().argument(counted ? i + 1 : i)});
+    if (!repeats || counted) flows.push_back({&op, operand, target->result(i)});
+  }
+  return flows;
+}
+
+std::vector<Flow> all_flows(const Region& region) {
+  std::vector<Flow> flows;
+  walk(region, [&](Op& op) {
+    for (const Flow& flow : flows_from(op)) flows.push_back(flow);
+  });
+  return flows;
+}
+
+Op* ancestor_in(const Region& region, Op& op) {
+  Op* ancestor = &op;
+  while (ancestor != nullptr && ancestor->parent != &region) ancestor = ancestor->parent->parent;
+  return ancestor;
+}
+
+bool leaves_early(Op& op) {
+  if (op.code == OpCode::break_ || op.code == OpCode::continue_) return true;
+  if (op.code != OpCode::if_) return false;
+  return std::ranges::any_of(op.regions, [](const auto& region) {
+    return std::ranges::any_of(region->ops, [](const auto& inner) { return leaves_early(*inner); });
+  });
+}
+
+ProgramOrder::ProgramOrder(const Region& body) {
+  walk(body, [&](Op& op) { indices_.emplace(&op, static_cast<int>(indices_.size())); });
+}
+
+bool ProgramOrder::may_precede(const Op& first, Op& second) const {
+  bool innermost = true;
+  for (const Op* at = &first; at != nullptr; at = at->parent->parent) {
+    const Op* other = ancestor_in(*at->parent, second);
+    if (other == nullptr) continue;
+    // Where both lie in one operation of the innermost region that they share, they are in
+    // different branches of it.
+    if (innermost && index(*at) < index(*other)) return true;
+    innermost = false;
+    const Op* owner = at->parent->parent;
+    if (owner != nullptr && is_loop(*owner)) return true;
+  }
+  return false;
+}
+
+Uses find_uses(const Region& region) {
+  Uses uses;
+  walk(region, [&](Op& op) {
+    for (const Value* operand : op.operands) uses[operand].push_back(&op);
+  });
+  return uses;
+}
+
+}  // namespace tilewire::passes

@@ -1,0 +1,46 @@
+#include "passes/simplify.h"
+
+#include "ir/verify.h"
+#include "passes/common_values.h"
+#include "passes/dead_code.h"
+#include "passes/flow.h"
+
+namespace tilewire::passes {
+namespace {
+
+using namespace ir;
+
+void fuse_products(Region& body) {
+  const Uses uses = find_uses(body);
+  for (Op* sum : all_ops(body)) {
+    if (sum->code != OpCode::add && sum->code != OpCode::sub) continue;
+    if (!is_float(sum->result()->type.dtype)) continue;
+    for (const std::size_t side : {0, 1}) {
+      const Op* product = sum->operands[side]->op;
+      if (product == nullptr || product->code != OpCode::mul || product->attrs != sum->attrs ||
+          product->parent != sum->parent || uses.at(product->result()).size() != 1) {
+        continue;
+      }
+      Values operands{product->operands[0], product->operands[1], sum->operands[1 - side]};
+      if (sum->code == OpCode::sub) {
+        Value*& negated = operands[side == 0 ? 2 : 0];
+        negated = Cursor::before(*sum).value(OpCode::neg, {negated}, negated->type);
+      }
+      sum->code = OpCode::fma;
+      sum->operands = operands;
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+void simplify(Kernel& kernel) {
+  verify(kernel);
+  remove_dead_code(*kernel.body);
+  fuse_products(*kernel.body);
+  merge_common_values(*kernel.body);
+  remove_dead_code(*kernel.body);
+}
+
+}  // namespace tilewire::passes

@@ -1,0 +1,39 @@
+#include "passes/usage.h"
+
+#include "passes/origins.h"
+
+namespace tilewire::passes {
+
+using namespace ir;
+
+bool polls_memory(const Op& op) {
+  if (op.code != OpCode::loop) return false;
+  bool polls = false;
+  walk(op.region(), [&](const Op& inner) {
+    polls = polls || (inner.has(kReads) && inner.attrs.get<Order>(Attr::order) != Order::weak);
+  });
+  return polls;
+}
+
+Usage analyse_usage(const Kernel& kernel) {
+  const Origins origins(kernel);
+  Usage usage;
+  usage.parameters.resize(kernel.body->arguments.size());
+  walk(*kernel.body, [&](const Op& op) {
+    if (op.has(kNeedsWorld) && usage.needs_world == nullptr) usage.needs_world = &op;
+    usage.can_wait = usage.can_wait || op.has(kWaits) || polls_memory(op);
+    usage.has_collectives = usage.has_collectives || op.code == OpCode::all_reduce;
+    if (op.operands.empty()) return;
+    for (const std::size_t index : origins.of(op.operands[0]).parameters) {
+      ParameterUsage& parameter = usage.parameters[index];
+      parameter.read = parameter.read || op.has(kReads);
+      parameter.written = parameter.written || op.has(kWrites);
+      parameter.counts_epoch = parameter.counts_epoch || op.code == OpCode::epoch;
+      if (op.has(kNeedsWorld) && parameter.needs_symmetric == nullptr)
+        parameter.needs_symmetric = &op;
+    }
+  });
+  return usage;
+}
+
+}  // namespace tilewire::passes
