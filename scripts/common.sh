@@ -21,7 +21,7 @@ need() {
 
 has_header() { echo "#include <$1>" | "${CXX:-c++}" -x c++ -E -; }
 
-# Makes .venv and puts it on the PATH. The arguments go to pip, beside the build requirements.
+# enter_venv GROUP...: makes .venv with these dependency groups, and puts it on the PATH.
 enter_venv() {
   local python=${PYTHON:-python3}
   need g++ has_header span
@@ -33,7 +33,7 @@ enter_venv() {
   fi
   export PATH="$PWD/.venv/bin:$PATH"
   pip install --quiet 'pip>=25.1'
-  pip install --quiet --group build "$@"
+  pip install --quiet "${@/#/--group=}"
 }
 
 # install_tilewire REQUIREMENT [CMAKE_OPTION...]: builds in build/release and installs into .venv.

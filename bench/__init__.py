@@ -1,0 +1,1 @@
+"""Checks Tilewire's results, and times it beside its peers. Run `python -m bench --help`."""
