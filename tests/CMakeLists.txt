@@ -4,3 +4,5 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(tilewire_tests ${sources})
 target_link_libraries(tilewire_tests PRIVATE tilewire GTest::gmock_main)
 add_test(NAME tilewire_tests COMMAND tilewire_tests)
+set_source_files_properties(cpp/text_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            IR_TEXT_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/ir_text")
