@@ -6,3 +6,5 @@ target_link_libraries(tilewire_tests PRIVATE tilewire GTest::gmock_main)
 add_test(NAME tilewire_tests COMMAND tilewire_tests)
 set_source_files_properties(cpp/text_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             IR_TEXT_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/ir_text")
+
+add_subdirectory(host_gpu)

@@ -1,0 +1,187 @@
+// libcuda's errors, device, contexts and partitions.
+
+#include <cstdio>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "driver/api.h"
+
+namespace host_gpu {
+namespace {
+
+thread_local Fault last_error{tilewire::driver::kSuccess, ""};
+thread_local std::vector<tilewire::driver::Context> context_stack;
+
+}  // namespace
+
+int refuse(int result, std::string message) {
+  last_error = {result, std::move(message)};
+  return result;
+}
+
+int report_fault() {
+  const std::optional<Fault> fault = Device::instance().take_fault();
+  return fault ? refuse(fault->result, fault->message) : tilewire::driver::kSuccess;
+}
+
+bool has_context() { return !context_stack.empty() && context_stack.back() != nullptr; }
+
+}  // namespace host_gpu
+
+namespace tilewire::driver {
+
+using host_gpu::Device;
+using host_gpu::kInvalidValue;
+using host_gpu::Partition;
+using host_gpu::refuse;
+
+namespace {
+
+constexpr int kInvalidDevice = 101;
+
+std::size_t stack_limit = 1024;
+
+int check_device(int device) {
+  return device == 0 ? kSuccess : refuse(kInvalidDevice, "the host version has one device");
+}
+
+Resource resource_of(unsigned sms) { return {.type = ResourceType::sms, .sm_count = sms}; }
+
+template <class T, class Value>
+int give(T* place, Value value) {
+  *place = value;
+  return kSuccess;
+}
+
+}  // namespace
+
+int cuInit(unsigned) { return kSuccess; }
+
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+
+int cuGetErrorName(int result, const char** name) {
+  switch (result) {
+    case kSuccess: return give(name, "CUDA_SUCCESS");
+    case kInvalidValue: return give(name, "CUDA_ERROR_INVALID_VALUE");
+    case kOutOfMemory: return give(name, "CUDA_ERROR_OUT_OF_MEMORY");
+    case host_gpu::kInvalidContext: return give(name, "CUDA_ERROR_INVALID_CONTEXT");
+    case host_gpu::kAssertionFailed: return give(name, "CUDA_ERROR_ASSERT");
+    case host_gpu::kLaunchFailed: return give(name, "CUDA_ERROR_LAUNCH_FAILED");
+    default: return give(name, "CUDA_ERROR_UNKNOWN");
+  }
+}
+
+int cuGetErrorString(int result, const char** text) {
+  const host_gpu::Fault& last = host_gpu::last_error;
+  return last.result == result ? give(text, last.message.c_str()) : cuGetErrorName(result, text);
+}
+
+int cuDeviceGetCount(int* count) { return give(count, 1); }
+
+int cuDeviceGet(int* device, int ordinal) { return check_device(*device = ordinal); }
+
+int cuDeviceGetName(char* name, int size, int device) {
+  std::snprintf(name, size, "Tilewire host GPU");
+  return check_device(device);
+}
+
+int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
+  if (const int result = check_device(device)) return result;
+  switch (attribute) {
+    case DeviceAttribute::sm_count: return give(value, Device::instance().whole.sms);
+    case DeviceAttribute::major: return give(value, 9);
+    case DeviceAttribute::minor: return give(value, 0);
+    default: return refuse(kInvalidValue, "the host version does not know this attribute");
+  }
+}
+
+int cuDevicePrimaryCtxRetain(Context* context, int device) {
+  *context = reinterpret_cast<Context>(&Device::instance());
+  return check_device(device);
+}
+
+int cuCtxGetCurrent(Context* context) {
+  return give(context, host_gpu::has_context() ? host_gpu::context_stack.back() : nullptr);
+}
+
+int cuCtxPushCurrent_v2(Context context) {
+  host_gpu::context_stack.push_back(context);
+  return kSuccess;
+}
+
+int cuCtxPopCurrent_v2(Context* context) {
+  HOST_GPU_NEEDS_CONTEXT();
+  if (context != nullptr) *context = host_gpu::context_stack.back();
+  host_gpu::context_stack.pop_back();
+  return kSuccess;
+}
+
+int cuCtxGetDevice(int* device) {
+  HOST_GPU_NEEDS_CONTEXT();
+  return give(device, 0);
+}
+
+int cuCtxSynchronize() {
+  HOST_GPU_NEEDS_CONTEXT();
+  Device::instance().await_all();
+  return host_gpu::report_fault();
+}
+
+int cuCtxGetLimit(std::size_t* value, Limit) { return give(value, stack_limit); }
+
+int cuCtxSetLimit(Limit, std::size_t value) {
+  Device::instance().await_all();
+  return give(&stack_limit, value);
+}
+
+int cuDeviceGetDevResource(int device, Resource* resource, ResourceType) {
+  *resource = resource_of(Device::instance().whole.sms);
+  return check_device(device);
+}
+
+int cuDevSmResourceSplitByCount(Resource* groups, unsigned* count, const Resource* whole,
+                                Resource* rest, unsigned flags, unsigned min_sms) {
+  if (min_sms > whole->sm_count) return refuse(kInvalidValue, "a group needs more SMs than exist");
+  const unsigned step = (flags & kSplitIgnoringClusters) != 0 ? 2 : 8;
+  const unsigned sms = std::max(step, (min_sms + step - 1) / step * step);
+  const unsigned possible = whole->sm_count / sms;
+  *count = groups == nullptr ? possible : std::min(*count, possible);
+  if (groups != nullptr) std::fill_n(groups, *count, resource_of(sms));
+  if (rest != nullptr) *rest = resource_of(whole->sm_count - *count * sms);
+  return kSuccess;
+}
+
+// A description, and the green context made from it, are both a `Partition`.
+
+int cuDevResourceGenerateDesc(ResourceDescription* description, Resource* resources,
+                              unsigned count) {
+  auto* partition = new Partition;
+  for (unsigned i = 0; i < count; ++i) partition->sms += resources[i].sm_count;
+  return give(description, reinterpret_cast<ResourceDescription>(partition));
+}
+
+int cuGreenCtxCreate(GreenContext* context, ResourceDescription description, int device,
+                     unsigned flags) {
+  if (flags != kGreenContextDefaultStream) return refuse(kInvalidValue, "the flag is required");
+  *context = reinterpret_cast<GreenContext>(description);
+  return check_device(device);
+}
+
+int cuGreenCtxGetDevResource(GreenContext context, Resource* resource, ResourceType) {
+  return give(resource, resource_of(reinterpret_cast<Partition*>(context)->sms));
+}
+
+int cuGreenCtxStreamCreate(Stream* stream, GreenContext context, unsigned flags, int) {
+  if (flags != kStreamNonBlocking) return refuse(kInvalidValue, "the stream must be non-blocking");
+  auto& created = Device::instance().create_stream(*reinterpret_cast<Partition*>(context), false);
+  return give(stream, reinterpret_cast<Stream>(&created));
+}
+
+int cuStreamGetGreenCtx(Stream stream, GreenContext* context) {
+  Partition* partition = host_gpu::stream_of(stream).partition;
+  const bool green = partition != &Device::instance().whole;
+  return give(context, green ? reinterpret_cast<GreenContext>(partition) : nullptr);
+}
+
+}  // namespace tilewire::driver

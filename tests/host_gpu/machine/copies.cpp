@@ -1,0 +1,215 @@
+// The instructions of pipeline_ptx.cuh. A copy lands only once a thread waits for it.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "machine/block.h"
+#include "machine/global_memory.h"
+
+namespace host_gpu {
+namespace {
+
+constexpr u32 kChunk = SharedMemory::kChunk;
+constexpr u32 kMaxCount = (1 << 20) - 1;  // of an mbarrier's arrivals, and of its bytes
+
+Mbarrier& use_mbarrier(u32 address) {
+  running->block->shared.check_barrier(running->warp->index, address);
+  return running->block->mbarriers[address];
+}
+
+void end_phase_if_complete(Mbarrier& barrier) {
+  if (barrier.pending_arrivals != 0 || barrier.pending_bytes != 0) return;
+  ++barrier.phase;
+  barrier.pending_arrivals = barrier.arrivals;
+  barrier.completed = barrier.arrived;
+  for (Thread* thread : barrier.sleepers) thread->wake();
+  barrier.sleepers.clear();
+}
+
+void count_arrival(Mbarrier& barrier, u32 address) {
+  if (barrier.pending_arrivals == 0) {
+    fault(text("the mbarrier at offset %u gets more than its %u arrivals in phase %u",
+               address - kSharedBase, barrier.arrivals, barrier.phase));
+  }
+  --barrier.pending_arrivals;
+  end_phase_if_complete(barrier);
+}
+
+/// Lands the thread's cp.asyncs up to its first arrival on `last_barrier`, or else all of them.
+void land_copies(Thread& thread, const Mbarrier* last_barrier) {
+  Block& block = *thread.block;
+  const u32 warp = thread.warp->index;
+  auto step = thread.copies.begin();
+  for (bool done = false; !done && step != thread.copies.end(); ++step) {
+    if (!step->is_arrival) {
+      block.shared.end_async_write(warp, step->address, false);
+      continue;
+    }
+    Mbarrier& barrier = block.mbarriers[step->address];
+    barrier.copiers.erase(std::ranges::find(barrier.copiers, &thread));
+    block.shared.release_copies(warp, barrier.arrived);
+    count_arrival(barrier, step->address);
+    done = &barrier == last_barrier;
+  }
+  thread.copies.erase(thread.copies.begin(), step);
+}
+
+void read_array(SharedMemory& shared, BulkLoad& load) {
+  for (const BoxChunk& chunk : load.chunks) {
+    std::memset(shared.data(chunk.shared), 0, kChunk);
+    std::copy_n(chunk.global, chunk.valid_bytes, shared.data(chunk.shared));
+  }
+  load.has_read = true;
+}
+
+void land_load(Block& block, BulkLoad& load) {
+  if (!load.has_read) read_array(block.shared, load);
+  for (const BoxChunk& chunk : load.chunks) {
+    block.shared.end_async_write(load.warp, chunk.shared, true);
+  }
+  Mbarrier& barrier = block.mbarriers[load.barrier];
+  block.shared.release_copies(load.warp, barrier.arrived);
+  barrier.pending_bytes -= static_cast<i64>(load.chunks.size()) * kChunk;
+  end_phase_if_complete(barrier);
+}
+
+void write_array(const BulkStore& store) {
+  for (std::size_t i = 0; i < store.chunks.size(); ++i) {
+    std::copy_n(&store.bytes[i * kChunk], store.chunks[i].valid_bytes, store.chunks[i].global);
+  }
+}
+
+}  // namespace
+
+bool land_awaited_copy(Block& block) {
+  if (!block.loads.empty()) {
+    const std::size_t first = block.grid.random();
+    for (std::size_t i = 0; i < block.loads.size(); ++i) {
+      const auto load = block.loads.begin() + (first + i) % block.loads.size();
+      if (block.mbarriers[load->barrier].sleepers.empty()) continue;
+      land_load(block, *load);
+      block.loads.erase(load);
+      return true;
+    }
+  }
+  for (auto& [address, barrier] : block.mbarriers) {
+    if (barrier.sleepers.empty() || barrier.copiers.empty()) continue;
+    while (!barrier.sleepers.empty() && !barrier.copiers.empty()) {
+      land_copies(*barrier.copiers.front(), &barrier);
+    }
+    return true;
+  }
+  return false;
+}
+
+void finish_copies(Block& block) {
+  if (!block.loads.empty()) {
+    fault(text("the block ended with no wait for a TMA load on the mbarrier at offset %u",
+               block.loads.front().barrier - kSharedBase));
+  }
+  for (const Thread& thread : block.threads) {
+    for (const BulkStore& store : thread.stores) {
+      if (store.holds_source) {
+        fault(text("the block ended while a TMA store of thread %u may still read shared memory",
+                   thread.index));
+      }
+      write_array(store);
+    }
+  }
+}
+
+void mbarrier_init(u32 address, u32 arrivals) {
+  if (arrivals == 0 || arrivals > kMaxCount) fault(text("an mbarrier of %u arrivals", arrivals));
+  running->block->shared.claim_for_barrier(running->warp->index, address);
+  running->block->mbarriers[address] = {.arrivals = arrivals, .pending_arrivals = arrivals};
+}
+
+void mbarrier_arrive(u32 address, u32 expected_bytes) {
+  if (expected_bytes > kMaxCount) fault(text("an mbarrier cannot expect %u bytes", expected_bytes));
+  Mbarrier& barrier = use_mbarrier(address);
+  running->block->shared.release(running->warp->index, barrier.arrived);
+  barrier.pending_bytes += expected_bytes;
+  count_arrival(barrier, address);
+}
+
+void mbarrier_wait(u32 address, u32 parity) {
+  if (parity > 1) fault(text("a phase's parity is 0 or 1, not %u", parity));
+  Mbarrier& barrier = use_mbarrier(address);
+  // As on the card, a thread that sleeps through two phases misses both.
+  while (barrier.phase % 2 == parity) {
+    barrier.sleepers.push_back(running);
+    running->sleep("the mbarrier at offset", address - kSharedBase);
+  }
+  running->block->shared.acquire(running->warp->index, barrier.completed);
+}
+
+void copy_async(u32 destination, const void* source, u32 valid_bytes) {
+  if (valid_bytes > kChunk) fault(text("cp.async cannot take %u of 16 bytes", valid_bytes));
+  u8 value[kChunk] = {};
+  if (valid_bytes != 0) {
+    if (reinterpret_cast<std::uintptr_t>(source) % kChunk != 0) {
+      fault(text("the source of a cp.async, %p, is misaligned", source));
+    }
+    global_memory::check("a cp.async", source, valid_bytes);
+    std::memcpy(value, source, valid_bytes);
+  }
+  running->block->shared.begin_async_write(running->warp->index, destination, value);
+  running->copies.push_back({destination, false});
+}
+
+void arrive_after_copies(u32 address) {
+  use_mbarrier(address).copiers.push_back(running);
+  running->copies.push_back({address, true});
+}
+
+void await_copies() {
+  land_copies(*running, nullptr);
+  running->block->shared.acquire_own_copies(running->warp->index);
+}
+
+void fence_async_shared() { running->block->shared.fence_proxies(running->warp->index); }
+
+void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
+  use_mbarrier(barrier);
+  Block& block = *running->block;
+  BulkLoad load{running->warp->index, barrier, false, locate_box(map, at, rank, destination)};
+  for (const BoxChunk& chunk : load.chunks) {
+    block.shared.begin_async_write(load.warp, chunk.shared, nullptr);
+  }
+  // An early read shows a missing wait for the array's writer, and a late one an early overwrite.
+  if (block.grid.random() % 2 == 0) read_array(block.shared, load);
+  block.loads.push_back(std::move(load));
+}
+
+void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
+  if (std::any_of(at, at + rank, [](i32 coordinate) { return coordinate < 0; })) {
+    fault("a TMA store cannot start at a negative coordinate");
+  }
+  BulkStore store{.group = running->store_groups, .chunks = locate_box(map, at, rank, source)};
+  for (const BoxChunk& chunk : store.chunks) {
+    const u8* bytes =
+        running->block->shared.begin_async_read("a TMA read", running->warp->index, chunk.shared);
+    store.bytes.insert(store.bytes.end(), bytes, bytes + kChunk);
+  }
+  running->stores.push_back(std::move(store));
+}
+
+void commit_stores() { ++running->store_groups; }
+
+void await_stores(u32 pending_groups, bool sources_only) {
+  Thread& self = *running;
+  auto store = self.stores.begin();
+  for (; store != self.stores.end() && store->group + pending_groups < self.store_groups; ++store) {
+    if (std::exchange(store->holds_source, false)) {
+      for (const BoxChunk& chunk : store->chunks) {
+        self.block->shared.end_async_read(self.warp->index, chunk.shared);
+      }
+    }
+    if (!sources_only) write_array(*store);
+  }
+  if (!sources_only) self.stores.erase(self.stores.begin(), store);
+}
+
+}  // namespace host_gpu

@@ -1,0 +1,155 @@
+"""Compiles and launches hand-written CUDA over the device headers, with no help from the product."""
+
+import ctypes
+import functools
+import os
+import sys
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+from devices import ALIGNMENT, GpuArray, address_of
+
+INCLUDE = Path(__file__).resolve().parents[2] / "include"
+SOURCES = Path(__file__).with_name("primitives")
+PREAMBLE = """\
+#include "tilewire/device/memory_ptx.cuh"
+#include "tilewire/device/numeric.cuh"
+#include "tilewire/device/pipeline_ptx.cuh"
+#include "tilewire/device/tensor_ptx.cuh"
+#include "tilewire/device/thread_ptx.cuh"
+using namespace tilewire::device;
+"""
+SHARED_BYTES = 64 * 1024
+MAX_DYNAMIC_SHARED_BYTES = 8
+MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+MAP_SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
+
+
+@functools.cache
+def nvrtc():
+    """Raises OSError where there is none."""
+    wheels = (found for folder in sys.path for found in Path(folder).glob("nvidia/*/lib"))
+    for folder in [Path("/usr/local/cuda/lib64"), *wheels]:
+        for library in folder.glob("libnvrtc.so.*"):
+            return ctypes.CDLL(os.environ.get("TILEWIRE_LIBNVRTC", str(library)))
+    return ctypes.CDLL(os.environ.get("TILEWIRE_LIBNVRTC", "libnvrtc.so"))
+
+
+def require_nvrtc():
+    try:
+        nvrtc()
+    except OSError as error:
+        pytest.skip(f"needs NVRTC: {error}")
+
+
+def strings(items):
+    return (c_char_p * len(items))(*(item.encode() for item in items))
+
+
+def source_of(name, **macros):
+    defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
+    return defines + (SOURCES / f"{name}.cu").read_text()
+
+
+@functools.cache
+def compile_cuda(source, arch="sm_90a"):
+    """The cubin of a source whose kernel is called `test`."""
+    headers = sorted(INCLUDE.glob("tilewire/device/*"))
+    program = c_void_p()
+    nvrtc().nvrtcCreateProgram(
+        byref(program),
+        (PREAMBLE + source).encode(),
+        b"test.cu",
+        len(headers),
+        strings([header.read_text() for header in headers]),
+        strings([str(header.relative_to(INCLUDE)) for header in headers]),
+    )
+
+    def fetch(part):
+        size = c_size_t()
+        getattr(nvrtc(), f"nvrtcGet{part}Size")(program, byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc(), f"nvrtcGet{part}")(program, buffer)
+        return buffer
+
+    options = ["-std=c++20", "-default-device", "--fmad=false", f"-arch={arch}"]
+    failed = nvrtc().nvrtcCompileProgram(program, len(options), strings(options))
+    assert not failed, fetch("ProgramLog").value.decode()
+    cubin = fetch("CUBIN")
+    nvrtc().nvrtcDestroyProgram(byref(program))
+    return cubin
+
+
+def aligned_bytes(count):
+    spare = np.zeros(count + ALIGNMENT, np.uint8)
+    return spare[-address_of(spare) % ALIGNMENT :][:count]
+
+
+def tensor_map(gpu, array, box, swizzle=16):
+    """A map of `array` for a `box` whose axes are in NumPy's order. A swizzle of 16 is none."""
+    rank = array.ndim
+    encoded = aligned_bytes(128)
+    gpu.call(
+        "cuTensorMapEncodeTiled",
+        c_void_p(address_of(encoded)),
+        MAP_TYPES[array.dtype.itemsize],
+        rank,
+        c_void_p(array.address),
+        (c_uint64 * rank)(*array.shape[::-1]),
+        (c_uint64 * rank)(*array.mirror.strides[-2::-1]),
+        (c_uint32 * rank)(*box[::-1]),
+        (c_uint32 * rank)(*[1] * rank),
+        0,
+        MAP_SWIZZLES[swizzle],
+        0,
+        0,
+    )
+    return encoded
+
+
+def upload(gpu, values):
+    """A C-contiguous, aligned copy of `values` on the device."""
+    values = np.ascontiguousarray(values)
+    aligned = aligned_bytes(values.nbytes).view(values.dtype).reshape(values.shape)
+    aligned[...] = values
+    return gpu.array(aligned)
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("blocks", c_uint * 3),
+        ("threads", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+def load(gpu, source):
+    module, function = c_void_p(), c_void_p()
+    gpu.call("cuModuleLoadData", byref(module), compile_cuda(source))
+    gpu.call("cuModuleGetFunction", byref(function), module, b"test")
+    gpu.call("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED_BYTES, c_int(SHARED_BYTES))
+    return function
+
+
+def start(gpu, function, *arguments, blocks=1, threads=128, stream=None):
+    """An argument is a device array, an int, or a NumPy array that holds a parameter's bytes."""
+
+    def parameter(argument):
+        if isinstance(argument, GpuArray):
+            return np.array(argument.address, np.uint64)
+        return np.array(argument, np.int32) if isinstance(argument, int) else argument
+
+    values = [parameter(argument) for argument in arguments]
+    config = LaunchConfig((blocks, 1, 1), (threads, 1, 1), SHARED_BYTES, stream)
+    pointers = (c_void_p * len(values))(*map(address_of, values))
+    gpu.call("cuLaunchKernelEx", byref(config), function, pointers, None)
+
+
+def run(gpu, source, *arguments, **shape):
+    start(gpu, load(gpu, source), *arguments, **shape)
+    gpu.synchronize()
