@@ -1,4 +1,4 @@
-"""Compiles and launches hand-written CUDA over the device headers, with no help from the product."""
+"""Compiles and launches hand-written CUDA over the device headers, bypassing the compiler."""
 
 import ctypes
 import functools

@@ -76,7 +76,7 @@ __forceinline__ To encode(float x) {
 template <Round kRound>
 __forceinline__ e8m0 encode_scale(float x) {
   const u32 magnitude = bit_cast<u32>(x) & kFloatNan;
-  if (magnitude >= kFloatInfinity) return {0xff};
+  if (magnitude > kFloatInfinity) return {0xff};
   if (magnitude <= kSmallestE8m0) return {0};
   const u32 bits = shift_rounding<kRound>(magnitude, 23, false);
   return {u8(bits < 0xfe ? bits : 0xfe)};
