@@ -109,12 +109,15 @@ def tensor_map(gpu, array, box, swizzle=16):
     return encoded
 
 
+def aligned_copy(values):
+    """C-contiguous, and as aligned as a device's allocation."""
+    copy = aligned_bytes(values.nbytes).view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
 def upload(gpu, values):
-    """A C-contiguous, aligned copy of `values` on the device."""
-    values = np.ascontiguousarray(values)
-    aligned = aligned_bytes(values.nbytes).view(values.dtype).reshape(values.shape)
-    aligned[...] = values
-    return gpu.array(aligned)
+    return gpu.array(aligned_copy(values))
 
 
 class LaunchConfig(ctypes.Structure):

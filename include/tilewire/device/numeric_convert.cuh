@@ -78,7 +78,9 @@ __forceinline__ e8m0 encode_scale(float x) {
   const u32 magnitude = bit_cast<u32>(x) & kFloatNan;
   if (magnitude > kFloatInfinity) return {0xff};
   if (magnitude <= kSmallestE8m0) return {0};
-  const u32 bits = shift_rounding<kRound>(magnitude, 23, false);
+  // The significand is always 1, which is odd, so a tie goes up.
+  constexpr Round kMode = kRound == Round::standard ? Round::away : kRound;
+  const u32 bits = shift_rounding<kMode>(magnitude, 23, false);
   return {u8(bits < 0xfe ? bits : 0xfe)};
 }
 
