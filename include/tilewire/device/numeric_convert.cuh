@@ -80,7 +80,8 @@ __forceinline__ e8m0 encode_scale(float x) {
   if (magnitude <= kSmallestE8m0) return {0};
   // The significand is always 1, which is odd, so a tie goes up.
   constexpr Round kMode = kRound == Round::standard ? Round::away : kRound;
-  const u32 bits = shift_rounding<kMode>(magnitude, 23, false);
+  const u32 normalised = magnitude >> 23 ? magnitude : 2 * (magnitude - kSmallestE8m0);
+  const u32 bits = shift_rounding<kMode>(normalised, 23, false);
   return {u8(bits < 0xfe ? bits : 0xfe)};
 }
 
