@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "ir/ir.h"
+#include "ir/text.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -20,5 +21,6 @@ void bind_builder_kernel(nb::module_& module) {
 
   nb::class_<Kernel>(module, "Kernel")
       .def_ro("name", &Kernel::name)
-      .def_ro("hints", &Kernel::hints);
+      .def_ro("hints", &Kernel::hints)
+      .def("__str__", [](const Kernel& kernel) { return to_text(kernel); });
 }

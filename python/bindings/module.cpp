@@ -3,10 +3,12 @@
 void bind_errors(nanobind::module_& module);
 void bind_dtype(nanobind::module_& module);
 void bind_builder_kernel(nanobind::module_& module);
+void bind_builder(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
   module.attr("version") = TILEWIRE_VERSION;
   bind_errors(module);
   bind_dtype(module);
   bind_builder_kernel(module);
+  bind_builder(module);
 }

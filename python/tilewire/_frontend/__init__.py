@@ -1,1 +1,108 @@
-"""From a Python function to the tile IR."""
+"""From a Python function to the tile IR, by partial evaluation of its syntax tree."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from tilewire import _core
+from tilewire._errors import (
+    TileError,
+    TileInternalError,
+    TileSyntaxError,
+    TileTypeError,
+    TileUnsupportedFeatureError,
+)
+from tilewire._frontend.arguments import (
+    Argument,
+    ConstantArgument,
+    DataclassArgument,
+    ListArgument,
+    ScalarArgument,
+    TupleArgument,
+)
+from tilewire._frontend.calls import Inliner
+from tilewire._frontend.host import check_dataclass, from_python
+from tilewire._frontend.statements import Evaluator
+from tilewire._language.structure import instantiate
+from tilewire._language.tracing import TILE_FUNCTIONS, Trace, current
+from tilewire._language.values import Array, ArrayList, Tile
+
+
+def compile_kernel(
+    function: Callable[..., Any],
+    arguments: tuple[Argument, ...],
+    hints: _core.Hints,
+    *,
+    n_pes: int = 0,
+) -> _core.Kernel:
+    """Builds the kernel for arguments of these kinds. `n_pes` is 0 outside a world."""
+    plain = TILE_FUNCTIONS.get(function, function)
+    if not isinstance(plain, FunctionType):
+        raise TypeError(f"A kernel must be a Python function, not {function!r}")
+    builder = _core.Builder(plain.__name__, hints)
+    inliner = Inliner(builder)
+    token = current.set(Trace(builder, n_pes, inliner.call))
+    try:
+        _run(inliner, plain, arguments)
+        return builder.finish()
+    except TileError as error:
+        error.loc = error.loc or builder.location
+        # The front end's own frames would only hide the user's.
+        raise error.with_traceback(None) from error.__cause__
+    except RecursionError:
+        message = "An expression or a tuple nests too deeply; split it over several statements"
+        raise TileUnsupportedFeatureError(message, builder.location) from None
+    except Exception as error:
+        raise TileInternalError(f"{type(error).__name__}: {error}", builder.location) from error
+    finally:
+        current.reset(token)
+
+
+def _run(inliner: Inliner, function: FunctionType, arguments: tuple[Argument, ...]) -> None:
+    closure = inliner.closure_for(function)
+    variables: dict[str, Any] = {}
+    evaluator = Evaluator(inliner.progress, closure, variables)
+    evaluator.locate(closure.code.node)
+    parameters = closure.code.signature.parameters
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    if closure.code.yields or any(p.kind in variadic for p in parameters.values()):
+        raise TileSyntaxError("A kernel cannot take *args or **kwargs, nor yield")
+    if len(arguments) != len(parameters):
+        raise TileTypeError(f"The kernel takes {len(parameters)} arguments, not {len(arguments)}")
+    for name, argument in zip(parameters, arguments, strict=True):
+        variables[name] = _add_parameter(inliner.progress.builder, name, argument)
+    evaluator.run()
+    evaluator.locate(closure.code.node)
+
+
+def _add_parameter(builder: _core.Builder, name: str, argument: Argument) -> Any:
+    if isinstance(argument, ConstantArgument):
+        return from_python(argument.value)
+    if isinstance(argument, ScalarArgument):
+        return Tile(builder.add_scalar(name, argument.dtype))
+    if isinstance(argument, TupleArgument):
+        return tuple(
+            _add_parameter(builder, f"{name}_{i}", item) for i, item in enumerate(argument.items)
+        )
+    if isinstance(argument, DataclassArgument):
+        check_dataclass(argument.cls)
+        return instantiate(
+            argument.cls, _add_parameter(builder, name, TupleArgument(argument.fields))
+        )
+    array = argument.element if isinstance(argument, ListArgument) else argument
+    operand = builder.add_array(
+        name,
+        array is not argument,
+        array.dtype,
+        array.rank,
+        array.index_dtype,
+        array.aligned,
+        array.unit_strides,
+        array.aligned_strides,
+        array.static_shape,
+        array.static_strides,
+    )
+    return Array(operand) if array is argument else ArrayList(operand)

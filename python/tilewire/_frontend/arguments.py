@@ -43,4 +43,17 @@ class TupleArgument:
     items: tuple[Argument, ...]
 
 
-Argument = ConstantArgument | ScalarArgument | ArrayArgument | ListArgument | TupleArgument
+@dataclass(frozen=True)
+class DataclassArgument:
+    cls: type
+    fields: tuple[Argument, ...]  # In the order of `dataclasses.fields`.
+
+
+Argument = (
+    DataclassArgument
+    | ConstantArgument
+    | ScalarArgument
+    | ArrayArgument
+    | ListArgument
+    | TupleArgument
+)

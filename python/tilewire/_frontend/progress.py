@@ -1,0 +1,86 @@
+"""The state that every inlined call of one compilation shares, and the limits on it."""
+
+from __future__ import annotations
+
+import ast
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tilewire._core import Builder, Site
+from tilewire._errors import TileRecursionError, TileUnsupportedFeatureError
+
+MAX_CALL_DEPTH = 1000
+MAX_STATIC_ITEMS = 1000
+MAX_STEPS = 200_000
+
+# Each block of statements inside another takes up to about twenty of Python's own frames.
+_BLOCKS_PER_STACK = 24
+
+_ALL_INLINED = "Every call is inlined, so recursion must end on a compile-time condition"
+
+
+class Progress:
+    def __init__(self, builder: Builder, call: Callable[..., Any]) -> None:
+        self.builder = builder
+        self.call = call
+        self.call_depth = 0
+        self._position: tuple[Site, Any] | None = None
+        self._block_depth = 0
+        self._steps = 0
+
+    def locate(self, site: Site, node: Any) -> None:
+        """Attributes what is emitted or raised from now on to `node`."""
+        self._position = site, node
+        self.builder.locate(
+            site, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+        )
+
+    def step(self) -> None:
+        """Counts one statement or expression. Constant code emits nothing, yet can be endless."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise TileUnsupportedFeatureError(
+                f"The kernel unrolls to more than {MAX_STEPS} statements and expressions; "
+                "use range() in place of static_iter() or recursion"
+            )
+
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        """Around an inlined call."""
+        if self.call_depth == MAX_CALL_DEPTH:
+            raise TileRecursionError(f"Calls nest more than {MAX_CALL_DEPTH} deep. {_ALL_INLINED}")
+        caller = self._position
+        self.call_depth += 1
+        yield
+        self.call_depth -= 1
+        if caller is not None:
+            self.locate(*caller)
+
+    def nested(self, run: Callable[[list[ast.stmt]], bool], block: list[ast.stmt]) -> bool:
+        """`run(block)`, with room on the stack however deep the kernel's calls go."""
+        self._block_depth += 1
+        deep = self._block_depth % _BLOCKS_PER_STACK == 0
+        result = _on_new_stack(lambda: run(block)) if deep else run(block)
+        self._block_depth -= 1
+        return result
+
+
+def _on_new_stack(task: Callable[[], bool]) -> bool:
+    """A higher recursion limit would affect every thread, and could overflow the C stack."""
+    outcome: list[bool | BaseException] = []
+
+    def run() -> None:
+        try:
+            outcome.append(task())
+        except BaseException as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    thread.join()
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]

@@ -1,0 +1,87 @@
+"""Finds a function's syntax tree, with the lines and columns that it has in its file."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import tokenize
+from types import CodeType, FunctionType
+
+from tilewire._errors import TileSyntaxError
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+def parse_function(function: FunctionType) -> FunctionNode:
+    # The code object is the authority: `inspect.getsource` would look through a decorator.
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines:
+        raise TileSyntaxError(
+            f"Kernels are compiled from source text, and that of {code.co_name} cannot be found in "
+            f"{code.co_filename}; define it in a file or a notebook cell"
+        )
+    try:
+        found = [node for node in _candidates(lines, code) if _starts_like(node, code)]
+    except (SyntaxError, tokenize.TokenError):
+        found = []
+    if len(found) > 1:
+        found = _among_lambdas(found, code)
+    if len(found) != 1:
+        raise TileSyntaxError(
+            f"Line {code.co_firstlineno} of {code.co_filename} does not hold exactly one "
+            f"{code.co_name}; has the file changed since it was imported?"
+        )
+    return found[0]
+
+
+def _candidates(lines: list[str], code: CodeType) -> list[FunctionNode]:
+    if code.co_name == "<lambda>":
+        return [
+            node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, ast.Lambda)
+        ]
+    # Parsing one definition is much quicker than parsing its file. Dedenting it would move columns
+    # and change strings, so an indented one goes under an `if`.
+    before = code.co_firstlineno - 1
+    block = "".join(inspect.getblock(lines[before:]))
+    indented = before > 0 and block.lstrip("\f").startswith((" ", "\t"))
+    statements = ast.parse(("if 1:" if indented else "") + "\n" * before + block).body
+    if statements and isinstance(statements[0], ast.If):
+        statements = statements[0].body
+    return [node for node in statements if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+
+
+def _starts_like(node: FunctionNode, code: CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return node.lineno == code.co_firstlineno
+    return node.name == code.co_name
+
+
+def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNode]:
+    """Tells apart the lambdas of one line, by compiling each as Python did."""
+
+    def fingerprint(of: CodeType) -> object:
+        constants = [fingerprint(c) if isinstance(c, CodeType) else repr(c) for c in of.co_consts]
+        return of.co_code, of.co_names, of.co_varnames, of.co_freevars, constants
+
+    def compiled(node: FunctionNode) -> CodeType:
+        text = f"lambda {', '.join(code.co_freevars)}: ({ast.unparse(node)})"
+        inner = compile(text, "<lambda>", "eval", dont_inherit=True)
+        for _ in range(2):
+            inner = [c for c in inner.co_consts if isinstance(c, CodeType)][-1]
+        return inner
+
+    if hasattr(code, "co_positions"):
+        spans = {span for span in code.co_positions() if span[2] != span[3]}
+        holding = [node for node in nodes if spans and all(_holds(node, span) for span in spans)]
+        if holding:
+            return holding[-1:]  # `ast.walk` gives the innermost last.
+    return [node for node in nodes if fingerprint(compiled(node)) == fingerprint(code)][:1]
+
+
+def _holds(node: FunctionNode, span: tuple[int | None, ...]) -> bool:
+    line, last_line, column, end_column = (number or 0 for number in span)
+    end = (node.end_lineno or 0, node.end_col_offset or 0)
+    return (node.lineno, node.col_offset) <= (line, column) and (last_line, end_column) <= end

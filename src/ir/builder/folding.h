@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/builder/operand.h"
+
+/// Arithmetic on constants.
+namespace tilewire::ir::build {
+
+/// Two loose constants combine as Python's numbers do, exactly, and give a loose one.
+Operand fold_loose(OpCode code, const Operand& x, const Operand& y, bool propagate_nan);
+
+/// Two strict constants of one dtype combine as the IR's operation does. Gives nothing unless both
+/// are constants.
+std::optional<Operand> fold_strict(OpCode code, const Operand& x, const Operand& y,
+                                   bool propagate_nan);
+
+bool fold_comparison(Compare how, const Number& x, const Number& y);
+
+}  // namespace tilewire::ir::build
