@@ -32,6 +32,7 @@ add_custom_command(
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(tilewire STATIC ${sources} device_headers.cpp)
+include(cmake/cpu_sources.cmake)
 target_include_directories(tilewire PUBLIC include src)
 target_include_directories(tilewire SYSTEM PUBLIC "${FMT_INCLUDE_DIR}" "${DLPACK_INCLUDE_DIR}")
 target_compile_definitions(tilewire PUBLIC FMT_HEADER_ONLY TILEWIRE_VERSION="${PROJECT_VERSION}")

@@ -24,7 +24,6 @@ struct Format {
   [[nodiscard]] int code_bits() const { return exponent_bits + fraction_bits; }
   [[nodiscard]] int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   [[nodiscard]] int least_exponent() const { return (has_subnormals ? 1 : 0) - bias(); }
-  [[nodiscard]] bool saturates() const { return code_bits() <= 8; }
 };
 
 Format format_of(DType dtype) {
@@ -71,8 +70,7 @@ std::uint64_t code_of(double magnitude, bool negative, const Format& format,
   std::uint64_t code = (binades << format.fraction_bits) + units;
   if (!format.has_subnormals && code > 0) --code;
   if (code <= format.greatest_code) return code;
-  const bool to_infinity = !format.saturates() && rounds_outward(0, 0.75, negative, direction);
-  return to_infinity ? infinite_code : format.greatest_code;
+  return rounds_outward(0, 0.75, negative, direction) ? infinite_code : format.greatest_code;
 }
 
 double magnitude_of(std::uint64_t code, const Format& format) {

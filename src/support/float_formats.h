@@ -12,10 +12,9 @@ enum class RoundingDirection : std::uint8_t { nearest_even, zero, down, up, near
 
 /// The bits of `value` in `dtype`, at the low end; a `tfloat32` is laid out as a `float32`.
 ///
-/// Floats of 16 bits or more overflow as IEEE 754 says. Narrower ones saturate, as a GPU's
-/// conversions do: a finite value never becomes infinite, and an infinity is kept only where the
-/// dtype has one. An unsigned dtype takes the magnitude. `float8_e8m0fnu`, which has no zero, gives
-/// its least value for it, and `float4_e2m1fn`, which has no NaN, gives its greatest for that.
+/// A dtype with an infinity overflows as IEEE 754 says, and the others saturate. An unsigned dtype
+/// takes the magnitude. `float8_e8m0fnu`, which has no zero, gives its least value for it, and
+/// `float4_e2m1fn`, which has no NaN, gives its greatest for that.
 std::uint64_t encode_float(double value, DType dtype,
                            RoundingDirection direction = RoundingDirection::nearest_even);
 

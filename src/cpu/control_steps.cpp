@@ -1,0 +1,92 @@
+#include <algorithm>
+
+#include "cpu/block.h"
+#include "cpu/steps.h"
+#include "cpu/world_state.h"
+
+namespace tilewire::cpu {
+namespace {
+
+/// An iteration is stuck if its polls saw just what those of the iteration before saw.
+struct Watch {
+  std::uint64_t observed_before;  // `Block::observed` when the iteration began
+  std::uint64_t last_seen;        // what the previous iteration added to it
+  std::int64_t iterations;        // since the last spin
+  std::int64_t patience;          // how many a stuck loop may make before the next
+  Clock::time_point stuck_since;  // zero until a stuck loop first spins
+};
+
+// Patience doubles, so that a long loop that only looks stuck loses little time to other blocks.
+constexpr std::int64_t kLeastPatience = 8;
+constexpr std::int64_t kGreatestPatience = 4096;
+
+void check_deadline(const Block& block, Watch& watch) {
+  if (watch.stuck_since == Clock::time_point{}) watch.stuck_since = Clock::now();
+  const LaunchContext& launch = *block.launch;
+  if (!has_timed_out(watch.stuck_since, launch.timeout_seconds)) return;
+  throw Error(
+      launch.world != nullptr ? ErrorKind::comm_timeout : ErrorKind::runtime,
+      timeout_message(launch.timeout_seconds, "a change in the memory that this loop polls"));
+}
+
+}  // namespace
+
+const std::size_t kWatchBytes = sizeof(Watch);
+
+Step constant_step(Outcome outcome) {
+  return [outcome](Block&, const Slot*) { return outcome; };
+}
+
+Step jump_unless_step() {
+  return [](Block& block, const Slot* slots) {
+    return block.get<std::uint8_t>(slots[0]) != 0 ? Outcome::next : Outcome::jump;
+  };
+}
+
+Step enter_count_step(int width) {
+  return [width](Block& block, const Slot* slots) {
+    const std::int64_t start = block.integer(slots[1], width);
+    block.set_integer(slots[0], width, start);
+    const bool runs = start < block.integer(slots[2], width) && block.integer(slots[3], width) > 0;
+    return runs ? Outcome::next : Outcome::jump;
+  };
+}
+
+Step advance_count_step(int width) {
+  return [width](Block& block, const Slot* slots) {
+    // Unsigned, so that a stop near the greatest value cannot make the counter wrap.
+    const auto counter = static_cast<std::uint64_t>(block.integer(slots[0], width));
+    const auto stop = static_cast<std::uint64_t>(block.integer(slots[1], width));
+    const auto step = static_cast<std::uint64_t>(block.integer(slots[2], width));
+    if (stop - counter <= step) return Outcome::next;
+    block.set_integer(slots[0], width, static_cast<std::int64_t>(counter + step));
+    return Outcome::jump;
+  };
+}
+
+Step start_watch_step() {
+  return [](Block& block, const Slot* slots) {
+    block.get<Watch>(slots[0]) = {block.observed, 0, 0, kLeastPatience, {}};
+    return Outcome::next;
+  };
+}
+
+Step watched_step(Step repeat, int repeat_slots, bool endless) {
+  return [repeat = std::move(repeat), repeat_slots, endless](Block& block, const Slot* slots) {
+    if (repeat(block, slots) == Outcome::next) return Outcome::next;
+    auto& watch = block.get<Watch>(slots[repeat_slots]);
+    const std::uint64_t seen = block.observed - watch.observed_before;
+    const bool stuck = seen == watch.last_seen;
+    watch.observed_before = block.observed;
+    watch.last_seen = seen;
+    if (!stuck) watch.stuck_since = {};
+    // A loop whose polls keep changing may still be waiting, so it too spins in the end.
+    if (++watch.iterations < (stuck ? watch.patience : kGreatestPatience)) return Outcome::jump;
+    watch.iterations = 0;
+    watch.patience = std::min(2 * watch.patience, kGreatestPatience);
+    if (stuck && endless) check_deadline(block, watch);
+    return Outcome::spin;
+  };
+}
+
+}  // namespace tilewire::cpu

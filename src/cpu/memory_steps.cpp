@@ -1,0 +1,280 @@
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "cpu/block.h"
+#include "cpu/steps.h"
+#include "cpu/world_state.h"
+
+// Every access is checked, whatever the kernel promised: that costs little beside the copy, and a
+// wrong promise must not take the process down.
+namespace tilewire::cpu {
+namespace {
+
+using ir::Attr;
+using ir::Combine;
+using ir::OpCode;
+
+double padding_value(ir::Padding padding) {
+  switch (padding) {
+    case ir::Padding::neg_zero: return -0.0;
+    case ir::Padding::nan: return std::numeric_limits<double>::quiet_NaN();
+    case ir::Padding::pos_inf: return std::numeric_limits<double>::infinity();
+    case ir::Padding::neg_inf: return -std::numeric_limits<double>::infinity();
+    default: return 0;
+  }
+}
+
+void require_alignment(const Block& block, const ArrayView& array, int width) {
+  if (reinterpret_cast<std::uintptr_t>(array.data) % width == 0) return;
+  throw Error(ErrorKind::argument_value, "an atomic access needs aligned elements, and those of '" +
+                                             block.name_of(array.parameter) + "' are not");
+}
+
+/// The PE whose memory was written may be asleep, waiting for just that.
+void wake_owner(const Block& block, const ArrayView& array) {
+  if (block.launch->world != nullptr) block.launch->world->wake(array.pe);
+}
+
+/// A load or a store: a copy between a tile and the part of its box that lies inside an array.
+class BoxAccess {
+ public:
+  BoxAccess(const ir::Op& op, const ir::Type& tile)
+      : shape_(tile.shape),
+        size_(tile.size()),
+        width_(byte_width(tile.dtype)),
+        index_width_(byte_width(op.operands[0]->type.index_dtype)),
+        ordered_(op.attrs.get<ir::Order>(Attr::order) != ir::Order::weak) {}
+
+  /// `slots` starts with the array.
+  void load(Block& block, Slot tile, const Slot* slots, std::uint64_t padding) const {
+    StridedCopy copy(width_);
+    const Overlap overlap = find_overlap<true>(block, slots, copy);
+    if (overlap.count < size_) {
+      block.set_integer(tile, width_, static_cast<std::int64_t>(padding));
+      fill_elements(block.at(tile), block.at(tile), width_, size_);
+    }
+    if (overlap.count == 0) return;
+    if (!ordered_) return copy.run(block.at(tile) + overlap.tile_offset, overlap.first);
+    require_alignment(block, block.get<ArrayView>(slots[0]), width_);
+    copy.run_atomically(block.at(tile) + overlap.tile_offset, overlap.first);
+    std::atomic_thread_fence(std::memory_order_acquire);
+  }
+
+  void store(Block& block, const Slot* slots) const {
+    StridedCopy copy(width_);
+    const Overlap overlap = find_overlap<false>(block, slots, copy);
+    if (overlap.count == 0) return;
+    const std::byte* source = block.at(slots[1 + shape_.size()]) + overlap.tile_offset;
+    if (!ordered_) return copy.run(overlap.first, source);
+    require_alignment(block, block.get<ArrayView>(slots[0]), width_);
+    std::atomic_thread_fence(std::memory_order_release);
+    copy.run_atomically(overlap.first, source);
+    wake_owner(block, block.get<ArrayView>(slots[0]));
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return size_ * width_; }
+
+ private:
+  struct Overlap {
+    std::int64_t count;
+    std::byte* first;
+    std::int64_t tile_offset;  // in bytes
+  };
+
+  template <bool kToTile>
+  Overlap find_overlap(const Block& block, const Slot* slots, StridedCopy& copy) const {
+    const auto& array = block.get<ArrayView>(slots[0]);
+    Overlap overlap{1, array.data, 0};
+    std::int64_t tile_stride = size_;
+    for (std::size_t k = 0; k < shape_.size(); ++k) {
+      const auto [extent, stride] = array.axes()[k];
+      const std::int64_t start = block.integer(slots[1 + k], index_width_);
+      if (start >= extent || start <= -shape_[k]) return {};
+      const std::int64_t first = std::max<std::int64_t>(start, 0);
+      const std::int64_t count = std::min(shape_[k] - (first - start), extent - first);
+      if (count == 0) return {};
+      tile_stride >>= std::countr_zero(static_cast<std::uint64_t>(shape_[k]));
+      overlap.count *= count;
+      overlap.first += first * stride * width_;
+      overlap.tile_offset += (first - start) * tile_stride * width_;
+      copy.add_axis(count, kToTile ? tile_stride : stride, kToTile ? stride : tile_stride);
+    }
+    return overlap;
+  }
+
+  ir::Shape shape_;
+  std::int64_t size_;
+  int width_;
+  int index_width_;
+  bool ordered_;
+};
+
+/// The elements that coordinates and a mask name.
+struct IndexedAccess {
+  int rank;
+  std::int64_t count;
+
+  /// Calls `visit(i, address)` for each active element, in order. `slots` starts with the array.
+  template <class T, class Visit>
+  void for_each(const Block& block, const Slot* slots, Visit visit) const {
+    constexpr std::int64_t kBatch = 256;
+    const auto& array = block.get<ArrayView>(slots[0]);
+    std::byte* const data = array.data;
+    for (std::int64_t first = 0; first < count; first += kBatch) {
+      const std::int64_t length = std::min(kBatch, count);
+      std::uint64_t offsets[kBatch];
+      std::uint8_t active[kBatch];
+      std::memset(offsets, 0, length * sizeof(offsets[0]));
+      std::memcpy(active, block.at(slots[1 + rank]) + first, length);
+      for (int k = 0; k < rank; ++k) {
+        const auto [extent, stride] = array.axes()[k];
+        const bool unbounded = extent == ArrayView::kUnbounded;
+        const std::uint64_t* coordinates = block.elements<std::uint64_t>(slots[1 + k]) + first;
+        for (std::int64_t i = 0; i < length; ++i) {
+          offsets[i] += coordinates[i] * stride;
+          if (coordinates[i] >= static_cast<std::uint64_t>(extent) && !unbounded) active[i] = 0;
+        }
+      }
+      for (std::int64_t i = 0; i < length; ++i) {
+        if (active[i] != 0)
+          visit(first + i, data + static_cast<std::int64_t>(offsets[i] * sizeof(T)));
+      }
+    }
+  }
+
+  /// The slot of the first operand after the mask.
+  [[nodiscard]] Slot payload(const Slot* slots, int i = 0) const { return slots[2 + rank + i]; }
+};
+
+template <class T>
+Step gather_step(IndexedAccess access) {
+  return [access](Block& block, const Slot* slots) {
+    T* out = block.elements<T>(slots[0]);
+    std::memcpy(out, block.at(access.payload(slots + 1)), access.count * sizeof(T));
+    access.for_each<T>(block, slots + 1, [out](std::int64_t i, const std::byte* address) {
+      std::memcpy(out + i, address, sizeof(T));
+    });
+    return Outcome::next;
+  };
+}
+
+template <class T>
+Step scatter_step(IndexedAccess access) {
+  return [access](Block& block, const Slot* slots) {
+    const T* values = block.elements<T>(access.payload(slots));
+    access.for_each<T>(block, slots, [values](std::int64_t i, std::byte* address) {
+      std::memcpy(address, values + i, sizeof(T));
+    });
+    return Outcome::next;
+  };
+}
+
+/// Changes `target` and returns its old bits. `first` is the update, or for a swap what is
+/// expected.
+template <class T>
+using Update = T (*)(std::atomic_ref<T> target, T first, T second, DType dtype);
+
+template <class T, class Change>
+T change_atomically(std::atomic_ref<T> target, Change change) {
+  T old = target.load();
+  while (!target.compare_exchange_weak(old, change(old))) {
+  }
+  return old;
+}
+
+template <class T>
+T add_floats(T x, T y, DType dtype) {
+  if constexpr (sizeof(T) >= 4) {
+    using Float = std::conditional_t<sizeof(T) == 4, float, double>;
+    return std::bit_cast<T>(std::bit_cast<Float>(x) + std::bit_cast<Float>(y));
+  } else {
+    return static_cast<T>(encode_float(decode_float(x, dtype) + decode_float(y, dtype), dtype));
+  }
+}
+
+template <class T, bool kGreatest>
+T keep_extreme(std::atomic_ref<T> target, T update, T /*unused*/, DType dtype) {
+  const T sign = is_signed_integer(dtype) ? T{1} << (8 * sizeof(T) - 1) : 0;
+  return change_atomically(
+      target, [=](T old) { return ((update ^ sign) > (old ^ sign)) == kGreatest ? update : old; });
+}
+
+template <class T>
+Update<T> update_of(const ir::Op& op) {
+  using Target = std::atomic_ref<T>;
+  if (op.code == OpCode::atomic_cas) {
+    return [](Target target, T expected, T desired, DType) {
+      target.compare_exchange_strong(expected, desired);
+      return expected;
+    };
+  }
+  switch (op.attrs.get<Combine>(Attr::combine)) {
+    case Combine::add:
+      return [](Target target, T x, T, DType dtype) {
+        if (!is_float(dtype)) return target.fetch_add(x);
+        return change_atomically(target, [=](T old) { return add_floats(old, x, dtype); });
+      };
+    case Combine::set: return [](Target target, T x, T, DType) { return target.exchange(x); };
+    case Combine::min: return keep_extreme<T, false>;
+    case Combine::max: return keep_extreme<T, true>;
+    case Combine::bit_and: return [](Target target, T x, T, DType) { return target.fetch_and(x); };
+    case Combine::bit_or: return [](Target target, T x, T, DType) { return target.fetch_or(x); };
+    case Combine::bit_xor: return [](Target target, T x, T, DType) { return target.fetch_xor(x); };
+    default: throw Error(ErrorKind::internal, "there is no atomic product", op.location);
+  }
+}
+
+/// Every order and scope gets the strongest, sequential consistency.
+template <class T>
+Step atomic_step(const ir::Op& op, IndexedAccess access, bool polls) {
+  return [access, polls, update = update_of<T>(op), dtype = op.operands[0]->type.dtype,
+          swaps = op.code == OpCode::atomic_cas](Block& block, const Slot* slots) {
+    const auto& array = block.get<ArrayView>(slots[1]);
+    require_alignment(block, array, sizeof(T));
+    T* old = block.elements<T>(slots[0]);
+    const T* first = block.elements<T>(access.payload(slots + 1));
+    const T* second = swaps ? block.elements<T>(access.payload(slots + 1, 1)) : first;
+    std::memcpy(old, first, access.count * sizeof(T));
+    access.for_each<T>(block, slots + 1, [&](std::int64_t i, std::byte* address) {
+      old[i] =
+          update(std::atomic_ref<T>(*reinterpret_cast<T*>(address)), first[i], second[i], dtype);
+    });
+    if (polls) block.observe(slots[0], access.count * sizeof(T));
+    wake_owner(block, array);
+    return Outcome::next;
+  };
+}
+
+}  // namespace
+
+Step load_step(const ir::Op& op, bool polls) {
+  const ir::Type& tile = op.result()->type;
+  const double value = padding_value(op.attrs.get<ir::Padding>(Attr::padding));
+  const std::uint64_t padding = is_float(tile.dtype) ? encode_float(value, tile.dtype) : 0;
+  return [access = BoxAccess(op, tile), padding, polls](Block& block, const Slot* slots) {
+    access.load(block, slots[0], slots + 1, padding);
+    if (polls) block.observe(slots[0], access.bytes());
+    return Outcome::next;
+  };
+}
+
+Step store_step(const ir::Op& op) {
+  return [access = BoxAccess(op, op.operands.back()->type)](Block& block, const Slot* slots) {
+    access.store(block, slots);
+    return Outcome::next;
+  };
+}
+
+Step indexed_step(const ir::Op& op, bool polls) {
+  const ir::Type& array = op.operands[0]->type;
+  const IndexedAccess access{array.rank, op.operands.back()->type.size()};
+  return for_width(byte_width(array.dtype), [&]<class T>(T) {
+    if (op.code == OpCode::gather) return gather_step<T>(access);
+    if (op.code == OpCode::scatter) return scatter_step<T>(access);
+    return atomic_step<T>(op, access, polls);
+  });
+}
+
+}  // namespace tilewire::cpu

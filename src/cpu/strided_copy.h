@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ir/type.h"
+
+namespace tilewire::cpu {
+
+/// A copy of a box of elements between two strided memories. Loads, stores, broadcasts, permutes,
+/// `cat`, `extract` and `insert` are all such copies.
+class StridedCopy {
+ public:
+  explicit StridedCopy(int element_bytes) : width_(element_bytes) {}
+
+  /// Adds an axis inside those so far. Strides count elements, and may be zero or negative.
+  void add_axis(std::int64_t extent, std::int64_t to_stride, std::int64_t from_stride) {
+    if (extent == 1) return;
+    const Axis axis{extent, to_stride * width_, from_stride * width_};
+    if (rank_ > 0) {
+      Axis& outer = axes_[rank_ - 1];
+      if (outer.to_step == extent * axis.to_step && outer.from_step == extent * axis.from_step) {
+        outer = {outer.extent * extent, axis.to_step, axis.from_step};
+        return;
+      }
+    }
+    axes_[rank_++] = axis;
+  }
+
+  /// The elements need no alignment.
+  void run(std::byte* to, const std::byte* from) const;
+  /// Reads and writes each element whole, which needs them aligned.
+  void run_atomically(std::byte* to, const std::byte* from) const;
+
+  struct Axis {
+    std::int64_t extent;
+    std::int64_t to_step;  // in bytes
+    std::int64_t from_step;
+  };
+
+ private:
+  template <bool kAtomic>
+  void run_planes(std::byte* to, const std::byte* from, int axis) const;
+
+  int width_;
+  int rank_ = 0;
+  Axis axes_[ir::kMaxRank];
+};
+
+/// Repeats the `width` bytes at `element`.
+void fill_elements(std::byte* to, const std::byte* element, int width, std::int64_t count);
+
+/// Calls `use(T{})` with the unsigned integer type of `width` bytes.
+template <class Use>
+auto for_width(int width, Use use) {
+  if (width == 4) return use(std::uint32_t{});
+  if (width == 2) return use(std::uint16_t{});
+  return width == 8 ? use(std::uint64_t{}) : use(std::uint8_t{});
+}
+
+}  // namespace tilewire::cpu

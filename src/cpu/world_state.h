@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cpu/block.h"
+#include "cpu/world.h"
+
+namespace tilewire::cpu {
+
+inline constexpr std::chrono::milliseconds kInterruptPollInterval{50};
+
+bool has_timed_out(Clock::time_point since, double timeout_seconds);
+std::string timeout_message(double timeout_seconds, const std::string& awaited);
+
+/// Such as "PE 2" or "PEs 1, 2, 5".
+std::string describe_pes(const std::vector<int>& pes);
+
+/// Why a PE can do nothing. While it sleeps on this, other threads call these too.
+class Blockage {
+ public:
+  virtual ~Blockage() = default;
+  [[nodiscard]] virtual bool is_over() const = 0;
+  /// A sentence that starts with the PE.
+  [[nodiscard]] virtual std::string describe() const = 0;
+  [[nodiscard]] virtual Location location() const { return nullptr; }
+  /// Throws if the wait has lasted too long. Only the sleeper calls it, with the world locked.
+  virtual void check_deadline() const = 0;
+};
+
+class Arrival;
+
+/// The blocks that wait in collectives, by their linear id, with an entry for each PE.
+struct Meetings {
+  std::mutex mutex;
+  std::unordered_map<std::int64_t, std::vector<Arrival*>> open;
+};
+
+class World::State {
+ public:
+  State(int n_pes, double timeout_seconds)
+      : n_pes(n_pes), timeout_seconds(timeout_seconds), members_(n_pes) {}
+
+  /// Sleeps until `blockage` is over. Throws on a deadlock, on its deadline, and in a dead world.
+  void sleep(int pe, const Blockage& blockage, const InterruptPoll& poll);
+  /// Makes `pe` look at its blockage again. Costs next to nothing if it is awake.
+  void wake(int pe);
+
+  void barrier(int pe, std::string_view what, const InterruptPoll& poll);
+  void finish(int pe);
+  void fail(int pe, std::exception_ptr error);
+  [[nodiscard]] std::optional<Failure> failure() const;
+  void throw_if_dead(int pe) const;
+
+  /// Split by block, so that blocks seldom wait for each other's arithmetic.
+  Meetings& meetings_of(std::int64_t block) { return meetings_[block % meetings_.size()]; }
+
+  const int n_pes;
+  const double timeout_seconds;
+
+ private:
+  class BarrierBlockage;
+
+  struct Member {
+    std::atomic<const Blockage*> blockage = nullptr;  // null while it runs
+    std::condition_variable woken;
+    bool finished = false;
+    std::int64_t barriers_entered = 0;
+  };
+
+  // These need the lock.
+  void check_for_deadlock(int pe);
+  void mark_dead(int pe, std::exception_ptr error);
+  void wake_all();
+
+  std::mutex mutex_;
+  std::vector<Member> members_;
+  std::int64_t barrier_entries_ = 0;  // by all PEs together
+  std::atomic<bool> dead_ = false;
+  Failure failure_{};  // never changes once `dead_` is set
+  std::array<Meetings, 16> meetings_;
+};
+
+}  // namespace tilewire::cpu
