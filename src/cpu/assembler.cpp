@@ -126,7 +126,7 @@ std::size_t Assembler::place_slots() {
       for (std::size_t i = 1; i < std::min<std::size_t>(named.size(), 32); ++i) {
         const SlotPlan& operand = slots_[named[i]];
         if ((in_place_[position] >> i & 1) == 0 || operand.bytes != result.bytes) continue;
-        if (std::erase(dying[position], named[i]) == 0) continue;
+        if (operand.first == position || std::erase(dying[position], named[i]) == 0) continue;
         result.offset = operand.offset;
         return true;
       }

@@ -49,8 +49,9 @@ class Scheduler final : SharedWork, Blockage {
   void run_to_end() {
     try {
       if (total_ > kFuel / code_.cost) recruit();
+      Worker owner{.is_owner = true};
       do {
-        work(true);
+        work(owner);
       } while (await_work());
     } catch (...) {
       fail(std::current_exception());
@@ -72,7 +73,8 @@ class Scheduler final : SharedWork, Blockage {
 
   void help() noexcept override {
     try {
-      work(false);
+      Worker helper{.is_owner = false};
+      work(helper);
     } catch (...) {
       fail(std::current_exception());
     }
@@ -86,9 +88,8 @@ class Scheduler final : SharedWork, Blockage {
     changed_.notify_one();
   }
 
-  void work(bool is_owner) {
+  void work(Worker& worker) {
     const DefaultFloatEnvironment environment;
-    Worker worker{is_owner};
     std::unique_lock lock(mutex_);
     while (!stopped_ && take_block(worker)) {
       lock.unlock();
@@ -98,7 +99,7 @@ class Scheduler final : SharedWork, Blockage {
                       : outcome == Outcome::spin ? spinning_
                                                  : spare_;
       queue.splice(queue.end(), running_, worker.block);
-      if (!is_owner) changed_.notify_one();
+      if (!worker.is_owner) changed_.notify_one();
     }
   }
 
