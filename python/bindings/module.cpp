@@ -4,6 +4,9 @@ void bind_errors(nanobind::module_& module);
 void bind_dtype(nanobind::module_& module);
 void bind_builder_kernel(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
+void bind_arrays(nanobind::module_& module);
+void bind_launch(nanobind::module_& module);
+void bind_world(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
   module.attr("version") = TILEWIRE_VERSION;
@@ -11,4 +14,7 @@ NB_MODULE(_core, module) {
   bind_dtype(module);
   bind_builder_kernel(module);
   bind_builder(module);
+  bind_arrays(module);
+  bind_launch(module);
+  bind_world(module);
 }

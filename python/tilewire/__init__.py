@@ -1,5 +1,6 @@
 """Tile kernels for GPUs and CPUs, with communication from inside the kernel."""
 
+from tilewire import comm
 from tilewire._annotations import (
     ArrayAnnotation,
     Constant,
@@ -50,6 +51,9 @@ from tilewire._errors import (
     TileUnsupportedFeatureError,
     TileValueError,
 )
+from tilewire._hints import ByTarget
+from tilewire._inspect import inspect
+from tilewire._kernel import compiler_timeout, kernel, launch
 from tilewire._language.arithmetic import (
     abs,
     add,
@@ -186,6 +190,7 @@ from tilewire._stand_in import stand_in_for_cutile
 __all__ = [
     "Array",
     "ArrayAnnotation",
+    "ByTarget",
     "Constant",
     "ConstantAnnotation",
     "DType",
@@ -244,6 +249,8 @@ __all__ = [
     "cat",
     "cdiv",
     "ceil",
+    "comm",
+    "compiler_timeout",
     "cos",
     "cosh",
     "cumprod",
@@ -273,11 +280,14 @@ __all__ = [
     "grid_dependency_control_launch_dependents",
     "grid_dependency_control_wait",
     "insert",
+    "inspect",
     "int8",
     "int16",
     "int32",
     "int64",
     "isnan",
+    "kernel",
+    "launch",
     "less",
     "less_equal",
     "load",

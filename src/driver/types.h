@@ -18,6 +18,9 @@ using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using NvrtcProgram = struct OpaqueNvrtcProgram*;
 
+/// GPUs past this many are not used.
+inline constexpr int kMaxGpus = 64;
+
 // Results.
 inline constexpr int kSuccess = 0;
 inline constexpr int kOutOfMemory = 2;

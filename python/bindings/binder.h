@@ -1,0 +1,62 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <vector>
+
+#include "arrays.h"
+#include "runtime/arguments.h"
+
+namespace tilewire::python {
+
+/// What an annotation asks of an argument. It is `tilewire._signature.Rule`.
+struct Rule {
+  Rule() = default;
+  explicit Rule(nanobind::handle rule);
+
+  bool constant = false;
+  DType integer_dtype = DType::int32;
+  runtime::ArrayOptions array;
+  runtime::ArrayOptions list_element;
+  /// For a tuple: a rule for each item, or with `repeats` one for all. Otherwise its items follow
+  /// this rule itself.
+  std::vector<Rule> items;
+  bool has_items = false;
+  bool repeats = false;
+};
+
+struct Signature {
+  std::string function;
+  std::vector<std::string> names;
+  std::vector<Rule> rules;
+};
+
+/// Turns Python arguments into `runtime::Arguments`, and on request also into the descriptions that
+/// the front end takes. One walk does both, so the key holds exactly what the front end is told.
+class Binder {
+ public:
+  /// `kernel` is the `ct.kernel`, which numbers the constants that do not fit a word of the key.
+  Binder(nanobind::handle kernel, const Signature& signature, nanobind::handle arguments,
+         bool describe);
+
+  runtime::Arguments arguments;
+  nanobind::object descriptions;  // a tuple, if they were asked for
+
+ private:
+  // Each returns the description, or null if none was asked for.
+  nanobind::object bind(nanobind::handle value, const Rule& rule, int depth);
+  nanobind::object bind_constant(nanobind::handle value);
+  nanobind::object bind_number(nanobind::handle value, const Rule& rule);
+  nanobind::object bind_items(nanobind::handle tuple, const Rule& rule, int depth);
+  nanobind::object bind_list(nanobind::handle list, const runtime::ArrayOptions& options);
+  nanobind::object bind_other(nanobind::handle value, const Rule& rule, int depth);
+  void add_numbered(nanobind::handle value);
+
+  nanobind::handle kernel_;
+  bool describe_;
+  ArrayReader reader_{arguments.arena()};
+  std::pmr::vector<nanobind::object> kept_{arguments.arena()};
+};
+
+}  // namespace tilewire::python

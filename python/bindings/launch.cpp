@@ -1,0 +1,223 @@
+#include "runtime/launch.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <string_view>
+#include <unordered_map>
+
+#include "binder.h"
+#include "driver/gpu.h"
+#include "errors.h"
+#include "ir/text.h"
+#include "runtime/assembler.h"
+#include "support/format.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilewire::python {
+namespace {
+
+using runtime::Place;
+using runtime::Variant;
+
+constexpr std::int64_t kMaxGridExtent = (1 << 24) - 1;
+
+struct KeyHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+
+/// The part of a `ct.kernel` that a launch needs. The GIL guards it.
+struct Dispatcher {
+  Signature signature;
+  std::unordered_map<std::string, std::shared_ptr<const Variant>, KeyHash, std::equal_to<>>
+      variants;
+};
+
+/// Holds the dispatcher of `kernel` alive.
+nb::object dispatcher_of(nb::handle kernel) {
+  static const nb::handle attribute = PyUnicode_InternFromString("_dispatcher");
+  nb::object dispatcher = nb::steal(PyObject_GetAttr(kernel.ptr(), attribute.ptr()));
+  if (dispatcher.is_valid() && nb::isinstance<Dispatcher>(dispatcher)) return dispatcher;
+  if (!dispatcher.is_valid() && !PyErr_ExceptionMatches(PyExc_AttributeError))
+    nb::raise_python_error();
+  PyErr_Clear();
+  throw Error(ErrorKind::argument_type,
+              format("Expected a function decorated with @ct.kernel, not {}",
+                     Py_TYPE(kernel.ptr())->tp_name));
+}
+
+ir::Grid read_grid(nb::handle given) {
+  if (!PyTuple_Check(given.ptr())) {
+    throw Error(ErrorKind::argument_type, format("The grid must be a tuple of integers, not {}",
+                                                 Py_TYPE(given.ptr())->tp_name));
+  }
+  const Py_ssize_t rank = PyTuple_GET_SIZE(given.ptr());
+  if (rank > 3) {
+    throw Error(ErrorKind::argument_value, format("A grid has at most 3 axes, not {}", rank));
+  }
+  ir::Grid grid{1, 1, 1};
+  for (Py_ssize_t axis = 0; axis < rank; ++axis) {
+    const nb::handle item = PyTuple_GET_ITEM(given.ptr(), axis);
+    if (!PyIndex_Check(item.ptr())) {
+      throw Error(ErrorKind::argument_type, format("Axis {} of the grid must be an integer, not {}",
+                                                   axis, Py_TYPE(item.ptr())->tp_name));
+    }
+    const Py_ssize_t extent = PyNumber_AsSsize_t(item.ptr(), nullptr);  // saturates
+    if (extent == -1 && PyErr_Occurred()) nb::raise_python_error();
+    if (extent < 0 || extent > kMaxGridExtent) {
+      throw Error(
+          ErrorKind::argument_value,
+          format("Axis {} of the grid must be from 0 to {}, not {}", axis, kMaxGridExtent, extent));
+    }
+    grid[axis] = static_cast<std::int32_t>(extent);
+  }
+  return grid;
+}
+
+driver::Stream read_stream(nb::handle stream) {
+  static const nb::handle torch_attribute = PyUnicode_InternFromString("cuda_stream");
+  nb::object handle = nb::borrow(stream);
+  if (!PyLong_Check(stream.ptr())) handle = nb::getattr(stream, torch_attribute, nb::none());
+  if (!PyLong_Check(handle.ptr()) || PyBool_Check(handle.ptr())) {
+    handle = interop("stream_handle")(stream);
+  }
+  const auto address = static_cast<std::uintptr_t>(PyLong_AsUnsignedLongLong(handle.ptr()));
+  if (PyErr_Occurred()) nb::raise_python_error();
+  return reinterpret_cast<driver::Stream>(address);
+}
+
+/// Lets Ctrl-C through while the GIL is released. Python gives signals only to the main thread,
+/// which is never a PE; a PE hears of them as the failure of its world.
+void poll_for_interrupt() {
+  if (const comm::Pe pe = comm::current_pe(); pe.world) return pe.world->throw_if_failed(pe.index);
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+}
+
+/// The variant for the bound arguments, which `kernel._variant` compiles if there is none.
+const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handle values,
+                            runtime::Arguments& arguments, const Place& place) {
+  const std::optional<cuda::Target> target = place.target();
+  const int n_pes = place.pe.world ? place.pe.world->n_pes() : 0;
+  arguments.add_to_key(n_pes);
+  if (target) arguments.add_to_key(target->sm << 2 | target->portable << 1 | target->system_scope);
+  const std::span words = arguments.key();
+  const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
+  if (const auto found = dispatcher.variants.find(key); found != dispatcher.variants.end()) {
+    return *found->second;
+  }
+  const Binder described(kernel, dispatcher.signature, values, true);
+  const nb::object variant = kernel.attr("_variant")(nb::bytes(key.data(), key.size()),
+                                                     described.descriptions, target, n_pes);
+  return *dispatcher.variants.emplace(key, nb::cast<std::shared_ptr<const Variant>>(variant))
+              .first->second;
+}
+
+void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::handle values,
+            bool programmatic_dependent_launch) {
+  const nb::object held = dispatcher_of(kernel);
+  Dispatcher& dispatcher = *nb::inst_ptr<Dispatcher>(held);
+  const ir::Grid grid = read_grid(grid_tuple);
+  Binder binder(kernel, dispatcher.signature, values, false);
+
+  runtime::LaunchOptions options{.programmatic_dependent_launch = programmatic_dependent_launch};
+  std::optional<Device> device = binder.arguments.device();
+  const bool on_gpu = device ? device->is_gpu() : !stream.is_none();
+  if (on_gpu) options.stream = read_stream(stream);
+  if (!device) device = on_gpu ? Device{driver::current_gpu()} : Device{};
+  const Place place = Place::on(*device);
+  if (!on_gpu && !place.pe.world) options.poll = poll_for_interrupt;
+  const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
+
+  // On a GPU too: a full queue blocks the launch, and other PEs need the GIL to unblock it.
+  const nb::gil_scoped_release released;
+  runtime::launch(variant, place, binder.arguments, grid, options);
+}
+
+std::int64_t prepare(nb::handle kernel, nb::handle values, std::optional<int> gpu) {
+  const nb::object held = dispatcher_of(kernel);
+  Dispatcher& dispatcher = *nb::inst_ptr<Dispatcher>(held);
+  Binder binder(kernel, dispatcher.signature, values, false);
+  const Place place = Place::on(binder.arguments.device().value_or(Device{gpu.value_or(-1)}));
+  const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
+  const nb::gil_scoped_release released;
+  return runtime::prepare(variant, place);
+}
+
+nb::object describe(nb::handle kernel, nb::handle values) {
+  const nb::object held = dispatcher_of(kernel);
+  return Binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, true).descriptions;
+}
+
+std::shared_ptr<Variant> compile(const ir::Kernel& kernel, std::optional<cuda::Target> target,
+                                 std::optional<double> timeout_seconds) {
+  runtime::Settings settings = runtime::Settings::from_environment();
+  if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
+  const nb::gil_scoped_release released;
+  return std::make_shared<Variant>(ir::clone(kernel), target, settings, poll_for_interrupt);
+}
+
+nb::dict report(const Variant& variant) {
+  const cuda::Program& program = *variant.gpu_program;
+  nb::list remarks;
+  for (const cuda::Remark& remark : program.remarks) {
+    remarks.append(nb::make_tuple(to_python(remark.location), remark.text));
+  }
+  nb::dict fields;
+  fields["ir"] = ir::to_text(variant.kernel);
+  fields["lowered_ir"] = program.lowered_ir;
+  fields["source"] = program.source;
+  fields["ptx"] = program.binary.ptx;
+  fields["cubin"] = nb::bytes(program.binary.cubin.data(), program.binary.cubin.size());
+  fields["log"] = program.binary.log;
+  fields["entry"] = program.entry;
+  fields["threads"] = program.threads;
+  fields["registers"] = program.registers;
+  fields["spilled_bytes"] = program.spilled_bytes;
+  fields["shared_bytes"] = program.shared_bytes;
+  fields["remarks"] = remarks;
+  return fields;
+}
+
+constexpr const char* kLaunchDoc = R"(Runs a kernel once for each block of `grid`.
+
+The arrays choose the back end. With CUDA arrays the kernel is put on `stream`: a torch, CuPy or
+Numba stream, or a raw handle. With host arrays it runs on the CPU, `stream` is ignored, and the
+call returns when it is done. With no arrays, a `stream` of None chooses the CPU.)";
+
+}  // namespace
+}  // namespace tilewire::python
+
+void bind_launch(nb::module_& module) {
+  using namespace tilewire;
+  using namespace tilewire::python;
+
+  nb::class_<cuda::Target>(module, "Target")
+      .def(nb::init<int, bool, int, bool>(), "sm"_a, "portable"_a, "n_pes"_a, "system_scope"_a)
+      .def_ro("sm", &cuda::Target::sm);
+  nb::class_<Variant>(module, "Variant").def("report", &report);
+  nb::class_<Dispatcher>(module, "Dispatcher")
+      .def("__init__", [](Dispatcher* self, std::string function, std::vector<std::string> names,
+                          const nb::list& rules) {
+        Signature signature{std::move(function), std::move(names)};
+        for (const nb::handle rule : rules) signature.rules.emplace_back(rule);
+        new (self) Dispatcher{std::move(signature)};
+      });
+
+  module.def("launch", &python::launch, nb::arg().none(), nb::arg().none(), nb::arg().none(),
+             nb::arg().none(), nb::kw_only(), "programmatic_dependent_launch"_a = false,
+             nb::sig("def launch(stream: object, grid: tuple[int, ...], kernel: object, "
+                     "kernel_args: tuple[object, ...], /, *, "
+                     "programmatic_dependent_launch: bool = False) -> None"),
+             kLaunchDoc);
+  module.def("prepare", &python::prepare, "kernel"_a.none(), "args"_a.none(), "gpu"_a.none());
+  module.def("describe", &python::describe, "kernel"_a.none(), "args"_a.none());
+  module.def("compile", &python::compile, "kernel"_a, "target"_a.none(),
+             "timeout_seconds"_a.none());
+  module.def("set_package_folders", &driver::set_package_folders);
+  module.def("wait_for_abandoned_compiles", &runtime::wait_for_abandoned_compiles);
+}

@@ -1,0 +1,73 @@
+"""`ct.inspect`: what the CUDA back end makes of a kernel."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from tilewire import _core, _kernel
+from tilewire._errors import Location
+from tilewire._frontend.arguments import Argument
+
+_OLDEST_SM = 80
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A fast path that a line missed, and why."""
+
+    filename: str | None
+    line: int | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text if self.filename is None else f"{self.filename}:{self.line}: {self.text}"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A kernel at each stage of its compile, and what it takes of an SM."""
+
+    ir: str = field(repr=False)
+    lowered_ir: str = field(repr=False)  # with layouts, shared memory and warp roles
+    source: str = field(repr=False)  # CUDA C++
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    log: str = field(repr=False)  # of NVRTC and ptxas
+    entry: str  # the kernel's symbol
+    threads: int
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+    remarks: tuple[Remark, ...]
+
+
+def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90a") -> Inspection:
+    """Compiles a kernel as a launch with `args` would. It needs NVRTC but no GPU.
+
+    The arrays may be on the host. "sm_90a" is Hopper with TMA and WGMMA; "sm_90" and every other
+    architecture get the portable path. Inside `comm.run` it compiles for that world.
+    """
+    return compile_described(kernel, _core.describe(kernel, args), arch, *_core.current_world())
+
+
+def compile_described(
+    kernel: _kernel.kernel,
+    arguments: tuple[Argument, ...],
+    arch: str,
+    n_pes: int = 0,
+    system_scope: bool = False,
+) -> Inspection:
+    parsed = re.fullmatch(r"sm_([0-9]{2,3})([af]?)", arch)
+    if parsed is None or int(parsed[1]) < _OLDEST_SM:
+        raise ValueError(f'arch must be "sm_{_OLDEST_SM}" or later, such as "sm_90a", not {arch!r}')
+    target = _core.Target(int(parsed[1]), arch == "sm_90", n_pes, system_scope)
+    fields = kernel._compile(arguments, target, n_pes).report()
+    remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
+    return Inspection(**fields, remarks=remarks)
+
+
+def _remark(location: Location | None, text: str) -> Remark:
+    if location is None:
+        return Remark(None, None, text)
+    return Remark(location.filename, location.line, text)

@@ -1,0 +1,151 @@
+"""`ct.kernel`, and the compiles behind `ct.launch`."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import itertools
+import site
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from types import FunctionType
+from typing import Any
+
+from tilewire import _core, _frontend
+from tilewire._core import launch as launch
+from tilewire._frontend.arguments import Argument
+from tilewire._hints import Hint, check_hints, hints_for
+from tilewire._interop import is_numpy_scalar
+from tilewire._signature import annotations_of, rule_for
+
+_core.set_package_folders([path for path in (*sys.path, *site.getsitepackages()) if path])
+atexit.register(_core.wait_for_abandoned_compiles)
+
+_timeout_seconds: float | None = None
+
+
+@contextlib.contextmanager
+def compiler_timeout(timeout_sec: float | None) -> Iterator[None]:
+    """Limits each GPU compile, in every thread; a longer one raises `TileCompilerTimeoutError`."""
+    global _timeout_seconds
+    if timeout_sec is not None and not timeout_sec > 0:
+        raise ValueError(f"The timeout must be a positive number of seconds, not {timeout_sec!r}")
+    previous, _timeout_seconds = _timeout_seconds, timeout_sec
+    try:
+        yield
+    finally:
+        _timeout_seconds = previous
+
+
+def _defining_scope(function: FunctionType) -> dict[str, Any]:
+    """The local names of the running call that defined `function`, for its string annotations."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if any(constant is function.__code__ for constant in frame.f_code.co_consts):
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return {}
+
+
+class kernel:
+    """Marks a function as a tile kernel, for `ct.launch`. Use it bare, or with options.
+
+    `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are hints, and each may be a
+    `ByTarget`. With `cooperative`, the whole grid is resident, so any block may wait for any other.
+    """
+
+    def __new__(cls, function: Callable[..., object] | None = None, /, **hints: Any) -> Any:
+        if function is None:
+            return functools.partial(cls, **hints)
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        function: Callable[..., object] | None = None,
+        /,
+        *,
+        num_ctas: Hint = None,
+        occupancy: Hint = None,
+        opt_level: Hint = 3,
+        num_worker_warps: Hint = None,
+        cooperative: bool = False,
+    ) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"ct.kernel decorates a Python function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._hints: dict[str, Any] = {
+            "num_ctas": num_ctas,
+            "occupancy": occupancy,
+            "opt_level": opt_level,
+            "num_worker_warps": num_worker_warps,
+            "cooperative": cooperative,
+        }
+        check_hints(self._hints)
+        self._annotations = annotations_of(function, _defining_scope(function))
+        self._forget_compiles()
+
+    def _forget_compiles(self) -> None:
+        self._variants: dict[bytes, _core.Variant] = {}
+        self._compiling: dict[bytes, threading.RLock] = {}
+        self._constant_numbers: dict[Hashable, int] = {}
+        self._next_constant_number = itertools.count()
+        vars(self).pop("_dispatcher", None)
+
+    def replace_hints(self, **hints: Any) -> kernel:
+        """A new kernel of the same function, with these options changed."""
+        if unknown := hints.keys() - self._hints.keys():
+            raise TypeError(f"A kernel has no option {min(unknown)!r}")
+        changed: kernel = object.__new__(type(self))
+        vars(changed).update(vars(self), _hints=self._hints | hints)
+        check_hints(changed._hints)
+        changed._forget_compiles()
+        return changed
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = self._function.__name__
+        raise TypeError(f"A kernel cannot be called; use ct.launch(stream, grid, {name}, args)")
+
+    def __repr__(self) -> str:
+        return f"<tilewire.kernel {self._function.__qualname__}>"
+
+    @functools.cached_property
+    def _dispatcher(self) -> _core.Dispatcher:
+        rules = []
+        for name, annotation in self._annotations.items():
+            try:
+                rules.append(rule_for(annotation))
+            except TypeError as error:
+                raise TypeError(
+                    f'Invalid annotation of "{name}" in {self._function.__name__}(): {error}'
+                ) from None
+        return _core.Dispatcher(self._function.__name__, list(self._annotations), rules)
+
+    def _number_constant(self, value: Any) -> int:
+        """A number for the key that only equal constants of one type share."""
+        # Bytes tell -0.0 from 0.0, and make a NaN equal to itself.
+        key = type(value), value.tobytes() if is_numpy_scalar(value) else value
+        return self._constant_numbers.setdefault(key, next(self._next_constant_number))
+
+    def _describe(self, args: tuple[object, ...]) -> tuple[Argument, ...]:
+        """What the front end would be told of `args` by a launch."""
+        descriptions: tuple[Argument, ...] = _core.describe(self, args)
+        return descriptions
+
+    def _compile(
+        self, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
+    ) -> _core.Variant:
+        hints = hints_for(self._hints, target)
+        code = _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
+        return _core.compile(code, target, _timeout_seconds)
+
+    def _variant(
+        self, key: bytes, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
+    ) -> _core.Variant:
+        """Called by a launch that found none. Threads that want the same one compile it once."""
+        with self._compiling.setdefault(key, threading.RLock()):
+            if key not in self._variants:
+                self._variants[key] = self._compile(arguments, target, n_pes)
+            return self._variants[key]

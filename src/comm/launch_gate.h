@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace tilewire::comm {
+
+/// Holds back launches that can wait for another PE, until it is safe for them to spin.
+///
+/// While any kernel of the process runs, the driver blocks whoever loads code or frees memory. If
+/// PE 0's kernel waits for PE 1 while PE 1 is still loading its own, both hang. So such a launch
+/// is held until each other PE has nothing more to do on the host first: it is held here too, waits
+/// in a host collective, is stuck behind its stream, or has ended. Then one thread submits all the
+/// held launches before any PE goes on, so that none starts to load while another has yet to
+/// submit.
+class LaunchGate {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// A launch goes ahead alone once it has been held for `patience`.
+  LaunchGate(int n_pes, Clock::duration patience) : members_(n_pes), patience_(patience) {}
+
+  /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
+  /// called now and then, with no lock held, and may end the hold by throwing.
+  void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll);
+
+  /// Says that `pe` is about to wait for every other PE to call this as often.
+  void note_meeting(int pe);
+  /// Says that `pe` starts or stops waiting for its stream.
+  void note_draining(int pe, bool draining);
+  void note_end(int pe);
+
+ private:
+  struct Member {
+    const std::function<void()>* held = nullptr;
+    std::exception_ptr error;
+    std::uint64_t meetings = 0;
+    std::optional<Clock::time_point> draining_since;
+    bool ended = false;
+  };
+
+  void open_if_all_are_ready();
+  void open();
+
+  std::mutex mutex_;
+  std::condition_variable opened_;
+  std::vector<Member> members_;
+  Clock::duration patience_;
+};
+
+}  // namespace tilewire::comm

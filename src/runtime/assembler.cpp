@@ -1,0 +1,188 @@
+#include "runtime/assembler.h"
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <future>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "driver/library.h"
+#include "runtime/disk_cache.h"
+#include "support/format.h"
+
+namespace tilewire::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr auto kPollPeriod = 10ms;
+
+/// A process that holds a claim may be stopped, so nobody waits for it longer than this.
+constexpr auto kClaimPatience = 30s;
+
+/// One compile. It runs on a thread of its own, since NVRTC can be cancelled only between phases,
+/// and whoever waits for it must be able to leave at any time.
+struct Job {
+  std::string key;
+  std::string source;
+  std::vector<std::string> options;
+  std::optional<DiskCache> cache;
+  std::promise<cuda::Binary> promise;
+  std::shared_future<cuda::Binary> result = promise.get_future().share();
+  int waiters = 0;  // guarded by `Jobs::mutex`
+  std::atomic<bool> cancelled = false;
+};
+
+struct Jobs {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<Job>> wanted;
+  std::atomic<int> abandoned = 0;  // still running, with nobody waiting
+};
+
+Jobs& jobs() {
+  static Jobs& instance = *new Jobs;  // an abandoned job may outlast `main`
+  return instance;
+}
+
+/// What, besides a source and its options, decides the result.
+const std::string& toolchain() {
+  static const std::string text = [] {
+    const driver::Nvrtc& nvrtc = driver::nvrtc();
+    std::string headers;
+    for (const cuda::Header& header : cuda::device_headers()) {
+      headers += format("{}\n{}\n", header.name, header.text);
+    }
+    // NVRTC does not tell its patch level, but its file changes with it.
+    std::error_code ignored;
+    return format("NVRTC {}.{} {} {} {}\nheaders {:016x}\n", nvrtc.major, nvrtc.minor, nvrtc.path,
+                  std::filesystem::file_size(nvrtc.path, ignored),
+                  std::filesystem::last_write_time(nvrtc.path, ignored).time_since_epoch().count(),
+                  fingerprint(headers));
+  }();
+  return text;
+}
+
+cuda::Binary run_nvrtc(Job& job) {
+  const driver::Nvrtc& nvrtc = driver::nvrtc();
+  std::vector<const char*> header_names;
+  std::vector<const char*> header_texts;
+  for (const cuda::Header& header : cuda::device_headers()) {
+    header_names.push_back(header.name);
+    header_texts.push_back(header.text);
+  }
+  std::vector<const char*> options;
+  for (const std::string& option : job.options) options.push_back(option.c_str());
+
+  driver::NvrtcProgram program = nullptr;
+  nvrtc.create(&program, job.source.c_str(), "kernel.cu", static_cast<int>(header_names.size()),
+               header_texts.data(), header_names.data());
+  const std::shared_ptr<void> destroy(nullptr, [&](void*) { nvrtc.destroy.attempt(&program); });
+  if (nvrtc.set_flow_callback.address) {
+    const auto cancel = [](void* data, void*) {
+      return static_cast<Job*>(data)->cancelled ? 1 : 0;
+    };
+    nvrtc.set_flow_callback(program, cancel, &job);
+  }
+  const int result =
+      nvrtc.compile.attempt(program, static_cast<int>(options.size()), options.data());
+
+  const auto bytes = [&](const auto& get_size, const auto& get) {
+    std::size_t size = 0;
+    get_size(program, &size);
+    std::string output(size, '\0');
+    if (size > 0) get(program, output.data());
+    return output;
+  };
+  const auto text = [&](const auto& get_size, const auto& get) {
+    return std::string(bytes(get_size, get).c_str());  // without the null at its end
+  };
+  std::string log = text(nvrtc.log_size, nvrtc.log);
+  if (result != driver::kSuccess) {
+    throw Error(ErrorKind::compiler_failed, format("NVRTC {}.{} could not compile the kernel:\n{}",
+                                                   nvrtc.major, nvrtc.minor, log));
+  }
+  return {text(nvrtc.ptx_size, nvrtc.ptx), bytes(nvrtc.cubin_size, nvrtc.cubin), std::move(log)};
+}
+
+cuda::Binary compile_and_store(Job& job) {
+  if (!job.cache) return run_nvrtc(job);
+  DiskCache::Claim claim(*job.cache, job.key);
+  const Clock::time_point deadline = Clock::now() + kClaimPatience;
+  while (!claim.try_take() && !job.cancelled && Clock::now() < deadline) {
+    std::this_thread::sleep_for(kPollPeriod);
+  }
+  if (std::optional<cuda::Binary> stored = job.cache->load(job.key)) return std::move(*stored);
+  cuda::Binary binary = run_nvrtc(job);
+  job.cache->store(job.key, binary);
+  return binary;
+}
+
+void run(const std::shared_ptr<Job>& job) {
+  std::optional<cuda::Binary> binary;
+  std::exception_ptr error;
+  try {
+    binary = compile_and_store(*job);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  const std::lock_guard lock(jobs().mutex);
+  binary ? job->promise.set_value(std::move(*binary)) : job->promise.set_exception(error);
+  if (job->cancelled) --jobs().abandoned;
+}
+
+void stop_waiting(Job& job) {
+  const std::lock_guard lock(jobs().mutex);
+  if (--job.waiters > 0) return;
+  jobs().wanted.erase(job.key);
+  if (job.result.wait_for(0s) == std::future_status::ready) return;
+  job.cancelled = true;
+  ++jobs().abandoned;
+}
+
+}  // namespace
+
+void wait_for_abandoned_compiles() {
+  while (jobs().abandoned > 0) std::this_thread::sleep_for(kPollPeriod);
+}
+
+cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
+                      const Settings& settings, const std::function<void()>& poll) {
+  const std::string key = format("{}{}\n\n{}", toolchain(), join(options, "\n"), source);
+  std::optional<DiskCache> cache;
+  if (!settings.cache_folder.empty()) {
+    cache.emplace(settings.cache_folder, settings.cache_bytes);
+    if (std::optional<cuda::Binary> stored = cache->load(key)) return std::move(*stored);
+  }
+
+  const Clock::time_point start = Clock::now();
+  std::shared_ptr<Job> job;
+  {
+    const std::lock_guard lock(jobs().mutex);
+    if (const auto found = jobs().wanted.find(key); found != jobs().wanted.end()) {
+      job = found->second;
+    } else {
+      job = std::shared_ptr<Job>(new Job{key, source, options, cache});
+      std::thread(run, job).detach();
+      jobs().wanted.emplace(key, job);
+    }
+    ++job->waiters;
+  }
+  const std::shared_ptr<void> leave(nullptr, [&](void*) { stop_waiting(*job); });
+
+  const Seconds limit(settings.timeout_seconds.value_or(1e9));
+  while (job->result.wait_for(std::min<Seconds>(kPollPeriod, limit)) != std::future_status::ready) {
+    if (poll) poll();
+    if (Clock::now() - start < limit) continue;
+    throw Error(ErrorKind::compiler_timeout,
+                format("Compiling the kernel took more than the limit of {} s; use smaller tiles, "
+                       "or raise ct.compiler_timeout or CUDA_TILE_COMPILER_TIMEOUT_SEC",
+                       limit.count()));
+  }
+  return job->result.get();
+}
+
+}  // namespace tilewire::runtime

@@ -1,0 +1,173 @@
+#include "runtime/gpu_launch.h"
+
+#include <algorithm>
+
+#include "comm/gpu_world.h"
+#include "runtime/gpu_resources.h"
+#include "support/format.h"
+
+namespace tilewire::runtime {
+namespace {
+
+comm::GpuWorld* world_of(const Place& place) {
+  return static_cast<comm::GpuWorld*>(place.pe.world);
+}
+
+const LoadedFunction& load(const Variant& variant, const Place& place, GpuResources& shared) {
+  std::atomic<const LoadedFunction*>& slot = variant.loaded[place.device.gpu];
+  if (const LoadedFunction* loaded = slot.load(std::memory_order_acquire)) return *loaded;
+  const auto load_code = [&] { slot = &shared.load(*variant.gpu_program); };
+  if (comm::GpuWorld* world = world_of(place)) {
+    world->load(place.pe.index, variant.kernel.name, load_code);
+  } else {
+    load_code();
+  }
+  return *slot;
+}
+
+/// One launch, from its checks to `cuLaunchKernelEx`.
+class GpuLaunch {
+ public:
+  GpuLaunch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
+            const LaunchOptions& options)
+      : variant_(variant),
+        program_(*variant.gpu_program),
+        arguments_(arguments),
+        grid_(grid),
+        options_(options),
+        world_(world_of(place)),
+        pe_(place.pe.index),
+        shared_(GpuResources::get(place.device.gpu)),
+        context_(shared_.gpu),
+        loaded_(load(variant, place, shared_)) {}
+
+  void run() {
+    const bool counted = program_.schedule == ir::Schedule::counted;
+    const bool persistent = program_.schedule != ir::Schedule::direct;
+    const bool cooperative = variant_.kernel.hints.cooperative;
+    const bool has_lists = std::ranges::any_of(
+        arguments_.values(), [](const ir::Argument& value) { return !value.list.empty(); });
+    // The plainest launch asks the driver nothing.
+    if (world_ || persistent || cooperative || has_lists) {
+      graph_ = driver::capturing_graph(options_.stream);
+    }
+    if (persistent || cooperative) {
+      sm_count_ = shared_.gpu.sm_count_of(options_.stream, graph_ != nullptr);
+      resources_.workers = loaded_.blocks_per_sm * sm_count_;
+    }
+    if (cooperative) check_grid_is_resident();
+    if (counted) resources_.counter = shared_.counter(options_.stream, graph_);
+    resources_.nowhere = shared_.nowhere();
+    resources_.encode_map = encode_tensor_map;
+    resources_.upload = [this](std::span<const std::int64_t> words) {
+      return uploads_.emplace_back(shared_.upload(words, options_.stream)).get();
+    };
+    world_ ? enqueue_in_world() : enqueue();
+  }
+
+ private:
+  void check_grid_is_resident() const {
+    const double blocks = 1.0 * grid_[0] * grid_[1] * grid_[2];
+    if (blocks <= resources_.workers) return;
+    throw Error(ErrorKind::argument_value,
+                format("The cooperative kernel {} has a grid of {:.0f} blocks, but only {} can be "
+                       "resident on the stream's {} SMs",
+                       variant_.kernel.name, blocks, resources_.workers, sm_count_));
+  }
+
+  void enqueue_in_world() {
+    resources_.world =
+        world_->kernel_view(pe_, variant_.id,
+                            [program = variant_.gpu_program, seconds = world_->timeout_seconds()](
+                                const device::Failure& failure, int pe) {
+                              return cuda::explain(*program, failure, pe, seconds);
+                            });
+    resources_.collective_scratch = world_->scratch(pe_).memory.get();
+    resources_.collective_peer_offsets = world_->scratch(pe_).peer_offsets;
+    for (std::size_t i = 0; graph_ && i < arguments_.values().size(); ++i) {
+      for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) {
+        if (const comm::Allocation* captured = world_->find(pe_, array.data))
+          world_->keep(*captured);
+      }
+    }
+    world_->submit(pe_,
+                   {.stream = options_.stream,
+                    .captured = graph_ != nullptr,
+                    .can_wait = variant_.usage.can_wait,
+                    .has_collectives = variant_.usage.has_collectives},
+                   [this] { enqueue(); });
+  }
+
+  void enqueue() {
+    const auto keep_uploads = [&] {
+      for (auto& upload : uploads_) shared_.keep(std::move(upload), options_.stream, graph_);
+    };
+    try {
+      cuda::invoke(program_, arguments_.values(), grid_, resources_,
+                   [this](const auto& blocks, void** parameters) { submit(blocks, parameters); });
+    } catch (...) {
+      keep_uploads();  // their copies are on the stream all the same
+      throw;
+    }
+    keep_uploads();
+  }
+
+  void submit(const std::array<unsigned, 3>& blocks, void** parameters) const {
+    driver::LaunchAttribute attribute{.value = 1};
+    driver::LaunchConfig config{.blocks = {blocks[0], blocks[1], blocks[2]},
+                                .threads = {static_cast<unsigned>(program_.threads), 1, 1},
+                                .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
+                                .stream = options_.stream,
+                                .attributes = &attribute};
+    if (variant_.kernel.hints.cooperative) {
+      // It keeps other kernels from taking the SMs. A partition's are its own already.
+      attribute.id = driver::LaunchAttributeId::cooperative;
+      config.attribute_count = sm_count_ == shared_.gpu.properties.sm_count ? 1 : 0;
+    } else if (may_start_early()) {
+      attribute.id = driver::LaunchAttributeId::programmatic_serialization;
+      config.attribute_count = 1;
+    }
+    driver::cuda().launch(&config, loaded_.function, parameters, nullptr);
+  }
+
+  /// Starting before the previous kernel ends is a permission, so it can always be declined. It is
+  /// where the kernel reads what the runtime orders for it: a list, an epoch, collective scratch.
+  [[nodiscard]] bool may_start_early() const {
+    return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
+           uploads_.empty() && !variant_.usage.has_collectives &&
+           std::ranges::none_of(variant_.usage.parameters, &passes::ParameterUsage::counts_epoch);
+  }
+
+  const Variant& variant_;
+  const cuda::Program& program_;
+  Arguments& arguments_;
+  const ir::Grid& grid_;
+  const LaunchOptions& options_;
+  comm::GpuWorld* world_;
+  int pe_;
+  GpuResources& shared_;
+  driver::ContextScope context_;
+  const LoadedFunction& loaded_;
+
+  driver::Graph graph_ = nullptr;
+  int sm_count_ = 0;
+  cuda::LaunchResources resources_;
+  std::vector<std::shared_ptr<const void>> uploads_;
+};
+
+}  // namespace
+
+void launch_on_gpu(const Variant& variant, const Place& place, Arguments& arguments,
+                   const ir::Grid& grid, const LaunchOptions& options) {
+  GpuLaunch(variant, place, arguments, grid, options).run();
+}
+
+std::int64_t prepare_on_gpu(const Variant& variant, const Place& place) {
+  GpuResources& shared = GpuResources::get(place.device.gpu);
+  const comm::GpuWorld* world = world_of(place);
+  const int sm_count = world ? shared.gpu.sm_count_of(world->stream(place.pe.index), false)
+                             : shared.gpu.properties.sm_count;
+  return std::int64_t{sm_count} * load(variant, place, shared).blocks_per_sm;
+}
+
+}  // namespace tilewire::runtime

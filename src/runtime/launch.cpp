@@ -1,0 +1,94 @@
+#include "runtime/launch.h"
+
+#include "comm/gpu_world.h"
+#include "cuda/invocation.h"
+#include "runtime/gpu_launch.h"
+#include "support/format.h"
+
+namespace tilewire::runtime {
+namespace {
+
+const std::string& parameter_name(const Variant& variant, std::size_t parameter) {
+  return variant.kernel.body->argument(parameter)->name;
+}
+
+[[noreturn]] void refuse_outside_world(const Variant& variant, const Place& place,
+                                       const ir::Op& op) {
+  const comm::Pe pe = comm::current_pe();
+  const std::string reason =
+      pe.world ? format("its arrays are on {} while PE {} is on {}", place.device.name(), pe.index,
+                        pe.world->device(pe.index).name())
+               : "it was not launched by a PE; launch it from the function given to ct.comm.run";
+  throw Error(ErrorKind::comm,
+              format("The kernel {} communicates, but {}", variant.kernel.name, reason),
+              op.location);
+}
+
+void check_and_find_symmetric(const Variant& variant, const Place& place, Arguments& arguments) {
+  const comm::Pe& pe = place.pe;
+  if (variant.usage.needs_world && !pe.world) {
+    refuse_outside_world(variant, place, *variant.usage.needs_world);
+  }
+  for (std::size_t i = 0; i < variant.usage.parameters.size(); ++i) {
+    const passes::ParameterUsage& usage = variant.usage.parameters[i];
+    if (usage.written && arguments.read_only(i)) {
+      throw Error(ErrorKind::argument_value,
+                  format("Invalid argument \"{}\" of {}(): the kernel writes to it, but it is "
+                         "read-only",
+                         parameter_name(variant, i), variant.kernel.name));
+    }
+    if (!usage.needs_symmetric) continue;
+    if (!pe.world) refuse_outside_world(variant, place, *usage.needs_symmetric);
+    for (ir::ArrayArgument& array : arguments.arrays_of(i)) {
+      if (const comm::Allocation* allocation = pe.world->find(pe.index, array.data)) {
+        array.symmetric = &allocation->copies[pe.index].symmetric;
+        continue;
+      }
+      throw Error(ErrorKind::comm,
+                  format("PE {}: the argument \"{}\" of {}() is not a symmetric array of this PE; "
+                         "make it with world.empty, world.zeros or world.array",
+                         pe.index, parameter_name(variant, i), variant.kernel.name),
+                  usage.needs_symmetric->location);
+    }
+  }
+}
+
+}  // namespace
+
+Place Place::on(Device device) {
+  const comm::Pe pe = comm::current_pe();
+  return {device, pe.world && pe.world->device(pe.index) == device ? pe : comm::Pe{}};
+}
+
+std::optional<cuda::Target> Place::target() const {
+  if (!device.is_gpu()) return std::nullopt;
+  const auto* world = static_cast<const comm::GpuWorld*>(pe.world);
+  return cuda::Target{.sm = driver::Gpu::get(device.gpu).properties.sm,
+                      .portable = portable_requested(),
+                      .n_pes = world ? world->n_pes() : 0,
+                      .system_scope = world && world->spans_gpus()};
+}
+
+void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
+            const LaunchOptions& options) {
+  comm::World* world = place.pe.world;
+  if (world) world->throw_if_failed(place.pe.index);
+  check_and_find_symmetric(variant, place, arguments);
+  if (place.device.is_gpu()) return launch_on_gpu(variant, place, arguments, grid, options);
+  variant.cpu_program->launch(
+      arguments.values(), grid,
+      {.world = world ? &world->threads() : nullptr, .pe = place.pe.index, .poll = options.poll});
+}
+
+std::int64_t prepare(const Variant& variant, const Place& place) {
+  return place.device.is_gpu() ? prepare_on_gpu(variant, place)
+                               : variant.cpu_program->resident_blocks();
+}
+
+std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds) {
+  if (!on_gpu) return comm::make_host_world(n_pes, timeout_seconds);
+  return std::make_shared<comm::GpuWorld>(n_pes, timeout_seconds,
+                                          cuda::collective_scratch_bytes(n_pes));
+}
+
+}  // namespace tilewire::runtime

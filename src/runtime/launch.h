@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/world.h"
+#include "driver/types.h"
+#include "runtime/arguments.h"
+#include "runtime/variant.h"
+
+namespace tilewire::runtime {
+
+/// Where a launch runs.
+struct Place {
+  Device device;
+  comm::Pe pe;  // the calling thread's, if its memory is on `device`; otherwise no world
+
+  static Place on(Device device);
+
+  /// What to compile for; nothing for the CPU.
+  [[nodiscard]] std::optional<cuda::Target> target() const;
+};
+
+struct LaunchOptions {
+  driver::Stream stream = nullptr;
+  bool programmatic_dependent_launch = false;
+  cpu::InterruptPoll poll;
+};
+
+/// Checks the arguments against what the kernel does with them, and runs it. On the CPU it returns
+/// when the kernel has ended, and on a GPU when the kernel is on the stream.
+void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
+            const LaunchOptions& options);
+
+/// Loads the kernel where it will run, and returns how many of its blocks can be resident there.
+std::int64_t prepare(const Variant& variant, const Place& place);
+
+/// A world for kernels of this runtime, on the GPU or on the CPU.
+std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds);
+
+}  // namespace tilewire::runtime

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace tilewire::runtime {
+
+/// What the environment says about compiling; docs/launch.md lists the variables.
+struct Settings {
+  std::filesystem::path cache_folder;  // empty turns the disk cache off
+  std::uintmax_t cache_bytes = std::uintmax_t{1} << 31;
+  std::filesystem::path temporary_folder;
+  std::optional<double> timeout_seconds;
+  bool log_ir = false;
+  bool log_lowered_ir = false;
+  bool crash_dump = false;
+
+  /// Throws for a value that makes no sense.
+  static Settings from_environment();
+};
+
+/// Whether TILEWIRE_PORTABLE asks for the path that every GPU has.
+bool portable_requested();
+
+}  // namespace tilewire::runtime
