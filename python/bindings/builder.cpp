@@ -46,7 +46,8 @@ void bind_operand(nb::module_& module) {
       .def_prop_ro("dtype", &Operand::dtype)
       .def_prop_ro("shape", &Operand::shape)
       .def_prop_ro("rank", &Operand::rank)
-      .def_prop_ro("constant", &constant_of)
+      .def_prop_ro("constant", &constant_of,
+                   nb::sig("def constant(self) -> bool | int | float | None"))
       .def_ro("loose", &Operand::loose)
       .def_ro("static_shape", &Operand::static_shape)
       .def("same_type", &same_type)
@@ -65,6 +66,7 @@ void bind_control_flow(nb::module_& module, nb::class_<Builder>& builder) {
       .def_prop_rw(
           "region", [](Builder& self) { return RegionHandle{&self.region()}; },
           [](Builder& self, RegionHandle handle) { self.move_to(*handle.region); })
+      .def_prop_ro("nesting", &Builder::nesting)
       .def("can_see", &Builder::can_see)
       .def("begin_if", [](Builder& self,
                           const Operand& condition) { return OpHandle{&self.begin_if(condition)}; })
@@ -125,7 +127,9 @@ void bind_builder(nb::module_& module) {
             self.set_location(std::make_shared<const Frame>(
                 Frame{call.file, call.function, line, column, last_line, end_column, call.caller}));
           })
-      .def_prop_ro("location", [](Builder& self) { return python::to_python(self.location()); });
+      .def_prop_ro(
+          "location", [](Builder& self) { return python::to_python(self.location()); },
+          nb::sig("def location(self) -> tilewire._errors.Location | None"));
   bind_control_flow(module, builder);
   bind_builder_operations(module, builder);
 }

@@ -15,8 +15,11 @@ void bind_dtype(nb::module_& module) {
   type.def_prop_ro("bitwidth", &tilewire::bit_width, "The bits of one element.")
       .def("__str__", text)
       .def("__repr__", text)
-      .def("__call__", [](DType /*dtype*/, nb::handle /*value*/) {
-        PyErr_SetString(PyExc_RuntimeError, "A dtype can only be called inside a kernel");
-        throw nb::python_error();
-      });
+      .def(
+          "__call__",
+          [](DType /*dtype*/, const nb::args& /*value*/) {
+            PyErr_SetString(PyExc_RuntimeError, "A dtype can only be called inside a kernel");
+            throw nb::python_error();
+          },
+          nb::sig("def __call__(self, value: object = 0, /) -> typing.Any"));
 }

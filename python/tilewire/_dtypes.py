@@ -4,7 +4,7 @@ import sys
 
 from tilewire._core import DType as DType
 
-bool_ = DType.bool_
+bool_ = DType["bool_"]  # The stub generator takes a trailing underscore for private.
 int8 = DType.int8
 int16 = DType.int16
 int32 = DType.int32

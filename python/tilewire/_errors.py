@@ -164,10 +164,8 @@ class DeadlockError(CommError):
 
 def make_error(class_name: str, message: str, location: Location | None) -> Exception:
     """The exception for a C++ `tilewire::Error`: one of the classes above, or a built-in one."""
-    error: Exception
     if class_name in globals():
-        error = globals()[class_name](message, location)
-    else:
-        where = "" if location is None else f"\n{format_location(location)}"
-        error = getattr(builtins, class_name)(message + where)
-    return error
+        own: type[TileError] = globals()[class_name]
+        return own(message, location)
+    built_in: type[Exception] = getattr(builtins, class_name)
+    return built_in(message if location is None else f"{message}\n{format_location(location)}")

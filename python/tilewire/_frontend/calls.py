@@ -89,14 +89,14 @@ class Inliner:
                 "@contextlib.contextmanager or ct.static_iter"
             )
         evaluator = Evaluator(self.progress, function, _bind(function, args, kwargs))
-        with self.progress.deeper():
+        with self.progress.inlining(function.code):
             return evaluator.run()
 
 
 def _meaning_of(callee: Any) -> Any:
     if isinstance(callee, DType):
         return functools.partial(python_builtins.make_scalar, callee)
-    if isinstance(callee, enum.EnumMeta):
+    if isinstance(callee, type) and issubclass(callee, enum.Enum):
         return functools.partial(python_builtins.make_member, callee)
     if callee is Slice:
         return Slice

@@ -17,7 +17,7 @@ from tilewire._errors import (
 from tilewire._frontend import operators
 from tilewire._frontend.host import StaticExpression, from_python
 from tilewire._frontend.joins import Exit, Junction
-from tilewire._frontend.progress import MAX_STATIC_ITEMS, Progress
+from tilewire._frontend.progress import MAX_STATIC_ITEMS, Progress, check_length
 from tilewire._frontend.scopes import Closure, Scope, Unusable, Variables, find_global
 from tilewire._frontend.syntax import assigned_names, comprehension_of
 from tilewire._language.structure import Keywords
@@ -152,6 +152,8 @@ class ExpressionEvaluator:
             if not isinstance(node, ast.Starred):
                 yield self.evaluate(node)
             elif isinstance(items := self.evaluate(node.value), tuple):
+                self.locate(node)
+                check_length(len(items))
                 yield from items
             else:
                 self.locate(node)

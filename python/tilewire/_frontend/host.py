@@ -42,7 +42,6 @@ class Range:
         return iter(range(self.start, self.stop, self.step))
 
 
-@functools.lru_cache(maxsize=256)
 def check_dataclass(cls: type) -> None:
     def refuse(problem: str) -> None:
         raise TileTypeError(f"A kernel cannot use the dataclass {cls.__name__}: {problem}")

@@ -7,6 +7,7 @@ import enum
 import functools
 import inspect
 import operator
+from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ from tilewire._core import Operand
 from tilewire._dtypes import DType
 from tilewire._errors import TileTypeError
 from tilewire._frontend.host import from_python
+from tilewire._frontend.progress import check_length
 from tilewire._language import arithmetic, reductions
 from tilewire._language.structure import Keywords, is_instance_of_dataclass
 from tilewire._language.text import Text, concatenate
@@ -32,7 +34,7 @@ from tilewire._language.views import RawMemory, TiledView
 _NUMERIC = (Tile, int, float)
 
 # Operators have the names of Python's `operator` module.
-BINARY = {
+BINARY: dict[str, tuple[str, Callable[..., Any]]] = {
     "add": ("+", arithmetic.add),
     "sub": ("-", arithmetic.sub),
     "mul": ("*", arithmetic.mul),
@@ -58,14 +60,16 @@ BINARY = {
 def binary(name: str, x: Any, y: Any) -> Any:
     symbol, function = BINARY[name]
     if isinstance(x, _NUMERIC) and isinstance(y, _NUMERIC):
-        return function(x, y)  # type: ignore[operator]
+        return function(x, y)
     if name == "eq":
         return _equal(x, y)
     if name == "ne":
         return logical_not(_equal(x, y))
     if name == "add" and isinstance(x, str | Text) and isinstance(y, str | Text):
+        check_length(sum(len(text if isinstance(text, str) else text.parts) for text in (x, y)))
         return concatenate([x, y])
     if name == "add" and isinstance(x, tuple) and isinstance(y, tuple):
+        check_length(len(x) + len(y))
         return (*x, *y)
     if name in ("lt", "le", "gt", "ge") and isinstance(x, str) and isinstance(y, str):
         return getattr(operator, name)(x, y)

@@ -11,10 +11,13 @@ from typing import Any
 
 from tilewire._core import Builder, Site
 from tilewire._errors import TileRecursionError, TileUnsupportedFeatureError
+from tilewire._frontend.syntax import Code
 
 MAX_CALL_DEPTH = 1000
+MAX_BRANCHES_AROUND_RECURSION = 48
+MAX_SEQUENCE_ITEMS = 1 << 16
 MAX_STATIC_ITEMS = 1000
-MAX_STEPS = 200_000
+MAX_STEPS = 100_000
 
 # Each block of statements inside another takes up to about twenty of Python's own frames.
 _BLOCKS_PER_STACK = 24
@@ -22,11 +25,19 @@ _BLOCKS_PER_STACK = 24
 _ALL_INLINED = "Every call is inlined, so recursion must end on a compile-time condition"
 
 
+def check_length(length: int) -> None:
+    """For a tuple or a string, which a few steps can double many times."""
+    if length > MAX_SEQUENCE_ITEMS:
+        raise TileUnsupportedFeatureError(
+            f"A tuple or string has {length} items; the limit is {MAX_SEQUENCE_ITEMS}"
+        )
+
+
 class Progress:
     def __init__(self, builder: Builder, call: Callable[..., Any]) -> None:
         self.builder = builder
         self.call = call
-        self.call_depth = 0
+        self.calls: list[Code] = []
         self._position: tuple[Site, Any] | None = None
         self._block_depth = 0
         self._steps = 0
@@ -48,14 +59,18 @@ class Progress:
             )
 
     @contextmanager
-    def deeper(self) -> Iterator[None]:
-        """Around an inlined call."""
-        if self.call_depth == MAX_CALL_DEPTH:
+    def inlining(self, code: Code) -> Iterator[None]:
+        if self.builder.nesting > MAX_BRANCHES_AROUND_RECURSION and code in self.calls:
+            raise TileRecursionError(
+                f"{code.name}() calls itself inside more than {MAX_BRANCHES_AROUND_RECURSION} "
+                f"run-time branches. {_ALL_INLINED}"
+            )
+        if len(self.calls) == MAX_CALL_DEPTH:
             raise TileRecursionError(f"Calls nest more than {MAX_CALL_DEPTH} deep. {_ALL_INLINED}")
         caller = self._position
-        self.call_depth += 1
+        self.calls.append(code)
         yield
-        self.call_depth -= 1
+        self.calls.pop()
         if caller is not None:
             self.locate(*caller)
 

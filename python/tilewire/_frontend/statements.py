@@ -131,7 +131,7 @@ class Evaluator(ExpressionEvaluator):
 
     def _Return(self, node: ast.Return) -> bool:
         value = None if node.value is None else self.evaluate(node.value)
-        if self.progress.call_depth == 0 and value is not None:
+        if not self.progress.calls and value is not None:
             self.locate(node)
             raise TileTypeError("A kernel cannot return a value; store it in an array")
         return self._exit("return", self._clean_up_early(0, value))
@@ -339,7 +339,7 @@ class Evaluator(ExpressionEvaluator):
                 raise TileTypeError("A context manager can be entered only once; call it again")
             context.entered = True
             manager = Evaluator(self.progress, context.function, context.arguments)
-            with self.progress.deeper():
+            with self.progress.inlining(manager.code):
                 value = manager._run_until_yield(manager.code.body)
             if value is ABSENT:
                 manager.locate(manager.code.node)
@@ -368,7 +368,7 @@ class Evaluator(ExpressionEvaluator):
         """Leaves the context managers past the first `outer`. Closures stop reading them."""
         leaving = self._cleanups[outer:][::-1]
         for cleanup in leaving:
-            with self.progress.deeper():
+            with self.progress.inlining(cleanup.manager.code):
                 cleanup.manager._block(cleanup.statements)
         for scope in dict.fromkeys(cleanup.manager.scope for cleanup in leaving):
             value = detach(value, scope)

@@ -41,7 +41,7 @@ def ones(shape: Shape, dtype: DType) -> Tile:
 @builtin
 def astile(value: object, /, *, dtype: DType) -> Tile:
     """A tile from a scalar, or from evenly nested tuples of scalars."""
-    shape = []
+    shape: list[int] = []
     level = [value]
     while level and isinstance(first := level[0], tuple):
         rows = [row for row in level if isinstance(row, tuple) and len(row) == len(first)]

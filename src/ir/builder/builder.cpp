@@ -178,15 +178,19 @@ Operand Builder::operand_like(Value* value, const Operand& like) const {
   return operand;
 }
 
+int Builder::nesting() const {
+  int depth = 0;
+  for (const Region* around = outer(region_); around != nullptr; around = outer(around)) ++depth;
+  return depth;
+}
+
 bool Builder::can_see(const Operand& operand) const {
   return operand.constant ||
          (operand.builder == serial_ && is_visible_from(*operand.value, region_));
 }
 
 Op& Builder::begin_control(OpCode code, const Operands& operands, int regions) {
-  int depth = 0;
-  for (const Region* around = region_; around != nullptr; around = outer(around)) ++depth;
-  if (depth > kMaxNesting) {
+  if (nesting() >= kMaxNesting) {
     fail(ErrorKind::unsupported, "Run-time branches and loops nest more than {} deep", kMaxNesting);
   }
   Op& op = add(code, operands);

@@ -59,6 +59,8 @@ class Builder {
 
   [[nodiscard]] Region& region() const { return *region_; }
   void move_to(Region& region) { region_ = &region; }
+  /// How many branches and loops are around the current region.
+  [[nodiscard]] int nesting() const;
   /// Whether the current region may read `operand`.
   [[nodiscard]] bool can_see(const Operand& operand) const;
 

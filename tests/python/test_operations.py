@@ -1,0 +1,119 @@
+"""The operations that the builder composes from simpler ones, against NumPy."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewire as ct
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(-9, 10, shape).astype(np.float32)
+
+
+def apply(device, function, result, *arrays):
+    """Stores `function` of the whole arrays, as tiles, into an array like `result`."""
+    shapes = tuple(array.shape for array in arrays)
+
+    @ct.kernel
+    def kernel(out, inputs):
+        tiles = tuple(
+            ct.load(x, ct.static_eval((0,) * x.ndim), shape)
+            for x, shape in ct.static_iter(zip(inputs, shapes))
+        )
+        ct.store(out, ct.static_eval((0,) * out.ndim), function(*tiles))
+
+    out = np.zeros_like(result)
+    device.run((1,), kernel, out, arrays)
+    np.testing.assert_array_equal(out, result)
+
+
+def test_order_permutes_the_index_and_the_shape(device):
+    @ct.kernel
+    def kernel(x, y, z):
+        tile = ct.load(x, (1, 0, 2), (4, 2, 1), order=(2, 0, 1))
+        ct.store(y, (0, 0, 0), tile)
+        ct.store(z, (1, 0, 2), tile, order=(2, 0, 1))
+
+    x, y, z = numbers(2, 3, 8), np.zeros((4, 2, 1), np.float32), np.zeros((2, 3, 8), np.float32)
+    device.run((1,), kernel, x, y, z)
+    np.testing.assert_array_equal(y, x[:, 2:, 4:].transpose(2, 0, 1))
+    x[:, :2], x[:, :, :4] = 0, 0
+    np.testing.assert_array_equal(z, x)
+
+
+def test_overlapping_view_adds_atomically(device):
+    @ct.kernel
+    def kernel(x):
+        view = x.tiled_view(4, traversal_steps=3)
+        for i in range(view.num_tiles(0)):
+            view.atomic_store_add(i, 1)
+
+    x = np.zeros(8, np.int32)
+    device.run((2,), kernel, x)
+    assert x.tolist() == [2, 2, 2, 4, 2, 2, 4, 2]
+
+
+def test_advanced_indexing_pads_every_axis(device):
+    @ct.kernel
+    def kernel(x, y):
+        indices = ct.astile((2, 9), dtype=ct.int32), ct.Slice(3, 4)
+        ct.store(y, (0, 0), ct.load_advanced_indexing(x, indices, padding_mode=ct.PaddingMode.ZERO))
+
+    x, y = numbers(3, 5), np.ones((2, 4), np.float32)
+    device.run((1,), kernel, x, y)
+    assert y.tolist() == [[x[2, 3], x[2, 4], 0, 0], [0] * 4]
+
+
+@pytest.mark.parametrize("axis", [None, (), 1, (2, 0), (-1, 1)])
+def test_sum_over_axes(device, axis):
+    x = numbers(2, 4, 8)
+    apply(device, lambda t: ct.sum(t, axis, keepdims=True), x.sum(axis, keepdims=True), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "propagate", "expected"),
+    [(ct.argmax, False, [1, 2, 0]), (ct.argmin, False, [0, 3, 0]), (ct.argmax, True, [1, 0, 0])],
+)
+def test_arg_reductions_with_ties_and_nans(device, function, propagate, expected):
+    nan = np.nan
+    x = np.float32([[1, 5, 5, 1], [nan, nan, 3, -np.inf], [nan] * 4, [0, 0, 0, 0]])
+    apply(device, lambda t: function(t, 1, propagate_nan=propagate), np.int32([*expected, 0]), x)
+
+
+def test_scan_of_pairs(device):
+    def compose(scale, offset, next_scale, next_offset):
+        return scale * next_scale, offset * next_scale + next_offset
+
+    scales, offsets = np.float32([2, 3, -1, 2]), np.float32([1, 0, 4, 5])
+    scanned = lambda a, b: ct.scan((a, b), 0, compose, (1, 0))[1]
+    apply(device, scanned, np.float32([1, 3, 1, 7]), scales, offsets)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((4,), (4, 2)), ((2, 4), (4,)), ((2, 2, 4), (4, 8)), ((4,), (2, 4, 2))]
+)
+def test_matmul_follows_numpy(device, left, right):
+    x, y = numbers(*left), numbers(*right)
+    apply(device, ct.matmul, x @ y, x, y)
+
+
+def test_mma_scaled(device):
+    def product(x, x_scale, y, y_scale):
+        x_scale = ct.bitcast(x_scale, ct.float8_e8m0fnu)
+        y_scale = ct.bitcast(y_scale, ct.float8_e8m0fnu)
+        return ct.mma_scaled(x, x_scale, y, y_scale, ct.ones((2, 4), ct.float32))
+
+    x, y = numbers(2, 64), numbers(64, 4)
+    x_power, y_power = np.array([[0, 1], [2, -1]]), np.array([[0, 1, 2, 3], [-2, 0, 0, 1]])
+    expected = 1 + (x * 2.0 ** x_power.repeat(32, 1)) @ (y * 2.0 ** y_power.repeat(32, 0))
+    x, y = x.astype(ml_dtypes.float8_e4m3fn), y.astype(ml_dtypes.float8_e4m3fn)
+    apply(
+        device,
+        product,
+        np.float32(expected),
+        x,
+        np.uint8(x_power + 127),
+        y,
+        np.uint8(y_power + 127),
+    )
