@@ -1,0 +1,72 @@
+"""What the real NVRTC makes of generated code. No GPU is needed."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import raw_cuda
+from cuda_kernels import attention, make_matmul, persistent_matmul
+from ml_dtypes import bfloat16, float8_e4m3fn
+from raw_cuda import aligned_copy
+
+import tilewire as ct
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+@pytest.fixture(autouse=True)
+def _nvrtc():
+    raw_cuda.require_nvrtc()
+
+
+def matrix(dtype, shape=(256, 256)):
+    return aligned_copy(np.zeros(shape, dtype))
+
+
+def assert_fast_on_hopper(compiled):
+    assert "cp.async.bulk.tensor" in compiled.ptx
+    assert "wgmma.mma_async" in compiled.ptx
+    assert compiled.spilled_bytes == 0
+    assert not re.findall(r"C75\d\d.*", compiled.log), "ptxas serialised or fenced the WGMMAs"
+
+
+KERNELS = {
+    "bf16_gemm": (make_matmul(), (*[matrix(bfloat16)] * 3, 128, 256, 64)),
+    "transposed_gemm": (make_matmul(), (*[matrix(np.float16).T] * 3, 128, 128, 64)),
+    "fp8_gemm": (
+        make_matmul(),
+        (matrix(float8_e4m3fn), matrix(float8_e4m3fn).T, matrix(bfloat16), 128, 128, 128),
+    ),
+    "int8_gemm": (
+        make_matmul(sum_dtype=ct.int32),
+        (matrix(np.int8), matrix(np.int8).T, matrix(np.int32), 128, 128, 128),
+    ),
+    "persistent_gemm": (persistent_matmul, (*[matrix(bfloat16)] * 3, 128, 256, 64)),
+    "attention": (attention, (*[matrix(bfloat16, (2, 256, 128))] * 4, 128, 128, 128, True)),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_products_use_tma_and_wgmma(name):
+    assert_fast_on_hopper(ct.inspect(*KERNELS[name], arch="sm_90a"))
+
+
+def test_the_all_gather_gemm_uses_tma_and_wgmma():
+    kernel = runpy.run_path(str(EXAMPLES / "all_gather_matmul.py"))["all_gather_matmul"]
+
+    def main(world):
+        matrices = [world.empty((256, 256), ct.float16) for _ in range(4)]
+        return ct.inspect(kernel, (*matrices, world.zeros((4,), ct.int32)), arch="sm_90a")
+
+    assert_fast_on_hopper(ct.comm.run(main, n_pes=2, device="cpu")[0])
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
+@pytest.mark.parametrize("name", ["bf16_gemm", "fp8_gemm", "attention"])
+def test_other_architectures_get_the_portable_path(name, arch):
+    compiled = ct.inspect(*KERNELS[name], arch=arch)
+    assert compiled.cubin.startswith(b"\x7fELF")
+    assert "mma.sync" in compiled.ptx
+    assert "wgmma" not in compiled.ptx
