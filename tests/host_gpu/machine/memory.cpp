@@ -49,6 +49,18 @@ void store_shared(u32 address, const void* value, u32 bytes) {
   running->block->shared.store(running->warp->index, address, value, bytes);
 }
 
+u32 load_shared_relaxed(u32 address) {
+  poll();
+  u32 word = 0;
+  std::memcpy(&word, running->block->shared.atomic_word(running->warp->index, address), 4);
+  return word;
+}
+
+void store_shared_relaxed(u32 address, u32 word) {
+  poll();
+  std::memcpy(running->block->shared.atomic_word(running->warp->index, address), &word, 4);
+}
+
 void load_matrices(u32* words, u32 row_address, bool transposed) {
   MatrixOperands mine{row_address, words};
   converge("ldmatrix", mine, [&](auto lane) {

@@ -87,6 +87,11 @@ void SharedMemory::store(u32 warp, u32 address, const void* value, u32 bytes) {
   std::memcpy(data(address), value, bytes);
 }
 
+u8* SharedMemory::atomic_word(u32 warp, u32 address) {
+  locate({"an atomic access", warp, address, 4});
+  return data(address);
+}
+
 const u8* SharedMemory::begin_async_read(const char* reader, u32 warp, u32 address) {
   const Access access{reader, warp, address, kChunk};
   for (Word& word : std::span(locate(access), access.words())) {

@@ -54,6 +54,8 @@ class SharedMemory {
 
   void load(u32 warp, void* value, u32 address, u32 bytes);
   void store(u32 warp, u32 address, const void* value, u32 bytes);
+  /// For an atomic access, which may race.
+  u8* atomic_word(u32 warp, u32 address);
 
   // ---- A chunk that TMA or WGMMA reads. Nothing may write it between the two calls.
 

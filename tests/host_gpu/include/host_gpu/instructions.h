@@ -48,6 +48,8 @@ void store_global(void* address, const void* value, u32 bytes);
 void poll();
 void load_shared(void* value, u32 address, u32 bytes);
 void store_shared(u32 address, const void* value, u32 bytes);
+u32 load_shared_relaxed(u32 address);
+void store_shared_relaxed(u32 address, u32 word);
 void load_matrices(u32* words, u32 row_address, bool transposed);
 void store_matrices(u32 row_address, const u32* words, bool transposed);
 

@@ -36,6 +36,9 @@ void store_shared(u32 address, const Bits<kBytes>& bits) {
   host_gpu::store_shared(address, &bits, kBytes);
 }
 
+using host_gpu::load_shared_relaxed;
+using host_gpu::store_shared_relaxed;
+
 template <bool kTransposed>
 Bits<16> load_matrices(u32 row_address) {
   Bits<16> bits;
