@@ -82,6 +82,7 @@ void bind_world(nb::module_& module) {
       .def(
           "fail",
           [](World& world, int pe, const std::string& message) {
+            world.collect_kernel_failure();  // it came first, and may be the cause
             world.fail(pe, std::make_exception_ptr(Error(ErrorKind::comm, message)));
           },
           kBlocks)

@@ -118,8 +118,8 @@ void GpuWorld::leave(int pe) noexcept {
     drain(pe);
     collect_kernel_failure();
   } catch (...) {
-    if (!failure()) unreported_ = true;
-    fail(pe, std::current_exception());
+    const std::lock_guard lock(mutex_);
+    fail_on_device(pe, std::current_exception());
   }
   members_[pe].context.reset();
 }
@@ -272,8 +272,19 @@ void GpuWorld::fail(int pe, std::exception_ptr error) noexcept {
   if (status_) std::atomic_ref(status().dead).store(1);
 }
 
+/// The caller holds the lock.
+void GpuWorld::fail_on_device(int pe, std::exception_ptr error) {
+  if (!device_error_) device_error_ = error;
+  fail(pe, std::move(error));
+}
+
+bool GpuWorld::has_unreported_failure() const {
+  const std::lock_guard lock(mutex_);
+  return device_error_ && failure()->error == device_error_ && !culprit_has_heard_;
+}
+
 void GpuWorld::collect_kernel_failure() {
-  if (!std::atomic_ref(status().dead).load()) return;
+  if (closed() || !std::atomic_ref(status().dead).load()) return;
   // The word may be seen a moment before the record that explains it.
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   while (!failure()) {
@@ -291,8 +302,8 @@ void GpuWorld::collect_kernel_failure() {
             "kernels. Load it beforehand, with world.prepare.",
             other, members_[other].slow_load);
       }
-      unreported_ = true;
-      return fail(pe, std::make_exception_ptr(Error(error.kind(), message, error.location())));
+      return fail_on_device(
+          pe, std::make_exception_ptr(Error(error.kind(), message, error.location())));
     }
     if (Clock::now() > deadline) {
       throw Error(ErrorKind::internal, "A kernel stopped its world and did not say why");
@@ -302,8 +313,8 @@ void GpuWorld::collect_kernel_failure() {
 }
 
 void GpuWorld::throw_if_failed(int pe) {
-  if (!closed()) collect_kernel_failure();
-  if (const auto first = failure(); first && first->pe == pe) unreported_ = false;
+  collect_kernel_failure();
+  if (const auto first = failure(); first && first->pe == pe) culprit_has_heard_ = true;
   World::throw_if_failed(pe);
 }
 

@@ -58,7 +58,8 @@ class GpuWorld final : public World {
   void leave(int pe) noexcept override;
   void fail(int pe, std::exception_ptr error) noexcept override;
   void throw_if_failed(int pe) override;
-  [[nodiscard]] bool has_unreported_failure() const override { return unreported_; }
+  [[nodiscard]] bool has_unreported_failure() const override;
+  void collect_kernel_failure() override;
   void close() override;
 
  private:
@@ -91,7 +92,7 @@ class GpuWorld final : public World {
   void join_side_streams(Member& member);
   void drain(int pe);
   void refuse_capture(int pe, const char* call) const;
-  void collect_kernel_failure();
+  void fail_on_device(int pe, std::exception_ptr error);
   [[nodiscard]] Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
 
   std::vector<Member> members_;
@@ -99,9 +100,10 @@ class GpuWorld final : public World {
   std::vector<std::shared_ptr<const void>> loans_;  // of partitions, and the putting off of frees
   driver::Block status_;
   std::shared_ptr<const Allocation> scratch_;
-  std::atomic<bool> unreported_ = false;
+  std::atomic<bool> culprit_has_heard_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::exception_ptr device_error_;
   std::unordered_map<std::uint32_t, Explain> explainers_;
   std::set<std::shared_ptr<const Allocation>> captured_;
 };

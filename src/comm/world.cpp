@@ -33,10 +33,9 @@ void World::agree(int pe, const std::string& call) {
   for (int other = 0; other < n_pes(); ++other) {
     const std::string& theirs = members_[other].calls[turn];
     if (theirs == call) continue;
-    throw Error(
-        ErrorKind::comm,
-        format("The PEs disagree on a collective call: PE {} called {}, but PE {} called {}", pe,
-               call, other, theirs));
+    throw Error(ErrorKind::comm,
+                format("The PEs disagree on a collective call: PE {} is at {}, but PE {} is at {}",
+                       pe, call, other, theirs));
   }
 }
 

@@ -74,6 +74,9 @@ class World {
   [[nodiscard]] std::optional<cpu::World::Failure> failure() const { return threads_.failure(); }
   virtual void throw_if_failed(int pe);
 
+  /// Makes what a kernel has reported, if anything, the world's failure.
+  virtual void collect_kernel_failure() {}
+
   /// Whether the PE that failed has yet to hear of it, as when its last kernel was the cause.
   [[nodiscard]] virtual bool has_unreported_failure() const { return false; }
 

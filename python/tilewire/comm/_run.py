@@ -195,13 +195,13 @@ class _Run(Generic[_T]):
         culprit = self._shared.failed_pe
         if culprit is None:
             return
+        if self._shared.has_unreported_failure:
+            self._shared.raise_failure(culprit)
         if culprit in self._raised:
             raise self._raised[culprit]
-        # The world failed in a kernel or a collective, and that PE has not raised the error.
-        causes = [
-            error for error in self._raised.values() if not isinstance(error, PeerFailedError)
-        ]
-        if causes and not self._shared.has_unreported_failure:
-            raise causes[0]
-        if self._raised or self._shared.has_unreported_failure:
+        # That PE has caught its error. What the others raised still counts.
+        for error in self._raised.values():
+            if not isinstance(error, PeerFailedError):
+                raise error
+        if self._raised:
             self._shared.raise_failure(culprit)
