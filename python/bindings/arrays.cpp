@@ -114,6 +114,13 @@ struct Protocol {
   DLPackDLTensorFromPyObjectNoSync exchange = nullptr;
 };
 
+/// Throws the pending Python exception as ours. After its first line, torch's has a C++ stack.
+[[noreturn]] void refuse_export() {
+  const std::string reason = nb::str(nb::python_error().value()).c_str();
+  throw Error(ErrorKind::argument_value,
+              "its memory cannot be shared: " + reason.substr(0, reason.find('\n')));
+}
+
 Protocol protocol_of(nb::handle object) {
   if (nb::isinstance<Array>(object)) return {Protocol::Kind::ours};
   if (nb::cast<bool>(interop("is_numpy_array")(object))) return {Protocol::Kind::numpy};
@@ -265,7 +272,7 @@ std::optional<ArrayView> ArrayReader::read(nb::handle object) {
     case Protocol::Kind::numpy: return read_numpy(object);
     case Protocol::Kind::exchange: {
       DLTensor tensor{};
-      if (protocol.exchange(object.ptr(), &tensor) != 0) throw nb::python_error();
+      if (protocol.exchange(object.ptr(), &tensor) != 0) refuse_export();
       return read_tensor(&tensor);
     }
     case Protocol::Kind::other: break;

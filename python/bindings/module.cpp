@@ -9,6 +9,8 @@ void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
+  // Caches hold types for the life of the process, and programs hold kernels as they exit.
+  nanobind::set_leak_warnings(false);
   module.attr("version") = TILEWIRE_VERSION;
   bind_errors(module);
   bind_dtype(module);

@@ -287,7 +287,7 @@ def test_torch_tensors_on_the_host():
     target = torch.nn.Parameter(torch.zeros(8, 16, dtype=torch.bfloat16))
     ct.launch(None, (1,), copy_kernel, (source, target))
     assert torch.equal(source, target)
-    with pytest.raises((TypeError, ValueError), match='"source"'):
+    with pytest.raises(ValueError, match='"source".*cannot be shared'):
         ct.launch(None, (1,), copy_kernel, (torch.zeros(8, 16, device="meta"), target))
 
 
