@@ -43,8 +43,9 @@ struct Library {
   static T sinh(T x) { return std::sinh(x); }
   static T cosh(T x) { return std::cosh(x); }
   static T tanh(T x) { return std::tanh(x); }
-  static T pow(T x, T y) { return std::pow(x, y); }
-  static T powi(T x, i32 y) { return static_cast<T>(std::pow(double{x}, y)); }
+  // Most powers are squares, and a product is just as exact.
+  static T pow(T x, T y) { return y == 2 ? x * x : std::pow(x, y); }
+  static T powi(T x, i32 y) { return y == 2 ? x * x : static_cast<T>(std::pow(double{x}, y)); }
   static T atan2(T x, T y) { return std::atan2(x, y); }
   static T mod(T x, T y) {
     const T rest = std::fmod(x, y);

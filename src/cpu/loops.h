@@ -19,12 +19,13 @@ using Loop = void (*)(void* out, const void* a, const void* b, const void* c, st
 using MatrixLoop = void (*)(void* out, const void* a, const void* b, const void* acc, std::size_t m,
                             std::size_t n, std::size_t k);
 
-/// Folds each of `rows` rows of `length` elements, at least `kLeastFoldLength`, into one. `scratch`
-/// holds half a row.
+/// Folds each of `rows` rows of `length` elements, at least `kShortestUsefulRun`, into one.
+/// `scratch` holds half a row.
 using FoldLoop = void (*)(void* out, const void* in, void* scratch, std::size_t rows,
                           std::size_t length);
 
-inline constexpr std::int64_t kLeastFoldLength = 16;
+/// Below this many elements, calling a loop costs more than running it.
+inline constexpr std::int64_t kShortestUsefulRun = 16;
 
 struct Operation {
   ir::OpCode code;
@@ -43,6 +44,8 @@ struct VectorLoops {
   FoldLoop (*fold)(Operation operation);
   /// For `float32`, `float64` and `int32`.
   MatrixLoop (*matrix)(DType dtype);
+  /// Repeats the one element of `a`, which has `width` bytes.
+  Loop (*repetition)(int width);
   /// Makes a subnormal `float32` a zero of its sign.
   Loop flush_subnormals;
 };

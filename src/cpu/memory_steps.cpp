@@ -119,28 +119,38 @@ struct IndexedAccess {
   /// Calls `visit(i, address)` for each active element, in order. `slots` starts with the array.
   template <class T, class Visit>
   void for_each(const Block& block, const Slot* slots, Visit visit) const {
-    constexpr std::int64_t kBatch = 256;
+    if (rank == 1) return for_each_of_rank<T, 1>(block, slots, visit);
+    if (rank == 2) return for_each_of_rank<T, 2>(block, slots, visit);
+    for_each_of_rank<T, ir::kMaxRank>(block, slots, visit);
+  }
+
+  /// `kRank` is the rank, so that the axes stay in registers, or else only a bound on it.
+  template <class T, int kRank, class Visit>
+  void for_each_of_rank(const Block& block, const Slot* slots, Visit visit) const {
+    const int axis_count = kRank < ir::kMaxRank ? kRank : rank;
     const auto& array = block.get<ArrayView>(slots[0]);
+    struct {
+      const std::uint64_t* coordinates;
+      std::uint64_t last;  // unsigned, so that a negative coordinate lies beyond it
+      std::uint64_t step;
+    } axes[kRank];
+    for (int k = 0; k < axis_count; ++k) {
+      const auto [extent, stride] = array.axes()[k];
+      if (extent == 0) return;
+      axes[k] = {block.elements<std::uint64_t>(slots[1 + k]),
+                 static_cast<std::uint64_t>(extent == ArrayView::kUnbounded ? -1 : extent - 1),
+                 stride * sizeof(T)};
+    }
+    const auto* const mask = block.elements<std::uint8_t>(slots[1 + rank]);
     std::byte* const data = array.data;
-    for (std::int64_t first = 0; first < count; first += kBatch) {
-      const std::int64_t length = std::min(kBatch, count);
-      std::uint64_t offsets[kBatch];
-      std::uint8_t active[kBatch];
-      std::memset(offsets, 0, length * sizeof(offsets[0]));
-      std::memcpy(active, block.at(slots[1 + rank]) + first, length);
-      for (int k = 0; k < rank; ++k) {
-        const auto [extent, stride] = array.axes()[k];
-        const bool unbounded = extent == ArrayView::kUnbounded;
-        const std::uint64_t* coordinates = block.elements<std::uint64_t>(slots[1 + k]) + first;
-        for (std::int64_t i = 0; i < length; ++i) {
-          offsets[i] += coordinates[i] * stride;
-          if (coordinates[i] >= static_cast<std::uint64_t>(extent) && !unbounded) active[i] = 0;
-        }
+    for (std::int64_t i = 0, end = count; i < end; ++i) {
+      bool active = mask[i] != 0;
+      std::uint64_t offset = 0;
+      for (int k = 0; k < axis_count; ++k) {
+        active &= axes[k].coordinates[i] <= axes[k].last;
+        offset += axes[k].coordinates[i] * axes[k].step;
       }
-      for (std::int64_t i = 0; i < length; ++i) {
-        if (active[i] != 0)
-          visit(first + i, data + static_cast<std::int64_t>(offsets[i] * sizeof(T)));
-      }
+      if (active) visit(i, data + static_cast<std::int64_t>(offset));
     }
   }
 

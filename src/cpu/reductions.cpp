@@ -15,9 +15,15 @@ ir::Shape flat_shape(AxisSplit split) { return {split.outer * split.extent * spl
 }  // namespace
 
 Tile TileEmitter::fold(ir::OpCode code, bool propagate_nan, const Tile& tile, AxisSplit split) {
-  if (split.extent == 1) return tile;
+  if (split.extent == 1 || split.extent * split.inner < kShortestUsefulRun) {
+    const auto combine = [&](const Tiles& left, const Tiles& right) {
+      return Tiles{
+          elementwise(code, {{ir::Attr::propagate_nan, propagate_nan}}, {left[0], right[0]})};
+    };
+    return reduce({tile}, split, combine)[0];
+  }
   const Operation operation{.code = code, .dtype = tile.dtype, .propagate_nan = propagate_nan};
-  const bool by_rows = split.inner == 1 && split.extent >= kLeastFoldLength;
+  const bool by_rows = split.inner == 1;
   Tile result = allocate(tile.dtype, {split.outer * split.inner});
   const Tile scratch = allocate(tile.dtype, {split.extent / 2 * split.inner});
   assembler_.add(

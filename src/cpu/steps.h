@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "cpu/code.h"
@@ -14,11 +13,11 @@ namespace tilewire::cpu {
 
 // ---- tile_steps.cpp
 
-/// An operand of `broadcasting_step`: its element's bytes, and its extents, which may be 1 where
-/// the result's are not. A single element needs none.
+/// An operand of `broadcasting_step`.
 struct Stretched {
-  int width;
-  ir::Shape shape;
+  int width;        // of an element, in bytes
+  ir::Shape shape;  // may have 1 where the result's has more; a single element needs none
+  Loop repetition;
 };
 
 /// (result, operands...): `loop` over operands that it stretches as it goes.

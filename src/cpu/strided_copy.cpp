@@ -26,6 +26,7 @@ void fill(std::byte* to, const std::byte* element, std::int64_t count) {
 template <class T, bool kAtomic>
 void copy_elements(std::byte* to, const std::byte* from, Axis rows, Axis columns) {
   for (std::int64_t i = 0; i < rows.extent; ++i) {
+#pragma GCC unroll 4
     for (std::int64_t j = 0; j < columns.extent; ++j) {
       std::byte* target = to + i * rows.to_step + j * columns.to_step;
       const std::byte* source = from + i * rows.from_step + j * columns.from_step;
@@ -52,6 +53,9 @@ void copy_plane(std::byte* to, const std::byte* from, Axis rows, Axis columns) {
       }
     }
     return;
+  }
+  if (columns.extent <= 4 && rows.extent > columns.extent) {
+    return copy_elements<T, false>(to, from, columns, rows);
   }
   // A transposition goes in strips, so that the few cache lines it has open are used up before
   // they evict one another.

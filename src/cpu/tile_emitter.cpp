@@ -49,6 +49,20 @@ Shape strides_of(const Tile& tile, std::size_t rank) {
   return strides;
 }
 
+/// Whether `tile` changes between being dense and repeating itself so often that a call for each
+/// run would cost more than writing it out.
+bool stretches_in_short_runs(const Tile& tile, const Shape& shape) {
+  if (tile.is_uniform()) return false;
+  std::int64_t stored = 1;
+  std::int64_t run = 1;
+  for (std::size_t k = shape.size(); k-- > 0 && run < kShortestUsefulRun;) {
+    stored *= tile.stored[k];
+    if (stored != 1 && stored != run * shape[k]) return true;
+    run *= shape[k];
+  }
+  return false;
+}
+
 StridedCopy box_copy(const Shape& box, const Tile& to, const Tile& from) {
   const Shape to_strides = strides_of(to, box.size());
   const Shape from_strides = strides_of(from, box.size());
@@ -105,6 +119,9 @@ Tile TileEmitter::map(Loop loop, DType dtype, Tiles operands, RoundingDirection 
     shape.resize(operand.stored.size(), 1);
     for (std::size_t k = 0; k < shape.size(); ++k) shape[k] = std::max(shape[k], operand.stored[k]);
   }
+  for (Tile& operand : operands) {
+    if (stretches_in_short_runs(operand, shape)) operand = dense(operand, shape);
+  }
   Tile result = allocate(dtype, shape);
   std::vector<Slot> slots{result.slot};
   std::vector<Stretched> stretched;
@@ -116,7 +133,8 @@ Tile TileEmitter::map(Loop loop, DType dtype, Tiles operands, RoundingDirection 
     is_plain = is_plain && is_dense;
     if (is_dense && width == byte_width(dtype)) in_place |= 1 << slots.size();
     slots.push_back(operand.slot);
-    stretched.push_back({width, operand.is_uniform() ? Shape{} : operand.stored});
+    stretched.push_back(
+        {width, operand.is_uniform() ? Shape{} : operand.stored, vectors_.repetition(width)});
   }
   if (is_plain) {
     assembler_.add(loop, result.size(), slots, in_place);

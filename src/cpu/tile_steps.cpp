@@ -16,7 +16,7 @@ class Broadcaster {
   Broadcaster(Loop loop, int width, const ir::Shape& shape, const std::vector<Stretched>& operands)
       : loop_(loop), width_(width), count_(ir::element_count(shape)) {
     for (const Stretched& operand : operands) {
-      Operand plan{operand.width, bits_present(shape, operand.shape)};
+      Operand plan{operand.width, operand.repetition, bits_present(shape, operand.shape)};
       plan.repeated = (plan.present & 1) == 0;
       const std::uint64_t unlike_lowest = plan.repeated ? plan.present : ~plan.present;
       run_ = std::min(run_, std::int64_t{1} << std::countr_zero(unlike_lowest | count_));
@@ -47,7 +47,7 @@ class Broadcaster {
         const Operand& operand = operands_[k];
         inputs[k] = operand.repeated ? buffers[k] : sources[k];
         if (operand.repeated && buffered[k] != sources[k]) {
-          fill_elements(buffers[k], sources[k], operand.width, run_);
+          operand.repetition(buffers[k], sources[k], nullptr, nullptr, run_);
           buffered[k] = sources[k];
         }
       }
@@ -64,6 +64,7 @@ class Broadcaster {
 
   struct Operand {
     int width;
+    Loop repetition;
     /// Extents are powers of two, so the operand's index is these bits of the result's.
     std::uint64_t present;
     bool repeated = false;

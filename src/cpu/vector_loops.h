@@ -254,8 +254,21 @@ inline FoldLoop find_fold(Operation operation) {
   }
 }
 
+template <class T>
+void repeat(void* out, const void* in, const void*, const void*, std::size_t count) {
+  const T element = *static_cast<const T*>(in);
+  for (std::size_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = element;
+}
+
+inline Loop find_repetition(int width) {
+  if (width == 1) return repeat<u8>;
+  if (width == 2) return repeat<u16>;
+  return width == 4 ? repeat<u32> : repeat<u64>;
+}
+
 constexpr VectorLoops vector_loops_named(std::string_view name) {
-  return {name, find_elementwise, find_conversion, find_fold, find_matrix, kLoop<flush_subnormal>};
+  return {name,        find_elementwise, find_conversion,       find_fold,
+          find_matrix, find_repetition,  kLoop<flush_subnormal>};
 }
 
 }  // namespace

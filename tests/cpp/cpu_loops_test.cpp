@@ -150,7 +150,7 @@ TEST_P(CpuLoops, DivisionRoundsAsPythonAndNeverTraps) {
 }
 
 TEST_P(CpuLoops, RowsFold) {
-  for (std::size_t length = kLeastFoldLength; length <= 2048; length *= 2) {
+  for (std::size_t length = kShortestUsefulRun; length <= 2048; length *= 2) {
     std::vector<float> rows(2 * length);
     std::vector<float> scratch(length / 2);
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(i * 7 % rows.size());

@@ -1,4 +1,4 @@
-"""What the CPU back end adds to the language's promises: exact rounding, safety, and its threads."""
+"""What the CPU back end adds to the language's promises: exact rounding, safety and threads."""
 
 import operator
 import os

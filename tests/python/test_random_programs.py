@@ -44,7 +44,7 @@ def describe(seed, program, error):
     lines = [f"seed {seed}, {program.blocks} blocks: {type(error).__name__}: {error}"]
     for name, x in program.arguments.items():
         if isinstance(x, np.ndarray):
-            x = f"{x.dtype}{list(x.shape)}, strides {x.strides}, {x.ctypes.data % 16} past alignment"
+            x = f"{x.dtype}{list(x.shape)}, strides {x.strides}, offset {x.ctypes.data % 16}"
         lines.append(f"# {name}: {x}")
     return "\n".join([*lines, program.source])
 
