@@ -7,6 +7,8 @@ void bind_builder(nanobind::module_& module);
 void bind_arrays(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
+void bind_environment(nanobind::module_& module);
+void bind_export(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
   // Caches hold types for the life of the process, and programs hold kernels as they exit.
@@ -19,4 +21,6 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_launch(module);
   bind_world(module);
+  bind_environment(module);
+  bind_export(module);
 }

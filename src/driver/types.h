@@ -41,7 +41,7 @@ inline constexpr unsigned kMoveUserObject = 1;
 /// Handles 0 and 1 name the legacy default stream, and 2 the calling thread's own.
 inline constexpr std::uintptr_t kPerThreadStream = 2;
 
-enum class DeviceAttribute : int { sm_count = 16, major = 75, minor = 76 };
+enum class DeviceAttribute : int { sm_count = 16, l2_bytes = 38, major = 75, minor = 76 };
 enum class PeerAttribute : int { access = 2, native_atomics = 3 };
 enum class PointerAttribute : int { device_ordinal = 9 };
 enum class FunctionAttribute : int { local_bytes = 3, max_dynamic_shared_bytes = 8 };

@@ -7,6 +7,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from tilewire import _core
+
 
 class BytecodeVersion(enum.IntEnum):
     """Programs compare these to learn which features of the language they may use."""
@@ -27,9 +29,7 @@ class BytecodeVersion(enum.IntEnum):
 
 
 def _compute_capability(device: int = 0) -> tuple[int, int]:
-    from tilewire._environment import gpus
-
-    return gpus()[device].compute_capability
+    return divmod(_core.gpu_properties(device).sm, 10)
 
 
 def _architecture(device: int = 0) -> str:

@@ -90,6 +90,7 @@ int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
   if (const int result = check_device(device)) return result;
   switch (attribute) {
     case DeviceAttribute::sm_count: return give(value, Device::instance().whole.sms);
+    case DeviceAttribute::l2_bytes: return give(value, 1 << 16);
     case DeviceAttribute::major: return give(value, 9);
     case DeviceAttribute::minor: return give(value, 0);
     default: return refuse(kInvalidValue, "the host version does not know this attribute");

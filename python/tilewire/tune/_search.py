@@ -1,0 +1,118 @@
+"""`exhaustive_search`."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tilewire import _core
+from tilewire._errors import CommError
+from tilewire._kernel import kernel as Kernel
+from tilewire.tune._results import Config, Measurement, TuningResult, describe_failures
+from tilewire.tune._store import load_samples, save_samples
+from tilewire.tune._trial import Timers, Trial
+
+_MIN_SAMPLES = 5
+_MAX_SAMPLES = 100
+_SAMPLES_IN_A_WORLD = 20
+_PRECISION = 0.01  # of the mean
+_BUDGET_US = 250_000  # for one configuration
+_Z_95 = 1.96
+_FAILURES_SHOWN = 5
+
+
+def _margin(samples: list[float]) -> float:
+    return _Z_95 * statistics.stdev(samples) / math.sqrt(len(samples))
+
+
+def _needs_more(samples: list[float], best_us: float) -> bool:
+    """Sampling stops once the mean is precise, or is plainly not the best, or has cost enough."""
+    if len(samples) < _MIN_SAMPLES:
+        return True
+    mean, margin = statistics.fmean(samples), _margin(samples)
+    is_settled = margin <= _PRECISION * mean or mean - 2 * margin > best_us
+    return not is_settled and len(samples) < _MAX_SAMPLES and sum(samples) < _BUDGET_US
+
+
+def _sample(trial: Trial, best_us: float, timeout_sec: float | None) -> list[float]:
+    def launch() -> float:
+        elapsed_us = trial.launch()
+        if timeout_sec is not None and elapsed_us > timeout_sec * 1e6:
+            raise TimeoutError(f"A launch took {elapsed_us / 1e6:.3g} s, over {timeout_sec:g} s")
+        return elapsed_us
+
+    launch()  # A warm-up. Where the samples are already on disk, it shows that the kernel runs.
+    if _core.current_world()[0]:
+        # Every PE must launch equally often, whatever its own clock or its own cache says.
+        return [launch() for _ in range(_SAMPLES_IN_A_WORLD)]
+    identity = trial.identity()
+    samples = load_samples(identity)
+    if len(samples) < _MIN_SAMPLES:
+        while _needs_more(samples, best_us):
+            samples.append(launch())
+        save_samples(identity, samples)
+    return samples
+
+
+def exhaustive_search(
+    search_space: Iterable[Config],
+    stream: object,
+    grid_fn: Callable[[Config], tuple[int, ...]],
+    kernel: Kernel | Callable[[Config], Kernel],
+    args_fn: Callable[[Config], tuple[object, ...]],
+    hints_fn: Callable[[Config], Mapping[str, Any]] | None = None,
+    *,
+    quiet: bool = False,
+    single_run_timeout_sec: float | None = None,
+) -> TuningResult[Config]:
+    """Times `kernel` in every configuration of `search_space`, on the CPU or on a GPU.
+
+    `grid_fn`, `args_fn` and `hints_fn` map a configuration to the grid, the arguments and the
+    options of `ct.kernel`; `kernel` may be such a function too. `args_fn` is called before each
+    launch, so it can return fresh copies. A configuration that raises is reported as a failure, as
+    is one whose launch outlasts `single_run_timeout_sec`, though that launch is not cut short.
+    """
+    from tqdm import tqdm  # Most programs never tune, and need not wait for this import.
+
+    configs = list(search_space)
+    if not configs:
+        raise ValueError("The search space is empty")
+    if single_run_timeout_sec is not None and not single_run_timeout_sec > 0:
+        raise ValueError(f"single_run_timeout_sec must be positive, not {single_run_timeout_sec}")
+
+    timers = Timers(stream)
+    successes: list[Measurement[Config]] = []
+    failures: list[tuple[Config, type[BaseException], str]] = []
+    best: Measurement[Config] | None = None
+
+    def measure(config: Config) -> Measurement[Config]:
+        chosen = kernel if isinstance(kernel, Kernel) else kernel(config)
+        if hints_fn is not None:
+            chosen = chosen.replace_hints(**hints_fn(config))
+        trial = Trial(chosen, grid_fn(config), lambda: args_fn(config), timers)
+        samples = _sample(trial, best.mean_us if best else math.inf, single_run_timeout_sec)
+        return Measurement(config, statistics.fmean(samples), len(samples), _margin(samples))
+
+    # With `disable=None` the bar shows only on a terminal.
+    with tqdm(configs, "Tuning", unit="config", leave=False, disable=quiet or None) as progress:
+        for config in progress:
+            try:
+                successes.append(measure(config))
+            except CommError:
+                raise  # The world is dead, so no later configuration could run.
+            except Exception as error:
+                failures.append((config, type(error), str(error)))
+            else:
+                best = min(successes, key=lambda measurement: measurement.mean_us)
+                progress.set_postfix_str(f"best {best.mean_us:.1f} us", refresh=False)
+
+    if best is None:
+        reasons = "\n".join(describe_failures(failures[:_FAILURES_SHOWN]))
+        raise ValueError(f"None of the {len(configs)} configurations ran:\n{reasons}")
+    result = TuningResult(best, tuple(successes), tuple(failures))
+    if not quiet:
+        print(result, file=sys.stderr)
+    return result

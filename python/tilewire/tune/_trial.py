@@ -1,0 +1,101 @@
+"""One configuration of a kernel, and the timing of its launches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tilewire import _core, _frontend
+from tilewire._hints import hints_for
+from tilewire._interop import fields_of, stream_handle
+from tilewire._kernel import kernel as Kernel
+
+
+def _leaves(value: Any) -> Iterator[object]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _leaves(item)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from _leaves(fields_of(value))
+    else:
+        yield _core.read_array(value) or value
+
+
+@functools.cache
+def _cpu_name() -> str:
+    try:
+        with open("/proc/cpuinfo") as lines:
+            return next((line for line in lines if "model name" in line), platform.machine())
+    except OSError:
+        return platform.machine()
+
+
+class _HostTimer:
+    def start(self) -> None:
+        self._start = time.perf_counter()
+
+    def stop(self) -> float:
+        return (time.perf_counter() - self._start) * 1e6
+
+
+class Timers:
+    """The timers of one search, made when a trial first shows where it runs."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self._by_gpu: dict[int | None, _core.GpuTimer | _HostTimer] = {None: _HostTimer()}
+
+    def on(self, gpu: int | None) -> _core.GpuTimer | _HostTimer:
+        if gpu is not None and gpu not in self._by_gpu:
+            handle = getattr(self.stream, "cuda_stream", self.stream)
+            handle = handle if isinstance(handle, int) else stream_handle(handle)
+            self._by_gpu[gpu] = _core.GpuTimer(gpu, handle)
+        return self._by_gpu[gpu]
+
+
+class Trial:
+    """Making one compiles the kernel, so that no launch's time holds a compile."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, ...],
+        make_args: Callable[[], tuple[object, ...]],
+        timers: Timers,
+    ) -> None:
+        self._kernel, self._grid, self._make_args, self._timers = kernel, grid, make_args, timers
+        args = make_args()
+        leaves = list(_leaves(args))
+        if arrays := [leaf for leaf in leaves if isinstance(leaf, _core.Array)]:
+            self._gpu = arrays[0]._gpu
+        else:
+            self._gpu = None if timers.stream is None else _core.current_gpu()
+        _core.prepare(kernel, args, self._gpu)
+        self._descriptions = kernel._describe(args)
+        self._sizes = [(x.shape, x.strides) if isinstance(x, _core.Array) else x for x in leaves]
+
+    def launch(self) -> float:
+        """Runs the kernel on fresh arguments, and returns its microseconds."""
+        args, timer = self._make_args(), self._timers.on(self._gpu)
+        timer.start()
+        _core.launch(self._timers.stream, self._grid, self._kernel, args)
+        return timer.stop()
+
+    def identity(self) -> str:
+        """All that the time depends on, but for the arrays' contents."""
+        kernel = self._kernel
+        hints = hints_for(kernel._hints, None)
+        code = _frontend.compile_kernel(kernel._function, self._descriptions, hints)
+        if self._gpu is None:
+            machine: object = _cpu_name(), len(os.sched_getaffinity(0))
+        else:
+            machine = _core.gpu_properties(self._gpu).name, _core.nvrtc_version()[:2]
+        options = sorted(item for item in os.environ.items() if item[0].startswith("TILEWIRE_"))
+        return repr(
+            (_core.version, machine, options, str(code), kernel._hints, self._grid, self._sizes)
+        )
