@@ -1,0 +1,28 @@
+"""Each example checks its own results against NumPy, so running it is the test."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# The host version of the GPU runs a thread at a time. These still end in a partial tile.
+SMALL = {
+    "remote_add": ["--length=5003"],
+    "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],
+    "all_reduce_rms_norm": ["--rows=5"],
+}
+
+
+@pytest.mark.parametrize("n_pes", [1, 2, 3, 4, 8])
+@pytest.mark.parametrize("example", sorted(path.stem for path in EXAMPLES.glob("*.py")))
+def test_example_is_right_on_every_pe(device, example, n_pes, monkeypatch, capsys):
+    sizes = SMALL[example] if device.name == "host_gpu" else []
+    monkeypatch.setattr(sys, "argv", [example, f"--device={device.comm}", f"--pes={n_pes}", *sizes])
+
+    runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
+
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[:2] for line in lines] == [["PE", str(pe)] for pe in range(n_pes)]
+    assert all(line.endswith("right") for line in lines)
