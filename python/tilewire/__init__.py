@@ -1,6 +1,6 @@
 """Tile kernels for GPUs and CPUs, with communication from inside the kernel."""
 
-from tilewire import comm
+from tilewire import comm, compilation, tune
 from tilewire._annotations import (
     ArrayAnnotation,
     Constant,
@@ -250,6 +250,7 @@ __all__ = [
     "cdiv",
     "ceil",
     "comm",
+    "compilation",
     "compiler_timeout",
     "cos",
     "cosh",
@@ -340,6 +341,7 @@ __all__ = [
     "transpose",
     "truediv",
     "uint8",
+    "tune",
     "uint16",
     "uint32",
     "uint64",

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from tilewire import _core, _kernel
 from tilewire._errors import Location
-from tilewire._frontend.arguments import Argument
 
 _OLDEST_SM = 80
 
@@ -48,23 +47,21 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
     The arrays may be on the host. "sm_90a" is Hopper with TMA and WGMMA; "sm_90" and every other
     architecture get the portable path. Inside `comm.run` it compiles for that world.
     """
-    return compile_described(kernel, _core.describe(kernel, args), arch, *_core.current_world())
-
-
-def compile_described(
-    kernel: _kernel.kernel,
-    arguments: tuple[Argument, ...],
-    arch: str,
-    n_pes: int = 0,
-    system_scope: bool = False,
-) -> Inspection:
-    parsed = re.fullmatch(r"sm_([0-9]{2,3})([af]?)", arch)
-    if parsed is None or int(parsed[1]) < _OLDEST_SM:
-        raise ValueError(f'arch must be "sm_{_OLDEST_SM}" or later, such as "sm_90a", not {arch!r}')
-    target = _core.Target(int(parsed[1]), arch == "sm_90", n_pes, system_scope)
+    arguments = _core.describe(kernel, args)
+    n_pes, system_scope = _core.current_world()
+    target = target_named(arch, n_pes, system_scope)
     fields = kernel._compile(arguments, target, n_pes).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
     return Inspection(**fields, remarks=remarks)
+
+
+def target_named(arch: str, n_pes: int = 0, system_scope: bool = False) -> _core.Target:
+    parsed = re.fullmatch(r"sm_([0-9]{2,3})([af]?)", arch)
+    if parsed is None or int(parsed[1]) < _OLDEST_SM:
+        raise ValueError(
+            f'The architecture must be "sm_{_OLDEST_SM}" or later, such as "sm_90a", not {arch!r}'
+        )
+    return _core.Target(int(parsed[1]), arch == "sm_90", n_pes, system_scope)
 
 
 def _remark(location: Location | None, text: str) -> Remark:

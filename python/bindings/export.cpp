@@ -1,0 +1,65 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "passes/simplify.h"
+#include "runtime/assembler.h"
+#include "support/format.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilewire::python {
+namespace {
+
+using NamedKernel = std::pair<std::string, const ir::Kernel*>;
+
+/// One cubin that holds every kernel under its symbol, and each kernel's own program.
+std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
+    const std::vector<NamedKernel>& kernels, const cuda::Target& target,
+    std::optional<double> timeout_seconds) {
+  runtime::Settings settings = runtime::Settings::from_environment();
+  if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
+  std::vector<std::string> last_options;
+  const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
+    last_options = options;
+    const nb::gil_scoped_release released;
+    return runtime::assemble(source, options, settings, [] {
+      const nb::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+    });
+  };
+
+  std::vector<cuda::Program> programs;
+  for (const auto& [symbol, original] : kernels) {
+    ir::Kernel kernel = ir::clone(*original);
+    kernel.name = symbol;
+    passes::simplify(kernel);
+    programs.push_back(cuda::compile(kernel, target, assemble));
+    if (programs.back().entry != symbol) {
+      throw Error(ErrorKind::argument_value, format("'{}' cannot be a CUDA symbol", symbol));
+    }
+  }
+  const std::string source = join(programs, "\n", [](const auto& each) { return each.source; });
+  const std::string cubin = programs.size() == 1
+                                ? programs.front().binary.cubin
+                                : assemble(source, std::vector(last_options)).cubin;
+  return {nb::bytes(cubin.data(), cubin.size()), std::move(programs)};
+}
+
+}  // namespace
+}  // namespace tilewire::python
+
+void bind_export(nb::module_& module) {
+  using tilewire::cuda::Program;
+
+  nb::class_<Program>(module, "Program")
+      .def_ro("entry", &Program::entry)
+      .def_ro("source", &Program::source)
+      .def_ro("threads", &Program::threads)
+      .def_ro("shared_bytes", &Program::shared_bytes);
+  module.def("compile_module", &tilewire::python::compile_module, "kernels"_a, "target"_a,
+             "timeout_seconds"_a.none());
+}

@@ -1,0 +1,71 @@
+"""`export_kernel`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+from tilewire import _core, _frontend, _kernel
+from tilewire._errors import TileUnsupportedFeatureError
+from tilewire._hints import hints_for
+from tilewire._inspect import target_named
+from tilewire.compilation._arguments import arguments_for
+from tilewire.compilation._mangling import mangle_kernel_name
+from tilewire.compilation._signature import KernelSignature
+
+
+@dataclass(frozen=True)
+class ExportedKernel:
+    """What `cuLaunchKernel` needs to be told of one kernel in a cubin."""
+
+    symbol: str
+    threads: int
+    shared_bytes: int
+    source: str = field(repr=False)  # CUDA C++, which shows the parameters
+
+
+def export_kernel(
+    kernel: _kernel.kernel,
+    signatures: Sequence[KernelSignature],
+    output_file: IO[bytes] | str | bytes | os.PathLike[str],
+    *,
+    gpu_code: str | None = None,
+    output_format: str,
+    bytecode_version: str | None = None,
+) -> tuple[ExportedKernel, ...]:
+    """Writes a cubin for `gpu_code`, such as "sm_90", that holds a kernel for each signature.
+
+    It needs NVRTC but no GPU. `output_format` must be "cubin"; `bytecode_version` is ignored.
+    """
+    if output_format == "tileir_bytecode":
+        raise TileUnsupportedFeatureError(
+            'Tilewire does not compile through Tile IR, so it has no bytecode; export a "cubin"'
+        )
+    if output_format != "cubin":
+        raise ValueError(f'output_format must be "cubin", not {output_format!r}')
+    if gpu_code is None:
+        raise ValueError('A cubin is for one architecture: pass gpu_code, such as "sm_90"')
+    if not isinstance(kernel, _kernel.kernel):
+        raise TypeError(f"Expected a function decorated with @ct.kernel, not {kernel!r}")
+
+    target = target_named(gpu_code)
+    function, hints = kernel._function, hints_for(kernel._hints, target)
+    kernels: dict[str, _core.Kernel] = {}
+    for signature in signatures:
+        symbol = signature.symbol or mangle_kernel_name(function.__name__, signature)
+        if symbol in kernels:
+            raise ValueError(f"Two signatures have the symbol {symbol!r}")
+        arguments = arguments_for(kernel, signature.parameters)
+        kernels[symbol] = _frontend.compile_kernel(function, arguments, hints)
+    if not kernels:
+        raise ValueError("There is nothing to export: pass at least one signature")
+
+    cubin, programs = _core.compile_module(list(kernels.items()), target, _kernel._timeout_seconds)
+    if isinstance(output_file, str | bytes | os.PathLike):
+        with open(output_file, "wb") as file:
+            file.write(cubin)
+    else:
+        output_file.write(cubin)
+    return tuple(ExportedKernel(p.entry, p.threads, p.shared_bytes, p.source) for p in programs)

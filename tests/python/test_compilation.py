@@ -1,0 +1,178 @@
+import io
+import math
+from typing import Annotated
+
+import numpy as np
+import pytest
+from devices import copy_with_layout
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tilewire as ct
+from tilewire.compilation import (
+    ArrayConstraint,
+    CallingConvention,
+    ConstantConstraint,
+    KernelSignature,
+    ListConstraint,
+    ScalarConstraint,
+    demangle_kernel_name,
+    export_kernel,
+    mangle_kernel_name,
+)
+
+V1, V2 = CallingConvention.cutile_python_v1(), CallingConvention.cutile_python_v2()
+PLAIN = dict(
+    index_dtype=ct.int32, stride_lower_bound_incl=0, alias_groups=(), may_alias_internally=False
+)
+
+
+def array(dtype=ct.float32, ndim=1, **promises):
+    return ArrayConstraint(dtype, ndim, **PLAIN | promises)
+
+
+def list_of(element, groups=(), may_alias=False):
+    return ListConstraint(element, alias_groups=groups, elements_may_alias=may_alias)
+
+
+@ct.kernel
+def scale(x, factor, tile: ct.Constant[int]):
+    ct.store(x, (ct.bid(0),), factor * ct.load(x, (ct.bid(0),), (tile,)))
+
+
+def export(kernel, *parameter_lists, **options):
+    signatures = [KernelSignature(parameters, V2) for parameters in parameter_lists]
+    file = io.BytesIO()
+    options = {"gpu_code": "sm_90", "output_format": "cubin"} | options
+    return export_kernel(kernel, signatures, file, **options), file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "suffix"),
+    [
+        ([], ""),
+        ([True, -3, 0.5, ScalarConstraint(ct.bfloat16)], "_B1_I_3_F3fe0000000000000_Sbf16"),
+        ([array(ct.uint8, 4, index_dtype=ct.int64)], "_A4u8_fl0_w"),
+        (
+            [array(ndim=2, stride_constant=(None, 1), stride_divisible_by=(4, 1))],
+            "_A2f32_1v4l0_2t1",
+        ),
+        ([(1, (array(ndim=0, base_addr_divisible_by=16),))], "_T2I1T1A0f32_p16"),
+        (
+            [list_of(array(ndim=0), ["x"], True), list_of(array(ndim=0), ["x"])],
+            "_Lg0iA0f32_Lg0A0f32",
+        ),
+    ],
+)
+def test_symbols(parameters, suffix):
+    assert mangle_kernel_name("f", KernelSignature(parameters, V2)) == "f_Kt2" + suffix
+
+
+@st.composite
+def arrays(draw):
+    ndim = draw(st.integers(0, 6))
+
+    def each_axis(*choices):
+        return draw(st.lists(st.sampled_from(choices), min_size=ndim, max_size=ndim))
+
+    return array(
+        draw(dtypes),
+        ndim,
+        index_dtype=draw(st.sampled_from([ct.int32, ct.uint32, ct.int64])),
+        stride_lower_bound_incl=each_axis(None, 0, -5),
+        may_alias_internally=draw(st.booleans()),
+        stride_constant=each_axis(None, 0, 8),
+        shape_constant=each_axis(None, 16, 48),
+        stride_divisible_by=each_axis(1, 4),
+        shape_divisible_by=each_axis(1, 16),
+        base_addr_divisible_by=draw(st.sampled_from([1, 16])),
+    )
+
+
+dtypes = st.sampled_from(list(ct.DType.__members__.values()))
+numbers = st.booleans() | st.integers() | st.floats()
+leaves = numbers | dtypes.map(ScalarConstraint) | arrays() | arrays().map(list_of)
+constraints = st.recursive(leaves, lambda items: st.lists(items).map(tuple), max_leaves=4)
+
+
+@given(st.lists(constraints, max_size=3), st.sampled_from(["f", "a_Kt1_B1", "größe"]))
+def test_demangling_undoes_mangling(parameters, name):
+    signature = KernelSignature(parameters, V2).with_mangled_symbol(name)
+    assert demangle_kernel_name(signature.symbol) == (name, signature)
+
+
+@pytest.mark.parametrize(
+    "symbol",
+    ["f", "f_K", "f_Kt3", "f_Kt1_", "f_Kt1_Sf33", "f_Kt1_A1f32_2l0", "f_Kt2_T2I1", "f_Kt1_T0"],
+)
+def test_bad_symbols_are_refused(symbol):
+    with pytest.raises(ValueError):
+        demangle_kernel_name(symbol)
+
+
+def test_constants_are_equal_only_if_they_compile_alike():
+    assert len(set(map(ConstantConstraint, [1, 1.0, True, 0.0, -0.0, math.nan, math.nan]))) == 6
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "make"),
+    [
+        (TypeError, "DType", lambda: array(np.float32)),
+        (TypeError, "sequence of strings", lambda: array(alias_groups="ab")),
+        (ValueError, "2 entries", lambda: array(stride_constant=(1, 1))),
+        (ValueError, "not divisible by 4", lambda: array(shape_constant=[6], shape_divisible_by=4)),
+        (ValueError, "below its lower bound", lambda: array(stride_constant=[-1])),
+        (ValueError, "one member", lambda: KernelSignature([array(alias_groups=["a"])], V2)),
+        (ValueError, "_v2", lambda: KernelSignature([list_of(array(shape_constant=[4]))], V1)),
+        (TypeError, "expected a constraint", lambda: KernelSignature(["text"], V2)),
+        (TypeError, "has 3 parameters", lambda: export(scale, [array()])),
+        (TypeError, '"factor".*run-time', lambda: export(scale, [array(), 2.0, 8])),
+        (TypeError, '"tile".*constant', lambda: export(scale, [array(), array(), array()])),
+        (ValueError, "at least one", lambda: export(scale)),
+        (ValueError, "gpu_code", lambda: export(scale, gpu_code=None)),
+        (ValueError, "sm_80", lambda: export(scale, gpu_code="hopper")),
+        (
+            ct.TileUnsupportedFeatureError,
+            "cubin",
+            lambda: export(scale, output_format="tileir_bytecode"),
+        ),
+    ],
+)
+def test_mistakes_are_named(error, message, make):
+    with pytest.raises(error, match=message):
+        make()
+
+
+def test_a_signature_from_arguments_holds_what_they_show():
+    @ct.kernel
+    def kernel(a, b: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(-1,))], rest): ...
+
+    aligned = copy_with_layout(np.zeros((32, 8), np.float32))[1][:1024].view(np.float32)
+    rows = aligned.reshape(32, 8)
+    rest = 1.5, [np.broadcast_to(aligned[1:2], (3,))]
+    a, b, rest = KernelSignature.from_kernel_args(kernel, (rows, rows[:1, 1:], rest), V2).parameters
+
+    packed = dict(ndim=2, stride_constant=(None, 1), stride_divisible_by=(4, 1))
+    assert a == array(**packed, shape_divisible_by=(16, 1), base_addr_divisible_by=16)
+    assert b == array(**packed, shape_constant=(None, 7))
+    assert rest.items == (ScalarConstraint(ct.float32), list_of(array(may_alias_internally=True)))
+
+
+def test_one_cubin_holds_a_kernel_for_each_signature():
+    factor = ScalarConstraint(ct.float32)
+    fast = array(stride_constant=[1], base_addr_divisible_by=16)
+    kernels, cubin = export(scale, [array(), factor, 1024], [fast, factor, 1024])
+
+    symbols = ["scale_Kt2_A1f32_1l0_Sf32_I1024", "scale_Kt2_A1f32_1t1_p16_Sf32_I1024"]
+    assert [kernel.symbol for kernel in kernels] == symbols
+    assert cubin.startswith(b"\x7fELF")
+    assert all(f".text.{symbol}\0".encode() in cubin for symbol in symbols)
+
+
+def test_exports_to_a_path_under_a_chosen_symbol(tmp_path):
+    signature = KernelSignature([array(), ScalarConstraint(ct.float32), 8], V1)
+    options = dict(output_file=tmp_path / "out.cubin", gpu_code="sm_80", output_format="cubin")
+    export_kernel(scale, [signature.with_symbol("mine")], **options)
+    assert b".text.mine\0" in (tmp_path / "out.cubin").read_bytes()
+    with pytest.raises(ValueError, match="cannot be a CUDA symbol"):
+        export_kernel(scale, [signature.with_symbol("a(); b")], **options)
