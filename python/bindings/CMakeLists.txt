@@ -15,4 +15,12 @@ if(SKBUILD)
 else()
   # A plain CMake build puts the module beside the sources, for use with PYTHONPATH=python.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/tilewire")
+
+  # The type stub is checked in, so that mypy needs no build. This target renews it.
+  add_custom_target(stub
+    COMMAND "${Python_EXECUTABLE}" -m nanobind.stubgen --quiet --include-private --exclude-docstrings
+            -m tilewire._core -o tilewire/_core.pyi
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/python"
+    DEPENDS _core
+    VERBATIM)
 endif()

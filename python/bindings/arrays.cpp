@@ -289,7 +289,9 @@ void bind_arrays(nb::module_& module) {
   using namespace tilewire;
   using python::Array;
   using Numbers = std::vector<std::int64_t>;
-  const auto as_tuple = [](const Numbers& numbers) { return nb::tuple(nb::cast(numbers)); };
+  const auto as_tuple = [](const Numbers& numbers) {
+    return nb::typed<nb::tuple, int, nb::ellipsis>(nb::tuple(nb::cast(numbers)));
+  };
 
   nb::class_<Array>(module, "Array")
       .def(nb::init<const Array&>())

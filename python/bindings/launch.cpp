@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <nanobind/typing.h>
 
 #include <string_view>
 #include <unordered_map>
@@ -148,9 +149,10 @@ std::int64_t prepare(nb::handle kernel, nb::handle values, std::optional<int> gp
   return runtime::prepare(variant, place);
 }
 
-nb::object describe(nb::handle kernel, nb::handle values) {
+nb::any describe(nb::handle kernel, nb::handle values) {
   const nb::object held = dispatcher_of(kernel);
-  return Binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, true).descriptions;
+  const Binder binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, true);
+  return nb::borrow<nb::any>(binder.descriptions);
 }
 
 std::shared_ptr<Variant> compile(const ir::Kernel& kernel, std::optional<cuda::Target> target,
@@ -161,7 +163,7 @@ std::shared_ptr<Variant> compile(const ir::Kernel& kernel, std::optional<cuda::T
   return std::make_shared<Variant>(ir::clone(kernel), target, settings, poll_for_interrupt);
 }
 
-nb::dict report(const Variant& variant) {
+nb::typed<nb::dict, nb::str, nb::any> report(const Variant& variant) {
   const cuda::Program& program = *variant.gpu_program;
   nb::list remarks;
   for (const cuda::Remark& remark : program.remarks) {
@@ -202,7 +204,7 @@ void bind_launch(nb::module_& module) {
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")
       .def("__init__", [](Dispatcher* self, std::string function, std::vector<std::string> names,
-                          const nb::list& rules) {
+                          const std::vector<nb::object>& rules) {
         Signature signature{std::move(function), std::move(names)};
         for (const nb::handle rule : rules) signature.rules.emplace_back(rule);
         new (self) Dispatcher{std::move(signature)};

@@ -9,7 +9,7 @@ import itertools
 import site
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -90,7 +90,7 @@ class kernel:
     def _forget_compiles(self) -> None:
         self._variants: dict[bytes, _core.Variant] = {}
         self._compiling: dict[bytes, threading.RLock] = {}
-        self._constant_numbers: dict[Hashable, int] = {}
+        self._constant_numbers: dict[tuple[type, object], int] = {}
         self._next_constant_number = itertools.count()
         vars(self).pop("_dispatcher", None)
 

@@ -1,5 +1,6 @@
 """Streams and CUDA graphs of torch and CuPy. These need a real GPU."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,6 +124,8 @@ def sum_over_pes(x):
 
 
 def test_torch_inside_a_world(torch):
+    capturing = threading.Lock()
+
     def main(world):
         assert torch.cuda.current_stream().cuda_stream == int(world.stream)
         x = torch.from_dlpack(world.zeros((256,), torch.float32))
@@ -131,11 +134,12 @@ def test_torch_inside_a_world(torch):
         world.barrier()
 
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="thread_local")
-        ct.launch(world.stream, (1,), sum_over_pes, (x,))
-        with pytest.raises(ct.comm.CommError, match="cannot be captured"):
-            world.barrier()
-        graph.capture_end()
+        with capturing:  # torch's random generator takes part in one capture at a time.
+            graph.capture_begin(capture_error_mode="thread_local")
+            ct.launch(world.stream, (1,), sum_over_pes, (x,))
+            with pytest.raises(ct.comm.CommError, match="cannot be captured"):
+                world.barrier()
+            graph.capture_end()
         world.barrier()
         for _ in range(3):
             graph.replay()

@@ -1,0 +1,92 @@
+#include "comm/launch_gate.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <future>
+#include <stdexcept>
+
+namespace tilewire::comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A launch that another thread has taken to the gate. Its first poll shows that it is held.
+class HeldLaunch {
+ public:
+  HeldLaunch(LaunchGate& gate, int pe, std::function<void()> submit)
+      : done_(std::async(std::launch::async, [&gate, pe, this, submit = std::move(submit)] {
+          gate.pass(pe, submit, [this] {
+            polled_ = true;
+            polled_.notify_one();
+          });
+        })) {
+    polled_.wait(false);
+  }
+
+  void finish() { done_.get(); }
+
+ private:
+  std::atomic<bool> polled_ = false;
+  std::future<void> done_;
+};
+
+TEST(LaunchGate, SubmitsEveryHeldLaunchBeforeAnyPeGoesOn) {
+  LaunchGate gate(2, 1h);
+  std::atomic<int> submitted = 0;
+  HeldLaunch first(gate, 0, [&] { ++submitted; });
+  EXPECT_EQ(submitted, 0);
+  gate.pass(
+      1, [&] { ++submitted; }, [] {});
+  EXPECT_EQ(submitted, 2);
+  first.finish();
+}
+
+TEST(LaunchGate, OpensOnceTheOthersHaveEndedOrWaitInALaterMeeting) {
+  LaunchGate gate(3, 1h);
+  for (int pe = 0; pe < 3; ++pe) gate.note_meeting(pe);
+  std::atomic<bool> submitted = false;
+  HeldLaunch launch(gate, 0, [&] { submitted = true; });
+  gate.note_end(1);
+  EXPECT_FALSE(submitted);
+  gate.note_meeting(2);
+  EXPECT_TRUE(submitted);
+  launch.finish();
+}
+
+TEST(LaunchGate, OpensForAPeThatIsStuckBehindItsStream) {
+  LaunchGate gate(2, 1h);
+  gate.note_draining(1, true);
+  bool submitted = false;
+  gate.pass(
+      0, [&] { submitted = true; }, [] {});
+  EXPECT_TRUE(submitted);
+}
+
+TEST(LaunchGate, LosesPatience) {
+  LaunchGate gate(2, 1ms);
+  bool submitted = false;
+  gate.pass(
+      0, [&] { submitted = true; }, [] {});
+  EXPECT_TRUE(submitted);
+}
+
+TEST(LaunchGate, GivesAnErrorToThePeWhoseLaunchThrewIt) {
+  LaunchGate gate(2, 1h);
+  HeldLaunch failing(gate, 0, [] { throw std::range_error("refused"); });
+  EXPECT_NO_THROW(gate.pass(
+      1, [] {}, [] {}));
+  EXPECT_THROW(failing.finish(), std::range_error);
+}
+
+TEST(LaunchGate, ForgetsALaunchWhosePollThrew) {
+  LaunchGate gate(2, 1h);
+  bool submitted = false;
+  const std::function<void()> submit = [&] { submitted = true; };
+  EXPECT_THROW(gate.pass(0, submit, [] { throw std::range_error("dead"); }), std::range_error);
+  gate.note_end(1);
+  EXPECT_FALSE(submitted);
+}
+
+}  // namespace
+}  // namespace tilewire::comm
