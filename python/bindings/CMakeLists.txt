@@ -11,7 +11,10 @@ if(SKBUILD)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
   endif()
+  nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi INCLUDE_PRIVATE
+                    PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
   install(TARGETS _core LIBRARY DESTINATION tilewire)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION tilewire)
 else()
   # A plain CMake build puts the module beside the sources, for use with PYTHONPATH=python.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/tilewire")

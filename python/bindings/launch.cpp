@@ -217,7 +217,8 @@ void bind_launch(nb::module_& module) {
                      "programmatic_dependent_launch: bool = False) -> None"),
              kLaunchDoc);
   module.def("prepare", &python::prepare, "kernel"_a.none(), "args"_a.none(), "gpu"_a.none());
-  module.def("describe", &python::describe, "kernel"_a.none(), "args"_a.none());
+  module.def("describe", &python::describe, "kernel"_a.none(), "args"_a.none(),
+             nb::sig("def describe(kernel: object, args: object) -> tuple[typing.Any, ...]"));
   module.def("compile", &python::compile, "kernel"_a, "target"_a.none(),
              "timeout_seconds"_a.none());
   module.def("set_package_folders", &driver::set_package_folders);

@@ -34,7 +34,7 @@ def annotations_of(function: Callable[..., object], scope: dict[str, Any]) -> di
     function = inspect.unwrap(function)
     annotations: dict[str, object] = {}
     for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             # The front end refuses these, with their place in the source.
             continue
         annotations[name] = parameter.annotation

@@ -1,10 +1,13 @@
 """These run on JAX's default platform: a GPU if it has one, else the CPU."""
 
+import os
+
 import numpy as np
 import pytest
 
 import tilewire as ct
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
 jax = pytest.importorskip("jax", reason="needs JAX")
 jnp = jax.numpy
 
@@ -50,6 +53,21 @@ def test_updates_leave_the_callers_array_alone():
 def test_runs_inside_a_loop():
     result = jax.lax.fori_loop(0, 3, lambda _, x: scaled(x, 2), jnp.arange(5.0))
     np.testing.assert_array_equal(result, 8 * np.arange(5))
+
+
+def test_runs_on_each_shard():
+    @ct.kernel
+    def negate(x, out, *, tile: ct.Constant[int]):
+        ct.store(out, (0,), -ct.load(x, (0,), (tile,)))
+
+    def shard(x):
+        return cutile_call((1,), negate, (x, OutputPlaceholder(x.shape, x.dtype), x.size))
+
+    mesh, spec = jax.sharding.Mesh(jax.devices(), "d"), jax.sharding.PartitionSpec("d")
+    x = jnp.arange(8.0 * jax.device_count())
+    np.testing.assert_array_equal(
+        jax.shard_map(shard, mesh=mesh, in_specs=spec, out_specs=spec)(x), -x
+    )
 
 
 def test_errors_keep_their_class():
