@@ -58,6 +58,9 @@ void bind_export(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def_ro("entry", &Program::entry)
       .def_ro("source", &Program::source)
+      .def_prop_ro(
+          "persistent",
+          [](const Program& self) { return self.schedule != tilewire::ir::Schedule::direct; })
       .def_ro("threads", &Program::threads)
       .def_ro("shared_bytes", &Program::shared_bytes);
   module.def("compile_module", &tilewire::python::compile_module, "kernels"_a, "target"_a,

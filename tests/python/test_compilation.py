@@ -1,5 +1,7 @@
+import ctypes
 import io
 import math
+from ctypes import byref, c_int, c_void_p
 from typing import Annotated
 
 import numpy as np
@@ -176,3 +178,34 @@ def test_exports_to_a_path_under_a_chosen_symbol(tmp_path):
     assert b".text.mine\0" in (tmp_path / "out.cubin").read_bytes()
     with pytest.raises(ValueError, match="cannot be a CUDA symbol"):
         export_kernel(scale, [signature.with_symbol("a(); b")], **options)
+
+
+class Grid(ctypes.Structure):
+    _fields_ = (("size", c_int * 3), ("first", c_int * 3), ("counter", c_void_p))
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("blocks", c_int * 3),
+        ("threads", c_int * 3),
+        ("shared_bytes", c_int),
+        ("stream_and_attributes", c_void_p * 3),
+    )
+
+
+def test_an_exported_kernel_launches_as_documented(gpu):
+    factor = ScalarConstraint(ct.float32)
+    (_, kernel), cubin = export(scale, [array(), factor, 8], [array(), factor, 64])
+    values = np.arange(200, dtype=np.float32)
+    x = gpu.array(values)
+
+    module, function = c_void_p(), c_void_p()
+    gpu.call("cuModuleLoadData", byref(module), cubin)
+    gpu.call("cuModuleGetFunction", byref(function), module, kernel.symbol.encode())
+    args = c_void_p(x.address), c_int(100), c_int(2), ctypes.c_float(3), Grid((2, 1, 1))
+    config = LaunchConfig((2, 1, 1), (kernel.threads, 1, 1), kernel.shared_bytes)
+    pointers = (c_void_p * len(args))(*map(ctypes.addressof, args))
+    gpu.call("cuLaunchKernelEx", byref(config), function, pointers, None)
+
+    values[::2] *= 3
+    np.testing.assert_array_equal(gpu.numpy(x), values)

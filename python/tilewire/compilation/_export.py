@@ -23,6 +23,7 @@ class ExportedKernel:
     symbol: str
     threads: int
     shared_bytes: int
+    persistent: bool  # Any number of thread blocks along x share the grid, instead of one each.
     source: str = field(repr=False)  # CUDA C++, which shows the parameters
 
 
@@ -68,4 +69,6 @@ def export_kernel(
             file.write(cubin)
     else:
         output_file.write(cubin)
-    return tuple(ExportedKernel(p.entry, p.threads, p.shared_bytes, p.source) for p in programs)
+    return tuple(
+        ExportedKernel(p.entry, p.threads, p.shared_bytes, p.persistent, p.source) for p in programs
+    )
