@@ -1,16 +1,131 @@
-#include "cuda/invocation.h"
+#include "cuda/compile.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "cuda/emit/emitter.h"
+#include "cuda/lower/passes.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "passes/common_values.h"
+#include "passes/dead_code.h"
 
 namespace tilewire::cuda {
+namespace {
 
-Program compile(const ir::Kernel&, const Target&, const Assembler&) {
-  throw Error(ErrorKind::unsupported, "the CUDA back end is not built yet");
+struct Lowered {
+  ir::Kernel kernel;
+  ir::Schedule schedule;
+  int shared_bytes;
+  Remarks remarks;
+};
+
+Lowered lower(const ir::Kernel& source, const Plan& plan) {
+  ir::Kernel kernel = ir::clone(source);
+  Remarks remarks;
+  legalise_products(kernel, plan);
+  expand_rearrangements(kernel);
+  passes::merge_common_values(*kernel.body);
+  passes::remove_dead_code(*kernel.body);
+  lower_products(kernel, plan, remarks);
+  assign_layouts(kernel, plan, remarks);
+  use_tma_stores(kernel, plan, remarks);
+  overlap_products(kernel, plan, remarks);
+  order_producer(kernel, remarks);
+  const ir::Schedule schedule = schedule_blocks(kernel, plan);
+  split_roles(kernel, plan);
+  lower_exchanges(kernel, plan);
+  // Barriers follow from the bytes that buffers share, so they come after the plan.
+  const int shared_bytes = plan_shared_memory(kernel, plan);
+  insert_barriers(kernel);
+  ir::verify(kernel);
+  return {std::move(kernel), schedule, shared_bytes, std::move(remarks)};
 }
-std::size_t collective_scratch_bytes(int n_pes) {
-  return std::size_t{device::kCollectiveSlots} *
-         (device::kSlotHeaderBytes + 2 * n_pes * device::kInboxLines * sizeof(device::u64));
+
+std::string entry_of(const ir::Kernel& kernel, const std::string& symbol) {
+  // A bare name could be a keyword, or one of the device library's.
+  if (symbol.empty()) return identifier(kernel.name, "tile") + "_kernel";
+  if (identifier(symbol, symbol[0] == '_' ? "" : "_") == symbol) return symbol;
+  throw Error(ErrorKind::argument_value,
+              format("the symbol {} is not a C identifier", c_string(symbol)));
 }
-void invoke(const Program&, std::span<const ir::Argument>, const ir::Grid&, const LaunchResources&,
-            const Submit&) {}
-Error explain(const Program&, const device::Failure&, int, double) { return {ErrorKind::comm, ""}; }
+
+/// The largest number that stands right before `label` in ptxas's report.
+int reported(const std::string& log, const std::string& label) {
+  int largest = 0;
+  for (std::size_t end = log.find(label); end != std::string::npos;
+       end = log.find(label, end + 1)) {
+    std::size_t begin = end;
+    while (begin > 0 && std::isdigit(static_cast<unsigned char>(log[begin - 1])) != 0) --begin;
+    if (begin != end) largest = std::max(largest, std::stoi(log.substr(begin, end - begin)));
+  }
+  return largest;
+}
+
+/// ptxas only mentions in passing what costs a kernel most of its speed.
+void read_report(Program& program, const Location& kernel) {
+  const std::string& log = program.binary.log;
+  program.registers = reported(log, " registers");
+  program.spilled_bytes = reported(log, " bytes spill stores");
+  if (program.spilled_bytes > 0) {
+    program.remarks.push_back(
+        {kernel, format("{} bytes a thread spill from registers; smaller tiles would fit",
+                        program.spilled_bytes)});
+  }
+  for (std::size_t at = log.find("(C75"); at != std::string::npos; at = log.find("(C75", at + 1)) {
+    program.remarks.push_back(
+        {kernel, "ptxas may have serialised WGMMA: " + log.substr(at, log.find('\n', at) - at)});
+  }
+}
+
+}  // namespace
+
+Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
+                const std::string& symbol) {
+  if (target.sm < 80) {
+    throw Error(ErrorKind::unsupported,
+                format("Tilewire needs a GPU from sm_80 on, and this is sm_{}", target.sm),
+                kernel.location);
+  }
+  int needed = 0;
+  for (const Plan& plan : plans_for(kernel, target)) {
+    const Lowered lowered = lower(kernel, plan);
+    needed = lowered.shared_bytes;
+    if (needed > target.max_shared_bytes()) continue;
+
+    Program program;
+    program.entry = entry_of(kernel, symbol);
+    Emitted emitted = emit(lowered.kernel, plan, lowered.schedule, program.entry);
+    program.lowered_ir = ir::to_text(lowered.kernel);
+    program.source = emitted.code.annotated();
+    program.remarks = lowered.remarks.all();
+    program.threads = emitted.threads;
+    program.shared_bytes = lowered.shared_bytes;
+    program.schedule = lowered.schedule;
+    program.interface = std::make_shared<Interface>(std::move(emitted.interface));
+    program.binary =
+        assemble(emitted.code.with_directives(), compiler_options(target, kernel.hints));
+    read_report(program, kernel.location);
+    return program;
+  }
+  throw Error(ErrorKind::unsupported,
+              format("the kernel needs {} bytes of shared memory, and {} has {}: use smaller tiles",
+                     needed, target.architecture(), target.max_shared_bytes()),
+              kernel.location);
+}
+
+std::vector<std::string> compiler_options(const Target& target, const ir::Hints& hints) {
+  // Products are fused in the IR, so that the CPU rounds alike.
+  std::vector<std::string> options{"--gpu-architecture=" + target.architecture(),
+                                   "--std=c++20",
+                                   "-default-device",
+                                   "--fmad=false",
+                                   "--generate-line-info",
+                                   "--disable-warnings",
+                                   "--ptxas-options=-v"};
+  if (hints.opt_level < 3)
+    options.push_back(format("--ptxas-options=-O{}", std::max(hints.opt_level, 1)));
+  return options;
+}
 
 }  // namespace tilewire::cuda

@@ -70,7 +70,12 @@ struct Program {
   std::shared_ptr<const Interface> interface;
 };
 
-/// Lowers a simplified kernel to CUDA C++ and assembles it. Needs no GPU.
-Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble);
+/// What `compile` gives the assembler.
+std::vector<std::string> compiler_options(const Target& target, const ir::Hints& hints);
+
+/// Lowers a simplified kernel to CUDA C++ and assembles it. Needs no GPU. Without a `symbol`, the
+/// entry is named after the kernel.
+Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
+                const std::string& symbol = "");
 
 }  // namespace tilewire::cuda

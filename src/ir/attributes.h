@@ -52,8 +52,8 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(part, integer, "")                                          \
   X(pending, integer, "")                                       \
   X(bits, integer, "")                                          \
-  X(map, integer, "")                                           \
-  X(vector, integer, "")                                        \
+  X(barriers, integer, "")                                      \
+  X(asynchronous, flag, "")                                     \
   X(source_only, flag, "")                                      \
   X(backward, flag, "")
 

@@ -52,6 +52,12 @@ Cursor Cursor::before(Op& op) { return {*op.parent, op.position, op.location}; }
 
 Cursor Cursor::after(Op& op) { return {*op.parent, std::next(op.position), op.location}; }
 
+Cursor Cursor::after_definition(const Value& value, Location location) {
+  Cursor cursor = value.op != nullptr ? after(*value.op) : at_start(*value.region);
+  cursor.set_location(std::move(location));
+  return cursor;
+}
+
 Op& Cursor::add(OpCode code, Values operands, const std::vector<Type>& results, Attributes attrs) {
   const auto position = region_->ops.insert(next_, std::make_unique<Op>());
   Op& op = **position;
@@ -128,6 +134,13 @@ Kernel clone(const Kernel& kernel) {
   ValueMap copies;
   clone_into(*kernel.body, *copy.body, copies);
   return copy;
+}
+
+void swap_results(Op& old, std::size_t i, Op& heir, std::size_t j) {
+  std::swap(old.results.at(i), heir.results.at(j));
+  old.result(i)->op = &old;
+  old.result(i)->name = heir.result(j)->name;
+  heir.result(j)->op = &heir;
 }
 
 Op* target_of(const Op& terminator) {

@@ -102,6 +102,9 @@ class Cursor {
   static Cursor before(Op& op);
   static Cursor after(Op& op);
 
+  /// The first place at which `value` can be used.
+  static Cursor after_definition(const Value& value, Location location);
+
   Op& add(OpCode code, Values operands = {}, const std::vector<Type>& results = {},
           Attributes attrs = {});
 
@@ -141,6 +144,9 @@ void replace_uses(const Region& region, const ValueMap& replacements);
 /// Copies `op` with its regions. Operands go through `copies`, which gains the new values.
 Op& clone(const Op& op, Cursor& cursor, ValueMap& copies);
 Kernel clone(const Kernel& kernel);
+
+/// Makes every use of `old`'s result `i` a use of `heir`'s result `j`, by swapping the two values.
+void swap_results(Op& old, std::size_t i, Op& heir, std::size_t j);
 
 /// The operation that a terminator hands its operands to: for `continue` and `break` the innermost
 /// loop, and for `yield` the owner of its region. Null if there is none.

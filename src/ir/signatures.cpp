@@ -97,7 +97,7 @@ class Rules {
   void conversion() { signature({tile(0)}, {tile(0).with_dtype(result_tile().dtype)}); }
   void reinterpretation() {
     conversion();
-    expect(bit_width(in_[0].dtype) == bit_width(out_[0].dtype), "equal widths");
+    expect(byte_width(in_[0].dtype) == byte_width(out_[0].dtype), "equal widths");
     refuse_bool();
   }
   void assumption() {

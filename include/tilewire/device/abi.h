@@ -62,12 +62,28 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
-/// The scratch memory of tile collectives. Blocks whose ids are equal modulo `kSlots` take turns
-/// in one slot, and send a tile in rounds of `kRoundWords` 32-bit words. A line is a word and the
-/// number of its round, so it vouches for itself. Successive rounds use alternate halves.
-inline constexpr int kCollectiveSlots = 64;
-inline constexpr int kRoundWords = 2048;
-inline constexpr int kInboxLines = kRoundWords + 16;  // the spare lines hold the signature
-inline constexpr int kSlotHeaderBytes = 128;
+// Enumerators, because NVRTC puts a constant variable in device memory.
+enum : int {
+  /// The start of shared memory holds the word that says the thread block has seen a failure.
+  kReservedSharedBytes = 16,
+
+  /// Blocks whose ids are equal modulo this take turns in one slot of the collectives' scratch.
+  kCollectiveSlots = 64,
+  /// A tile travels in rounds of this many 32-bit words.
+  kRoundWords = 2048,
+};
+
+/// What one PE has sent in one round. A line holds a word and the round's number, so it vouches for
+/// itself and needs no fence.
+struct alignas(128) Inbox {
+  u64 lines[kRoundWords];
+  u64 signature;  // a line that says which collective the sender is in
+};
+
+/// Followed by two `Inbox`es for each PE, which successive rounds use in turn.
+struct alignas(128) SlotHeader {
+  u32 turn;   // how many blocks of this launch are done with the slot
+  u32 round;  // the last one's number
+};
 
 }  // namespace tilewire::device

@@ -116,6 +116,17 @@ __device__ __forceinline__ void store_shared(u32 address, const Bits<kBytes>& bi
   }
 }
 
+/// A word of shared memory that threads may read and write at the same time.
+__device__ __forceinline__ u32 load_shared_relaxed(u32 address) {
+  u32 word;
+  asm volatile("ld.relaxed.cta.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+__device__ __forceinline__ void store_shared_relaxed(u32 address, u32 word) {
+  asm volatile("st.relaxed.cta.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
 /// `ldmatrix.x4` and `stmatrix.x4` (sm_90) on 16-bit elements: lane l names row l % 8 of matrix
 /// l / 8, and word m belongs to matrix m.
 template <bool kTransposed>

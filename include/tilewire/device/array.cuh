@@ -1,0 +1,140 @@
+#pragma once
+
+#include "tilewire/device/registers.cuh"
+
+/// Arrays in global memory, and the windows of them that tiles load and store.
+namespace tilewire::device {
+
+template <class T, int kRank, class Index>
+struct Array {
+  T* data;
+  Index shape[kRank > 0 ? kRank : 1];
+  Index strides[kRank > 0 ? kRank : 1];
+  // For a symmetric array:
+  const i64* peer_offsets;
+  i64 displacement;  // the bytes from this PE's copy to the one that `data` is in
+  i32 epoch;
+
+  /// Takes a coordinate of any integer type for each axis. A negative one is outside.
+  template <class... At>
+  __forceinline__ bool contains(At... at) const {
+    [[maybe_unused]] int axis = 0;
+    return (below(at, shape[axis++]) && ...);
+  }
+
+  template <class... At>
+  __forceinline__ T* address(At... at) const {
+    i64 offset = 0;
+    [[maybe_unused]] int axis = 0;
+    ((offset += static_cast<i64>(at) * strides[axis++]), ...);
+    return data + offset;
+  }
+
+  __forceinline__ Array slice(int axis, Index start, Index stop) const {
+    Array view = *this;
+    view.data += static_cast<i64>(start) * strides[axis];
+    view.shape[axis] = stop > start ? stop - start : 0;
+    return view;
+  }
+
+  __forceinline__ Array<T, 1, i64> raw_memory() const {
+    return {data, {0x7fffffffffffffff}, {1}, peer_offsets, displacement, epoch};
+  }
+
+ private:
+  template <class At>
+  __forceinline__ static bool below(At at, Index extent) {
+    using Unsigned = Choose<sizeof(At) <= 4 && sizeof(Index) == 4, u32, u64>;
+    return static_cast<Unsigned>(at) < static_cast<Unsigned>(extent);
+  }
+};
+
+/// For each array: its address, extents and strides.
+template <class T, int kRank, class Index>
+struct List {
+  const i64* words;
+  i32 length;
+
+  /// The axes in `kUnitStrides` are known to have stride 1. An index out of range gives an array
+  /// that contains nothing.
+  template <u32 kUnitStrides>
+  __forceinline__ Array<T, kRank, Index> item(i32 i) const {
+    const bool exists = static_cast<u32>(i) < static_cast<u32>(length);
+    const i64* row = words + static_cast<i64>(exists ? i : 0) * (1 + 2 * kRank);
+    Array<T, kRank, Index> array{reinterpret_cast<T*>(row[0])};
+#pragma unroll
+    for (int axis = 0; axis < kRank; ++axis) {
+      array.shape[axis] = exists ? static_cast<Index>(row[1 + axis]) : 0;
+      array.strides[axis] =
+          (kUnitStrides >> axis & 1) != 0 ? 1 : static_cast<Index>(row[1 + kRank + axis]);
+    }
+    return array;
+  }
+};
+
+/// An array as one thread of a tile sees it: coordinates count from the thread's first element, so
+/// they are constants, and each access costs one comparison and one offset an axis.
+template <class T, int kRank, class Index>
+struct Window {
+  using Unsigned = WordFor<Index>;
+
+  __forceinline__ Window(const Array<T, kRank, Index>& array, const Index (&origin)[kRank],
+                         const u32 (&own)[kRank])
+      : first(array.data) {
+#pragma unroll
+    for (int axis = 0; axis < kRank; ++axis) {
+      const auto start = static_cast<Index>(static_cast<Unsigned>(origin[axis]) + own[axis]);
+      const bool inside = static_cast<Unsigned>(start) < static_cast<Unsigned>(array.shape[axis]) &&
+                          origin[axis] >= 0;
+      room[axis] = inside ? array.shape[axis] - start : 0;
+      strides[axis] = array.strides[axis];
+      first += static_cast<i64>(start) * strides[axis];
+    }
+  }
+
+  template <class... At>
+  __forceinline__ bool contains(At... at) const {
+    int axis = 0;
+    return ((static_cast<Index>(at) < room[axis++]) && ...);
+  }
+
+  template <class... At>
+  __forceinline__ T* address(At... at) const {
+    i64 offset = 0;
+    int axis = 0;
+    ((offset += static_cast<i64>(static_cast<i32>(at)) * strides[axis++]), ...);
+    return first + offset;
+  }
+
+  /// Whether the array's edge cuts none of this thread's vectors along `axis`, given that the
+  /// thread reaches `span` elements far.
+  __forceinline__ bool has_whole_vectors(int axis, Index vector, Index span) const {
+    return room[axis] >= span || (room[axis] & (vector - 1)) == 0;
+  }
+
+  T* first;
+  Index room[kRank];
+  Index strides[kRank];
+};
+
+template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>
+__forceinline__ T load(const T* address) {
+  if constexpr (kOrder == Order::weak) {
+    T value;
+    unpack(&value, 0, load_global<sizeof(T)>(address));
+    return value;
+  } else {
+    return from_word<T>(load_ordered<sizeof(T), kOrder, kScope>(address));
+  }
+}
+
+template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>
+__forceinline__ void store(T* address, T value) {
+  if constexpr (kOrder == Order::weak) {
+    store_global(address, pack(&value));
+  } else {
+    store_ordered<sizeof(T), kOrder, kScope>(address, to_word(value));
+  }
+}
+
+}  // namespace tilewire::device

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "tilewire/device/memory_ptx.cuh"
+#include "tilewire/device/thread_ptx.cuh"
+
+/// The grid is virtual: a thread block is a worker that may run many of its blocks.
+namespace tilewire::device {
+
+class Blocks {
+ public:
+  __forceinline__ explicit Blocks(const Grid& grid) : grid_(grid) {}
+
+  /// For a launch with a thread block for each block.
+  __forceinline__ void enter_own() {
+    id[0] = static_cast<i32>(cta_index<0>());
+    id[1] = static_cast<i32>(cta_index<1>()) + grid_.first[1];
+    id[2] = static_cast<i32>(cta_index<2>()) + grid_.first[2];
+  }
+
+  __forceinline__ void enter(i32 block) {
+    linear = block;
+    const u32 row =
+        grid_.size[0] > block ? 0 : static_cast<u32>(block) / static_cast<u32>(grid_.size[0]);
+    const u32 plane = grid_.size[2] == 1 ? 0 : row / static_cast<u32>(grid_.size[1]);
+    id[0] = block - static_cast<i32>(row) * grid_.size[0];
+    id[1] = static_cast<i32>(row) - static_cast<i32>(plane) * grid_.size[1];
+    id[2] = static_cast<i32>(plane);
+  }
+
+  __forceinline__ u32 count() const {
+    return static_cast<u32>(grid_.size[0]) * grid_.size[1] * grid_.size[2];
+  }
+
+  /// The next three give a linear id, or -1 once there is none left.
+  __forceinline__ i32 next_strided() {
+    const u32 block = cta_index<0>() + taken_++ * cta_count();
+    return block < count() ? static_cast<i32>(block) : -1;
+  }
+
+  /// Ids go out in order, so every block that a running one may wait for has a worker. One thread
+  /// of a worker calls this. The launch's last call runs `finish`, once every worker has begun.
+  template <Order kOrder, class Finish>
+  __forceinline__ i32 next_counted(Finish finish) {
+    const u32 block = draw<kOrder>(count() + cta_count() - 1, finish);
+    return block < count() ? static_cast<i32>(block) : -1;
+  }
+
+  /// The same where the whole grid is resident, and no worker may take two blocks.
+  template <Order kOrder, class Finish>
+  __forceinline__ i32 next_cooperative(Finish finish) {
+    const i32 block = next_strided();
+    if (block < 0) draw<kOrder>(cta_count() - 1, finish);
+    return block;
+  }
+
+  i32 id[3] = {};
+  i32 linear = 0;
+
+ private:
+  /// The counter wraps to zero at the `last` draw, ready for the next launch or a graph's replay.
+  template <Order kOrder, class Finish>
+  __forceinline__ u32 draw(u32 last, Finish finish) const {
+    const u32 ticket = atomic_word<Atomic::increment, kOrder, Scope::device>(grid_.counter, last);
+    if (ticket == last) finish();
+    return ticket;
+  }
+
+  const Grid& grid_;
+  u32 taken_ = 0;
+};
+
+}  // namespace tilewire::device

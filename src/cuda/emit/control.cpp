@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "cuda/emit/emitter.h"
+#include "cuda/lower/effects.h"
+
+// Branches, loops and the grid.
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+/// Assigns a terminator's operands, all at once, to the variables of its target.
+void hand_over(Emitter& out, const Op& terminator) {
+  const Op& target = *target_of(terminator);
+  const bool to_arguments = target.code == OpCode::loop && terminator.code == OpCode::continue_;
+  const auto& variables = to_arguments ? target.region().arguments : target.results;
+  std::vector<Value> saved(variables.size());
+  std::vector<const Value*> sources(terminator.operands.begin(), terminator.operands.end());
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const auto earlier = variables.begin() + static_cast<std::ptrdiff_t>(i);
+    const auto is_source = [&](const auto& variable) {
+      return out.at(variable.get()) == out.at(sources[i]);
+    };
+    if (std::none_of(variables.begin(), earlier, is_source)) continue;
+    saved[i].type = sources[i]->type;
+    out.declare(&saved[i]);
+    out.assign(&saved[i], sources[i]);
+    sources[i] = &saved[i];
+  }
+  for (std::size_t i = 0; i < sources.size(); ++i) out.assign(variables[i].get(), sources[i]);
+}
+
+void branch(Emitter& out, const Op& op) {
+  for (const auto& result : op.results) out.declare(result.get());
+  out.code.open("if ({})", out.at(op.operands[0]));
+  out.region(op.region(0));
+  const Op& end = op.region(1).terminator();
+  if (op.region(1).ops.size() > 1 || end.code != OpCode::yield || !end.operands.empty()) {
+    out.code.otherwise();
+    out.region(op.region(1));
+  }
+  out.code.close();
+}
+
+void counted_loop(Emitter& out, const Op& op) {
+  const Region& body = op.region();
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    out.declare(body.argument(i + 1));
+    out.assign(body.argument(i + 1), op.operands[i + 3]);
+    out.share(op.result(i), body.argument(i + 1));
+  }
+  const Value* counter = body.argument(0);
+  out.alias(counter, out.fresh(counter->name));
+  const std::string name = out.at(counter);
+  const std::string stop = out.at(op.operands[1]);
+  const std::string step = out.at(op.operands[2]);
+  // Unrolling would only repeat the waits of a pipeline.
+  const bool pipelined =
+      contains(body, OpCode::ring_reserve) || contains(body, OpCode::ring_acquire);
+  const std::string head = format("{}for ({} {} = {}", pipelined ? "ROLLED " : "",
+                                  type_name(counter->type), name, out.at(op.operands[0]));
+  if (step == "1") {
+    out.code.open("{0}; {1} < {2}; ++{1})", head, name, stop);
+  } else {
+    // The last step may not pass the largest integer.
+    out.code.open(
+        "{0}; {3} > 0 && {1} < {2}; {1} = to_word(op::sub({2}, {1})) > to_word({3}) ? {1} + {3} : "
+        "{2})",
+        head, name, stop, step);
+  }
+  out.region(body);
+  out.code.close();
+}
+
+void endless_loop(Emitter& out, const Op& op) {
+  for (const auto& result : op.results) out.declare(result.get());
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    out.declare(op.region().argument(i));
+    out.assign(op.region().argument(i), op.operands[i]);
+  }
+  out.code.open("for (;;)");
+  out.region(op.region());
+  out.code.close();
+}
+
+void next_block(Emitter& out, const Op& op) {
+  if (op.attrs.get<Schedule>(Attr::schedule) == Schedule::strided)
+    return out.define(op.result(), "blocks.next_strided()");
+  // Every worker must have read the epochs before the last one counts them on.
+  const char* order = contains(*out.kernel.body, OpCode::epoch) ? "acq_rel" : "relaxed";
+  out.define(op.result(), format("thread == 0 ? blocks.next_{}<Order::{}>(finish_launch) : 0",
+                                 out.kernel.hints.cooperative ? "cooperative" : "counted", order));
+}
+
+}  // namespace
+
+bool emit_control(Emitter& out, const Op& op) {
+  const auto axis = op.attrs.get(Attr::axis);
+  switch (op.code) {
+    case OpCode::if_: branch(out, op); break;
+    case OpCode::for_: counted_loop(out, op); break;
+    case OpCode::loop: endless_loop(out, op); break;
+    case OpCode::yield:
+      if (target_of(op)->has(kControl)) hand_over(out, op);
+      break;
+    case OpCode::continue_:
+      hand_over(out, op);
+      if (op.parent->parent != target_of(op)) out.code.line("continue;");
+      break;
+    case OpCode::break_:
+      hand_over(out, op);
+      out.code.line("break;");
+      break;
+    case OpCode::block_id: out.define(op.result(), format("blocks.id[{}]", axis)); break;
+    case OpCode::grid_size: out.alias(op.result(), format("grid.size[{}]", axis)); break;
+    case OpCode::next_block: next_block(out, op); break;
+    case OpCode::enter_block: out.code.line("blocks.enter({});", out.at(op.operands[0])); break;
+    case OpCode::barrier:
+      out.code.line("sync_threads({}, {});", out.barrier_id(), out.role_threads());
+      break;
+    case OpCode::await_previous_grid:
+    case OpCode::launch_next_grid: out.code.line("{}();", info(op.code).name); break;
+    default: return false;
+  }
+  return true;
+}
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,218 @@
+#include <algorithm>
+
+#include "cuda/emit/emitter.h"
+#include "cuda/lower/effects.h"
+#include "passes/usage.h"
+
+// What surrounds the operations: parameters, the set-up that all threads share, and the roles.
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+int warps_of(const Op& role) { return (role.attrs.get<int>(Attr::threads) + kWarp - 1) / kWarp; }
+
+class KernelWriter {
+ public:
+  KernelWriter(const Kernel& kernel, const Plan& plan, Schedule schedule)
+      : out_(kernel, plan), usage_(passes::analyse_usage(kernel)), schedule_(schedule) {
+    for (const auto& op : kernel.body->ops) {
+      if (op->code == OpCode::role) roles_.push_back(op.get());
+      if (op->code == OpCode::ring) rings_.push_back(op.get());
+    }
+    const bool in_world = usage_.needs_world != nullptr || contains(*kernel.body, OpCode::give_up);
+    out_.interface.n_pes = in_world ? plan.target.n_pes : 0;
+    out_.interface.collectives = usage_.has_collectives;
+    if (usage_.needs_world != nullptr && plan.target.n_pes == 0) {
+      throw Error(ErrorKind::comm, "this call needs PEs: use the kernel inside ct.comm.run",
+                  usage_.needs_world->location);
+    }
+  }
+
+  Emitted run(const std::string& entry) {
+    for (const char* header : {"array.cuh", "blocks.cuh", "numeric.cuh"}) out_.include(header);
+    out_.code.locate(out_.kernel.location);
+    for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
+    set_up();
+    run_roles();
+    return {wrap(entry), std::move(out_.interface), threads()};
+  }
+
+ private:
+  [[nodiscard]] int threads() const {
+    if (roles_.size() == 1) return out_.plan.threads;
+    // Only a whole warpgroup can give its registers back.
+    return out_.plan.threads +
+           (roles_[0]->attrs.flag(Attr::registers) ? kWarpgroup : kWarp * warps_of(*roles_[0]));
+  }
+
+  void bind_parameter(std::size_t i) {
+    const Value* parameter = out_.kernel.body->argument(i);
+    const Type& type = parameter->type;
+    const std::string name = out_.fresh(parameter->name);
+    out_.interface.parameters.push_back(type);
+    out_.alias(parameter, name);
+    if (type.is_tile()) return parameters_.push_back(format("{} {}", type_name(type), name));
+    if (type.is_array()) return bind_array(i, type, name);
+    if (const Op* op = usage_.parameters[i].needs_symmetric) {
+      throw Error(ErrorKind::unsupported,
+                  "on a GPU, the arrays of a list cannot be used as symmetric arrays",
+                  op->location);
+    }
+    parameters_.push_back(format("const i64* {0}_words, i32 {0}_length", name));
+    out_.code.line("const {0} {1}{{{1}_words, {1}_length}};", type_name(type), name);
+  }
+
+  void bind_array(std::size_t i, const Type& type, const std::string& name) {
+    std::string declaration = format("{}* {}_data", type_name(type.dtype), name);
+    for (const char* field : {"extent", "stride"}) {
+      for (int axis = 0; axis < type.rank; ++axis)
+        declaration += format(", {} {}_{}{}", type_name(type.index_dtype), name, field, axis);
+    }
+    parameters_.push_back(declaration);
+    std::vector<std::string> extents;
+    std::vector<std::string> strides;
+    for (int axis = 0; axis < type.rank; ++axis) {
+      extents.push_back(format("{}_extent{}", name, axis));
+      strides.push_back((out_.kernel.facts[i].unit_strides >> axis & 1U) != 0
+                            ? "1"
+                            : format("{}_stride{}", name, axis));
+    }
+    std::string symmetric;
+    if (usage_.parameters[i].needs_symmetric != nullptr) {
+      out_.interface.symmetric.push_back(i);
+      symmetric = format(", {}_peers.peer_offsets, 0", name);
+    }
+    if (usage_.parameters[i].counts_epoch) {
+      symmetric += format(
+          ", static_cast<i32>(load<Order::relaxed, Scope::device>({}_peers.epoch) + 1)", name);
+      epoch_stores_ += format("store({0}_peers.epoch, static_cast<u32>({0}.epoch)); ", name);
+    }
+    out_.code.line("const {0} {1}{{{1}_data, {{{2}}}, {{{3}}}{4}}};", type_name(type), name,
+                   join(extents), join(strides), symmetric);
+  }
+
+  void set_up() {
+    Code& code = out_.code;
+    code.line("Blocks blocks(grid);");
+    if (schedule_ == Schedule::direct) code.line("blocks.enter_own();");
+    if (schedule_ == Schedule::counted)
+      code.line("const auto finish_launch = [&] {{ {}}};", epoch_stores_);
+    for (const Op* ring : rings_) {
+      out_.include("ring.cuh");
+      out_.alias(ring->result(), out_.fresh("ring"));
+      code.line("Ring<{}, {}> {}(shared_base() + {}, shared_base() + {});",
+                ring->attrs.get(Attr::stages), ring->attrs.get(Attr::bytes),
+                out_.at(ring->result()), ring->attrs.get(Attr::barriers),
+                ring->attrs.get(Attr::offset));
+    }
+    if (rings_.empty() && out_.interface.n_pes == 0) return;
+    code.open("if (thread_index() == 0)");
+    if (out_.interface.n_pes > 0) {
+      out_.include("failure.cuh");
+      code.line("set_failed(false);");
+    }
+    for (const Op* ring : rings_) {
+      code.line("{}.initialise({}, {});", out_.at(ring->result()), ring->attrs.get(Attr::threads),
+                warps_of(*roles_[ring->attrs.flag(Attr::backward) ? 0 : 1]));
+    }
+    if (!rings_.empty() && out_.plan.target.hopper()) code.line("fence_async_shared();");
+    code.close();
+    code.line("sync_threads(0, {});", threads());
+  }
+
+  void run_roles() {
+    Code& code = out_.code;
+    // A shuffle tells the compiler that a warp agrees, which lets it use the uniform registers.
+    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma)) {
+      code.line("const u32 warp_start = shuffle_word(thread_index(), 0);");
+    }
+    if (roles_.size() == 1) return run_role(*roles_[0]);
+    const Op& producer = *roles_[0];
+    const Op& consumers = *roles_[1];
+    code.open("if (warp_start >= {})", out_.plan.threads);
+    code.line("// The producer");
+    if (producer.attrs.flag(Attr::registers))
+      code.line("shrink_registers<{}>();", producer.attrs.get(Attr::registers));
+    code.open("if (thread_index() < {})", out_.plan.threads + producer.attrs.get(Attr::threads));
+    run_role(producer);
+    code.close();
+    code.otherwise();
+    code.line("// The consumers");
+    if (consumers.attrs.flag(Attr::registers))
+      code.line("grow_registers<{}>();", consumers.attrs.get(Attr::registers));
+    run_role(consumers);
+    code.close();
+  }
+
+  void run_role(const Op& role) {
+    Code& code = out_.code;
+    out_.role = &role;
+    // A role starts at a multiple of its size.
+    code.line("const u32 thread = thread_index() % {};", out_.role_threads());
+    if (contains(role.region(), OpCode::claim_slot)) {
+      out_.include("collective.cuh");
+      code.line("Collectives<{}, {}, {}, {}> collectives(scratch, scratch_peers, blocks);",
+                out_.interface.n_pes, out_.scope(), out_.barrier_id(), out_.role_threads());
+    }
+    out_.region(role.region());
+    if (contains(role.region(), OpCode::tma_store)) code.line("if (thread == 0) await_stores();");
+    if (contains(role.region(), OpCode::async_copy)) code.line("await_copies();");
+  }
+
+  [[nodiscard]] std::string launch_bounds() const {
+    // Moving registers between roles needs a bound of one, and an accumulator must not be squeezed
+    // for the sake of a hint.
+    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma))
+      return format("{}, 1", threads());
+    const int occupancy = std::min(out_.kernel.hints.occupancy, 1024 / threads());
+    return occupancy > 0 ? format("{}, {}", threads(), occupancy) : std::to_string(threads());
+  }
+
+  Code wrap(const std::string& entry) {
+    const Interface& interface = out_.interface;
+    const auto constant = [&](const std::string& declaration) {
+      parameters_.push_back("const __grid_constant__ " + declaration);
+    };
+    constant("Grid grid");
+    if (interface.n_pes > 0) constant("World world");
+    for (const std::size_t i : interface.symmetric) {
+      constant(format("Symmetric<{}> {}_peers", interface.n_pes,
+                      out_.at(out_.kernel.body->argument(i))));
+    }
+    if (interface.collectives) {
+      parameters_.emplace_back("char* scratch");
+      constant(format("Symmetric<{}> scratch_peers", interface.n_pes));
+    }
+    for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
+
+    Code code;
+    for (const std::string& header : out_.headers)
+      code.line("#include \"tilewire/device/{}\"", header);
+    code.line("#define UNROLL _Pragma(\"unroll\")");
+    code.line("#define ROLLED _Pragma(\"unroll 1\")");
+    code.line("using namespace tilewire::device;");
+    code.line("extern \"C\" __global__ void __launch_bounds__({}) {}(", launch_bounds(), entry);
+    for (std::size_t i = 0; i + 1 < parameters_.size(); ++i) code.line("    {},", parameters_[i]);
+    code.open("    {})", parameters_.back());
+    code.append(out_.code);
+    code.close();
+    return code;
+  }
+
+  Emitter out_;
+  passes::Usage usage_;
+  Schedule schedule_;
+  std::vector<const Op*> roles_;  // the producer, if there is one, then the consumers
+  std::vector<const Op*> rings_;
+  std::vector<std::string> parameters_;
+  std::string epoch_stores_;
+};
+
+}  // namespace
+
+Emitted emit(const Kernel& kernel, const Plan& plan, Schedule schedule, const std::string& entry) {
+  return KernelWriter(kernel, plan, schedule).run(entry);
+}
+
+}  // namespace tilewire::cuda

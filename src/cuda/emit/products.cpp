@@ -1,0 +1,150 @@
+#include "cuda/access_layouts.h"
+#include "cuda/element_bits.h"
+#include "cuda/emit/emitter.h"
+#include "cuda/product_layouts.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+std::string inputs(const Op& op) {
+  const auto name = [&](std::size_t side) {
+    const DType dtype = op.operands[side]->type.dtype;
+    return "Input::" + (dtype == DType::int8 ? "s8" : type_name(dtype));
+  };
+  return name(0) + ", " + name(1);
+}
+
+/// Declares the 32-bit words that hold a thread's part of an operand, and returns their name.
+std::string words_of(Emitter& out, const std::string& registers, int count, int element_bytes) {
+  const int per_word = 4 / element_bytes;
+  std::string words = out.fresh("words");
+  out.code.line("u32 {}[{}];", words, count / per_word);
+  out.code.line("{} {}[i] = pack<{}>({}, i * {}).words[0];", counting("i", count / per_word), words,
+                join(identity_map(log2_of(per_word))), registers, per_word);
+  return words;
+}
+
+/// Each step loads a fragment of both operands, and multiplies them into every accumulator.
+void fragment_product(Emitter& out, const Op& op) {
+  const bool scalar = op.code == OpCode::scalar_mma;
+  const Layout acc = out.layout(op.result());
+  const int depth = step_depth(op);
+  const std::int64_t steps = op.operands[0]->type.shape.back() / depth;
+  const LinearMap instructions = entries(acc.registers, scalar ? 0 : 2);
+  out.take_over(op, 2);
+
+  Code& code = out.code;
+  constexpr std::int64_t kMostUnrolled = 512;  // instructions
+  code.open("{}",
+            counting("k", steps, steps << instructions.size() <= kMostUnrolled && steps <= 32));
+  std::vector<std::string> factors;
+  for (const std::size_t side : {0, 1}) {
+    const Value* buffer = op.operands[side];
+    const Operand operand(op, side);
+    const Layout fragment = fragment_layout(op, side, acc);
+    const LinearMap step = compose(buffer->type.offsets, entries(operand.depth, log2_of(depth)));
+    const std::string name = out.fresh(side == 0 ? "left" : "right");
+    code.line("{} {}[{}];", type_name(buffer->type.dtype), name, fragment.register_count());
+    emit_move(out, {false, name, fragment, buffer, applied(step, "k"), reach(step)});
+    const std::string index =
+        applied(holders(fragment, compose(operand.from_acc, instructions)), "r");
+    if (scalar) {
+      factors.push_back(format("convert<{}>({}[{}])", type_name(op.result()->type), name, index));
+    } else {
+      factors.push_back(format(
+          "{} + {} / {}", words_of(out, name, fragment.register_count(), operand.element_bytes),
+          index, 4 / operand.element_bytes));
+    }
+  }
+  const std::string each = out.loop("r", 1 << instructions.size(), acc);
+  const std::string sum = out.at(op.result());
+  if (!scalar) {
+    code.line("{} mma_sync<{}>(&{}, {});", each, inputs(op), out.at(op.result(), "4 * r"),
+              join(factors));
+  } else if (is_float(op.result()->type.dtype)) {
+    code.line("{} {} = op::fma({}, {});", each, sum, join(factors), sum);
+  } else {
+    code.line("{} {} = op::add(op::mul({}), {});", each, sum, join(factors), sum);
+  }
+  code.close();
+}
+
+void pin(Emitter& out, const Value* acc) {
+  out.code.line("{} pin({});", out.each_register(acc), out.at(acc));
+}
+
+void warpgroup_product(Emitter& out, const Op& op) {
+  constexpr int kWarpgroupBits = 7;
+  const Layout acc = out.layout(op.result());
+  const int width = instruction_width(op, acc);
+  const LinearMap instructions = entries(acc.registers, log2_of(width / 2));
+  const int depth_bits = log2_of(step_depth(op));
+  out.take_over(op, 2);
+
+  Code& code = out.code;
+  std::vector<std::string> operands;
+  std::array<bool, 2> transposed{};
+  for (const std::size_t side : {0, 1}) {
+    const Value* value = op.operands[side];
+    const Operand operand(op, side);
+    if (value->type.is_tile()) {
+      const Layout layout = out.layout(value);
+      const std::string words =
+          words_of(out, out.registers(value), layout.register_count(), operand.element_bytes);
+      code.line("{} pin({}[i]);", counting("i", layout.register_count() / 2), words);
+      operands.push_back(
+          format("static_cast<const u32*>({} + 4 * k + {} / 2)", words,
+                 applied(holders(layout, compose(operand.from_acc, instructions)), "i")));
+      continue;
+    }
+    const LinearMap offsets = compose(value->type.offsets, operand.from_acc);
+    const auto descriptor = describe(operand, value->type.offsets, side == 0 ? 64 : width);
+    if (!descriptor)
+      throw Error(ErrorKind::internal, "WGMMA cannot read this operand's layout", op.location);
+    const LinearMap warpgroups =
+        LinearMap(kWarpgroupBits) + compose(offsets, entries(acc.threads, kWarpgroupBits));
+    const std::string start = out.fresh("descriptor");
+    code.line("const u32 {} = {:#x}U | ({} & 0x3ffff) >> 4;", start,
+              static_cast<std::uint32_t>(descriptor->bits),
+              either(out.at(value), "+", applied(warpgroups, "warp_start")));
+    const LinearMap steps = compose(value->type.offsets, entries(operand.depth, depth_bits));
+    const std::string offset =
+        either(applied(compose(offsets, instructions), "i"), "+", applied(steps, "k"));
+    operands.push_back(
+        format("{:#x}ULL << 32 | ({} + {} / 16)", descriptor->bits >> 32, start, offset));
+    transposed.at(side) = descriptor->transposed;
+  }
+
+  pin(out, op.result());
+  code.line("wgmma_fence();");
+  code.open("{} {}", counting("k", op.operands[0]->type.shape.back() >> depth_bits),
+            counting("i", 1 << instructions.size()));
+  code.line("wgmma<{}, {}, {}>(&{}, {});", width, inputs(op), join(transposed),
+            out.at(op.result(), format("{} * i", width / 2)), join(operands));
+  code.close();
+  code.line("wgmma_commit();");
+}
+
+}  // namespace
+
+bool emit_product(Emitter& out, const Op& op) {
+  switch (op.code) {
+    case OpCode::scalar_mma: fragment_product(out, op); return true;
+    case OpCode::warp_mma: fragment_product(out, op); break;
+    case OpCode::wgmma: warpgroup_product(out, op); break;
+    case OpCode::wgmma_wait:
+      out.code.line("wgmma_wait<{}>();", op.attrs.get(Attr::pending));
+      for (std::size_t i = 0; i < op.results.size(); ++i) {
+        out.share(op.result(i), op.operands[i]);
+        pin(out, op.result(i));
+      }
+      break;
+    default: return false;
+  }
+  out.include("tensor_ptx.cuh");
+  return true;
+}
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ir/ir.h"
+
+/// What an operation orders, for the passes that let work run ahead or on other threads.
+namespace tilewire::cuda {
+
+/// The block's later accesses come after it.
+inline bool acquires(const ir::Op& op) {
+  const auto order = op.attrs.get<ir::Order>(ir::Attr::order);
+  return order == ir::Order::acquire || order == ir::Order::acq_rel ||
+         op.code == ir::OpCode::wait || op.code == ir::OpCode::await_previous_grid;
+}
+
+/// The block's earlier accesses come before it.
+inline bool releases(const ir::Op& op) {
+  const auto order = op.attrs.get<ir::Order>(ir::Attr::order);
+  return order == ir::Order::release || order == ir::Order::acq_rel ||
+         op.code == ir::OpCode::signal;
+}
+
+inline bool touches_array(const ir::Op& op) { return op.has(ir::kReads) || op.has(ir::kWrites); }
+
+inline bool fills_ring(const ir::Op& op) {
+  return op.code == ir::OpCode::tma_load || op.code == ir::OpCode::async_copy;
+}
+
+inline bool contains(const ir::Region& region, ir::OpCode code) {
+  bool found = false;
+  ir::walk(region, [&](const ir::Op& op) { found = found || op.code == code; });
+  return found;
+}
+
+}  // namespace tilewire::cuda

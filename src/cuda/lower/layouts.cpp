@@ -1,0 +1,306 @@
+#include <algorithm>
+#include <deque>
+
+#include "cuda/access_layouts.h"
+#include "cuda/element_bits.h"
+#include "cuda/lower/passes.h"
+#include "cuda/product_layouts.h"
+#include "passes/dead_code.h"
+#include "passes/flow.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+bool moves_elements(const Op& op) {
+  return op.code == OpCode::permute || op.code == OpCode::broadcast;
+}
+bool is_access(const Op& op) { return op.code == OpCode::load || op.code == OpCode::store; }
+bool on_tensor_cores(const Op& op) {
+  return op.code == OpCode::wgmma || op.code == OpCode::warp_mma;
+}
+
+/// Whether operand `i` has the layout in which `op` works. The others have one of their own.
+bool in_step(const Op& op, std::size_t i) {
+  if (op.code == OpCode::wgmma) return i == 2;
+  if (op.code == OpCode::wgmma_wait) return i < op.results.size();
+  return !op.has(kControl) && !op.has(kTerminator) && !moves_elements(op) &&
+         op.code != OpCode::print;
+}
+
+/// Sets of tiles and operations that share a layout, and the maps that lead from one set to
+/// another.
+class Classes {
+ public:
+  using Node = const void*;
+
+  void join(Node a, Node b) {
+    if (root(a) != root(b)) parents_[root(a)] = root(b);
+  }
+
+  /// Call once all is joined.
+  void link(Node from, Node to, LinearMap map) {
+    links_[root(from)].emplace_back(to, std::move(map));
+  }
+
+  /// Gives `layout` to a set that has none, and what follows from it to the sets linked to that.
+  void offer(Node node, const Layout& layout) {
+    std::deque<std::pair<Node, Layout>> offers{{node, layout}};
+    for (; !offers.empty(); offers.pop_front()) {
+      const auto& [to, offered] = offers.front();
+      if (!layouts_.try_emplace(root(to), offered).second) continue;
+      for (const auto& [next, map] : links_[root(to)])
+        offers.emplace_back(next, offered.through(map));
+    }
+  }
+
+  const Layout& layout(Node node) { return layouts_.at(root(node)); }
+
+ private:
+  Node root(Node node) {
+    Node top = node;
+    for (auto up = parents_.find(top); up != parents_.end(); up = parents_.find(top))
+      top = up->second;
+    while (node != top) node = std::exchange(parents_[node], top);
+    return top;
+  }
+
+  std::unordered_map<Node, Node> parents_;
+  std::unordered_map<Node, std::vector<std::pair<Node, LinearMap>>> links_;
+  std::unordered_map<Node, Layout> layouts_;
+};
+
+class Assigner {
+ public:
+  Assigner(Kernel& kernel, const Plan& plan, Remarks& remarks)
+      : thread_bits_(plan.thread_bits()),
+        remarks_(remarks),
+        alignment_(kernel),
+        ops_(all_ops(*kernel.body)) {}
+
+  void run() {
+    for (const Op* op : ops_) note_if_recomputable(*op);
+    std::erase_if(
+        ops_, [&](const Op* op) { return op->results.size() == 1 && recomputable(op->result()); });
+    for (Op* op : ops_) join(*op);
+    for (const Op* op : ops_) link(*op);
+    choose();
+    for (Op* op : ops_) apply(*op);
+  }
+
+ private:
+  void note_if_recomputable(const Op& op) {
+    constexpr int kLongestChain = 48;
+    const bool cheap = op.has(kElementwise) || moves_elements(op) || op.code == OpCode::reshape ||
+                       (op.has(kPure) && op.operands.empty());
+    if (!cheap || !needs_layout(op.result()->type)) return;
+    int depth = 1;
+    for (const Value* operand : op.operands) {
+      if (held(operand)) return;
+      if (recomputable(operand)) depth = std::max(depth, depths_[operand] + 1);
+    }
+    if (depth <= kLongestChain) depths_[op.result()] = depth;
+  }
+
+  [[nodiscard]] bool recomputable(const Value* value) const { return depths_.contains(value); }
+  [[nodiscard]] bool held(const Value* value) const {
+    return needs_layout(value->type) && !recomputable(value);
+  }
+
+  /// The tile whose shape the operation works in; null if it works on none.
+  static const Value* subject(const Op& op) {
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      if (in_step(op, i) && needs_layout(op.operands[i]->type)) return op.operands[i];
+    }
+    const bool makes_tile =
+        !op.has(kControl) && !op.results.empty() && needs_layout(op.result()->type);
+    return makes_tile ? op.result() : nullptr;
+  }
+
+  void join(Op& op) {
+    for (const passes::Flow& flow : passes::flows_from(op)) {
+      if (held(flow.from())) classes_.join(flow.from(), flow.to);
+      // A counted loop's argument and result are one variable, even if nothing is carried into
+      // both.
+      if (op.code == OpCode::for_) classes_.join(flow.to, op.result(flow.operand - 3));
+    }
+    if (op.has(kControl)) return;
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      if (in_step(op, i) && held(op.operands[i])) classes_.join(op.operands[i], &op);
+    }
+    for (const auto& result : op.results) {
+      classes_.join(result.get(), op.code == OpCode::reduce ? Classes::Node{op.result()} : &op);
+    }
+  }
+
+  void link(const Op& op) {
+    if (op.code == OpCode::reduce && needs_layout(op.result()->type))
+      classes_.link(&op, op.result(), reduced(op));
+    if (!moves_elements(op) || !held(op.operands[0])) return;
+    classes_.link(&op, op.operands[0], source_map(op));
+    if (op.result()->type.size() == op.operands[0]->type.size()) {
+      classes_.link(op.operands[0], &op, inverse(source_map(op)));
+    }
+  }
+
+  static LinearMap reduced(const Op& op) {
+    return dropping(op.operands[0]->type.size(), combined_bits(op));
+  }
+
+  void choose() {
+    for (const Op* op : ops_) {
+      if (on_tensor_cores(*op)) classes_.offer(op, accumulator_layout(*op, thread_bits_));
+    }
+    for (const Op* op : ops_) {
+      if (op->code == OpCode::wgmma && held(op->operands[0]))
+        classes_.offer(op->operands[0], left_layout(*op));
+    }
+
+    // Larger tiles decide first. Among equals, the access with the longest vector does, then an
+    // access by index, which wants neighbouring lanes on neighbouring elements.
+    struct Wish {
+      std::pair<std::int64_t, int> weight;
+      Classes::Node node;
+      Layout layout;
+    };
+    std::vector<Wish> wishes;
+    const auto wish = [&](Classes::Node node, const Type& tile, int weight, int vector) {
+      wishes.push_back(
+          {{tile.size(), weight}, node, blocked_layout(tile.shape, {}, vector, thread_bits_)});
+    };
+    for (Op* op : ops_) {
+      const Value* tile = subject(*op);
+      if (tile != nullptr && is_access(*op)) {
+        const int vector = alignment_.row_alignment(*op) / byte_width(tile->type.dtype);
+        wishes.push_back(
+            {{tile->type.size(), 1 + vector}, op, coalesced_layout(*op, alignment_, thread_bits_)});
+      } else if (tile != nullptr) {
+        const bool indexed = op->has(kReads) || op->has(kWrites);
+        wish(op, tile->type, indexed ? 1 : 0, indexed ? 1 : 4);
+      }
+      for (const passes::Flow& flow : passes::flows_from(*op)) {
+        if (needs_layout(flow.to->type)) wish(flow.to, flow.to->type, -1, 4);
+      }
+    }
+    std::ranges::stable_sort(wishes, std::greater<>(), &Wish::weight);
+    for (const Wish& next : wishes) classes_.offer(next.node, next.layout);
+  }
+
+  [[nodiscard]] Layout left_layout(const Op& product) const {
+    return register_operand_layout(product, accumulator_layout(product, thread_bits_));
+  }
+
+  /// Its class's layout, unless the operation cannot work, or works badly, in that.
+  Layout working_layout(const Op& op) {
+    if (on_tensor_cores(op)) return accumulator_layout(op, thread_bits_);
+    if (op.code == OpCode::wgmma_wait) return op.operands[0]->type.layout.value_or(Layout{});
+    Layout layout = classes_.layout(&op);
+    if (op.code == OpCode::scan) return within_warps(layout, combined_bits(op));
+    if (!is_access(op)) return layout;
+    const auto axis = alignment_.contiguous_axis(op);
+    const Type& tile = passes::accessed_tile(op)->type;
+    if (!axis || tile.size() <= std::int64_t{2} << thread_bits_) return layout;
+    // A load needs whole 32-byte sectors. A store has no cache to gather its pieces in.
+    const int enough = (op.code == OpCode::load ? 32 : 64) / byte_width(tile.dtype);
+    const Layout best = coalesced_layout(op, alignment_, thread_bits_);
+    const int wanted = std::min(enough, contiguous_run(best, tile.shape, *axis));
+    return contiguous_run(layout, tile.shape, *axis) < wanted ? best : layout;
+  }
+
+  /// Moves `bits` out of the warp's number, which takes other bits from the registers if it can.
+  static Layout within_warps(Layout layout, std::uint32_t bits) {
+    for (std::size_t i = Layout::kLaneBits; i < layout.threads.size(); ++i) {
+      if ((layout.threads[i] & bits) == 0) continue;
+      const auto other =
+          std::ranges::find_if(layout.registers, [&](auto bit) { return (bit & bits) == 0; });
+      if (other != layout.registers.end()) {
+        std::swap(*other, layout.threads[i]);
+      } else {
+        layout.registers.push_back(std::exchange(layout.threads[i], 0));
+      }
+    }
+    return layout;
+  }
+
+  void apply(Op& op) {
+    for (const passes::Flow& flow : passes::flows_from(op)) {
+      if (!needs_layout(flow.to->type)) continue;
+      flow.to->type.layout = classes_.layout(flow.to);
+      flow.from() = in_layout(flow.from(), classes_.layout(flow.to), op);
+    }
+    if (op.code == OpCode::print) {
+      for (Value*& tile : op.operands) {
+        tile = in_layout(tile, {identity_map(log2_of(tile->type.size())), LinearMap(thread_bits_)},
+                         op);
+      }
+    }
+    if (op.has(kControl)) {
+      // A result that no path gives is never read, but is declared all the same.
+      for (const auto& result : op.results) {
+        if (!needs_layout(result->type)) continue;
+        classes_.offer(result.get(), blocked_layout(result->type.shape, {}, 1, thread_bits_));
+        result->type.layout = classes_.layout(result.get());
+      }
+    }
+    if (subject(op) == nullptr) return;
+    const Layout layout = working_layout(op);
+    set_layouts(op, layout);
+    if (op.code == OpCode::wgmma) op.operands[0] = in_layout(op.operands[0], left_layout(op), op);
+    if (op.code == OpCode::wgmma_wait) op.operands[1] = op.operands[0]->op->operands[0];
+  }
+
+  void set_layouts(Op& op, const Layout& layout) {
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      if (in_step(op, i)) op.operands[i] = in_layout(op.operands[i], layout, op);
+    }
+    if (moves_elements(op))
+      op.operands[0] = in_layout(op.operands[0], layout.through(source_map(op)), op);
+    for (const auto& result : op.results) {
+      if (needs_layout(result->type))
+        result->type.layout = op.code == OpCode::reduce ? layout.through(reduced(op)) : layout;
+    }
+  }
+
+  /// `value` in `layout`: itself, converted or recomputed, next to its definition and only once.
+  Value* in_layout(Value* value, const Layout& layout, const Op& user) {
+    if (!needs_layout(value->type) || value->type.layout == layout) return value;
+    for (Value* version : versions_[value]) {
+      if (version->type.layout == layout) return version;
+    }
+    Cursor at = Cursor::after_definition(*value, user.location);
+    Value* version = nullptr;
+    if (recomputable(value)) {
+      ValueMap copies;
+      Op& copy = clone(*value->op, at, copies);
+      set_layouts(copy, layout);
+      version = copy.result();
+    } else {
+      version = at.value(OpCode::convert_layout, {value}, value->type);
+      version->type.layout = layout;
+      version->name = value->name;
+      if (value->type.layout.value_or(layout).threads != layout.threads &&
+          user.code != OpCode::store) {
+        remarks_.add(user, "a tile changes its layout through shared memory here");
+      }
+    }
+    return versions_[value].emplace_back(version);
+  }
+
+  int thread_bits_;
+  Remarks& remarks_;
+  passes::Alignment alignment_;
+  std::vector<Op*> ops_;
+  std::unordered_map<const Value*, int> depths_;  // of the chain that recomputes a value
+  std::unordered_map<const Value*, Values> versions_;
+  Classes classes_;
+};
+
+}  // namespace
+
+void assign_layouts(Kernel& kernel, const Plan& plan, Remarks& remarks) {
+  Assigner(kernel, plan, remarks).run();
+  passes::remove_dead_code(*kernel.body);
+}
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include "cuda/lower/passes.h"
+#include "cuda/shared_layouts.h"
+#include "passes/flow.h"
+#include "tilewire/device/abi.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int kMostStages = 6;
+constexpr int kSmallBuffer = 256;        // these get room of their own, which saves a barrier,
+constexpr int kRoomForSmall = 2 * 1024;  // while this lasts
+
+int bytes_of(const Op& op) { return op.attrs.get<int>(Attr::bytes); }
+
+int aligned(int offset, int bytes) {
+  const int alignment = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(bytes))),
+                                   16, kSwizzleAlignment);
+  return (offset + alignment - 1) / alignment * alignment;
+}
+
+class Planner {
+ public:
+  Planner(Kernel& kernel, const Plan& plan)
+      : kernel_(kernel),
+        plan_(plan),
+        uses_(passes::find_uses(*kernel.body)),
+        order_(*kernel.body) {}
+
+  int run() {
+    std::vector<Op*> rings;
+    std::vector<Op*> buffers;
+    walk(*kernel_.body, [&](Op& op) {
+      if (op.code == OpCode::shared_alloc) buffers.push_back(&op);
+      if (op.code != OpCode::ring) return;
+      const bool mailbox = bytes_of(op) < kSwizzleAlignment;
+      op.attrs.set({Attr::barriers, take(16 * (mailbox ? 1 : kMostStages), 8)});
+      op.attrs.set({Attr::stages, op.attrs.flag(Attr::asynchronous) ? 2 : 1});
+      if (mailbox) op.attrs.set({Attr::offset, take(bytes_of(op), 8)});
+      if (!mailbox) rings.push_back(&op);
+    });
+
+    std::erase_if(buffers, [&](Op* buffer) {
+      const bool own = bytes_of(*buffer) <= kSmallBuffer && end_ < kRoomForSmall;
+      if (own) place(*buffer, bytes_of(*buffer));
+      return own;
+    });
+    std::erase_if(buffers, [&](Op* buffer) {
+      if (buffer->attrs.flag(Attr::asynchronous)) place(*buffer, bytes_of(*buffer));
+      return buffer->attrs.flag(Attr::asynchronous);
+    });
+    for (const auto& role : kernel_.body->ops) {
+      if (role->code == OpCode::role) share_space(role->region(), buffers);
+    }
+    add_stages(rings);
+    for (Op* ring : rings) place(*ring, ring->attrs.get<int>(Attr::stages) * bytes_of(*ring));
+    return end_;
+  }
+
+ private:
+  int take(int bytes, int like) {
+    const int offset = aligned(end_, like);
+    end_ = offset + bytes;
+    return offset;
+  }
+
+  void place(Op& op, int bytes) { op.attrs.set({Attr::offset, take(bytes, bytes)}); }
+
+  /// First fit, among the buffers of one role whose lives overlap.
+  void share_space(const Region& role, const std::vector<Op*>& buffers) {
+    struct Placed {
+      int begin;
+      int end;
+      int last_use;
+    };
+    const int base = end_;
+    std::vector<Placed> live;
+    for (Op* buffer : buffers) {
+      if (passes::ancestor_in(role, *buffer) == nullptr) continue;
+      std::erase_if(live,
+                    [&](const Placed& other) { return other.last_use < order_.index(*buffer); });
+      std::ranges::sort(live, {}, &Placed::begin);
+      const int bytes = bytes_of(*buffer);
+      int offset = aligned(base, bytes);
+      for (const Placed& other : live) {
+        if (offset + bytes > other.begin && offset < other.end) offset = aligned(other.end, bytes);
+      }
+      buffer->attrs.set({Attr::offset, offset});
+      live.push_back({offset, offset + bytes, last_use(*buffer)});
+      end_ = std::max(end_, offset + bytes);
+    }
+  }
+
+  /// A use inside a loop lasts until the loop ends.
+  int last_use(const Op& buffer) {
+    int last = order_.index(buffer);
+    for (Op* user : uses_[buffer.result()]) {
+      const Op& next = **std::next(passes::ancestor_in(*buffer.parent, *user)->position);
+      last = std::max(last, order_.index(next) - 1);
+    }
+    return last;
+  }
+
+  /// Whether a block fills the ring more than once.
+  bool refilled(const Op& ring) {
+    int loops = 0;
+    for (const Op* at = uses_[ring.result()].front(); at != nullptr; at = at->parent->parent) {
+      loops += passes::is_loop(*at) ? 1 : 0;
+    }
+    return loops > 1;
+  }
+
+  void add_stages(const std::vector<Op*>& rings) {
+    int used = aligned(end_, kSwizzleAlignment);
+    for (const Op* ring : rings) used += ring->attrs.get<int>(Attr::stages) * bytes_of(*ring);
+    const auto grow = [&](bool in_loops, int stages, int budget) {
+      for (Op* ring : rings) {
+        if (refilled(*ring) != in_loops || ring->attrs.get(Attr::stages) != stages - 1 ||
+            used + bytes_of(*ring) > budget)
+          continue;
+        ring->attrs.set({Attr::stages, stages});
+        used += bytes_of(*ring);
+      }
+    };
+    // A lone warpgroup cannot hide its own epilogue, so it leaves room for a second thread block
+    // once it has three stages. Each thread block also costs the driver 1 KiB.
+    const int hint = kernel_.hints.occupancy;
+    const int whole = plan_.target.max_shared_bytes();
+    const int sharers = hint > 0 ? hint : plan_.threads == kWarpgroup ? 2 : 1;
+    const int share = (whole + 1024) / sharers - 1024;
+    for (int stages = 2; stages <= kMostStages; ++stages)
+      grow(true, stages, stages <= 3 && hint == 0 ? whole : share);
+    grow(false, 2, share);
+  }
+
+  Kernel& kernel_;
+  const Plan& plan_;
+  passes::Uses uses_;
+  passes::ProgramOrder order_;
+  int end_ = device::kReservedSharedBytes;
+};
+
+}  // namespace
+
+int plan_shared_memory(Kernel& kernel, const Plan& plan) { return Planner(kernel, plan).run(); }
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,56 @@
+#include "cuda/plan.h"
+
+#include <algorithm>
+
+#include "cuda/element_bits.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int kKiB = 1024;
+
+int choose_threads(const Kernel& kernel) {
+  if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
+  std::int64_t largest = 1;
+  std::int64_t accumulators = 0;
+  walk(*kernel.body, [&](const Op& op) {
+    for (const auto& result : op.results) largest = std::max(largest, result->type.size());
+    if (op.code == OpCode::mma) accumulators += op.result()->type.size();
+  });
+  if (accumulators > 0) {
+    // More than two warpgroups would leave each thread too few registers for an accumulator.
+    constexpr std::int64_t kOneWarpgroupHolds = std::int64_t{64} * 128;
+    return std::max(accumulators, largest / 2) > kOneWarpgroupHolds ? 2 * kWarpgroup : kWarpgroup;
+  }
+  // Eight elements a thread fill a 16-byte access. Past 32, a few live tiles fill the registers.
+  const std::int64_t few = std::clamp<std::int64_t>(largest / 8, kWarp, kWarpgroup);
+  const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
+  return static_cast<int>(std::clamp(largest / 32, few, most));
+}
+
+}  // namespace
+
+int Plan::thread_bits() const { return log2_of(threads); }
+
+std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
+  const int threads = choose_threads(kernel);
+  const int shared = target.max_shared_bytes();
+  return {
+      {target, threads, true, true, 32 * kKiB, shared - 2 * kKiB},
+      {target, threads, true, false, 16 * kKiB, shared - 18 * kKiB},
+      {target, threads, false, false, 16 * kKiB, shared / 2},
+      {target, threads, false, false, 4 * kKiB, 16 * kKiB},
+  };
+}
+
+void Remarks::add(const Op& op, std::string text) {
+  const auto line = [](const Location& location) { return location ? location->line : 0; };
+  const bool known = std::ranges::any_of(remarks_, [&](const Remark& remark) {
+    return remark.text == text && line(remark.location) == line(op.location);
+  });
+  if (!known) remarks_.push_back({op.location, std::move(text)});
+}
+
+}  // namespace tilewire::cuda

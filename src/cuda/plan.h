@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/compile.h"
+#include "ir/ir.h"
+
+namespace tilewire::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kWarpgroup = 128;
+
+/// The choices that the passes share. If one plan's shared memory does not fit, the next is tried.
+struct Plan {
+  Target target;
+  int threads = 0;            // that hold tiles; a producer comes on top
+  bool stage_loads = true;    // a producer copies the operands of products through rings
+  bool overlap = true;        // products and stores stay in flight, which takes more buffers
+  int scratch_bytes = 0;      // the most that one exchange between layouts may use
+  int max_operand_bytes = 0;  // a product with larger operands is split
+
+  [[nodiscard]] int thread_bits() const;
+
+  /// The threads of a producer that uses `cp.async`. Only Hopper can take their registers back.
+  [[nodiscard]] int copying_threads() const { return target.hopper() ? kWarpgroup : 2 * kWarp; }
+};
+
+/// The plans for a kernel, the fastest first.
+std::vector<Plan> plans_for(const ir::Kernel& kernel, const Target& target);
+
+/// Collects what the passes have to tell the user, each line's remark once.
+class Remarks {
+ public:
+  void add(const ir::Op& op, std::string text);
+  [[nodiscard]] const std::vector<Remark>& all() const { return remarks_; }
+
+ private:
+  std::vector<Remark> remarks_;
+};
+
+}  // namespace tilewire::cuda

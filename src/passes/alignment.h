@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/ir.h"
+
+namespace tilewire::passes {
+
+/// Carries what a launch knows of its arrays through views, branches and loops, and finds the
+/// powers of two that divide integer scalars. Together they say which accesses can be 16 bytes
+/// wide.
+class Alignment {
+ public:
+  explicit Alignment(const ir::Kernel& kernel);
+
+  [[nodiscard]] ir::ArrayFacts facts(const ir::Value* array) const;
+
+  /// How many low bits of an integer scalar are surely zero.
+  [[nodiscard]] int zero_bits(const ir::Value* scalar) const;
+
+  /// For a `load` or `store` of a tile: its last axis that is longer than 1 and has unit stride.
+  [[nodiscard]] std::optional<std::size_t> contiguous_axis(const ir::Op& access) const;
+
+  /// The power of two, at most 16, that divides the address of each of the tile's contiguous rows.
+  [[nodiscard]] int row_alignment(const ir::Op& access) const;
+
+ private:
+  struct Known {
+    ir::ArrayFacts facts;
+    int zero_bits = 0;
+
+    bool operator==(const Known&) const = default;
+  };
+
+  [[nodiscard]] Known derive(const ir::Op& op) const;
+
+  std::unordered_map<const ir::Value*, Known> known_;
+};
+
+/// The tile that a `load` gives or a `store` takes.
+ir::Value* accessed_tile(const ir::Op& access);
+
+}  // namespace tilewire::passes
