@@ -11,8 +11,13 @@ if(SKBUILD)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
   endif()
-  nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi INCLUDE_PRIVATE
-                    PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+  # Writing the stub imports `tilewire`. A hollow one hides any that is already installed.
+  set(hollow "${CMAKE_CURRENT_BINARY_DIR}/tilewire")
+  file(WRITE "${hollow}/__init__.py" "")
+  file(WRITE "${hollow}/_errors.py" "")
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${hollow}")
+  nanobind_add_stub(core_stub MODULE tilewire._core OUTPUT _core.pyi INCLUDE_PRIVATE
+                    PYTHON_PATH "${CMAKE_CURRENT_BINARY_DIR}" DEPENDS _core)
   install(TARGETS _core LIBRARY DESTINATION tilewire)
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION tilewire)
 else()
