@@ -79,6 +79,8 @@ def binary(name: str, x: Any, y: Any) -> Any:
 def unary(name: str, x: Any) -> Any:
     if not isinstance(x, _NUMERIC):
         raise TileTypeError(f"Expected a tile or a scalar as the operand, but got {describe(x)}")
+    if isinstance(x, bool) and name in ("inv", "invert"):
+        raise TileTypeError("~ of a Python bool is an integer, not its opposite; use `not`")
     if name == "pos":
         return wrap(builder().positive(_operand(x)))
     return arithmetic.negative(x) if name == "neg" else arithmetic.bitwise_not(x)

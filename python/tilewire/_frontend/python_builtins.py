@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -79,6 +80,9 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
 
 def make_scalar(dtype: DType, value: Any = 0, /) -> Tile:
     """`ct.float32(value)`."""
+    if isinstance(value, str) and "float" in dtype.name:
+        with contextlib.suppress(ValueError):
+            value = float(value)  # As in `ct.float32("-inf")`.
     operand = operand_of(value)
     if dtype is float4_e2m1fn:
         raise TileTypeError(f"{dtype} is narrower than a byte and has no scalars; use ct.full")

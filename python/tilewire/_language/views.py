@@ -105,9 +105,7 @@ class TiledView:
         self._atomic_store("xor", index, update)
 
     def _tiled(self) -> tuple[_core.Operand, _core.Tiling]:
-        return self._array._operand, _core.Tiling(
-            self.tile_shape, None, self.traversal_steps or None
-        )
+        return self._array._operand, _core.Tiling(self.tile_shape, None, self.traversal_steps)
 
     def _atomic_store(self, how: str, index: object, update: object) -> None:
         builder().atomic_store(
@@ -132,10 +130,10 @@ def make_tiled_view(
     array: Array, tile_shape: object, padding_mode: object, steps: object
 ) -> TiledView:
     shape = expect.shape(tile_shape, "tile_shape")
-    strides = shape if steps is None else expect.integers(steps, "traversal_steps")
-    _core.complete_tiling(
-        array._operand, _core.Tiling(shape, None, None if steps is None else strides)
-    )
+    strides = shape or [1] * array.ndim
+    if steps is not None:
+        strides = expect.integers(steps, "traversal_steps")
+    _core.complete_tiling(array._operand, _core.Tiling(shape, None, strides))
     padding = expect.member(padding_mode, "padding_mode", PaddingMode)
     return TiledView(array, Layout(shape, strides, padding))
 

@@ -72,6 +72,7 @@ Operand fold_unary(OpCode code, const Operand& x) {
     result = code == OpCode::neg ? -to_double(*x.constant) : std::abs(to_double(*x.constant));
   }
   if (!x.loose) return Operand::strict(x.dtype(), result);
+  if (x.dtype() == DType::bool_) return Operand::loose_bool(to_double(result) != 0);
   return x.integer() ? Operand::loose_integer(std::get<Integer>(result))
                      : Operand::loose_float(std::get<double>(result));
 }
@@ -101,9 +102,8 @@ Operand positive(Builder& builder, const Operand& x) {
 
 Operand unary(Builder& builder, OpCode code, const Operand& x, const FloatOptions& options) {
   require_arithmetic(x);
-  if (code == OpCode::bit_not && (is_float(x.dtype()) || (x.loose && !is_integer(x.dtype())))) {
-    fail_type("~ needs an integer or a bool_ tile, but got {}",
-              is_float(x.dtype()) ? describe(x) : "a Python bool; use `not`");
+  if (code == OpCode::bit_not && is_float(x.dtype())) {
+    fail_type("~ needs integers or booleans, but got {}", describe(x));
   }
   if (code == OpCode::abs && x.dtype() == DType::bool_) return x;
   if (code == OpCode::neg || code == OpCode::abs || code == OpCode::bit_not) {
