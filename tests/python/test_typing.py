@@ -107,7 +107,7 @@ def test_loose_constants_fold_as_python_does(name):
         (lambda: 2**64 - 1, ct.TileValueError, "does not fit any"),
         (lambda: 3**10**9, ct.TileValueError, "does not fit any"),
         (lambda: 1 << 10**9, ct.TileValueError, "does not fit any"),
-        (lambda: ~True, ct.TileTypeError, "use `not`"),
+        (lambda: ~(1 == 1), ct.TileTypeError, "use `not`"),
         (lambda: 1 % 0, ct.TileValueError, "by zero"),
         (lambda: ct.int32(math.inf), ct.TileValueError, "cannot be converted"),
         (lambda x: ct.store(x, 0, tile(ct.int64)), ct.TileTypeError, "from int64 to int32"),
@@ -131,4 +131,4 @@ def test_division_rounds_as_python_does(device, function, divisor, dtype):
 
 
 def test_integer_power(device):
-    assert map_over(device, lambda n: n**5 + n**0, [-3, 0, 2]) == [-242, 1, 33]
+    assert map_over(device, lambda n: n**5 + n**2 + n**0, [-3, 0, 2]) == [-233, 1, 37]

@@ -7,7 +7,7 @@ import enum
 import functools
 import os
 import weakref
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from tilewire._core import Builder
@@ -28,7 +28,10 @@ from tilewire._language.values import Slice, describe
 # Every function that `contextmanager` returns has this code.
 _CONTEXT_MANAGER_CODE = contextlib.contextmanager(lambda: iter(())).__code__
 
-_checked: weakref.WeakKeyDictionary[FunctionType, Code] = weakref.WeakKeyDictionary()
+# Reloading a module in a notebook gives its functions new code, so the key is checked against that.
+_checked: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Code]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Inliner:
@@ -36,12 +39,13 @@ class Inliner:
         self.progress = Progress(builder, self.call)
 
     def closure_for(self, function: FunctionType) -> Closure:
-        if (code := _checked.get(function)) is None:
+        compiled, code = _checked.get(function, (None, None))
+        if code is None or compiled is not function.__code__:
             code = Code(parse_function(function), function.__code__.co_filename)
             site = self.progress.builder.call_site(os.fsencode(code.filename), code.name)
             locate = functools.partial(self.progress.locate, site)
             Checker(code, frozenset(), functools.partial(find_global, function), locate).check()
-            _checked[function] = code
+            _checked[function] = function.__code__, code
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
         defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
         return Closure(code, function, defaults | (function.__kwdefaults__ or {}))

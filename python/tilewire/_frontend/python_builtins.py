@@ -144,6 +144,7 @@ MEANINGS: dict[object, Callable[..., Any]] = {
     getattr: _getattr,
     str: _str,
     repr: text.to_repr,
+    arithmetic.cdiv: arithmetic.ceiling_division,
     dataclasses.replace: _replace,
     operator.abs: arithmetic.abs,
     operator.not_: operators.logical_not,

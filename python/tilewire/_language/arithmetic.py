@@ -7,7 +7,7 @@ from typing import Any
 from tilewire._enums import RoundingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import expect
-from tilewire._language.tracing import BUILTINS, arithmetic_builtin, builder, current
+from tilewire._language.tracing import arithmetic_builtin, builder
 from tilewire._language.values import Tile, TileLike, wrap
 
 
@@ -155,14 +155,14 @@ def divmod(x: TileLike, y: TileLike, /) -> tuple[Tile, Tile]:
     return quotient, mod(x, y)
 
 
-def cdiv(x: Any, y: Any, /) -> Any:
-    """`x / y` rounded toward plus infinity. It also works outside a kernel, to size a grid."""
-    if current.get(None) is None:
-        return -(-x // y)
+def ceiling_division(x: TileLike, y: TileLike, /) -> Tile:
+    """`cdiv` as kernels call it."""
     return _binary("ceildiv", x, y)
 
 
-BUILTINS.add(cdiv)
+def cdiv(x: Any, y: Any, /) -> Any:
+    """`x / y` rounded toward plus infinity. It also works outside a kernel, to size a grid."""
+    return ceiling_division(x, y) if isinstance(x, Tile) or isinstance(y, Tile) else -(-x // y)
 
 
 @arithmetic_builtin

@@ -143,6 +143,9 @@ Operand binary(Builder& builder, OpCode code, const Operand& x, const Operand& y
   }
   Attributes attrs = float_attributes(code, dtype, options);
   const Operand left = convert_exactly(builder, x, dtype);
+  if (code == OpCode::pow && y.constant && to_double(*y.constant) == 2) {
+    return binary(builder, OpCode::mul, left, left);
+  }
   if (code == OpCode::pow && is_float(dtype) && fits_int32(y.dtype()) &&
       !(x.constant && y.constant)) {
     return emit_elementwise(builder, OpCode::powi, {left, convert(builder, y, DType::int32)},
