@@ -41,5 +41,5 @@ install_tilewire() {
   echo "Building Tilewire; the first time takes a few minutes"
   local IFS=';'
   SKBUILD_CMAKE_ARGS="${*:2}" pip install --quiet --no-build-isolation "$1" \
-    --config-settings build-dir=build/release --config-settings build.targets=core_stub
+    --config-settings build-dir=build/release --config-settings build.targets=_core
 }

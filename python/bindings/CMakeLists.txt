@@ -11,15 +11,7 @@ if(SKBUILD)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
   endif()
-  # Writing the stub imports `tilewire`. A hollow one hides any that is already installed.
-  set(hollow "${CMAKE_CURRENT_BINARY_DIR}/tilewire")
-  file(WRITE "${hollow}/__init__.py" "")
-  file(WRITE "${hollow}/_errors.py" "")
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${hollow}")
-  nanobind_add_stub(core_stub MODULE tilewire._core OUTPUT _core.pyi INCLUDE_PRIVATE
-                    PYTHON_PATH "${CMAKE_CURRENT_BINARY_DIR}" DEPENDS _core)
   install(TARGETS _core LIBRARY DESTINATION tilewire)
-  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION tilewire)
 else()
   # A plain CMake build puts the module beside the sources, for use with PYTHONPATH=python.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/tilewire")

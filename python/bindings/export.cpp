@@ -22,9 +22,7 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
     std::optional<double> timeout_seconds) {
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
-  std::vector<std::string> last_options;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
-    last_options = options;
     const nb::gil_scoped_release released;
     return runtime::assemble(source, options, settings, [] {
       const nb::gil_scoped_acquire gil;
@@ -35,17 +33,14 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   std::vector<cuda::Program> programs;
   for (const auto& [symbol, original] : kernels) {
     ir::Kernel kernel = ir::clone(*original);
-    kernel.name = symbol;
     passes::simplify(kernel);
-    programs.push_back(cuda::compile(kernel, target, assemble));
-    if (programs.back().entry != symbol) {
-      throw Error(ErrorKind::argument_value, format("'{}' cannot be a CUDA symbol", symbol));
-    }
+    programs.push_back(cuda::compile(kernel, target, assemble, symbol));
   }
-  const std::string source = join(programs, "\n", [](const auto& each) { return each.source; });
-  const std::string cubin = programs.size() == 1
-                                ? programs.front().binary.cubin
-                                : assemble(source, std::vector(last_options)).cubin;
+  std::string cubin = programs.at(0).binary.cubin;
+  if (programs.size() > 1) {
+    const std::string source = join(programs, "\n", [](const auto& each) { return each.source; });
+    cubin = assemble(source, cuda::compiler_options(target, kernels[0].second->hints)).cubin;
+  }
   return {nb::bytes(cubin.data(), cubin.size()), std::move(programs)};
 }
 

@@ -176,7 +176,7 @@ def test_exports_to_a_path_under_a_chosen_symbol(tmp_path):
     options = dict(output_file=tmp_path / "out.cubin", gpu_code="sm_80", output_format="cubin")
     export_kernel(scale, [signature.with_symbol("mine")], **options)
     assert b".text.mine\0" in (tmp_path / "out.cubin").read_bytes()
-    with pytest.raises(ValueError, match="cannot be a CUDA symbol"):
+    with pytest.raises(ValueError, match="not a C identifier"):
         export_kernel(scale, [signature.with_symbol("a(); b")], **options)
 
 
