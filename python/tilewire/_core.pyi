@@ -8,8 +8,6 @@ import tilewire._errors
 version: str = '0.1.0'
 
 class DType(enum.Enum):
-    """The type of a tile's or an array's elements."""
-
     def __str__(self) -> str: ...
 
     def __repr__(self) -> str: ...
@@ -53,8 +51,7 @@ class DType(enum.Enum):
     float4_e2m1fn = 18
 
     @property
-    def bitwidth(self) -> int:
-        """The bits of one element."""
+    def bitwidth(self) -> int: ...
 
     def __call__(self, value: object = 0, /) -> Any: ...
 
@@ -330,8 +327,7 @@ class Array:
 
     def _capsule(self, arg: bool, /) -> object: ...
 
-def read_array(object: object | None) -> Array | None:
-    """Describes any library's array, and does not keep it alive."""
+def read_array(object: object | None) -> Array | None: ...
 
 def gpu_holding(arg: int, /) -> int: ...
 
@@ -347,14 +343,7 @@ class Variant:
 class Dispatcher:
     def __init__(self, arg0: str, arg1: Sequence[str], arg2: Sequence[object], /) -> None: ...
 
-def launch(stream: object, grid: tuple[int, ...], kernel: object, kernel_args: tuple[object, ...], /, *, programmatic_dependent_launch: bool = False) -> None:
-    """
-    Runs a kernel once for each block of `grid`.
-
-    The arrays choose the back end. With CUDA arrays the kernel is put on `stream`: a torch, CuPy or
-    Numba stream, or a raw handle. With host arrays it runs on the CPU, `stream` is ignored, and the
-    call returns when it is done. With no arrays, a `stream` of None chooses the CPU.
-    """
+def launch(stream: object, grid: tuple[int, ...], kernel: object, kernel_args: tuple[object, ...], /, *, programmatic_dependent_launch: bool = False) -> None: ...
 
 def prepare(kernel: object | None, args: object | None, gpu: int | None) -> int: ...
 
@@ -429,8 +418,7 @@ def driver_version() -> tuple[int, int]: ...
 
 def nvrtc_version() -> tuple[int, int, str]: ...
 
-def cache_folder() -> bytes:
-    """Empty if the disk cache is off."""
+def cache_folder() -> bytes: ...
 
 class GpuTimer:
     def __init__(self, gpu: int, stream: int) -> None: ...
