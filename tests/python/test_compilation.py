@@ -194,8 +194,7 @@ class LaunchConfig(ctypes.Structure):
 
 
 def test_an_exported_kernel_launches_as_documented(gpu):
-    factor = ScalarConstraint(ct.float32)
-    (_, kernel), cubin = export(scale, [array(), factor, 8], [array(), factor, 64])
+    [kernel], cubin = export(scale, [array(), ScalarConstraint(ct.float32), 64])
     values = np.arange(200, dtype=np.float32)
     x = gpu.array(values)
 
