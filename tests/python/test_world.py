@@ -274,15 +274,17 @@ def test_ctrl_c_stops_a_kernel_that_waits(device):
         world.prepare(wait_for, (flags, 1))
         world.barrier()
         if world.my_pe == 0:
+            ctrl_c.start()
             ct.launch(world.stream, (1,), wait_for, (flags, 1))
-        elif device.is_gpu:
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        else:  # If this PE ended, the CPU would see a deadlock.
-            os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.3)
+        elif not device.is_gpu:
+            time.sleep(1)  # If this PE ended, the CPU would see a deadlock.
 
-    with pytest.raises(KeyboardInterrupt):
-        run(device, main, timeout=1000)
+    ctrl_c = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(device, main, timeout=1000)
+    finally:
+        ctrl_c.cancel()
     assert run(device, pass_to_right) == [1, 0]
 
 
