@@ -20,7 +20,7 @@ class Parameters {
  public:
   Parameters() { pointers_.reserve(64); }
 
-  std::byte* add(std::size_t bytes, std::size_t alignment = 8) {
+  std::byte* reserve(std::size_t bytes, std::size_t alignment = 8) {
     used_ = (used_ + alignment - 1) / alignment * alignment + bytes;
     if (used_ > kMostParameterBytes) {
       throw Error(
@@ -33,11 +33,11 @@ class Parameters {
   /// Little-endian, so a narrower parameter reads the low end.
   template <class T>
   T& add(const T& value) {
-    return *new (add(sizeof(T), alignof(T))) T(value);
+    return *new (reserve(sizeof(T), alignof(T))) T(value);
   }
 
   void add_symmetric(std::uint32_t* epoch, std::span<const std::int64_t> peer_offsets) {
-    std::byte* place = add(sizeof(epoch) + peer_offsets.size_bytes());
+    std::byte* place = reserve(sizeof(epoch) + peer_offsets.size_bytes());
     std::memcpy(place, static_cast<void*>(&epoch), sizeof(epoch));
     std::memcpy(place + sizeof(epoch), peer_offsets.data(), peer_offsets.size_bytes());
   }
