@@ -79,6 +79,15 @@ ImageHeader describe_kernel(const std::string& source) {
   return header;
 }
 
+/// A fault's report quotes generated lines, so the line table must name those, not the user's.
+std::string without_line_directives(std::string source) {
+  for (auto at = source.find("\n#line "); at != std::string::npos;
+       at = source.find("\n#line ", at)) {
+    source.replace(at + 1, 2, "//");
+  }
+  return source;
+}
+
 /// Device code has no recursion, so the sum of all frames bounds the stack.
 std::uint64_t sum_frames(const fs::path& folder) {
   std::uint64_t bytes = 0;
@@ -98,8 +107,8 @@ void compile(Program& program, const std::vector<std::string>& options) {
   for (const auto& [name, text] : program.headers) {
     if (!name.ends_with("_ptx.cuh")) write_file(folder.path / name, text);
   }
-  write_file(folder.path / kSourceName,
-             program.source + "\nHOST_GPU_EXPORT_KERNEL(" + header.entry + ")\n");
+  write_file(folder.path / kSourceName, without_line_directives(program.source) +
+                                            "\nHOST_GPU_EXPORT_KERNEL(" + header.entry + ")\n");
 
   // Without optimisation it compiles fastest, and every call has a frame for a fault's report.
   // clang-format off

@@ -39,13 +39,16 @@ class MemoryFile {
   int descriptor_;
 };
 
+/// A line's text, and the user's line that it was generated from.
 std::string line_of(const std::string& source, int number) {
   std::istringstream lines(source);
   std::string line;
+  std::string origin;
   for (int i = 0; i < number; ++i) {
+    if (line.starts_with("#line ")) origin = "  // " + line.substr(1);
     if (!std::getline(lines, line)) return "";
   }
-  return line.erase(0, line.find_first_not_of(' '));
+  return line.erase(0, line.find_first_not_of(' ')) + origin;
 }
 
 }  // namespace
