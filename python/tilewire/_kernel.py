@@ -74,7 +74,8 @@ class kernel:
     ) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"ct.kernel decorates a Python function, not {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
+        # As in cuTile a kernel has no `__name__`, which would make it pass for a function.
+        functools.update_wrapper(self, function, ("__module__", "__doc__"), updated=())
         self._function = function
         self._hints: dict[str, Any] = {
             "num_ctas": num_ctas,

@@ -177,6 +177,10 @@ def double(items, times):
         items += items
 
 
+def nest(item, times):
+    return item if times == 0 else nest((item, item), times - 1)
+
+
 @pytest.mark.parametrize(
     ("kernel", "kind", "text"),
     [
@@ -189,6 +193,7 @@ def double(items, times):
         (unroll_a_billion, ct.TileUnsupportedFeatureError, "unrolls to more than"),
         (lambda: fork(60), ct.TileUnsupportedFeatureError, "unrolls to more than"),
         (lambda: double((1,), 60), ct.TileUnsupportedFeatureError, "items"),
+        (lambda: nest(1, 60), ct.TileUnsupportedFeatureError, "items"),
         (lambda: double("a", 60), ct.TileUnsupportedFeatureError, "items"),
         (lambda: branch_for_ever(10**6), ct.TileRecursionError, "1000 deep"),
         (lambda: branch_for_ever(ct.bid(0)), ct.TileRecursionError, "compile-time condition"),

@@ -108,6 +108,7 @@ def test_loose_constants_fold_as_python_does(name):
         (lambda: 3**10**9, ct.TileValueError, "does not fit any"),
         (lambda: 1 << 10**9, ct.TileValueError, "does not fit any"),
         (lambda: ~(1 == 1), ct.TileTypeError, "use `not`"),
+        (lambda: tile(ct.int8)[:], ct.TileTypeError, "can only add axes"),
         (lambda: 1 % 0, ct.TileValueError, "by zero"),
         (lambda: ct.int32(math.inf), ct.TileValueError, "cannot be converted"),
         (lambda x: ct.store(x, 0, tile(ct.int64)), ct.TileTypeError, "from int64 to int32"),

@@ -17,7 +17,7 @@ from tilewire._errors import (
 from tilewire._frontend import operators
 from tilewire._frontend.host import StaticExpression, from_python
 from tilewire._frontend.joins import Exit, Junction
-from tilewire._frontend.progress import MAX_STATIC_ITEMS, Progress, check_length
+from tilewire._frontend.progress import MAX_STATIC_ITEMS, Progress
 from tilewire._frontend.scopes import Closure, Scope, Unusable, Variables, find_global
 from tilewire._frontend.syntax import assigned_names, comprehension_of
 from tilewire._language.structure import Keywords
@@ -37,6 +37,8 @@ class ExpressionEvaluator:
     """The expressions of one inlined call. A method `_Name` evaluates an `ast.Name`, and so on."""
 
     def __init__(self, progress: Progress, function: Closure, arguments: Variables) -> None:
+        for argument in arguments.values():
+            progress.check_size(argument)
         self.progress = progress
         self.builder = progress.builder
         self.code = function.code
@@ -58,6 +60,7 @@ class ExpressionEvaluator:
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
+            self.progress.check_size(value)
             self.scope.variables[target.id] = value
             if isinstance(value, Symbolic):
                 self.builder.suggest_name(value._operand, target.id)
@@ -152,8 +155,6 @@ class ExpressionEvaluator:
             if not isinstance(node, ast.Starred):
                 yield self.evaluate(node)
             elif isinstance(items := self.evaluate(node.value), tuple):
-                self.locate(node)
-                check_length(len(items))
                 yield from items
             else:
                 self.locate(node)

@@ -15,7 +15,6 @@ from tilewire._core import Operand
 from tilewire._dtypes import DType
 from tilewire._errors import TileTypeError
 from tilewire._frontend.host import from_python
-from tilewire._frontend.progress import check_length
 from tilewire._language import arithmetic, reductions
 from tilewire._language.structure import Keywords, is_instance_of_dataclass
 from tilewire._language.text import Text, concatenate
@@ -66,10 +65,8 @@ def binary(name: str, x: Any, y: Any) -> Any:
     if name == "ne":
         return logical_not(_equal(x, y))
     if name == "add" and isinstance(x, str | Text) and isinstance(y, str | Text):
-        check_length(sum(len(text if isinstance(text, str) else text.parts) for text in (x, y)))
         return concatenate([x, y])
     if name == "add" and isinstance(x, tuple) and isinstance(y, tuple):
-        check_length(len(x) + len(y))
         return (*x, *y)
     if name in ("lt", "le", "gt", "ge") and isinstance(x, str) and isinstance(y, str):
         return getattr(operator, name)(x, y)
@@ -218,4 +215,4 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def get_keyword(keywords: Keywords, key: Any, default: Any = None) -> Any:
-    return keywords[key] if contains(keywords, key) else default
+    return get_item(keywords, key) if contains(keywords, key) is True else default

@@ -12,25 +12,20 @@ from typing import Any
 from tilewire._core import Builder, Site
 from tilewire._errors import TileRecursionError, TileUnsupportedFeatureError
 from tilewire._frontend.syntax import Code
+from tilewire._language.structure import split
+from tilewire._language.values import Tile
 
 MAX_CALL_DEPTH = 1000
 MAX_BRANCHES_AROUND_RECURSION = 48
-MAX_SEQUENCE_ITEMS = 1 << 16
+MAX_ITEMS = 1 << 17
 MAX_STATIC_ITEMS = 1000
 MAX_STEPS = 100_000
 
 # Each block of statements inside another takes up to about twenty of Python's own frames.
 _BLOCKS_PER_STACK = 24
 
+_SINGLE = frozenset([Tile, bool, int, float])
 _ALL_INLINED = "Every call is inlined, so recursion must end on a compile-time condition"
-
-
-def check_length(length: int) -> None:
-    """For a tuple or a string, which a few steps can double many times."""
-    if length > MAX_SEQUENCE_ITEMS:
-        raise TileUnsupportedFeatureError(
-            f"A tuple or string has {length} items; the limit is {MAX_SEQUENCE_ITEMS}"
-        )
 
 
 class Progress:
@@ -41,6 +36,8 @@ class Progress:
         self._position: tuple[Site, Any] | None = None
         self._block_depth = 0
         self._steps = 0
+        # By `id`. An entry keeps its value alive, so that the id is not used again.
+        self._sizes: dict[int, tuple[object, int]] = {}
 
     def locate(self, site: Site, node: Any) -> None:
         """Attributes what is emitted or raised from now on to `node`."""
@@ -57,6 +54,23 @@ class Progress:
                 f"The kernel unrolls to more than {MAX_STEPS} statements and expressions; "
                 "use range() in place of static_iter() or recursion"
             )
+
+    def check_size(self, value: object) -> None:
+        """For what a variable is given: a few steps can double a tuple or a string many times."""
+        if type(value) not in _SINGLE and self._size(value) > MAX_ITEMS:
+            raise TileUnsupportedFeatureError(
+                f"A tuple, dataclass or string holds more than {MAX_ITEMS} items"
+            )
+
+    def _size(self, value: object) -> int:
+        if id(value) in self._sizes:
+            return self._sizes[id(value)][1]
+        parts = split(value)
+        if parts is None:
+            return len(value) + 1 if isinstance(value, str) else 1
+        size = 1 + sum(1 if type(item) in _SINGLE else self._size(item) for item in parts[1])
+        self._sizes[id(value)] = value, size
+        return size
 
     @contextmanager
     def inlining(self, code: Code) -> Iterator[None]:

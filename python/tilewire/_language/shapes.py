@@ -81,7 +81,8 @@ def add_axes(x: Tile, key: object) -> Tile:
         return isinstance(item, slice) and item.start is item.stop is item.step is None
 
     gaps = [i for i, item in enumerate(items) if item is ...]
-    if len(gaps) > 1 or not all(item is None or item is ... or keeps_axis(item) for item in items):
+    known = all(item is None or item is ... or keeps_axis(item) for item in items)
+    if len(gaps) > 1 or not known or not isinstance(key, tuple | None):
         raise TileTypeError(
             f"A tile's subscript can only add axes, as in tile[:, None], but is {describe(key)}; "
             "extract() takes a part of a tile"
