@@ -14,8 +14,8 @@ from random_programs import generate
 
 import tilewire as ct
 
-# A program takes milliseconds on the CPU, and seconds to compile for the host version of the GPU.
-DEFAULT_COUNTS = {"cpu": 300, "cuda": 40, "host_gpu": 12}
+# A program takes milliseconds on the CPU, and far longer to compile for a GPU.
+DEFAULT_COUNTS = {"cpu": 300, "cuda": 40, "host_gpu": 60}
 GROUPS = 4
 
 
