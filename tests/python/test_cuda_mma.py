@@ -295,3 +295,55 @@ def test_attention(target, tile, causal):
     weights = np.exp(product(q, k.swapaxes(1, 2)) / np.sqrt(width))
     weights = np.tril(weights) if causal else weights
     assert_allclose(out, product(weights / weights.sum(2, keepdims=True), v), 3e-3, 3e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile"),
+    [
+        ("f16", (128, 128, 1024)),
+        ("f16", (4096, 16, 32)),
+        ("f16", (512, 512, 16)),
+        ("f16_into_f16", (256, 256, 32)),
+        ("tf32", (128, 128, 256)),
+        ("tf32", (64, 8, 8)),
+        ("f32", (128, 128, 256)),
+        ("f64", (16, 1024, 32)),
+        ("e4m3", (128, 128, 512)),
+        ("e4m3", (16, 16, 32)),
+        ("e4m3", (64, 64, 16)),
+        ("i8", (64, 512, 32)),
+        ("i8", (16, 8, 256)),
+    ],
+    ids=str,
+)
+def test_products_at_the_limits_of_a_unit_or_of_shared_memory(target, dtype, tile):
+    a_dtype, b_dtype, input_dtype, sum_dtype = DTYPES[dtype]
+    a, b = operands(tile[0], tile[1], tile[2] + 16, a_dtype, ("row", "column"), b_dtype)
+    check_matmul(target, a, b, tile, kernel=make_matmul(input_dtype, sum_dtype))
+
+
+@pytest.mark.parametrize("tile", [(64, 8, 16), (64, 64, 32), (128, 256, 64), (16, 8, 16)], ids=str)
+@pytest.mark.parametrize(
+    "hints", [{"num_worker_warps": 4}, {"num_worker_warps": 8}, {"occupancy": 8}], ids=str
+)
+def test_hints_change_no_result(target, tile, hints):
+    check_matmul(target, *operands(136, 72, 200), tile, kernel=make_matmul().replace_hints(**hints))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 1, 3), (0, 1, 3, 2), (3, 1, 2, 0)], ids=str)
+def test_operands_cut_from_arrays_of_four_axes(target, order):
+    @ct.kernel
+    def folded(a, b, c):
+        x = ct.load(a, (1, 0, 0, 0), (1, 8, 16, 32), padding_mode=ZERO).reshape((128, 32))
+        y = ct.load(b, (0, 0, 0, 0), (2, 16, 1, 32), padding_mode=ZERO).reshape((32, 32))
+        z = ct.mma(x, y, ct.zeros((128, 32), ct.float32))
+        ct.store(c, (0, 0, 0, 0), z.astype(c.dtype).reshape((8, 1, 16, 32)))
+
+    def laid_out(values):
+        return aligned_copy(values.transpose(order)).transpose(np.argsort(order))
+
+    a, b, c = (laid_out(small_integers((8, 16, 16, 32), np.float16, seed)) for seed in range(3))
+    expected = c.copy()
+    expected[:, 0] = product(a[1, :8], b[:2, :, 0].reshape(32, 32))
+    target.run((1,), folded, a, b, c)
+    assert_array_equal(c, expected)
