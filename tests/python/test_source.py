@@ -90,6 +90,11 @@ def test_notebook_cell(monkeypatch):
     assert underlined(refusal(namespace["kernel"], ct.TileSyntaxError)) == "oops"
 
 
+def test_lambdas_that_share_a_line():
+    outer, other = lambda a: lambda b: a - b, lambda a: lambda b: a * b
+    assert "value=-16" in ir_of(lambda x: ct.scatter(x, 0, outer(4)(other(4)(5))))
+
+
 def test_missing_source():
     refusal(eval("lambda x: None"), ct.TileSyntaxError, "define it in a file or a notebook cell")
 

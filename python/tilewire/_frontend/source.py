@@ -60,10 +60,14 @@ def _starts_like(node: FunctionNode, code: CodeType) -> bool:
 
 
 def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNode]:
-    """Tells apart the lambdas of one line, by compiling each as Python did."""
+    """Tells apart the lambdas of one line: by columns, or without those by compiling each."""
 
     def fingerprint(of: CodeType) -> object:
-        constants = [fingerprint(c) if isinstance(c, CodeType) else repr(c) for c in of.co_consts]
+        constants = [
+            fingerprint(constant) if isinstance(constant, CodeType) else repr(constant)
+            for constant in of.co_consts
+            if "<locals>" not in str(constant)  # Python 3.10 lists nested functions' full names.
+        ]
         return of.co_code, of.co_names, of.co_varnames, of.co_freevars, constants
 
     def compiled(node: FunctionNode) -> CodeType:
@@ -75,13 +79,17 @@ def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNo
 
     if hasattr(code, "co_positions"):
         spans = {span for span in code.co_positions() if span[2] != span[3]}
-        holding = [node for node in nodes if spans and all(_holds(node, span) for span in spans)]
+        holding = [
+            node
+            for node in nodes
+            if isinstance(node, ast.Lambda) and spans and all(_holds(node.body, s) for s in spans)
+        ]
         if holding:
             return holding[-1:]  # `ast.walk` gives the innermost last.
     return [node for node in nodes if fingerprint(compiled(node)) == fingerprint(code)][:1]
 
 
-def _holds(node: FunctionNode, span: tuple[int | None, ...]) -> bool:
+def _holds(node: ast.expr, span: tuple[int | None, ...]) -> bool:
     line, last_line, column, end_column = (number or 0 for number in span)
     end = (node.end_lineno or 0, node.end_col_offset or 0)
     return (node.lineno, node.col_offset) <= (line, column) and (last_line, end_column) <= end
