@@ -347,3 +347,19 @@ def test_operands_cut_from_arrays_of_four_axes(target, order):
     expected[:, 0] = product(a[1, :8], b[:2, :, 0].reshape(32, 32))
     target.run((1,), folded, a, b, c)
     assert_array_equal(c, expected)
+
+
+def test_a_deep_fp8_product_of_transposed_tiles(target):
+    @ct.kernel
+    def deep(a, b, c):
+        total = ct.zeros((64, 32), ct.float32)
+        for k in range(ct.num_tiles(a, 1, (64, 512))):
+            x = ct.load(a, (0, k), (64, 512), padding_mode=ZERO)
+            y = ct.load(b, (0, k), (32, 512), padding_mode=ZERO)
+            total = ct.mma(x, ct.transpose(y), total)
+        ct.store(c, (0, 0), total)
+
+    a, b = operands(64, 32, 7 * 512 + 144, float8_e4m3fn, ("row", "column"))
+    c = aligned_copy(np.zeros((64, 32), np.float32))
+    target.run((1,), deep, a, b.T, c)
+    assert_array_equal(c, product(a, b))

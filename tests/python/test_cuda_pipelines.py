@@ -27,8 +27,8 @@ class Pipeline:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.m, self.n = rng.choice([16, 64, 64, 128, 128]), rng.choice([32, 64, 64, 128])
-        self.k = rng.choice([self.n, self.n, 32])
         self.dtype = rng.choice([np.float16, np.float16, bfloat16, float8_e4m3fn])
+        self.k = rng.choice([self.n, self.n, 32] + [256] * (self.dtype is float8_e4m3fn))
         self.blocks = rng.choice([1, 3, 70 if self.m * self.n * self.k <= 64**3 else 5])
         self.sums = ["s", "t"][: rng.choice([1, 1, 2])]
         self.counters = ["me", "place"]
@@ -98,6 +98,7 @@ class Pipeline:
 
     def statements(self, total):
         row = f"me * {TILES} + {self.index()}"
+        axis = self.rng.randrange(2)
         spilled = f"{self.tamed()}.astype(a.dtype)" if self.n == self.k else "x"
         return [
             f"x = {self.load('a')}",
@@ -106,7 +107,7 @@ class Pipeline:
             f"ct.store(scratch, ({row}, 0), {spilled})",
             f"ct.store(out, ({row}, 0), {total})",
             f"{total} = {self.tamed()} + {self.load('out')} % 5",
-            f"{total} = {self.tamed()} - ct.max({total} % 7, {self.rng.randrange(2)}, keepdims=True)",
+            f"{total} = {self.tamed()} - ct.max({total} % 7, {axis}, keepdims=True)",
         ]
 
     def loop(self, depth, kind):

@@ -26,7 +26,7 @@ def matrix(dtype, shape=(256, 256)):
 
 
 def assert_fast_on_hopper(compiled):
-    assert "cp.async.bulk.tensor" in compiled.ptx
+    assert re.search(r"cp\.async\.bulk\.tensor\.\dd\.shared", compiled.ptx), "no TMA load"
     assert "wgmma.mma_async" in compiled.ptx
     assert compiled.spilled_bytes == 0
     assert not re.findall(r"C75\d\d.*", compiled.log), "ptxas serialised or fenced the WGMMAs"
@@ -38,6 +38,10 @@ KERNELS = {
     "fp8_gemm": (
         make_matmul(),
         (matrix(float8_e4m3fn), matrix(float8_e4m3fn).T, matrix(bfloat16), 128, 128, 128),
+    ),
+    "deep_fp8_gemm": (
+        make_matmul(),
+        (matrix(float8_e4m3fn), matrix(float8_e4m3fn).T, matrix(bfloat16), 128, 128, 256),
     ),
     "int8_gemm": (
         make_matmul(sum_dtype=ct.int32),

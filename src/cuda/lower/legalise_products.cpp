@@ -66,11 +66,35 @@ class Legaliser {
   Value* half(Value* x, std::size_t axis, int which) {
     Type type = x->type;
     type.shape[axis] /= 2;
+    if (Value* loaded = load_half(x, axis, which, type)) return loaded;
     Values operands{x};
     for (std::size_t i = 0; i < type.shape.size(); ++i) {
       operands.push_back(at_.constant(Type::scalar(DType::int32), i == axis ? which : 0));
     }
     return at_.value(OpCode::extract, operands, type);
+  }
+
+  /// Half of a loaded tile is a smaller load, which can still go straight to shared memory. Null
+  /// for any other tile.
+  static Value* load_half(Value* x, std::size_t axis, int which, const Type& type) {
+    Op* source = x->op;
+    if (source == nullptr) return nullptr;
+    Cursor at = Cursor::before(*source);
+    Values operands = source->operands;
+    if (source->code == OpCode::permute) {
+      const auto inner_axis = static_cast<std::size_t>(source->attrs.integers(Attr::axes)[axis]);
+      Type inner = operands[0]->type;
+      inner.shape[inner_axis] /= 2;
+      operands[0] = load_half(operands[0], inner_axis, which, inner);
+      if (operands[0] == nullptr) return nullptr;
+    } else if (source->code == OpCode::load && !source->attrs.flag(Attr::order)) {
+      Value*& start = operands[1 + axis];
+      Value* offset = at.constant(start->type, which * type.shape[axis]);
+      start = at.value(OpCode::add, {start, offset}, start->type);
+    } else {
+      return nullptr;
+    }
+    return at.value(source->code, operands, type, source->attrs);
   }
 
   Value* convert(Value* x, DType dtype) {
