@@ -85,7 +85,7 @@ def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNo
             if isinstance(node, ast.Lambda) and spans and all(_holds(node.body, s) for s in spans)
         ]
         if holding:
-            return holding[-1:]  # `ast.walk` gives the innermost last.
+            return [holding[-1]]  # `ast.walk` gives the innermost last.
     return [node for node in nodes if fingerprint(compiled(node)) == fingerprint(code)][:1]
 
 
