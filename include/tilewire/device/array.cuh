@@ -137,4 +137,31 @@ __forceinline__ void store(T* address, T value) {
   }
 }
 
+/// A vector with `value` in every element.
+template <int kBytes, class T>
+__forceinline__ Bits<kBytes> filled(T value) {
+  Bits<kBytes> bits{};
+#pragma unroll
+  for (u32 j = 0; j < kBytes / sizeof(T); ++j) put_element(bits, j, value);
+  return bits;
+}
+
+/// These two move a vector that an array's edge cuts after `count` elements.
+template <int kBytes, class T, class Count>
+__forceinline__ Bits<kBytes> load_part(const T* address, Count count, T padding) {
+  Bits<kBytes> bits{};
+#pragma unroll
+  for (u32 j = 0; j < kBytes / sizeof(T); ++j)
+    put_element(bits, j, j < count ? load(address + j) : padding);
+  return bits;
+}
+
+template <class T, class Count, int kBytes>
+__forceinline__ void store_part(T* address, Count count, const Bits<kBytes>& bits) {
+#pragma unroll
+  for (u32 j = 0; j < kBytes / sizeof(T); ++j) {
+    if (j < count) store(address + j, element_of<T>(bits, j));
+  }
+}
+
 }  // namespace tilewire::device

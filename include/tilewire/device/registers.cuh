@@ -35,30 +35,38 @@ __forceinline__ constexpr u32 spread(u32 i) {
   return result;
 }
 
+/// Sets element `j` of a vector in which it is still zero.
+template <int kBytes, class T>
+__forceinline__ void put_element(Bits<kBytes>& bits, u32 j, T value) {
+  const auto word = to_word(value);
+  bits.words[j * sizeof(T) / 4] |= static_cast<u32>(word) << (j * sizeof(T) % 4 * 8);
+  if constexpr (sizeof(T) == 8) bits.words[2 * j + 1] = static_cast<u32>(word >> 32);
+}
+
+template <class T, int kBytes>
+__forceinline__ T element_of(const Bits<kBytes>& bits, u32 j) {
+  if constexpr (sizeof(T) == 8) {
+    return from_word<T>(bits.words[2 * j] | static_cast<u64>(bits.words[2 * j + 1]) << 32);
+  } else {
+    return from_word<T>(bits.words[j * sizeof(T) / 4] >> (j * sizeof(T) % 4 * 8));
+  }
+}
+
 /// Element j of the vector is `x[first | spread<kEntries...>(j)]`.
 template <u32... kEntries, class T>
 __forceinline__ auto pack(const T* x, u32 first = 0) {
   Bits<(sizeof(T) << sizeof...(kEntries))> bits{};
 #pragma unroll
-  for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j) {
-    const auto word = to_word(x[first | spread<kEntries...>(j)]);
-    bits.words[j * sizeof(T) / 4] |= static_cast<u32>(word) << (j * sizeof(T) % 4 * 8);
-    if constexpr (sizeof(T) == 8) bits.words[2 * j + 1] = static_cast<u32>(word >> 32);
-  }
+  for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j)
+    put_element(bits, j, x[first | spread<kEntries...>(j)]);
   return bits;
 }
 
 template <u32... kEntries, class T, int kBytes>
 __forceinline__ void unpack(T* x, u32 first, const Bits<kBytes>& bits) {
 #pragma unroll
-  for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j) {
-    T& element = x[first | spread<kEntries...>(j)];
-    if constexpr (sizeof(T) == 8) {
-      element = from_word<T>(bits.words[2 * j] | static_cast<u64>(bits.words[2 * j + 1]) << 32);
-    } else {
-      element = from_word<T>(bits.words[j * sizeof(T) / 4] >> (j * sizeof(T) % 4 * 8));
-    }
-  }
+  for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j)
+    x[first | spread<kEntries...>(j)] = element_of<T>(bits, j);
 }
 
 template <class T>

@@ -52,73 +52,97 @@ class TileAccess {
         op_(op),
         tile_(passes::accessed_tile(op)),
         layout_(out.layout(tile_)),
-        loads_(op.code == OpCode::load),
         ordered_(op.attrs.flag(Attr::order)),
-        order_(ordered_ ? "<" + ordering(out, op) + ">" : "") {}
+        checked_(!op.attrs.flag(Attr::unchecked)),
+        axis_(out.alignment.contiguous_axis(op).value_or(0)) {
+    const Shape& shape = tile_->type.shape;
+    const int longest = out.alignment.row_alignment(op) / byte_width(tile_->type.dtype);
+    if (longest > 1 && !ordered_) vector_ = vector_registers(layout_, shape, axis_, longest);
+    firsts_ = identity_map(static_cast<int>(layout_.registers.size())) - vector_;
+    const std::string at = coordinates(shape, compose(layout_.registers, firsts_), "i");
+    each_ = out.loop("i", 1 << firsts_.size(), layout_);
+    address_ = shape.empty() ? out.at(op.operands[0]) + ".data" : format("window.address({})", at);
+    inside_ = shape.empty() || !checked_ ? "true" : format("window.contains({})", at);
+    if (ordered_) order_ = "<" + ordering(out, op) + ">";
+  }
 
-  void run() {
+  void load() {
     Code& code = out_.code;
-    registers_ = loads_ ? out_.declare(tile_) : out_.registers(tile_);
-    if (loads_) code.line("{} {} = {};", out_.each_register(tile_), out_.at(tile_), padding(op_));
-    const std::string guard = loads_ && !ordered_ ? "true" : Emitter::owns(layout_);
-    code.open_if(loads_ ? guard : both(guard, out_.may_write(op_.operands[0])));
-    if (tile_->type.shape.empty()) {
-      code.line("{};", one_element(out_.at(op_.operands[0]) + ".data", "0"));
-    } else {
-      open_window(out_, op_, tile_->type.shape, layout_);
-      choose_width();
+    const std::string registers = out_.declare(tile_);
+    if (vector_.empty()) {
+      open("true");
+      const std::string guard = both(ordered_ ? Emitter::owns(layout_) : "true", inside_);
+      code.line("{} {}[i] = {} ? load{}({}) : {};", each_, registers, guard, order_, address_,
+                padding(op_));
+      return code.close();
     }
+    // The two paths meet on whole vectors. Unpacking in each would make it wait for its loads.
+    const int bytes = byte_width(tile_->type.dtype) << vector_.size();
+    open("true");
+    code.line("Bits<{}> vectors[{}];", bytes, 1 << firsts_.size());
+    move_vectors(format("vectors[i] = {} ? load_global<{}>({}) : filled<{}>({})", inside_, bytes,
+                        address_, bytes, padding(op_)),
+                 format("vectors[i] = load_part<{}>({}, {}, {})", bytes, address_,
+                        elements_inside(), padding(op_)));
+    code.line("{} unpack<{}>({}, {}, vectors[i]);", each_, join(vector_), registers,
+              applied(firsts_, "i"));
     code.close();
   }
 
- private:
-  void choose_width() {
-    const Shape& shape = tile_->type.shape;
-    const auto axis = out_.alignment.contiguous_axis(op_);
-    const int longest = out_.alignment.row_alignment(op_) / byte_width(tile_->type.dtype);
-    const LinearMap vector =
-        axis && !ordered_ ? vector_registers(layout_, shape, *axis, longest) : LinearMap{};
-    if (!axis || vector.empty() || op_.attrs.flag(Attr::unchecked)) return move(vector);
-    const std::uint32_t span = reach(compose(coordinate_map(shape, *axis), layout_.registers)) + 1;
-    out_.code.open("if (window.has_whole_vectors({}, {}, {}))", *axis, 1 << vector.size(), span);
-    move(vector);
-    out_.code.otherwise();
-    move({});
+  void store() {
+    const std::string registers = out_.registers(tile_);
+    open(both(Emitter::owns(layout_), out_.may_write(op_.operands[0])));
+    if (vector_.empty()) {
+      out_.code.line("{} if ({}) store{}({}, {}[i]);", each_, inside_, order_, address_, registers);
+    } else {
+      const std::string vector =
+          format("pack<{}>({}, {})", join(vector_), registers, applied(firsts_, "i"));
+      move_vectors(format("if ({}) store_global({}, {})", inside_, address_, vector),
+                   format("store_part({}, {}, {})", address_, elements_inside(), vector));
+    }
     out_.code.close();
   }
 
-  void move(const LinearMap& vector) {
-    const LinearMap firsts = identity_map(static_cast<int>(layout_.registers.size())) - vector;
-    const std::string at = coordinates(tile_->type.shape, compose(layout_.registers, firsts), "i");
-    const std::string address = format("window.address({})", at);
-    const std::string first = applied(firsts, "i");
-    std::string statement = one_element(address, first);
-    if (!vector.empty() && loads_) {
-      statement = format("unpack<{}>({}, {}, load_global<{}>({}))", join(vector), registers_, first,
-                         byte_width(tile_->type.dtype) << vector.size(), address);
-    } else if (!vector.empty()) {
-      statement =
-          format("store_global({}, pack<{}>({}, {}))", address, join(vector), registers_, first);
-    }
-    out_.code.line("{} {}{};", out_.loop("i", 1 << firsts.size(), layout_),
-                   op_.attrs.flag(Attr::unchecked) ? "" : format("if (window.contains({})) ", at),
-                   statement);
+ private:
+  void open(const std::string& guard) {
+    out_.code.open_if(guard);
+    if (!tile_->type.shape.empty()) open_window(out_, op_, tile_->type.shape, layout_);
   }
 
-  [[nodiscard]] std::string one_element(const std::string& address,
-                                        const std::string& index) const {
-    if (loads_) return format("{}[{}] = load{}({})", registers_, index, order_, address);
-    return format("store{}({}, {}[{}])", order_, address, registers_, index);
+  [[nodiscard]] LinearMap along_axis(const LinearMap& registers) const {
+    return compose(coordinate_map(tile_->type.shape, axis_), registers);
+  }
+
+  [[nodiscard]] std::string elements_inside() const {
+    return format("{} ? window.room[{}] - {} : 0", inside_, axis_,
+                  applied(along_axis(compose(layout_.registers, firsts_)), "i"));
+  }
+
+  void move_vectors(const std::string& whole, const std::string& cut) {
+    Code& code = out_.code;
+    if (!checked_) return code.line("{} {};", each_, whole);
+    code.open("if (window.has_whole_vectors({}, {}, {}))", axis_, 1 << vector_.size(),
+              reach(along_axis(layout_.registers)) + 1);
+    code.line("{} {};", each_, whole);
+    code.otherwise();
+    code.line("{} {};", each_, cut);
+    code.close();
   }
 
   Emitter& out_;
   const Op& op_;
   const Value* tile_;
   Layout layout_;
-  bool loads_;
   bool ordered_;
+  bool checked_;
+  std::size_t axis_;
+  LinearMap vector_;  // the register bits within a vector
+  LinearMap firsts_;  // and those that choose one
+  // The parts of a loop over vectors:
+  std::string each_;
+  std::string address_;
+  std::string inside_;
   std::string order_;
-  std::string registers_;
 };
 
 std::string atomic_name(const Op& op) {
@@ -213,8 +237,8 @@ bool emit_global_access(Emitter& out, const Op& op) {
       out.define(op.result(), format("{}.item<{}>({})", operand(0),
                                      out.alignment.facts(op.result()).unit_strides, operand(1)));
       break;
-    case OpCode::load:
-    case OpCode::store: TileAccess(out, op).run(); break;
+    case OpCode::load: TileAccess(out, op).load(); break;
+    case OpCode::store: TileAccess(out, op).store(); break;
     case OpCode::gather:
     case OpCode::scatter:
     case OpCode::atomic:

@@ -57,15 +57,16 @@ class Splitter {
     Cursor before = Cursor::before(consumers);
     Op& producer = clone(consumers, before, copies);
     producer.attrs = {{Attr::threads, copying}, {Attr::offset, plan_.threads}};
-    if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup) {
-      // Three warpgroups start with 168 registers a thread, 504 in all.
-      producer.attrs.set({Attr::registers, copying > 1 ? 56 : 40});
-      consumers.attrs.set({Attr::registers, copying > 1 ? 224 : 232});
-    }
     trim_producer(producer.region());
     trim_consumers();
     passes::remove_dead_code(body);
     forward_missing_values(producer.region());
+    if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup) {
+      // Three warpgroups start with 168 registers a thread, 504 in all.
+      const bool busy = copying > 1 || contains(producer.region(), OpCode::wait);
+      producer.attrs.set({Attr::registers, busy ? 56 : 40});
+      consumers.attrs.set({Attr::registers, busy ? 224 : 232});
+    }
   }
 
  private:
