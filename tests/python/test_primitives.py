@@ -129,7 +129,7 @@ BOXES = {
 @pytest.mark.parametrize("case", BOXES)
 def test_tma(gpu, case):
     dtype, shape, box, first, swizzle = BOXES[case]
-    # Rows lie in longer ones, whose rest a load must not show and a store must not touch.
+    # Rows lie in longer ones, whose rest a load must not show.
     padded = (*shape[:-1], (shape[-1] // 16 + 2) * 16)
     values = np.random.default_rng(0).integers(1, 255, padded).astype(dtype)
     source, target = upload(gpu, values), upload(gpu, np.full(padded, 255, dtype))
@@ -137,11 +137,14 @@ def test_tma(gpu, case):
     image = upload(gpu, np.zeros(8192, np.uint8))
     loaded, stored = np.zeros(box, dtype), gpu.numpy(target)
     stores = min(first) >= 0
+    # A store overruns a row up to the next multiple of 16 bytes.
+    overrun = (*shape[:-1], shape[-1] + -shape[-1] % (16 // values.itemsize))
     for index in itertools.product(*map(range, box)):
         at = tuple(np.add(first, index))
         if all(0 <= i < extent for i, extent in zip(at, shape)):
             loaded[index] = values[at]
-            stored[at] = values[at] if stores else stored[at]
+        if stores and all(i < extent for i, extent in zip(at, overrun)):
+            stored[at] = loaded[index]
 
     coordinates = np.array(first[::-1], np.int32)
     kernel = source_of("tma", RANK=len(shape))

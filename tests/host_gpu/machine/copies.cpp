@@ -75,9 +75,11 @@ void land_load(Block& block, BulkLoad& load) {
   end_phase_if_complete(barrier);
 }
 
+/// Unlike a load, a store is clipped only to whole chunks: an H100 overruns a row that ends in one.
 void write_array(const BulkStore& store) {
   for (std::size_t i = 0; i < store.chunks.size(); ++i) {
-    std::copy_n(&store.bytes[i * kChunk], store.chunks[i].valid_bytes, store.chunks[i].global);
+    if (store.chunks[i].valid_bytes == 0) continue;
+    std::copy_n(&store.bytes[i * kChunk], kChunk, store.chunks[i].global);
   }
 }
 
@@ -189,6 +191,7 @@ void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
   }
   BulkStore store{.group = running->store_groups, .chunks = locate_box(map, at, rank, source)};
   for (const BoxChunk& chunk : store.chunks) {
+    if (chunk.valid_bytes != 0) global_memory::check("a TMA store", chunk.global, kChunk);
     const u8* bytes =
         running->block->shared.begin_async_read("a TMA read", running->warp->index, chunk.shared);
     store.bytes.insert(store.bytes.end(), bytes, bytes + kChunk);
