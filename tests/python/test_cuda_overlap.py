@@ -303,3 +303,32 @@ def test_a_grid_of_one_wave_runs_together(device):
     a, b, c = integers(0, 2, 1), integers(1, 1, 1), np.zeros((2 * T, T), np.float32)
     device.run((2,), multiply_then_meet, a, b, c, np.zeros(1, np.int32))
     np.testing.assert_array_equal(c, exact(a, b))
+
+
+@ct.kernel
+def running_sums(a, b, c, done):
+    row, epoch = ct.bid(0), ct.comm.epoch(done)
+    total = ct.comm.all_reduce(product(a, b, row))
+    if row > 0:
+        ct.comm.wait(done, (row - 1,), epoch)
+        total += ct.comm.get(c, (row - 1, 0), TILE, pe=right())
+    ct.store(c, (row, 0), total)
+    ct.comm.signal(done, (row,), pe=right(), value=epoch, op="set")
+
+
+def test_each_block_waits_for_the_one_before_on_another_pe(device):
+    rows = 70  # more than a partition's workers, and than the collectives' slots
+    a = integers(0, rows, 1)
+
+    def main(world):
+        c, done = world.zeros((rows * T, T), ct.float32), world.zeros(rows, ct.int32)
+        for seed in (1, 2):
+            b = integers(seed, 1, 1)
+            ct.launch(
+                world.stream, (rows,), running_sums, (world.array(a), world.array(b), c, done)
+            )
+            world.barrier()
+            expected = 2 * exact(a, b).reshape(rows, T, T).cumsum(0)
+            np.testing.assert_array_equal(c.numpy(), expected.reshape(-1, T))
+
+    run(device, main)
