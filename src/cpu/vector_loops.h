@@ -88,7 +88,7 @@ struct Element {
     } else if constexpr (kIsFloat<T> && !kIsFloat<To>) {
       constexpr To kLeast = std::numeric_limits<To>::min();
       constexpr To kGreatest = std::numeric_limits<To>::max();
-      constexpr T kTooGreat = static_cast<T>(kGreatest / 2 + 1) * 2;
+      constexpr T kTooGreat = static_cast<T>(kGreatest / 2 + 1) * 2;  // NOLINT(*-integer-division)
       const T raised = x < static_cast<T>(kLeast) ? static_cast<T>(kLeast) : x;
       const auto truncated = static_cast<To>(raised < kTooGreat ? raised : 0);
       return x >= kTooGreat ? kGreatest : truncated;

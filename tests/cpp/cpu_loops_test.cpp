@@ -55,6 +55,7 @@ class CpuLoops : public testing::TestWithParam<const char*> {
     std::vector<R> out(129);
     loop(out.data(), xs.data(), ys.data(), nullptr, 128);
     loop(&out[128], &x, &y, nullptr, 1);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits must be the same.
     EXPECT_EQ(std::memcmp(out.data(), &out[128], sizeof(R)), 0);
     return out[0];
   }

@@ -202,7 +202,7 @@ Operand astype(Builder& builder, const Operand& x, DType dtype, std::optional<Ro
     fail_type("{} cannot be converted to {} with {}{}", name(from), name(dtype), describe(mode),
               dtype == DType::float8_e8m0fnu ? "; pass RoundingMode.RZ or RP" : "");
   }
-  const Operand source = x.loose ? convert(builder, x, DType::float64) : x;
+  Operand source = x.loose ? convert(builder, x, DType::float64) : x;
   if (source.dtype() == dtype) return source;
   return builder.emit(OpCode::convert, {source}, x.type.with_dtype(dtype),
                       {{Attr::rounding, mode}});
