@@ -30,7 +30,11 @@ std::string describe_signature(std::uint32_t signature) {
   };
   const auto dtype = static_cast<DType>(take(kDTypeBits) % kDTypeCount);
   const std::string_view combine = ir::info(ir::Attr::combine).choices[take(kCombineBits)];
-  return format("all_reduce ({}) of {} {} elements", combine, 1U << take(kSizeBits), name(dtype));
+  return format("all_reduce ({}) of {} {} elements",
+                combine == "add"   ? "sum"
+                : combine == "mul" ? "prod"
+                                   : combine,
+                1U << take(kSizeBits), name(dtype));
 }
 
 Error explain(const Program& program, const device::Failure& failure, int pe, double timeout_s) {

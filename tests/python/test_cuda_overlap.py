@@ -8,7 +8,6 @@ from tilewire.comm import CommError, CommTimeoutError
 
 T = 64
 TILE = (T, T)
-OVERTAKES = pytest.mark.xfail(reason="on a GPU, a wait overtakes the block's own signal")
 
 
 def integers(seed, rows, columns):
@@ -201,7 +200,6 @@ def count_own_signal(a, b, c, flags):
     ct.store(c, (1, 0), product(a, b, seen))
 
 
-@OVERTAKES
 def test_a_wait_sees_the_blocks_own_signal(device):
     a, b = integers(0, 2, 1), integers(1, 1, 1)
 
@@ -230,7 +228,6 @@ def through_a_semaphore(a, b, c, inbox, filled, taken):
     ct.store(c, (ct.bid(0), 0), total)
 
 
-@OVERTAKES
 def test_a_flag_that_counts_down_is_not_awaited_early(device):
     a, b = integers(0, 1, 4), integers(1, 4, 1)
 
@@ -259,7 +256,6 @@ def reduce_until_all_agree(requests, flags):
             pass
 
 
-@pytest.mark.skip(reason="hangs: only a loop that holds an atomic leaves a dead world")
 @pytest.mark.parametrize("kernel", [serve_until_told_to_stop, reduce_until_all_agree])
 def test_a_loop_around_a_failed_wait_ends(gpu, kernel):
     def main(world):
@@ -277,7 +273,6 @@ def reduce_then_meet(x, arrived):
     ct.store(x, (ct.bid(0),), total)
 
 
-@pytest.mark.skip(reason="times out: on a GPU a block holds its collective slot until it ends")
 def test_a_cooperative_grid_outnumbers_the_collectives_slots(device):
     values = np.arange(65, dtype=np.int32)
 
@@ -298,7 +293,6 @@ def multiply_then_meet(a, b, c, arrived):
     ct.store(c, (ct.bid(0), 0), total)
 
 
-@pytest.mark.skip(reason="hangs: a GPU's producer takes a second block while workers are idle")
 def test_a_grid_of_one_wave_runs_together(device):
     a, b, c = integers(0, 2, 1), integers(1, 1, 1), np.zeros((2 * T, T), np.float32)
     device.run((2,), multiply_then_meet, a, b, c, np.zeros(1, np.int32))

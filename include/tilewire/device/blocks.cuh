@@ -31,40 +31,31 @@ class Blocks {
     return static_cast<u32>(grid_.size[0]) * grid_.size[1] * grid_.size[2];
   }
 
-  /// The next three give a linear id, or -1 once there is none left.
+  /// The next two give a linear id, or -1 once there is none left.
   __forceinline__ i32 next_strided() {
     const u32 block = cta_index<0>() + taken_++ * cta_count();
     return block < count() ? static_cast<i32>(block) : -1;
   }
 
-  /// Ids go out in order, so every block that a running one may wait for has a worker. One thread
-  /// of a worker calls this. The launch's last call runs `finish`, once every worker has begun.
+  /// Ids go out in order, so every block that a running one may wait for has a worker. Where there
+  /// are workers enough, none takes two, and any block may wait for any.
+  ///
+  /// One thread of a worker calls this. The launch's last draw, which comes after every worker has
+  /// begun, runs `finish` and wraps the counter to zero for the next launch or a graph's replay.
   template <Order kOrder, class Finish>
   __forceinline__ i32 next_counted(Finish finish) {
-    const u32 block = draw<kOrder>(count() + cta_count() - 1, finish);
+    const bool one_each = count() <= cta_count();
+    if (one_each && taken_++ > 0) return -1;
+    const u32 last = (one_each ? 0 : count()) + cta_count() - 1;
+    const u32 block = atomic_word<Atomic::increment, kOrder, Scope::device>(grid_.counter, last);
+    if (block == last) finish();
     return block < count() ? static_cast<i32>(block) : -1;
-  }
-
-  /// The same where the whole grid is resident, and no worker may take two blocks.
-  template <Order kOrder, class Finish>
-  __forceinline__ i32 next_cooperative(Finish finish) {
-    const i32 block = next_strided();
-    if (block < 0) draw<kOrder>(cta_count() - 1, finish);
-    return block;
   }
 
   i32 id[3] = {};
   i32 linear = 0;
 
  private:
-  /// The counter wraps to zero at the `last` draw, ready for the next launch or a graph's replay.
-  template <Order kOrder, class Finish>
-  __forceinline__ u32 draw(u32 last, Finish finish) const {
-    const u32 ticket = atomic_word<Atomic::increment, kOrder, Scope::device>(grid_.counter, last);
-    if (ticket == last) finish();
-    return ticket;
-  }
-
   const Grid& grid_;
   u32 taken_ = 0;
 };

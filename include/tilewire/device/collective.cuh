@@ -52,6 +52,10 @@ class Collectives {
     constexpr u32 kRounds = (kSize + kPerRound - 1) / kPerRound;
     constexpr bool kUnrolls = kRounds * kRegisters <= 256;
     const i32 me = site.world.my_pe;
+    // Loops that stay rolled put their array in local memory, which must not be the caller's.
+    T tile[kRegisters];
+#pragma unroll(kRegisters <= 256 ? kRegisters : 1)
+    for (int r = 0; r < kRegisters; ++r) tile[r] = x[r];
 #pragma unroll(kUnrolls ? kRounds : 1)
     for (u32 part = 0; part < kRounds; ++part) {
       sync_threads(kBarrier, kThreads);
@@ -60,7 +64,7 @@ class Collectives {
 #pragma unroll(kUnrolls ? kRegisters : 1)
       for (int r = 0; r < kRegisters; ++r) {
         if (!owns || element(r) / kPerRound != part) continue;
-        const auto bits = pack(x, r);
+        const auto bits = pack(tile, r);
 #pragma unroll
         for (i32 pe = 0; pe < kPes; ++pe) {
           for (u32 w = 0; w < kWords; ++w)
@@ -80,9 +84,11 @@ class Collectives {
           unpack(&value, 0, values[pe]);
           total = pe == 0 ? convert<Wide>(value) : combine(total, convert<Wide>(value));
         }
-        result[r] = convert<T>(total);
+        tile[r] = convert<T>(total);
       }
     }
+#pragma unroll(kRegisters <= 256 ? kRegisters : 1)
+    for (int r = 0; r < kRegisters; ++r) result[r] = tile[r];
   }
 
   u32 round = 0;

@@ -41,18 +41,28 @@ __forceinline__ void fail(const Site& site, FailureKind kind, i32 other_pe, i64 
   store<Order::release, Scope::system>(world.dead, 1U);
 }
 
-/// Whether what has waited since `start_ns` must stop. Where the reason is another's failure, it
+/// Tells something that goes on for long when to stop. Where the reason is another's failure it
 /// notes that, so that a `fail` which follows records nothing.
-__forceinline__ bool out_of_time(const World& world, u64 start_ns) {
-  // The mark is in host memory, microseconds away, so a short wait never looks.
-  constexpr u64 kShortWaitNs = 200'000;
-  if (failed()) return true;
-  const u64 waited = now_ns() - start_ns;
-  if (waited < kShortWaitNs) return false;
-  if (load<Order::relaxed, Scope::system>(world.dead) == 0) return waited > world.timeout_ns;
-  set_failed(true);
-  return true;
-}
+class Watch {
+ public:
+  __forceinline__ bool is_over(const World& world, bool has_deadline) {
+    // The mark is in host memory, microseconds away, so a short wait never looks.
+    constexpr u64 kNsBetweenLooks = 200'000;
+    if (failed()) return true;
+    const u64 now = now_ns();
+    if (start_ns_ == 0) start_ns_ = looked_ns_ = now;
+    if (now - looked_ns_ < kNsBetweenLooks) return false;
+    looked_ns_ = now;
+    if (load<Order::relaxed, Scope::system>(world.dead) == 0)
+      return has_deadline && now - start_ns_ > world.timeout_ns;
+    set_failed(true);
+    return true;
+  }
+
+ private:
+  u64 start_ns_ = 0;
+  u64 looked_ns_ = 0;
+};
 
 /// The deadline of one spin.
 class Patience {
@@ -60,14 +70,12 @@ class Patience {
   /// Call it after each poll that fails.
   __forceinline__ bool is_over(const World& world) {
     constexpr u32 kPollsBetweenLooks = 64;
-    if (polls_++ % kPollsBetweenLooks != 0) return false;
-    if (start_ns_ == 0) start_ns_ = now_ns();
-    return out_of_time(world, start_ns_);
+    return polls_++ % kPollsBetweenLooks == 0 && watch_.is_over(world, true);
   }
 
  private:
   u32 polls_ = 0;
-  u64 start_ns_ = 0;
+  Watch watch_;
 };
 
 }  // namespace tilewire::device

@@ -54,11 +54,15 @@ bool emit_communication(Emitter& out, const Op& op) {
       break;
     case OpCode::start_rounds: code.line("collectives.round = {};", out.list(op.operands)); break;
     case OpCode::release_slot: code.line("collectives.release(thread);"); break;
-    case OpCode::clock: out.define(op.result(), "now_ns()"); break;
+    case OpCode::clock:
+      out.alias(op.result(), out.fresh("watch"));
+      code.line("Watch {};", out.at(op.result()));
+      break;
     case OpCode::give_up:
-      out.define(op.result(),
-                 format("sync_threads_any({}, {}, thread == 0 && out_of_time(world, {}))",
-                        out.barrier_id(), out.role_threads(), out.list(op.operands)));
+      out.define(
+          op.result(),
+          format("sync_threads_any({}, {}, thread == 0 && {}.is_over(world, {}))", out.barrier_id(),
+                 out.role_threads(), out.list(op.operands), !op.attrs.flag(Attr::unchecked)));
       code.line("if ({} && thread == 0) fail({}, FailureKind::loop_timeout, -1);",
                 out.at(op.result()), out.site(op));
       break;

@@ -88,8 +88,8 @@ void next_block(Emitter& out, const Op& op) {
     return out.define(op.result(), "blocks.next_strided()");
   // Every worker must have read the epochs before the last one counts them on.
   const char* order = contains(*out.kernel.body, OpCode::epoch) ? "acq_rel" : "relaxed";
-  out.define(op.result(), format("thread == 0 ? blocks.next_{}<Order::{}>(finish_launch) : 0",
-                                 out.kernel.hints.cooperative ? "cooperative" : "counted", order));
+  out.define(op.result(),
+             format("thread == 0 ? blocks.next_counted<Order::{}>(finish_launch) : 0", order));
 }
 
 }  // namespace

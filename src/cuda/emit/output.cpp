@@ -8,12 +8,14 @@ namespace {
 
 using namespace ir;
 
+constexpr std::int64_t kMostArguments = 32;  // of one `printf` on a GPU
+
 bool is_among(char letter, std::string_view letters) {
   return letters.find(letter) != std::string_view::npos;
 }
 
 /// One thread holds every element, and prints. The lines of other blocks can come between two calls
-/// of `printf`, so scalars are gathered into as few as possible.
+/// of `printf`, so scalars and small tiles are gathered into as few as possible.
 class Printer {
  public:
   Printer(Emitter& out, const Op& op) : out_(out), op_(op) {}
@@ -49,34 +51,52 @@ class Printer {
     const bool wide = integer && byte_width(dtype) == 8;
     if (is_unsigned_integer(dtype) && is_among(letter, "di")) letter = 'u';
     const std::string conversion = options + (wide ? "ll" : "") + letter;
-    const std::string argument = format("convert<{}>({})",
-                                        !integer ? "double"
-                                        : wide   ? "i64"
-                                                 : "i32",
-                                        out_.at(value));
-    if (!value->type.shape.empty()) return print_tile(value->type.shape, conversion, argument);
-    constexpr std::size_t kMostArguments = 32;
-    if (arguments_.size() == kMostArguments) flush();
-    pattern_ += conversion;
-    arguments_.push_back(argument);
+    const auto argument = [&](const std::string& index) {
+      return format("convert<{}>({})",
+                    !integer ? "double"
+                    : wide   ? "i64"
+                             : "i32",
+                    out_.at(value, index));
+    };
+    const Shape& shape = value->type.shape;
+    pattern_ += std::string(shape.size(), '[');
+    if (value->type.size() > kMostArguments) {
+      print_in_loop(shape, conversion, argument("r"));
+    } else {
+      for (std::int64_t i = 0; i < value->type.size(); ++i) {
+        if (std::ssize(arguments_) == kMostArguments) flush();
+        std::size_t ended = 0;
+        while (i > 0 && i % period(shape, ended + 1) == 0) ++ended;
+        pattern_ += (i > 0 ? separator(ended) : "") + conversion;
+        arguments_.push_back(argument(std::to_string(i)));
+      }
+    }
+    pattern_ += std::string(shape.size(), ']');
   }
 
-  void print_tile(const Shape& shape, const std::string& conversion, const std::string& argument) {
-    pattern_ += std::string(shape.size(), '[');
+  /// The elements of the last `axes` axes.
+  static std::int64_t period(const Shape& shape, std::size_t axes) {
+    return element_count(Shape(shape.end() - static_cast<std::ptrdiff_t>(axes), shape.end()));
+  }
+
+  /// What stands between two elements where that many axes start again.
+  static std::string separator(std::size_t axes) {
+    return std::string(axes, ']') + ", " + std::string(axes, '[');
+  }
+
+  void print_in_loop(const Shape& shape, const std::string& conversion,
+                     const std::string& argument) {
     flush();
     Code& code = out_.code;
     code.open("{}", counting("r", element_count(shape), false));
-    std::string separator = "if (r == 0) {}";
-    for (std::size_t inner = shape.size(); inner-- > 0;) {
-      const std::int64_t period =
-          element_count(Shape(shape.end() - static_cast<std::ptrdiff_t>(inner), shape.end()));
-      separator += format(" else if (r % {} == 0) print(\"{}, {}\");", period,
-                          std::string(inner, ']'), std::string(inner, '['));
+    std::string between = "if (r == 0) {}";
+    for (std::size_t axes = shape.size(); axes-- > 0;) {
+      between += format(" else if (r % {} == 0) print({});", period(shape, axes),
+                        c_string(separator(axes)));
     }
-    code.line("{}", separator);
+    code.line("{}", between);
     code.line("print({}, {});", c_string(conversion), argument);
     code.close();
-    pattern_ = std::string(shape.size(), ']');
   }
 
   void flush() {

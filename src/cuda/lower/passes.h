@@ -33,7 +33,7 @@ void overlap_products(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 void order_producer(ir::Kernel& kernel, Remarks& remarks);
 
 /// Decides how thread blocks find the grid's blocks, and wraps the body in that loop. Also gives
-/// polling loops their way out of a dead world.
+/// loops that wait their way out of a dead world.
 ir::Schedule schedule_blocks(ir::Kernel& kernel, const Plan& plan);
 
 /// Wraps the body in one role, or, if it has rings, in a producer that runs the copies and the

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
@@ -25,6 +26,15 @@ Value* add_mailbox(Kernel& kernel, Direction direction, const Op& about) {
 }
 
 bool is_single(const Value* value) { return !value->type.is_tile() || value->type.size() == 1; }
+
+/// A flag that only grows can be awaited early, if nothing asks what value was seen.
+bool counts_up(const Op& op) {
+  if (op.code != OpCode::signal || op.attrs.get<Combine>(Attr::combine) != Combine::add)
+    return false;
+  const Op* value = op.operands.back()->op;
+  return value != nullptr && value->code == OpCode::constant &&
+         std::in_range<std::uint16_t>(value->attrs.get(Attr::value));
+}
 
 enum class Side : std::uint8_t { producer, consumers, both };
 
@@ -130,6 +140,8 @@ class Splitter {
 
   void hand_to_consumers(Op& copy, Op& original, bool with_value) {
     Value* mailbox = add_mailbox(kernel_, Direction::to_consumers, copy);
+    // An id that is drawn early is kept from idle workers, so wait until the last one was taken.
+    if (copy.code == OpCode::next_block) Cursor::before(copy).add(OpCode::ring_reserve, {mailbox});
     Op& send = Cursor::after(copy).add(OpCode::send, {mailbox});
     Op& receive = Cursor::before(original).add(OpCode::receive, {mailbox});
     if (!with_value) return;
@@ -176,6 +188,7 @@ class Splitter {
 void order_producer(Kernel& kernel, Remarks& remarks) {
   const passes::Origins origins(kernel);
   const passes::ProgramOrder order(*kernel.body);
+  const passes::Uses uses = passes::find_uses(*kernel.body);
   const std::vector<Op*> ops = all_ops(*kernel.body);
   std::vector<Op*> reads = ops;
   std::erase_if(reads, [](const Op* op) { return !fills_ring(*op); });
@@ -200,14 +213,12 @@ void order_producer(Kernel& kernel, Remarks& remarks) {
     const bool completes =
         op->code == OpCode::store_wait && !op->operands.empty() && op->operands[0]->type.is_array();
     const bool writes = completes || (op->has(kWrites) && op->code != OpCode::tma_store);
-    const bool counts_up =
-        op->code == OpCode::signal && op->attrs.get<Combine>(Attr::combine) == Combine::add;
     const auto depends = [&](const Op& read) {
       if (acquires(*op)) return true;
-      // A flag that only grows can be awaited early.
-      if (counts_up && read.code == OpCode::wait &&
-          read.attrs.get<Compare>(Attr::compare) <= Compare::gt)
+      if (counts_up(*op) && read.code == OpCode::wait && !uses.contains(read.result()) &&
+          read.attrs.get<Compare>(Attr::compare) <= Compare::gt) {
         return false;
+      }
       return writes && origins.may_overlap(op->operands[0], read.operands[0]);
     };
     if (!precedes_a_read(*op, depends)) continue;
