@@ -9,11 +9,17 @@ namespace tilewire {
 
 std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
 
-/// `fmt::format`, with the library's machinery compiled once instead of in every file.
-template <class... Args>
-std::string format(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  return format_erased(pattern.get(), fmt::make_format_args(arguments...));
-}
+struct Formatter {
+  template <class... Args>
+  std::string operator()(fmt::format_string<const Args&...> pattern,
+                         const Args&... arguments) const {
+    return format_erased(pattern.get(), fmt::make_format_args(arguments...));
+  }
+};
+
+/// `fmt::format`, with the library's machinery compiled once instead of in every file. It is an
+/// object, so that a call with a `std::string` does not also find `std::format`.
+inline constexpr Formatter format;
 
 /// The items of `range`, each turned to text by `show`, with `separator` between them.
 template <class Range, class Show>

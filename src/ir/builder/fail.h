@@ -9,7 +9,7 @@ namespace tilewire::ir::build {
 template <class... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<const Args&...> pattern,
                        const Args&... arguments) {
-  throw Error(kind, tilewire::format<Args...>(pattern, arguments...));
+  throw Error(kind, tilewire::format(pattern, arguments...));
 }
 
 template <class... Args>
