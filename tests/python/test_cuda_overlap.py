@@ -326,3 +326,38 @@ def test_each_block_waits_for_the_one_before_on_another_pe(device):
             np.testing.assert_array_equal(c.numpy(), expected.reshape(-1, T))
 
     run(device, main)
+
+
+@ct.kernel
+def signal_by_wide_numbers(flags, index: ct.ScalarInt64, pe: ct.ScalarInt64):
+    ct.comm.signal(flags, (index,), pe=pe)
+
+
+@pytest.mark.parametrize(("index", "pe"), [(2**32, 0), (0, 2**32)])
+def test_a_wide_pe_or_flag_index_does_not_wrap_into_range(device, index, pe):
+    def main(world):
+        flags = world.zeros((4,), ct.int32)
+        ct.launch(world.stream, (1,), signal_by_wide_numbers, (flags, index, pe))
+        world.synchronize()
+
+    with pytest.raises(ct.comm.CommError, match="2147483647"):
+        ct.comm.run(main, n_pes=2, device=device.comm)
+
+
+@ct.kernel
+def drain_a_queue(head, done, count):
+    item = ct.atomic_add(head, 0, 1)
+    while item < count:
+        ct.store(done, (item,), 1)
+        item = ct.atomic_add(head, 0, 1)
+
+
+def test_a_loop_that_works_has_no_deadline(gpu):
+    count = 100_000
+
+    def main(world):
+        head, done = world.zeros((1,), ct.int32), world.zeros((count,), ct.int32)
+        ct.launch(world.stream, (1,), drain_a_queue, (head, done, count))
+        return done.numpy().sum()
+
+    assert ct.comm.run(main, n_pes=1, device=gpu.comm, timeout=0.02) == [count]

@@ -6,6 +6,17 @@
 namespace tilewire::ir::build {
 namespace {
 
+/// A PE or a flag's coordinate. One that does not fit 32 bits must stay out of range, not wrap.
+Operand narrow_index(Builder& builder, const Operand& wide, const Operand& narrowed) {
+  if (wide.loose || bit_width(wide.dtype()) <= bit_width(narrowed.dtype())) return narrowed;
+  const Operand back = builder.emit(OpCode::convert, {narrowed}, wide.type);
+  const Operand fits = builder.emit(OpCode::compare, {back, wide}, Type::scalar(DType::bool_),
+                                    {{Attr::compare, Compare::eq}});
+  const Operand largest =
+      builder.emit(OpCode::constant, {}, narrowed.type, {{Attr::value, INT32_MAX}});
+  return builder.emit(OpCode::select, {fits, narrowed, largest}, narrowed.type);
+}
+
 /// The flag and its value. Flags wrap, so any integer converts: an epoch suits every flag.
 Operands flag_operands(Builder& builder, const Operand& flags, const Operands& index,
                        const Operand& value) {
@@ -19,7 +30,9 @@ Operands flag_operands(Builder& builder, const Operand& flags, const Operands& i
   }
   Operands operands{flags};
   for (const Operand& coordinate : index) {
-    operands.push_back(index_scalar(builder, coordinate, flags.type.index_dtype, "an index"));
+    operands.push_back(
+        narrow_index(builder, coordinate,
+                     index_scalar(builder, coordinate, flags.type.index_dtype, "an index")));
   }
   require_integer_scalar(value, "the flag's value");
   operands.push_back(convert_exactly(builder, value, flags.dtype()));
@@ -35,8 +48,9 @@ Operand my_pe(Builder& builder) {
 Operand peer(Builder& builder, const Operand& array, const Operand& pe) {
   require_array(array);
   require_integer_scalar(pe, "the PE");
-  Operand remote =
-      builder.emit(OpCode::peer, {array, convert_exactly(builder, pe, DType::int32)}, array.type);
+  Operand remote = builder.emit(
+      OpCode::peer, {array, narrow_index(builder, pe, convert_exactly(builder, pe, DType::int32))},
+      array.type);
   remote.static_shape = array.static_shape;
   remote.static_strides = array.static_strides;
   return remote;
