@@ -8,6 +8,7 @@ the host version of the GPU that was built in FOLDER.
 import functools
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -96,3 +97,11 @@ if importlib.util.find_spec("hypothesis"):
         suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
     )
     settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell's background job ignores SIGINT, and the tests of Ctrl-C would wait for ever."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
