@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "comm/world.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -207,12 +208,22 @@ nb::object Binder::bind_list(nb::handle list, const runtime::ArrayOptions& optio
   return describe_ ? description("ListArgument", describe(element, options)) : nb::object();
 }
 
+nb::object Binder::bind_team(nb::handle value) {
+  const auto& team = nb::cast<const ir::Team&>(kept_.emplace_back(value.attr("_as_kernel_team")()));
+  arguments.add_team(team);
+  return describe_ ? description("TeamArgument", team.size) : nb::object();
+}
+
 nb::object Binder::bind_other(nb::handle value, const Rule& rule, int depth) {
   if (nb::hasattr(value.type(), "__dataclass_fields__")) {
     const nb::handle fields = kept_.emplace_back(interop("fields_of")(value));
     add_numbered(value.type());
     const nb::object items = bind_items(fields, rule, depth);
     return describe_ ? description("DataclassArgument", value.type(), items) : items;
+  }
+  if (nb::hasattr(value.type(), "_as_kernel_team")) return bind_team(value);
+  if (value.is_none() && !rule.constant && comm::current_pe().world != nullptr) {
+    refuse("it is None; a PE outside a team must not launch the team's kernels");
   }
   if (!rule.constant) return bind_number(interop("as_number")(value), rule);
   interop("check_constant")(value);

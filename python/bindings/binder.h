@@ -50,6 +50,7 @@ class Binder {
   nanobind::object bind_number(nanobind::handle value, const Rule& rule);
   nanobind::object bind_items(nanobind::handle tuple, const Rule& rule, int depth);
   nanobind::object bind_list(nanobind::handle list, const runtime::ArrayOptions& options);
+  nanobind::object bind_team(nanobind::handle value);
   nanobind::object bind_other(nanobind::handle value, const Rule& rule, int depth);
   void add_numbered(nanobind::handle value);
 

@@ -49,6 +49,9 @@ void bind_operand(nb::module_& module) {
       .def_prop_ro("constant", &constant_of,
                    nb::sig("def constant(self) -> bool | int | float | None"))
       .def_ro("loose", &Operand::loose)
+      .def_prop_ro(
+          "is_multicast",
+          [](const Operand& x) { return x.type.is_array() && multicast_of(x.value) != nullptr; })
       .def_ro("static_shape", &Operand::static_shape)
       .def("same_type", &same_type)
       .def("same_value", &same_value)
@@ -98,10 +101,14 @@ void bind_builder(nb::module_& module) {
   bind_operand(module);
   const nb::class_<Site> site(module, "Site");
   nb::class_<Builder> builder(module, "Builder");
-  builder.def(nb::init<std::string, Hints>(), "name"_a, "hints"_a)
+  builder.def(nb::init<std::string, Hints, int>(), "name"_a, "hints"_a, "n_pes"_a = 0)
       .def("add_scalar",
            [](Builder& self, std::string name, DType dtype) {
              return self.add_parameter(Type::scalar(dtype), std::move(name));
+           })
+      .def("add_team",
+           [](Builder& self, std::string name, int members) {
+             return self.add_parameter(Type::team(members), std::move(name));
            })
       .def("add_array",
            [](Builder& self, std::string name, bool is_list, DType dtype, int rank,

@@ -78,10 +78,20 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
       .def("print", &build::print)
       .def("assert_that", &build::assert_that)
       .def("add_nullary", [](build::Builder& self, OpCode code) { self.add(code); })
-      .def("my_pe", &build::my_pe)
-      .def("peer", &build::peer)
+      .def("n_pes", &build::n_pes, "team"_a.none())
+      .def("my_pe", &build::my_pe, "team"_a.none())
+      .def("peer", &build::peer, "array"_a, "pe"_a, "team"_a.none())
+      .def("multicast", &build::multicast, "array"_a, "team"_a.none())
       .def("signal", &build::signal)
       .def("wait", &build::wait)
+      .def("wait_any", &build::wait_any)
+      .def("test", &build::test)
       .def("epoch", &build::epoch)
-      .def("all_reduce", &build::all_reduce);
+      .def("arrive", &build::arrive, "team"_a.none())
+      .def("await_arrivals", &build::await_arrivals, "team"_a.none())
+      .def("all_reduce", &build::all_reduce, "how"_a, "tile"_a, "team"_a.none())
+      .def("pe_broadcast", &build::pe_broadcast, "tile"_a, "root"_a, "team"_a.none())
+      .def("all_gather", &build::all_gather, "tile"_a, "team"_a.none())
+      .def("reduce_scatter", &build::reduce_scatter, "how"_a, "rows"_a, "team"_a.none())
+      .def("all_to_all", &build::all_to_all, "rows"_a, "team"_a.none());
 }

@@ -109,12 +109,6 @@ from tilewire._language.atomics import (
     atomic_xchg,
     atomic_xor,
 )
-from tilewire._language.comm import (
-    nvshmem_my_pe,
-    nvshmem_n_pes,
-    nvshmemx_getmem_block,
-    nvshmemx_putmem_block,
-)
 from tilewire._language.memory import (
     bid,
     gather,
@@ -127,6 +121,18 @@ from tilewire._language.memory import (
     scatter,
     store,
     store_advanced_indexing,
+)
+from tilewire._language.nvshmem import (
+    nvshmem_fence,
+    nvshmem_my_pe,
+    nvshmem_n_pes,
+    nvshmem_quiet,
+    nvshmem_signal_wait_until,
+    nvshmemx_flush,
+    nvshmemx_getmem_block,
+    nvshmemx_putmem_block,
+    nvshmemx_putmem_signal_block,
+    nvshmemx_signal_op,
 )
 from tilewire._language.output import (
     assert_,
@@ -308,10 +314,16 @@ __all__ = [
     "not_equal",
     "num_blocks",
     "num_tiles",
+    "nvshmem_fence",
     "nvshmem_my_pe",
     "nvshmem_n_pes",
+    "nvshmem_quiet",
+    "nvshmem_signal_wait_until",
+    "nvshmemx_flush",
     "nvshmemx_getmem_block",
     "nvshmemx_putmem_block",
+    "nvshmemx_putmem_signal_block",
+    "nvshmemx_signal_op",
     "ones",
     "pack_to_bytes",
     "permute",

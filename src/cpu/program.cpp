@@ -22,6 +22,8 @@ std::vector<std::byte> preamble_with(const Code& code, std::span<const ir::Argum
       std::memcpy(place, &argument.scalar, byte_width(parameter.type.dtype));
     } else if (parameter.type.is_array()) {
       reinterpret_cast<ArrayView*>(place)->assign(argument.array, i, pe);
+    } else if (parameter.type.is_team()) {
+      *reinterpret_cast<const ir::Team**>(place) = argument.team;
     } else {
       const auto length = static_cast<std::int32_t>(argument.list.size());
       *reinterpret_cast<ListView*>(place) = {argument.list.data(), length, i};

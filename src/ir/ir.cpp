@@ -129,8 +129,26 @@ Op& clone(const Op& op, Cursor& cursor, ValueMap& copies) {
   return copy;
 }
 
+Value* team_of(const Op& op) {
+  return !op.operands.empty() && op.operands.back()->type.is_team() ? op.operands.back() : nullptr;
+}
+
+int members_of(const Op& op, const Kernel& kernel) {
+  const Value* team = team_of(op);
+  return team != nullptr ? team->type.members : kernel.n_pes;
+}
+
+Op* multicast_of(const Value* array) {
+  Op* op = array->op;
+  while (op != nullptr && (op->code == OpCode::slice || op->code == OpCode::raw_memory)) {
+    op = op->operands[0]->op;
+  }
+  return op != nullptr && op->code == OpCode::multicast ? op : nullptr;
+}
+
 Kernel clone(const Kernel& kernel) {
   Kernel copy{kernel.name, std::make_unique<Region>(), kernel.facts, kernel.hints, kernel.location};
+  copy.n_pes = kernel.n_pes;
   ValueMap copies;
   clone_into(*kernel.body, *copy.body, copies);
   return copy;

@@ -82,16 +82,25 @@ struct Hints {
   bool operator==(const Hints&) const = default;
 };
 
-/// Its parameters, the arguments of `body`, are scalars, arrays and lists.
+/// Its parameters, the arguments of `body`, are scalars, arrays, lists and teams.
 struct Kernel {
   std::string name;
   std::unique_ptr<Region> body = std::make_unique<Region>();
   std::vector<ArrayFacts> facts;  // one for each parameter
   Hints hints;
   Location location;
+  int n_pes = 0;  // of the world that it was built for; zero if there was none
 
   Value* add_parameter(Type type, std::string parameter_name, ArrayFacts array_facts = {});
 };
+
+/// The team that `op` is given; null if it has none, and so means the world.
+Value* team_of(const Op& op);
+/// How many PEs that team, or else the kernel's world, has.
+int members_of(const Op& op, const Kernel& kernel);
+
+/// The `multicast` that `array` is a view of; null if there is none.
+Op* multicast_of(const Value* array);
 
 /// A place in a region at which operations are added, one after another, with no type checking.
 class Cursor {

@@ -27,6 +27,7 @@ inline constexpr Effects kWaits = 32;    // for another block
 inline constexpr Effects kControl = 64;  // has the effects of its regions
 inline constexpr Effects kTerminator = 128;
 inline constexpr Effects kNeedsWorld = 256;
+inline constexpr Effects kCollective = 512 | kOrdered | kNeedsWorld;
 
 struct OpInfo {
   OpCode code;

@@ -51,7 +51,8 @@ bool multiplies(DType a, DType b, DType acc) {
 /// the types, and compare.
 class Rules {
  public:
-  explicit Rules(const Op& op) : op_(op), in_(types_of(op.operands)), out_(types_of(op.results)) {}
+  Rules(const Op& op, int members)
+      : op_(op), members_(members), in_(types_of(op.operands)), out_(types_of(op.results)) {}
 
   void constant() {
     const Type type = result_tile();
@@ -64,9 +65,8 @@ class Rules {
   void iota() { signature({}, {result_tile().with_dtype(DType::int32)}); }
   void grid_query() {
     axis(3);
-    world_query();
+    signature({}, {kInt});
   }
-  void world_query() { signature({}, {kInt}); }
   void nullary() { signature({}, {}); }
 
   void arithmetic_unary() { uniform(1, is_arithmetic); }
@@ -77,7 +77,6 @@ class Rules {
   void integer_binary() { uniform(2, is_integer); }
   void bitwise_binary() { uniform(2, is_bitwise); }
   void float_ternary() { uniform(3, is_plain_float); }
-  void collective() { uniform(1, is_comparable); }
   void float_test() {
     const Type x = tile(0, is_float);
     signature({x}, {x.with_dtype(DType::bool_)});
@@ -245,13 +244,30 @@ class Rules {
     }
   }
 
-  void peer() { signature({array(), kInt}, {array()}); }
+  void pe_query() { in_team({}, {kInt}); }
+  void peer() { in_team({array(), kInt}, {array()}); }
+  void multicast() { in_team({array()}, {array()}); }
   void signal() {
     expect(op_.attrs.get<Combine>(Attr::combine) <= Combine::set, "add or set");
     signature(append(element(), 1, flag()), {});
   }
   void wait() { signature(append(element(), 1, flag()), {flag()}); }
+  void wait_any() {
+    expect(array().rank == 1, "flags along one axis");
+    signature({array(), flag()}, {kInt});
+  }
+  void test() { signature(append(element(), 1, flag()), {Type::scalar(DType::bool_)}); }
   void epoch() { signature({array()}, {kInt}); }
+
+  void meeting() { in_team({}, {}); }
+  void all_reduce() { in_team({combinable()}, {tile(0)}); }
+  void pe_broadcast() { in_team({tile(0), kInt}, {tile(0)}); }
+  void all_gather() { in_team({row_of(result_tile())}, {result_tile()}); }
+  void reduce_scatter() { in_team({combinable()}, {row_of(tile(0))}); }
+  void all_to_all() {
+    row_of(tile(0));
+    in_team({tile(0)}, {tile(0)});
+  }
 
   void lowered() {}
 
@@ -262,6 +278,11 @@ class Rules {
     expect(in_ == operands, "other operands");
     expect(out_ == results, "other results");
     expect(op_.regions.size() == regions, "another number of regions");
+  }
+
+  void in_team(Types operands, const Types& results) const {
+    if (team_of(op_) != nullptr) operands.push_back(in_.back());
+    signature(operands, results);
   }
 
   void region(std::size_t i, const Types& arguments, OpCode end) const {
@@ -296,6 +317,18 @@ class Rules {
   Type flag() const {
     expect(is_word(array().dtype), "flags of 32- or 64-bit integers");
     return Type::scalar(array().dtype);
+  }
+  Type combinable() const {
+    const auto combine = op_.attrs.get<Combine>(Attr::combine);
+    const bool bitwise = combine >= Combine::bit_and && combine <= Combine::bit_xor;
+    expect(combine != Combine::set, "a way to combine");
+    return tile(0, bitwise ? is_bitwise : is_arithmetic);
+  }
+  Type row_of(Type rows) const {
+    expect(members_ > 0 && !rows.shape.empty() && rows.shape[0] == rows_for(members_),
+           "a row for each member");
+    rows.shape.erase(rows.shape.begin());
+    return rows;
   }
   Type result() const {
     expect(out_.size() == 1, "one result");
@@ -364,6 +397,7 @@ class Rules {
   inline static const Type kInt = Type::scalar(DType::int32);
 
   const Op& op_;
+  int members_;
   Types in_;
   Types out_;
 };
@@ -376,13 +410,13 @@ void require(bool condition, const Op& op, std::string_view expectation) {
               format("invalid IR: `{}` needs {}", info(op.code).name, expectation), op.location);
 }
 
-void check_signature(const Op& op) {
+void check_signature(const Op& op, int members) {
   static constexpr void (Rules::*kRules[])() = {
 #define OP(code, name, rule, effects, attributes) &Rules::rule,
 #include "ir/ops.def"
 #undef OP
   };
-  Rules rules(op);
+  Rules rules(op, members);
   (rules.*kRules[static_cast<int>(op.code)])();
 }
 

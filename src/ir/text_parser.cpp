@@ -145,8 +145,16 @@ class Parser {
     return type;
   }
 
+  Type read_team_type() {
+    in_.expect('<');
+    const auto members = static_cast<int>(in_.integer(1, kMaxMembers));
+    in_.expect('>');
+    return Type::team(members);
+  }
+
   Type read_type() {
     if (in_.accept("ring")) return Type::ring();
+    if (in_.accept("team")) return read_team_type();
     if (in_.accept("array")) return read_array_type(Type::Kind::array);
     if (in_.accept("list")) return read_array_type(Type::Kind::list);
     const bool is_shared = in_.accept("shared");
@@ -370,6 +378,7 @@ class Parser {
       if (in_.peek() != ')') in_.expect(',');
       in_.skip_blank_lines();
     }
+    read_hint("n_pes", kernel.n_pes);
     read_hint("num_ctas", kernel.hints.num_ctas);
     read_hint("occupancy", kernel.hints.occupancy);
     read_hint("num_worker_warps", kernel.hints.num_worker_warps);

@@ -23,6 +23,7 @@ std::string spell_elements(const Type& type) {
     case Type::Kind::list:
       return format("{}<{}, {}{}>", type.is_array() ? "array" : "list", dtype, type.rank,
                     type.index_dtype == DType::int32 ? "" : format(", {}", name(type.index_dtype)));
+    case Type::Kind::team: return format("team<{}>", type.members);
     case Type::Kind::ring: break;
   }
   return "ring";
@@ -101,6 +102,7 @@ class Printer {
       body_ += i < kernel.facts.size() ? spell_facts(kernel.facts[i]) + "," : ",";
     }
     body_ += kernel.body->arguments.empty() ? ")" : "\n)";
+    if (kernel.n_pes != 0) body_ += format(" n_pes={}", kernel.n_pes);
     body_ += spell_hints(kernel.hints) + refer_to(kernel.location);
     print_ops(*kernel.body, 0);
     return format("tilewire-ir {}\n\n{}{}{}\n{}{}", kTextVersion, placement_table_,

@@ -1,5 +1,6 @@
 #include "ir/type.h"
 
+#include <bit>
 #include <utility>
 
 namespace tilewire::ir {
@@ -9,6 +10,8 @@ std::int64_t element_count(const Shape& shape) {
   for (const std::int64_t extent : shape) count *= extent;
   return count;
 }
+
+std::int64_t rows_for(int members) { return std::bit_ceil(static_cast<unsigned>(members)); }
 
 Type Type::tile(DType dtype, Shape shape) {
   Type type;
@@ -36,6 +39,13 @@ Type Type::shared(DType dtype, Shape shape, LinearMap offsets) {
   Type type = tile(dtype, std::move(shape));
   type.kind = Kind::shared;
   type.offsets = std::move(offsets);
+  return type;
+}
+
+Type Type::team(int members) {
+  Type type;
+  type.kind = Kind::team;
+  type.members = members;
   return type;
 }
 

@@ -30,6 +30,7 @@ bool is_valid(const Type& type) {
   }
   return std::ssize(type.shape) <= kMaxRank && type.rank >= 0 && type.rank <= kMaxRank &&
          (type.index_dtype == DType::int32 || type.index_dtype == DType::int64) &&
+         (!type.is_team() || (type.members >= 1 && type.members <= kMaxMembers)) &&
          (!type.layout || is_valid(*type.layout, size));
 }
 
@@ -54,6 +55,8 @@ bool holds_its_kind(const Attributes::Entry& entry) {
 
 class Verifier {
  public:
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel) {}
+
   void check(const Region& region, const Location& location) {
     if (region.ops.empty() || !region.terminator().has(kTerminator)) {
       refuse("a region does not end in a terminator", location);
@@ -78,11 +81,12 @@ class Verifier {
       require(std::ranges::count(allowed, entry.attr) == 1 && holds_its_kind(entry), op,
               "attributes of its own, with valid values");
     }
-    check_signature(op);
+    check_signature(op, members_of(op, kernel_));
     for (const auto& region : op.regions) check(*region, op.location);
     for (const auto& result : op.results) visible_.insert(result.get());
   }
 
+  const Kernel& kernel_;
   std::unordered_set<const Value*> visible_;
 };
 
@@ -92,14 +96,17 @@ void verify(const Kernel& kernel) {
   if (kernel.facts.size() != kernel.body->arguments.size()) {
     refuse("each parameter needs its facts", kernel.location);
   }
+  if (kernel.n_pes < 0 || kernel.n_pes > kMaxMembers) {
+    refuse("no world has that many PEs", kernel.location);
+  }
   for (const auto& parameter : kernel.body->arguments) {
     const Type& type = parameter->type;
     if (!is_valid(type) ||
-        !(type.is_scalar() || type.is_array() || type.kind == Type::Kind::list)) {
-      refuse("a parameter must be a scalar, an array or a list", kernel.location);
+        !(type.is_scalar() || type.is_array() || type.is_team() || type.kind == Type::Kind::list)) {
+      refuse("a parameter must be a scalar, an array, a list or a team", kernel.location);
     }
   }
-  Verifier().check(*kernel.body, kernel.location);
+  Verifier(kernel).check(*kernel.body, kernel.location);
 }
 
 }  // namespace tilewire::ir

@@ -4,6 +4,7 @@
 #include "passes/common_values.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
+#include "passes/multicast.h"
 
 namespace tilewire::passes {
 namespace {
@@ -38,6 +39,7 @@ void fuse_products(Region& body) {
 void simplify(Kernel& kernel) {
   verify(kernel);
   remove_dead_code(*kernel.body);
+  expand_multicasts(kernel);
   fuse_products(*kernel.body);
   merge_common_values(*kernel.body);
   remove_dead_code(*kernel.body);

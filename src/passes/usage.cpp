@@ -10,7 +10,8 @@ bool polls_memory(const Op& op) {
   if (op.code != OpCode::loop) return false;
   bool polls = false;
   walk(op.region(), [&](const Op& inner) {
-    polls = polls || (inner.has(kReads) && inner.attrs.get<Order>(Attr::order) != Order::weak);
+    polls = polls || inner.code == OpCode::test ||
+            (inner.has(kReads) && inner.attrs.get<Order>(Attr::order) != Order::weak);
   });
   return polls;
 }
@@ -22,8 +23,8 @@ Usage analyse_usage(const Kernel& kernel) {
   walk(*kernel.body, [&](const Op& op) {
     if (op.has(kNeedsWorld) && usage.needs_world == nullptr) usage.needs_world = &op;
     usage.can_wait = usage.can_wait || op.has(kWaits) || polls_memory(op);
-    usage.has_collectives = usage.has_collectives || op.code == OpCode::all_reduce;
-    if (op.operands.empty()) return;
+    usage.has_collectives = usage.has_collectives || op.has(kCollective);
+    if (op.operands.empty() || op.operands[0]->type.is_team()) return;
     for (const std::size_t index : origins.of(op.operands[0]).parameters) {
       ParameterUsage& parameter = usage.parameters[index];
       parameter.read = parameter.read || op.has(kReads);

@@ -27,7 +27,8 @@ struct Usage {
 
 Usage analyse_usage(const ir::Kernel& kernel);
 
-/// Whether `op` is a `loop` that reads memory atomically, and so may be waiting for another block.
+/// Whether `op` is a `loop` that tests a flag or reads memory atomically, and so may be waiting for
+/// another block.
 bool polls_memory(const ir::Op& op);
 
 }  // namespace tilewire::passes

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kAlignment = 16;  // bytes; that of `ir::ArrayFacts`
 
-enum KeyTag : std::int64_t { kScalar, kArray, kList };
+enum KeyTag : std::int64_t { kScalar, kArray, kList, kTeam };
 
 [[noreturn]] void refuse(const std::string& message) {
   throw Error(ErrorKind::argument_value, message);
@@ -135,6 +135,12 @@ void Arguments::add_to_key(const ArraySignature& signature, bool is_list) {
 void Arguments::add_scalar(DType dtype, std::uint64_t bits) {
   key_.push_back(kScalar | static_cast<std::int64_t>(dtype) << 8);
   values_.push_back({.scalar = bits});
+  read_only_.push_back(false);
+}
+
+void Arguments::add_team(const ir::Team& team) {
+  key_.push_back(kTeam | std::int64_t{team.size} << 8);
+  values_.push_back({.team = &team});
   read_only_.push_back(false);
 }
 

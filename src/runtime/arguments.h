@@ -43,6 +43,8 @@ class Arguments {
   void add_scalar(DType dtype, std::uint64_t bits);
   ArraySignature add_array(const ArrayView& view, const ArrayOptions& options);
   ArraySignature add_list(std::span<const ArrayView> views, const ArrayOptions& options);
+  /// `team` must outlive the launch call.
+  void add_team(const ir::Team& team);
 
   /// For constants and structure. The caller starts each entry with a negative word of its own.
   void add_to_key(std::int64_t word) { key_.push_back(word); }

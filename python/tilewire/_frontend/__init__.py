@@ -21,12 +21,14 @@ from tilewire._frontend.arguments import (
     DataclassArgument,
     ListArgument,
     ScalarArgument,
+    TeamArgument,
     TupleArgument,
 )
 from tilewire._frontend.calls import Inliner
 from tilewire._frontend.host import check_dataclass, from_python
 from tilewire._frontend.statements import Evaluator
 from tilewire._language.structure import instantiate
+from tilewire._language.teams import Team
 from tilewire._language.tracing import TILE_FUNCTIONS, Trace, current
 from tilewire._language.values import Array, ArrayList, Tile
 
@@ -42,9 +44,9 @@ def compile_kernel(
     plain = TILE_FUNCTIONS.get(function, function)
     if not isinstance(plain, FunctionType):
         raise TypeError(f"A kernel must be a Python function, not {function!r}")
-    builder = _core.Builder(plain.__name__, hints)
+    builder = _core.Builder(plain.__name__, hints, n_pes)
     inliner = Inliner(builder)
-    token = current.set(Trace(builder, n_pes, inliner.call))
+    token = current.set(Trace(builder, inliner.call))
     try:
         _run(inliner, plain, arguments)
         return builder.finish()
@@ -83,6 +85,8 @@ def _add_parameter(builder: _core.Builder, name: str, argument: Argument) -> Any
         return from_python(argument.value)
     if isinstance(argument, ScalarArgument):
         return Tile(builder.add_scalar(name, argument.dtype))
+    if isinstance(argument, TeamArgument):
+        return Team(builder.add_team(name, argument.members))
     if isinstance(argument, TupleArgument):
         return tuple(
             _add_parameter(builder, f"{name}_{i}", item) for i, item in enumerate(argument.items)

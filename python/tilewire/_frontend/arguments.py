@@ -39,6 +39,11 @@ class ListArgument:
 
 
 @dataclass(frozen=True)
+class TeamArgument:
+    members: int
+
+
+@dataclass(frozen=True)
 class TupleArgument:
     items: tuple[Argument, ...]
 
@@ -55,5 +60,6 @@ Argument = (
     | ScalarArgument
     | ArrayArgument
     | ListArgument
+    | TeamArgument
     | TupleArgument
 )

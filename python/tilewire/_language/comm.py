@@ -1,52 +1,54 @@
-"""Communication from inside a kernel. Every call is made by the block as a whole."""
+"""One-sided communication from inside a kernel. Every call is made by the block as a whole."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tilewire._errors import CommError, TileTypeError
+from tilewire._core import Operand
+from tilewire._enums import PaddingMode
+from tilewire._errors import TileTypeError
 from tilewire._language import expect, memory
-from tilewire._language.tracing import builder, builtin, current
+from tilewire._language.teams import WORLD, TeamOrWorld, team_operand
+from tilewire._language.tracing import builder, builtin
 from tilewire._language.values import Array, Index, Scalar, Shape, Tile, TileLike
 
-__all__ = ["all_reduce", "epoch", "get", "my_pe", "n_pes", "peer", "put", "signal", "wait"]
-
-_REDUCTIONS = {
-    "sum": "add",
-    "prod": "mul",
-    "min": "min",
-    "max": "max",
-    "and": "and",
-    "or": "or",
-    "xor": "xor",
-}
-
 
 @builtin
-def my_pe() -> Tile:
+def my_pe(*, team: TeamOrWorld = WORLD) -> Tile:
     """The number of the PE that runs this block, as an int32 scalar."""
-    return Tile(builder().my_pe())
+    return Tile(builder().my_pe(team_operand(team)))
 
 
 @builtin
-def n_pes() -> int:
+def n_pes(*, team: TeamOrWorld = WORLD) -> int:
     """The number of PEs, as a compile-time constant."""
-    count = current.get().n_pes
-    if count == 0:
-        raise CommError("n_pes() needs a world: launch this kernel inside ct.comm.run")
-    return count
+    return builder().n_pes(team_operand(team))
 
 
 @builtin
-def peer(array: Array, pe: Scalar) -> Array:
+def peer(array: Array, pe: Scalar, *, team: TeamOrWorld = WORLD) -> Array:
     """That PE's copy of a symmetric array. Every kind of access works on it."""
-    return Array(builder().peer(expect.array(array), expect.tile(pe, "pe")))
+    return Array(builder().peer(expect.array(array), expect.tile(pe, "pe"), team_operand(team)))
 
 
 @builtin
-def get(array: Array, index: Index, shape: Shape, pe: Scalar, **options: Any) -> Tile:
+def multicast(array: Array, *, team: TeamOrWorld = WORLD) -> Array:
+    """All the copies of a symmetric array: a write reaches every PE, and a load sums them."""
+    return Array(builder().multicast(expect.array(array), team_operand(team)))
+
+
+@builtin
+def get(
+    array: Array,
+    index: Index,
+    shape: Shape,
+    pe: Scalar,
+    *,
+    team: TeamOrWorld = WORLD,
+    **options: Any,
+) -> Tile:
     """`ct.load`, with its options, from that PE's copy of `array`."""
-    return memory.load(peer(array, pe), index, shape, **options)
+    return memory.load(peer(array, pe, team=team), index, shape, **options)
 
 
 @builtin
@@ -58,6 +60,7 @@ def put(
     *,
     op: str = "set",
     signal: tuple[Array, Index] | None = None,
+    team: TeamOrWorld = WORLD,
     **options: Any,
 ) -> None:
     """`ct.store`, with its options, to that PE's copy of `array`.
@@ -65,7 +68,7 @@ def put(
     `op="add"` adds the tile atomically instead. `signal=(flags, index)` then adds 1 to that PE's
     flag, once the tile has landed.
     """
-    remote = peer(array, pe)
+    remote = peer(array, pe, team=team)
     if expect.one_of(op, "op", ("set", "add")) == "set":
         memory.store(remote, index, tile, **options)
     else:
@@ -77,21 +80,55 @@ def put(
     if signal is not None:
         if not isinstance(signal, tuple) or len(signal) != 2 or not isinstance(signal[0], Array):
             expect.refuse(signal, "signal", "the pair (flags, index)")
-        _signal(*signal, pe)
+        _signal(*signal, pe, team=team)
 
 
 @builtin
-def signal(flags: Array, index: Index, pe: Scalar, value: Scalar = 1, op: str = "add") -> None:
+def copy(dst: Array, dst_index: Index, src: Array, src_index: Index, shape: Shape) -> None:
+    """Copies a tile from array to array. Either may be a peer's copy.
+
+    What lies past the edge of `src` counts as zero.
+    """
+    target, source = expect.array(dst, "dst"), expect.array(src, "src")
+    if target.dtype != source.dtype:
+        raise TileTypeError(f"copy() cannot convert {source.dtype} to {target.dtype}")
+    memory.store(dst, dst_index, memory.load(src, src_index, shape, padding_mode=PaddingMode.ZERO))
+
+
+@builtin
+def signal(
+    flags: Array,
+    index: Index,
+    pe: Scalar | None = None,
+    value: Scalar = 1,
+    op: str = "add",
+    *,
+    team: TeamOrWorld = WORLD,
+) -> None:
     """Adds `value` to one of that PE's flags, or with `op="set"` sets it.
 
-    A block that sees the new value also sees all that this block did before.
+    A block that sees the new value also sees all that this block did before. If `flags` is a
+    `multicast` view, leave `pe` out: every PE is signalled.
     """
     how = expect.one_of(op, "op", ("add", "set"))
-    remote = builder().peer(expect.array(flags, "flags"), expect.tile(pe, "pe"))
-    builder().signal(how, remote, expect.tiles(index, "index"), expect.tile(value, "value"))
+    target = expect.array(flags, "flags")
+    if pe is not None or not target.is_multicast:
+        target = builder().peer(target, expect.tile(pe, "pe"), team_operand(team))
+    builder().signal(how, target, expect.tiles(index, "index"), expect.tile(value, "value"))
 
 
 _signal = signal
+
+
+def _comparison(cmp: object) -> str:
+    return expect.one_of(cmp, "cmp", ("eq", "ne", "gt", "ge", "lt", "le"))
+
+
+def _condition(
+    flags: Array, index: Index, value: Scalar, cmp: str
+) -> tuple[str, Operand, list[Operand], Operand]:
+    flag = expect.array(flags, "flags"), expect.tiles(index, "index")
+    return _comparison(cmp), *flag, expect.tile(value, "value")
 
 
 @builtin
@@ -100,9 +137,23 @@ def wait(flags: Array, index: Index, value: Scalar, cmp: str = "ge") -> Tile:
 
     Flags are ordered by their wrapping difference, so a counter may overflow.
     """
-    how = expect.one_of(cmp, "cmp", ("eq", "ne", "gt", "ge", "lt", "le"))
-    flag = expect.array(flags, "flags"), expect.tiles(index, "index")
-    return Tile(builder().wait(how, *flag, expect.tile(value, "value")))
+    return Tile(builder().wait(*_condition(flags, index, value, cmp)))
+
+
+@builtin
+def test(flags: Array, index: Index, value: Scalar, cmp: str = "ge") -> Tile:
+    """Whether `wait` would return at once. If so, this acquires as `wait` does."""
+    return Tile(builder().test(*_condition(flags, index, value, cmp)))
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # pytest would collect it where it is imported
+
+
+@builtin
+def wait_any(flags: Array, value: Scalar, cmp: str = "ge") -> Tile:
+    """Waits until one of the 1-D `flags` passes, and gives its index."""
+    arguments = expect.array(flags, "flags"), expect.tile(value, "value")
+    return Tile(builder().wait_any(_comparison(cmp), *arguments))
 
 
 @builtin
@@ -112,31 +163,18 @@ def epoch(flags: Array) -> Tile:
 
 
 @builtin
-def all_reduce(tile: TileLike, op: str = "sum") -> Tile:
-    """Combines the tiles of the blocks with this block's id on every PE. All get the same bits."""
-    how = _REDUCTIONS[expect.one_of(op, "op", tuple(_REDUCTIONS))]
-    return Tile(builder().all_reduce(how, expect.tile(tile, "tile")))
+def fence() -> None:
+    """This block's earlier writes to a PE land before its later ones to that PE."""
+    builder().add_nullary("fence")
 
 
 @builtin
-def nvshmemx_putmem_block(array: Array, tile: TileLike, index: Index, pe: Scalar) -> None:
-    """NVSHMEM's spelling of `ct.comm.put`."""
-    put(array, index, tile, pe)
+def quiet() -> None:
+    """Returns once this block's earlier writes are complete at every PE."""
+    builder().add_nullary("quiet")
 
 
 @builtin
-def nvshmemx_getmem_block(array: Array, index: Index, shape: Shape, pe: Scalar) -> Tile:
-    """NVSHMEM's spelling of `ct.comm.get`."""
-    return get(array, index, shape, pe)
-
-
-@builtin
-def nvshmem_my_pe() -> Tile:
-    """NVSHMEM's spelling of `ct.comm.my_pe`."""
-    return my_pe()
-
-
-@builtin
-def nvshmem_n_pes() -> int:
-    """NVSHMEM's spelling of `ct.comm.n_pes`."""
-    return n_pes()
+def flush() -> None:
+    """Returns once the sources of this block's earlier copies may be overwritten."""
+    builder().add_nullary("flush")

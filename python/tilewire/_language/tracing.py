@@ -22,7 +22,6 @@ class Trace:
     """What the language's functions need from the front end."""
 
     builder: Builder
-    n_pes: int
     # Inlines a call of any callable that a kernel can hold.
     call: Callable[..., Any]
     # The name of the `static_*` function whose argument Python is evaluating, if any.

@@ -1,7 +1,34 @@
 """Communication between processing elements (PEs): the host's side and the kernel's."""
 
 from tilewire._errors import CommError, CommTimeoutError, DeadlockError, PeerFailedError
-from tilewire._language.comm import all_reduce, epoch, get, my_pe, n_pes, peer, put, signal, wait
+from tilewire._language.collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    arrive,
+    await_arrivals,
+    barrier,
+    broadcast,
+    pe_rows,
+    reduce_scatter,
+)
+from tilewire._language.comm import (
+    copy,
+    epoch,
+    fence,
+    flush,
+    get,
+    multicast,
+    my_pe,
+    n_pes,
+    peer,
+    put,
+    quiet,
+    signal,
+    test,
+    wait,
+    wait_any,
+)
 from tilewire.comm._array import SymmetricArray
 from tilewire.comm._run import run
 from tilewire.comm._world import World
@@ -13,14 +40,29 @@ __all__ = [
     "PeerFailedError",
     "SymmetricArray",
     "World",
+    "all_gather",
     "all_reduce",
+    "all_to_all",
+    "arrive",
+    "await_arrivals",
+    "barrier",
+    "broadcast",
+    "copy",
     "epoch",
+    "fence",
+    "flush",
     "get",
+    "multicast",
     "my_pe",
     "n_pes",
+    "pe_rows",
     "peer",
     "put",
+    "quiet",
+    "reduce_scatter",
     "run",
     "signal",
+    "test",
     "wait",
+    "wait_any",
 ]

@@ -36,6 +36,37 @@ AttrValue attribute_for(const Operand& constant) {
   return static_cast<std::int64_t>(std::get<Integer>(value));
 }
 
+void refuse_to_carry(const Operand& operand) {
+  if (operand.type.is_team()) {
+    fail_type("A team cannot be chosen at run time; put the call in each branch instead");
+  }
+  if (operand.type.is_array() && multicast_of(operand.value) != nullptr) {
+    fail_type("A multicast view cannot be chosen at run time; choose the array, and then take it");
+  }
+}
+
+/// The operations that have no meaning on all the copies at once.
+void check_multicast_use(OpCode code, const Values& operands) {
+  if (operands.empty() || multicast_of(operands[0]) == nullptr) return;
+  const DType dtype = operands[0]->type.dtype;
+  switch (code) {
+    case OpCode::load:
+      if (dtype != DType::bool_ && !is_restricted_float(dtype)) return;
+      fail_type("A load from a multicast view adds, which {} cannot", name(dtype));
+    case OpCode::extent:
+    case OpCode::stride:
+    case OpCode::slice:
+    case OpCode::raw_memory:
+    case OpCode::store:
+    case OpCode::scatter:
+    case OpCode::atomic:
+    case OpCode::signal: return;
+    default:
+      fail_type("A multicast view takes tile loads, stores, scatters, atomics and signals, not {}",
+                info(code).name);
+  }
+}
+
 /// Gives a terminator to every region whose end cannot be reached.
 void seal(Region& region) {
   for (const auto& op : region.ops) {
@@ -60,10 +91,11 @@ void seal(Region& region) {
 
 }  // namespace
 
-Builder::Builder(std::string name, Hints hints)
+Builder::Builder(std::string name, Hints hints, int n_pes)
     : region_(kernel_.body.get()), serial_(next_serial()) {
   kernel_.name = std::move(name);
   kernel_.hints = hints;
+  kernel_.n_pes = n_pes;
 }
 
 Operand Builder::add_parameter(const Type& type, std::string name, ArrayFacts facts,
@@ -148,6 +180,7 @@ Op& Builder::add(OpCode code, const Operands& operands, const std::vector<Type>&
   Cursor cursor = cursor_for(code, operands, results);
   Values values;
   for (const Operand& operand : operands) values.push_back(materialise(operand, cursor));
+  check_multicast_use(code, values);
   return cursor.add(code, std::move(values), results, std::move(attrs));
 }
 
@@ -211,6 +244,7 @@ Op& Builder::begin_for(const Operand& start, const Operand& stop, const Operand&
 Op& Builder::begin_loop() { return begin_control(OpCode::loop, {}, 1); }
 
 Operand Builder::carry(Op& loop, const Operand& initial) {
+  refuse_to_carry(initial);
   Cursor cursor = Cursor::before(loop);
   const bool inside = initial.builder == serial_ && !is_visible_from(*initial.value, loop.parent);
   loop.operands.push_back(inside ? cursor.value(OpCode::undefined, {}, initial.type)
@@ -229,6 +263,7 @@ void Builder::terminate(Region& region, OpCode code,
   const Op& target = *target_of(terminator);
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const auto& operand = operands[i];
+    if (operand) refuse_to_carry(*operand);
     terminator.operands.push_back(
         operand ? materialise(*operand, cursor)
                 : cursor.value(OpCode::undefined, {}, target.result(i)->type));

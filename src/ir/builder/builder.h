@@ -31,7 +31,10 @@ inline constexpr int kMaxNesting = 128;
 /// A region whose end cannot be reached needs no terminator.
 class Builder {
  public:
-  Builder(std::string name, Hints hints);
+  /// `n_pes` is zero for a kernel that runs outside a world.
+  Builder(std::string name, Hints hints, int n_pes = 0);
+
+  [[nodiscard]] int n_pes() const { return kernel_.n_pes; }
 
   /// `static_shape` and `static_strides` are empty, or have an entry for each axis.
   Operand add_parameter(const Type& type, std::string name, ArrayFacts facts = {},

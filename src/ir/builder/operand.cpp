@@ -101,6 +101,7 @@ bool fits(Integer value, DType dtype) {
 std::string describe(const Operand& operand) {
   const std::string_view dtype = name(operand.dtype());
   if (operand.type.is_tile()) return format("Tile[{},({})]", dtype, join(operand.shape(), ","));
+  if (operand.type.is_team()) return format("Team[{}]", operand.type.members);
   const std::string array =
       format("Array[{},({}):({}){}]", dtype, describe(operand.static_shape),
              describe(operand.static_strides),

@@ -152,13 +152,29 @@ void assert_that(Builder& builder, const Operand& condition, const std::string& 
 
 // ---- Communication (communication.cpp)
 
-Operand my_pe(Builder& builder);
-Operand peer(Builder& builder, const Operand& array, const Operand& pe);
+/// Nothing stands for the world.
+using Team = std::optional<Operand>;
+
+int n_pes(const Builder& builder, const Team& team = {});
+Operand my_pe(Builder& builder, const Team& team = {});
+Operand peer(Builder& builder, const Operand& array, const Operand& pe, const Team& team = {});
+Operand multicast(Builder& builder, const Operand& array, const Team& team = {});
 void signal(Builder& builder, Combine how, const Operand& flags, const Operands& index,
             const Operand& value);
 Operand wait(Builder& builder, Compare how, const Operand& flags, const Operands& index,
              const Operand& value);
+Operand wait_any(Builder& builder, Compare how, const Operand& flags, const Operand& value);
+Operand test(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+             const Operand& value);
 Operand epoch(Builder& builder, const Operand& flags);
-Operand all_reduce(Builder& builder, Combine how, const Operand& tile);
+
+void arrive(Builder& builder, const Team& team = {});
+void await_arrivals(Builder& builder, const Team& team = {});
+Operand all_reduce(Builder& builder, Combine how, const Operand& tile, const Team& team = {});
+Operand pe_broadcast(Builder& builder, const Operand& tile, const Operand& root,
+                     const Team& team = {});
+Operand all_gather(Builder& builder, const Operand& tile, const Team& team = {});
+Operand reduce_scatter(Builder& builder, Combine how, const Operand& rows, const Team& team = {});
+Operand all_to_all(Builder& builder, const Operand& rows, const Team& team = {});
 
 }  // namespace tilewire::ir::build

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/ir.h"
+
+namespace tilewire::passes {
+
+/// Turns each access to a `multicast` view into a loop over the members' copies. A load adds them
+/// in order, so every PE gets the same bits. An atomic gives the old values of this PE's copy.
+void expand_multicasts(ir::Kernel& kernel);
+
+}  // namespace tilewire::passes
