@@ -162,6 +162,10 @@ class DeadlockError(CommError):
     """Every PE is blocked or has finished, so no wait can end."""
 
 
+class RaceError(CommError):
+    """The checker found accesses that nothing orders, or one to memory that it must not touch."""
+
+
 def make_error(class_name: str, message: str, location: Location | None) -> Exception:
     """The exception for a C++ `tilewire::Error`: one of the classes above, or a built-in one."""
     if class_name in globals():
