@@ -51,8 +51,9 @@ def check_hints(hints: Mapping[str, object]) -> None:
         for value in hint._values.values() if isinstance(hint, ByTarget) else [hint]:
             if value is not None and (type(value) is not int or value not in choices):
                 raise ValueError(f"{name} must be {in_words}, not {value!r}")
-    if not isinstance(hints["cooperative"], bool):
-        raise ValueError(f"cooperative must be True or False, not {hints['cooperative']!r}")
+    for name in ("cooperative", "maps_in_shared"):
+        if not isinstance(hints[name], bool):
+            raise ValueError(f"{name} must be True or False, not {hints[name]!r}")
 
 
 def hints_for(hints: Mapping[str, Any], target: _core.Target | None) -> _core.Hints:

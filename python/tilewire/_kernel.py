@@ -54,6 +54,8 @@ class kernel:
 
     `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are hints, and each may be a
     `ByTarget`. With `cooperative`, the whole grid is resident, so any block may wait for any other.
+    `maps_in_shared` is a choice to tune on Hopper, for loads from slices, peers and lists: the
+    kernel then edits their tensor maps in shared memory.
     """
 
     def __new__(cls, function: Callable[..., object] | None = None, /, **hints: Any) -> Any:
@@ -71,6 +73,7 @@ class kernel:
         opt_level: Hint = 3,
         num_worker_warps: Hint = None,
         cooperative: bool = False,
+        maps_in_shared: bool = False,
     ) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"ct.kernel decorates a Python function, not {type(function).__name__}")
@@ -83,6 +86,7 @@ class kernel:
             "opt_level": opt_level,
             "num_worker_warps": num_worker_warps,
             "cooperative": cooperative,
+            "maps_in_shared": maps_in_shared,
         }
         check_hints(self._hints)
         self._annotations = annotations_of(function, _defining_scope(function))

@@ -78,6 +78,7 @@ struct Hints {
   int num_worker_warps = 0;
   int opt_level = 3;
   bool cooperative = false;
+  bool maps_in_shared = false;  // the device edits tensor maps in shared memory, not in place
 
   bool operator==(const Hints&) const = default;
 };

@@ -384,6 +384,7 @@ class Parser {
     read_hint("num_worker_warps", kernel.hints.num_worker_warps);
     read_hint("opt_level", kernel.hints.opt_level);
     kernel.hints.cooperative = in_.accept("cooperative");
+    kernel.hints.maps_in_shared = in_.accept("maps_in_shared");
     read_location(kernel.location, place);
     read_ops(*kernel.body, 0);
     in_.end_line();

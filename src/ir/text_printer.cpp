@@ -89,7 +89,9 @@ std::string spell_hints(const Hints& hints) {
   return unless_default("num_ctas", &Hints::num_ctas) +
          unless_default("occupancy", &Hints::occupancy) +
          unless_default("num_worker_warps", &Hints::num_worker_warps) +
-         unless_default("opt_level", &Hints::opt_level) + (hints.cooperative ? " cooperative" : "");
+         unless_default("opt_level", &Hints::opt_level) +
+         (hints.cooperative ? " cooperative" : "") +
+         (hints.maps_in_shared ? " maps_in_shared" : "");
 }
 
 /// Names are given in the order of the text, so that equal kernels print alike.

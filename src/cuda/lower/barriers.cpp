@@ -28,7 +28,7 @@ struct Access {
 /// Whether one thread makes all of an operation's accesses to its array.
 bool by_leader(const Op& op) {
   const bool all_read =
-      op.has(kReads) && !op.has(kWrites) && op.code != OpCode::wait && !op.attrs.flag(Attr::order);
+      op.has(kReads) && !op.has(kWrites) && !op.has(kNeedsWorld) && !op.attrs.flag(Attr::order);
   const auto single = [](const auto& value) {
     return !value->type.is_tile() || value->type.size() == 1;
   };
@@ -55,6 +55,7 @@ std::vector<Access> accesses_of(const Op& op) {
   }
   const bool orders_others = op.code == OpCode::send && op.operands.size() == 1 &&
                              op.operands[0]->op->attrs.flag(Attr::backward);
+  if (op.has(kCollective)) return accesses;  // it has barriers of its own
   const bool acquiring = acquires(op) && op.code != OpCode::await_previous_grid;
   if (acquiring || releases(op) || orders_others) {
     accesses.push_back({&op, Space::all_arrays, nullptr, true, by_leader(op),
@@ -119,6 +120,7 @@ class Analysis {
       std::erase_if(pending,
                     [&](std::size_t id) { return accesses_[id].space != Access::Space::buffer; });
     }
+    if (op.code == OpCode::arrive || op.code == OpCode::await_arrivals) pending.clear();
     const auto found = ids_.find(&op);
     if (found == ids_.end()) return;
     for (const std::size_t id : found->second) {

@@ -5,24 +5,35 @@
 /// What an operation orders, for the passes that let work run ahead or on other threads.
 namespace tilewire::cuda {
 
+/// A wait on a flag, which one thread makes for its block.
+inline bool awaits_flag(const ir::Op& op) {
+  return op.code == ir::OpCode::wait || op.code == ir::OpCode::wait_any;
+}
+
+inline bool is_fence(const ir::Op& op) {
+  return op.code == ir::OpCode::fence || op.code == ir::OpCode::quiet;
+}
+
 /// The block's later accesses come after it.
 inline bool acquires(const ir::Op& op) {
   const auto order = op.attrs.get<ir::Order>(ir::Attr::order);
-  return order == ir::Order::acquire || order == ir::Order::acq_rel ||
-         op.code == ir::OpCode::wait || op.code == ir::OpCode::await_previous_grid;
+  return order == ir::Order::acquire || order == ir::Order::acq_rel || awaits_flag(op) ||
+         is_fence(op) || op.code == ir::OpCode::test || op.code == ir::OpCode::await_arrivals ||
+         op.code == ir::OpCode::await_previous_grid;
 }
 
 /// The block's earlier accesses come before it.
 inline bool releases(const ir::Op& op) {
   const auto order = op.attrs.get<ir::Order>(ir::Attr::order);
-  return order == ir::Order::release || order == ir::Order::acq_rel ||
-         op.code == ir::OpCode::signal;
+  return order == ir::Order::release || order == ir::Order::acq_rel || is_fence(op) ||
+         op.code == ir::OpCode::signal || op.code == ir::OpCode::arrive;
 }
 
 inline bool touches_array(const ir::Op& op) { return op.has(ir::kReads) || op.has(ir::kWrites); }
 
 inline bool fills_ring(const ir::Op& op) {
-  return op.code == ir::OpCode::tma_load || op.code == ir::OpCode::async_copy;
+  return op.code == ir::OpCode::tma_load || op.code == ir::OpCode::async_copy ||
+         op.code == ir::OpCode::async_gather;
 }
 
 inline bool contains(const ir::Region& region, ir::OpCode code) {

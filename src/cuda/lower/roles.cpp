@@ -73,7 +73,8 @@ class Splitter {
     forward_missing_values(producer.region());
     if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup) {
       // Three warpgroups start with 168 registers a thread, 504 in all.
-      const bool busy = copying > 1 || contains(producer.region(), OpCode::wait);
+      const bool busy = copying > 1 || contains(producer.region(), OpCode::wait) ||
+                        contains(producer.region(), OpCode::wait_any);
       producer.attrs.set({Attr::registers, busy ? 56 : 40});
       consumers.attrs.set({Attr::registers, busy ? 224 : 232});
     }
@@ -90,6 +91,7 @@ class Splitter {
       case OpCode::fence_async:
         return op.attrs.flag(Attr::scope) ? Side::producer : Side::consumers;
       case OpCode::wait:
+      case OpCode::wait_any:
         return op.attrs.flag(Attr::asynchronous) ? Side::producer : Side::consumers;
       case OpCode::next_block:
         return op.attrs.get<Schedule>(Attr::schedule) == Schedule::counted ? Side::producer
@@ -125,7 +127,7 @@ class Splitter {
           missing_.push_back(ops_[i]->result(j));
         }
         dropped.push_back(&copy);
-      } else if (copy.code == OpCode::wait ||
+      } else if (awaits_flag(copy) ||
                  (copy.code == OpCode::next_block && sides_[i] == Side::producer)) {
         hand_to_consumers(copy, *ops_[i], uses.contains(ops_[i]->result()));
       }
@@ -202,7 +204,7 @@ void order_producer(Kernel& kernel, Remarks& remarks) {
   const bool tma = contains(*kernel.body, OpCode::tma_load);
 
   for (Op* op : ops) {
-    if (op->code != OpCode::wait || !precedes_a_read(*op, fills_ring)) continue;
+    if (!awaits_flag(*op) || !precedes_a_read(*op, fills_ring)) continue;
     op->attrs.set({Attr::asynchronous, true});
     reads.push_back(op);
     if (tma) fence(Cursor::after(*op));
