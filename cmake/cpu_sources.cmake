@@ -11,7 +11,7 @@ file(GLOB cpu_sources RELATIVE "${PROJECT_SOURCE_DIR}/src/cpu" "${PROJECT_SOURCE
 add_cpu_options(-fno-strict-aliasing ${cpu_sources})
 
 add_cpu_options(-O2 loops.cpp strided_copy.cpp tile_steps.cpp memory_steps.cpp control_steps.cpp
-                interpreter.cpp)
+                interpreter.cpp atomics.cpp)
 
 # The last option lets the matrix product use fused multiply-adds.
 set(vector_options -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)

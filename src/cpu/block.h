@@ -70,6 +70,14 @@ class Wait {
   const Clock::time_point since = Clock::now();
 };
 
+class Meeting;
+
+/// An `arrive` that its block has yet to await.
+struct Arrival {
+  std::int32_t team;
+  std::shared_ptr<Meeting> meeting;
+};
+
 struct FrameDeleter {
   void operator()(std::byte* frame) const { ::operator delete(frame, kAlignment); }
   static constexpr std::align_val_t kAlignment{64};
@@ -86,6 +94,7 @@ struct Block {
   std::uint64_t observed = 0;
   /// It may point into the frame, and so must be destroyed first.
   std::unique_ptr<Wait> wait;
+  std::vector<Arrival> arrivals;
 
   [[nodiscard]] std::byte* at(Slot slot) const { return frame.get() + slot; }
   template <class T>

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <atomic>
+#include <optional>
 
-#include "cpu/block.h"
+#include "cpu/array_access.h"
 #include "cpu/steps.h"
+#include "cpu/team_operand.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 
@@ -21,9 +22,11 @@ const ir::Symmetric& symmetric_of(const Block& block, const ArrayView& array) {
                      block.name_of(array.parameter)));
 }
 
-Outcome read_my_pe(Block& block, const Slot* slots) {
-  block.get<std::int32_t>(slots[0]) = block.launch->pe;
-  return Outcome::next;
+Step my_pe_step(const ir::Op& op) {
+  return [team = TeamOperand(op)](Block& block, const Slot* slots) {
+    block.get<std::int32_t>(slots[0]) = rank_of(team.read(block, slots), block.launch->pe);
+    return Outcome::next;
+  };
 }
 
 Outcome read_epoch(Block& block, const Slot* slots) {
@@ -32,21 +35,31 @@ Outcome read_epoch(Block& block, const Slot* slots) {
   return Outcome::next;
 }
 
-Step peer_step(const ir::Type& type) {
-  return [bytes = ArrayView::bytes(type.rank)](Block& block, const Slot* slots) {
-    const std::int32_t pe = block.get<std::int32_t>(slots[2]);
-    const int n_pes = block.launch->world->n_pes;
-    if (pe < 0 || pe >= n_pes) {
-      throw Error(ErrorKind::comm,
-                  format("pe {} is out of range: the PEs are 0 to {}", pe, n_pes - 1));
-    }
+Step peer_step(const ir::Op& op) {
+  return [bytes = ArrayView::bytes(op.result()->type.rank), operand = TeamOperand(op)](
+             Block& block, const Slot* slots) {
+    const ir::Team team = operand.read(block, slots);
+    const std::int32_t rank = block.get<std::int32_t>(slots[2]);
+    require_member("pe", rank, team);
+    const int pe = member_of(team, rank);
     std::memcpy(block.at(slots[0]), block.at(slots[1]), bytes);
     auto& view = block.get<ArrayView>(slots[0]);
     const auto offsets = symmetric_of(block, view).peer_offsets;
+    if (offsets[pe] == ir::kNoCopy) {
+      throw Error(ErrorKind::comm,
+                  format("PE {} has no copy of '{}': it is outside the team that allocated it", pe,
+                         block.name_of(view.parameter)));
+    }
     view.data += offsets[pe] - offsets[view.pe];
     view.pe = pe;
     return Outcome::next;
   };
+}
+
+/// Mapped memory is written in place, so only writes to other machines can still be under way.
+Outcome complete_writes(Block& block, const Slot* /*slots*/) {
+  block.launch->world->quiet();
+  return Outcome::next;
 }
 
 /// The operands of a signal or a wait, which are (array, coordinates..., value).
@@ -94,41 +107,35 @@ class FlagOperands {
   int index_width_;
 };
 
-template <class T>
-std::atomic_ref<T> flag_at(std::byte* address) {
-  return std::atomic_ref<T>(*reinterpret_cast<T*>(address));
-}
-
 Step signal_step(const ir::Op& op) {
   return [flag = FlagOperands(op.operands[0]->type),
-          adds = op.attrs.get<ir::Combine>(Attr::combine) == ir::Combine::add](Block& block,
-                                                                               const Slot* slots) {
-    std::byte* address = flag.address(block, slots);
-    for_width(flag.width, [&]<class T>(T) {
-      const auto value = static_cast<T>(flag.value(block, slots));
-      // An exchange, unlike a store, hands on the releases of those who signalled before.
-      adds ? flag_at<T>(address).fetch_add(value) : flag_at<T>(address).exchange(value);
-    });
-    block.launch->world->wake(block.get<ArrayView>(slots[0]).pe);
+          operation = atomic_of(op.attrs.get<ir::Combine>(Attr::combine))](Block& block,
+                                                                           const Slot* slots) {
+    AtomicAccess access{flag.address(block, slots),
+                        static_cast<std::uint64_t>(flag.value(block, slots))};
+    block.launch->world->quiet();
+    update(block, block.get<ArrayView>(slots[0]), operation, flag.dtype, {&access, 1});
     return Outcome::next;
   };
 }
 
+/// What a block asks of a flag.
 struct FlagCondition {
-  std::byte* address;
-  int width;
+  const Block& block;
+  const ArrayView& array;
+  DType dtype;
   Compare compare;
   std::int64_t awaited;
 
-  [[nodiscard]] std::int64_t read() const {
-    return width == 4 ? flag_at<std::int32_t>(address).load()
-                      : flag_at<std::int64_t>(address).load();
+  /// Acquires.
+  [[nodiscard]] std::int64_t read(std::byte* address) const {
+    AtomicAccess access{address};
+    update(block, array, Atomic::read, dtype, {&access, 1});
+    return extend(access.operand);
   }
 
   [[nodiscard]] bool is_met_by(std::int64_t seen) const {
-    const std::uint64_t wrapped = static_cast<std::uint64_t>(seen) - awaited;
-    const std::int64_t difference =
-        width == 4 ? static_cast<std::int32_t>(wrapped) : static_cast<std::int64_t>(wrapped);
+    const std::int64_t difference = extend(static_cast<std::uint64_t>(seen) - awaited);
     switch (compare) {
       case Compare::ge: return difference >= 0;
       case Compare::gt: return difference > 0;
@@ -139,174 +146,146 @@ struct FlagCondition {
     }
     return difference != 0;
   }
-};
 
-class FlagWait final : public Wait {
- public:
-  FlagWait(const Block& block, const Slot* slots, FlagOperands flag, FlagCondition condition)
-      : block_(block), slots_(slots), flag_(flag), condition_(condition) {}
-
-  [[nodiscard]] bool is_over() const override { return condition_.is_met_by(condition_.read()); }
-
-  [[nodiscard]] std::string describe() const override {
+  /// Such as ">= 3".
+  [[nodiscard]] std::string describe() const {
     constexpr std::array kSymbols{">=", ">", "<=", "<", "==", "!="};
-    return format("{} {} {}, and saw {}", flag_.name(block_, slots_),
-                  kSymbols.at(static_cast<int>(condition_.compare)), show(condition_.awaited),
-                  show(condition_.read()));
+    return format("{} {}", kSymbols.at(static_cast<int>(compare)), show(awaited));
   }
 
- private:
   [[nodiscard]] std::string show(std::int64_t value) const {
-    if (flag_.dtype == DType::uint32) return std::to_string(static_cast<std::uint32_t>(value));
-    if (flag_.dtype == DType::uint64) return std::to_string(static_cast<std::uint64_t>(value));
+    if (dtype == DType::uint32) return std::to_string(static_cast<std::uint32_t>(value));
+    if (dtype == DType::uint64) return std::to_string(static_cast<std::uint64_t>(value));
     return std::to_string(value);
   }
 
-  const Block& block_;
-  const Slot* slots_;
-  FlagOperands flag_;
-  FlagCondition condition_;
+  [[nodiscard]] std::int64_t extend(std::uint64_t bits) const {
+    return byte_width(dtype) == 4 ? static_cast<std::int32_t>(bits)
+                                  : static_cast<std::int64_t>(bits);
+  }
 };
 
-Step wait_step(const ir::Op& op) {
-  return [flag = FlagOperands(op.operands[0]->type),
-          compare = op.attrs.get<Compare>(Attr::compare)](Block& block, const Slot* slots) {
-    const FlagCondition condition{flag.address(block, slots + 1), flag.width, compare,
-                                  flag.value(block, slots + 1)};
-    const std::int64_t seen = condition.read();
-    if (!condition.is_met_by(seen)) {
-      if (!block.wait) block.wait = std::make_unique<FlagWait>(block, slots + 1, flag, condition);
-      return Outcome::park;
-    }
-    block.wait = nullptr;
-    block.set_integer(slots[0], flag.width, seen);
-    return Outcome::next;
-  };
-}
-
-/// One `all_reduce` of a kernel.
-struct Collective {
-  std::string signature;  // all that the PEs must agree on, as text
-  Loop combine;
-  std::int64_t count;
-  int width;
-};
-
-}  // namespace
-
-/// A block in a collective. PEs share memory and a parked frame stays where it is, so nothing is
-/// sent: the last block to arrive reads the others' tiles and writes their results.
-class Arrival final : public Wait {
+/// The one flag of a `wait` or a `test`. `slots` starts with the array.
+class OneFlag {
  public:
-  Arrival(const Block& block, const Collective& collective, const Slot* slots)
-      : block_(block),
-        collective_(collective),
-        meetings_(block.launch->world->meetings_of(block.number)),
-        result_(block.at(slots[0])),
-        tile_(block.at(slots[1])) {}
+  OneFlag(const Block& block, const Slot* slots, FlagOperands operands, Compare compare)
+      : slots_(slots),
+        operands_(operands),
+        address_(operands.address(block, slots)),
+        condition_{block, block.get<ArrayView>(slots[0]), operands.dtype, compare,
+                   operands.value(block, slots)} {}
 
-  /// A launch that fails takes its frames with it, so the others must forget them.
-  ~Arrival() override {
-    if (done_) return;
-    const std::lock_guard lock(meetings_.mutex);
-    const auto meeting = meetings_.open.find(block_.number);
-    if (meeting != meetings_.open.end()) meeting->second[pe()] = nullptr;
+  /// The flag's value, if it passes.
+  [[nodiscard]] std::optional<std::int64_t> look() const {
+    const std::int64_t seen = condition_.read(address_);
+    return condition_.is_met_by(seen) ? std::optional(seen) : std::nullopt;
   }
 
-  void enter() {
-    World::State& world = *block_.launch->world;
-    {
-      const std::lock_guard lock(meetings_.mutex);
-      std::vector<Arrival*>& arrivals = meetings_.open[block_.number];
-      arrivals.resize(world.n_pes);
-      const auto earlier = std::ranges::find_if(arrivals, [](Arrival* other) { return other; });
-      if (earlier != arrivals.end()) check_agreement(**earlier);
-      arrivals[pe()] = this;
-      if (std::ranges::find(arrivals, nullptr) != arrivals.end()) return;
-      complete(arrivals);
-      meetings_.open.erase(block_.number);
-    }
-    for (int other = 0; other < world.n_pes; ++other) world.wake(other);
-  }
-
-  [[nodiscard]] bool is_over() const override { return done_; }
-
-  [[nodiscard]] std::string describe() const override {
-    const std::lock_guard lock(meetings_.mutex);
-    std::vector<int> absent;
-    if (!done_) {
-      const std::vector<Arrival*>& arrivals = meetings_.open.at(block_.number);
-      for (int other = 0; other < std::ssize(arrivals); ++other) {
-        if (arrivals[other] == nullptr) absent.push_back(other);
-      }
-    }
-    return format("{} to reach {}", describe_pes(absent), collective_.signature);
+  [[nodiscard]] std::string describe() const {
+    return format("{} {}, and saw {}", operands_.name(condition_.block, slots_),
+                  condition_.describe(), condition_.show(condition_.read(address_)));
   }
 
  private:
-  [[nodiscard]] int pe() const { return block_.launch->pe; }
-
-  void check_agreement(const Arrival& other) const {
-    const ir::Grid& grid = block_.launch->grid;
-    const ir::Grid& other_grid = other.block_.launch->grid;
-    if (collective_.signature != other.collective_.signature) {
-      throw Error(ErrorKind::comm,
-                  format("the PEs disagree: this is {}, but {} is in {}", collective_.signature,
-                         other.block_.describe(), other.collective_.signature));
-    }
-    if (grid != other_grid) {
-      throw Error(ErrorKind::comm,
-                  format("the PEs disagree: all_reduce needs equal grids, but this one is ({}) and "
-                         "that of PE {} is ({})",
-                         join(grid), other.pe(), join(other_grid)));
-    }
-  }
-
-  void complete(const std::vector<Arrival*>& arrivals) {
-    const std::size_t bytes = collective_.count * collective_.width;
-    std::memcpy(result_, arrivals[0]->tile_, bytes);
-    for (std::size_t other = 1; other < arrivals.size(); ++other) {
-      collective_.combine(result_, result_, arrivals[other]->tile_, nullptr, collective_.count);
-    }
-    for (Arrival* arrival : arrivals) {
-      if (arrival != this) std::memcpy(arrival->result_, result_, bytes);
-      arrival->done_ = true;
-    }
-  }
-
-  const Block& block_;
-  const Collective& collective_;
-  Meetings& meetings_;
-  std::byte* result_;
-  const std::byte* tile_;
-  std::atomic<bool> done_ = false;
+  const Slot* slots_;
+  FlagOperands operands_;
+  std::byte* address_;
+  FlagCondition condition_;
 };
 
-Step all_reduce_step(const ir::Op& op, Loop combine, int width) {
-  constexpr std::array kNames{"sum", "set", "min", "max", "and", "or", "xor", "prod"};
-  const ir::Type& tile = op.result()->type;
-  const std::string signature = format("all_reduce({}[{}], op='{}')", name(tile.dtype),
-                                       join(tile.shape), kNames.at(op.attrs.get(Attr::combine)));
-  return [collective = Collective{signature, combine, tile.size(), width}](Block& block,
-                                                                           const Slot* slots) {
-    if (!block.wait) {
-      auto arrival = std::make_unique<Arrival>(block, collective, slots);
-      arrival->enter();
-      block.wait = std::move(arrival);
+/// The flags of a `wait_any`.
+class AnyFlag {
+ public:
+  AnyFlag(const Block& block, const Slot* slots, FlagOperands operands, Compare compare)
+      : condition_{block, block.get<ArrayView>(slots[0]), operands.dtype, compare,
+                   block.integer(slots[1], operands.width)} {
+    if (count() == 0) throw Error(ErrorKind::comm, format("wait_any got no flag in '{}'", name()));
+  }
+
+  /// The index of the first flag that passes.
+  [[nodiscard]] std::optional<std::int64_t> look() const {
+    for (std::int64_t i = 0; i < count(); ++i) {
+      if (condition_.is_met_by(read(i))) return i;
     }
-    if (!block.wait->is_over()) return Outcome::park;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::string describe() const {
+    constexpr std::int64_t kMostShown = 8;
+    std::vector<std::string> seen;
+    for (std::int64_t i = 0; i < std::min(count(), kMostShown); ++i) {
+      seen.push_back(condition_.show(read(i)));
+    }
+    return format("any of {} {}, and saw {}{}", name(), condition_.describe(), join(seen),
+                  count() > kMostShown ? ", ..." : "");
+  }
+
+ private:
+  [[nodiscard]] std::int64_t count() const { return condition_.array.axes()[0].extent; }
+  [[nodiscard]] const std::string& name() const {
+    return condition_.block.name_of(condition_.array.parameter);
+  }
+  [[nodiscard]] std::int64_t read(std::int64_t i) const {
+    const ArrayView& array = condition_.array;
+    return condition_.read(array.data + i * array.axes()[0].stride * byte_width(condition_.dtype));
+  }
+
+  FlagCondition condition_;
+};
+
+template <class Flags>
+class FlagWait final : public Wait {
+ public:
+  explicit FlagWait(const Flags& flags) : flags_(flags) {}
+
+  [[nodiscard]] bool is_over() const override { return flags_.look().has_value(); }
+  [[nodiscard]] std::string describe() const override { return flags_.describe(); }
+
+ private:
+  Flags flags_;
+};
+
+template <class Flags>
+Step wait_step(const ir::Op& op) {
+  return [operands = FlagOperands(op.operands[0]->type),
+          compare = op.attrs.get<Compare>(Attr::compare),
+          width = byte_width(op.result()->type.dtype)](Block& block, const Slot* slots) {
+    const Flags flags(block, slots + 1, operands, compare);
+    const std::optional<std::int64_t> result = flags.look();
+    if (!result) {
+      if (!block.wait) block.wait = std::make_unique<FlagWait<Flags>>(flags);
+      return Outcome::park;
+    }
     block.wait = nullptr;
+    block.set_integer(slots[0], width, *result);
     return Outcome::next;
   };
 }
 
+Step test_step(const ir::Op& op) {
+  return [operands = FlagOperands(op.operands[0]->type),
+          compare = op.attrs.get<Compare>(Attr::compare)](Block& block, const Slot* slots) {
+    block.get<bool>(slots[0]) = OneFlag(block, slots + 1, operands, compare).look().has_value();
+    block.observe(slots[0], 1);
+    return Outcome::next;
+  };
+}
+
+}  // namespace
+
 Step comm_step(const ir::Op& op) {
   switch (op.code) {
-    case OpCode::my_pe: return read_my_pe;
+    case OpCode::my_pe: return my_pe_step(op);
     case OpCode::epoch: return read_epoch;
-    case OpCode::peer: return peer_step(op.result()->type);
+    case OpCode::peer: return peer_step(op);
     case OpCode::signal: return signal_step(op);
-    case OpCode::wait: return wait_step(op);
+    case OpCode::wait: return wait_step<OneFlag>(op);
+    case OpCode::wait_any: return wait_step<AnyFlag>(op);
+    case OpCode::test: return test_step(op);
+    case OpCode::fence:
+    case OpCode::quiet: return complete_writes;
+    // A store has read its tile by the time that it returns.
+    case OpCode::flush: return constant_step(Outcome::next);
     default:
       throw Error(ErrorKind::internal, format("the CPU cannot run {}", ir::info(op.code).name),
                   op.location);

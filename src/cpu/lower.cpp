@@ -73,6 +73,11 @@ class Lowering {
     ir::walk(*kernel.body,
              [this](const Op& op) { used_.insert(op.operands.begin(), op.operands.end()); });
     lower_ops(*kernel.body);
+    if (last_arrive_ != nullptr) {
+      code_.suspends = true;
+      assembler_.set_location(last_arrive_->location);
+      assembler_.add(close_barriers_step(), {});
+    }
     assembler_.add(constant_step(Outcome::end), {});
     assembler_.finish(code_);
     return std::move(code_);
@@ -128,7 +133,14 @@ class Lowering {
       case OpCode::loop: return lower_loop(op);
       case OpCode::reduce:
       case OpCode::scan: return lower_reduction(op);
-      case OpCode::all_reduce: return lower_all_reduce(op);
+      case OpCode::all_reduce:
+      case OpCode::reduce_scatter: return lower_reducing_collective(op);
+      case OpCode::pe_broadcast:
+      case OpCode::all_gather:
+      case OpCode::all_to_all:
+        return add_step(op, collective_step(op, nullptr, byte_width(op.result()->type.dtype)));
+      case OpCode::arrive: last_arrive_ = &op; [[fallthrough]];
+      case OpCode::await_arrivals: return add_step(op, barrier_step(op));
       case OpCode::load: return add_step(op, load_step(op, polls(op)));
       case OpCode::store: return add_step(op, store_step(op));
       case OpCode::gather:
@@ -212,7 +224,7 @@ class Lowering {
   /// Whether the block may learn from `op` what another block has written.
   bool polls(const Op& op) const {
     const bool is_atomic =
-        op.code == OpCode::atomic || op.code == OpCode::atomic_cas ||
+        op.code == OpCode::atomic || op.code == OpCode::atomic_cas || op.code == OpCode::test ||
         (op.code == OpCode::load && op.attrs.get<ir::Order>(Attr::order) != ir::Order::weak);
     return is_atomic && used_.contains(op.result());
   }
@@ -226,14 +238,17 @@ class Lowering {
     add_step(op, indexed_step(op, polls(op)), operands, 16);
   }
 
-  void lower_all_reduce(const Op& op) {
+  void lower_reducing_collective(const Op& op) {
+    const ir::Type& given = op.operands[0]->type;
     const ir::Type& type = op.result()->type;
-    const Tile wide = tiles_.dense(tiles_.widen(values_.at(op.operands[0])), type.shape);
+    const Tile wide = tiles_.dense(tiles_.widen(values_.at(op.operands[0])), given.shape);
     const Tile total = tiles_.allocate(wide.dtype, type.shape);
+    std::vector<Slot> slots{total.slot, wide.slot};
+    for (const Tile& team : operands_of(op, 1)) slots.push_back(team.slot);
     const Operation operation{operation_of(op.attrs.get<ir::Combine>(Attr::combine)), wide.dtype};
     assembler_.add(
-        all_reduce_step(op, elementwise_loop(tiles_.vectors(), operation), byte_width(wide.dtype)),
-        {total.slot, wide.slot}, 4 * type.size());
+        collective_step(op, elementwise_loop(tiles_.vectors(), operation), byte_width(wide.dtype)),
+        slots, 4 * given.size());
     values_[op.result()] = tiles_.convert(total, type.dtype);
   }
 
@@ -364,6 +379,7 @@ class Lowering {
   std::unordered_map<const ir::Value*, Tile> values_;
   std::unordered_set<const ir::Value*> used_;
   OpenLoop* loop_ = nullptr;
+  const Op* last_arrive_ = nullptr;
 };
 
 }  // namespace

@@ -3,9 +3,8 @@
 #include <bit>
 #include <cstring>
 
-#include "cpu/block.h"
+#include "cpu/array_access.h"
 #include "cpu/steps.h"
-#include "cpu/world_state.h"
 
 // Every access is checked, whatever the kernel promised: that costs little beside the copy, and a
 // wrong promise must not take the process down.
@@ -13,7 +12,6 @@ namespace tilewire::cpu {
 namespace {
 
 using ir::Attr;
-using ir::Combine;
 using ir::OpCode;
 
 double padding_value(ir::Padding padding) {
@@ -32,9 +30,37 @@ void require_alignment(const Block& block, const ArrayView& array, int width) {
                                              block.name_of(array.parameter) + "' are not");
 }
 
-/// The PE whose memory was written may be asleep, waiting for just that.
-void wake_owner(const Block& block, const ArrayView& array) {
-  if (block.launch->world != nullptr) block.launch->world->wake(array.pe);
+using Runs = std::vector<RemoteMemory::Run>;
+
+void append(Runs& runs, RemoteMemory::Run run) {
+  if (!runs.empty()) {
+    RemoteMemory::Run& last = runs.back();
+    if (last.remote + last.bytes == run.remote && last.local + last.bytes == run.local) {
+      last.bytes += run.bytes;
+      return;
+    }
+  }
+  runs.push_back(run);
+}
+
+/// Reads or sets each element of `runs` whole.
+void update_each(RemoteMemory& memory, int pe, Atomic operation, DType dtype, const Runs& runs) {
+  const std::size_t width = byte_width(dtype);
+  std::vector<AtomicAccess> accesses;
+  for (const auto& run : runs) {
+    for (std::size_t at = 0; at < run.bytes; at += width) {
+      accesses.push_back({run.remote + at});
+      if (operation == Atomic::set) std::memcpy(&accesses.back().operand, run.local + at, width);
+    }
+  }
+  memory.update(pe, operation, dtype, accesses);
+  if (operation == Atomic::set) return;
+  const AtomicAccess* access = accesses.data();
+  for (const auto& run : runs) {
+    for (std::size_t at = 0; at < run.bytes; at += width) {
+      std::memcpy(run.local + at, &access++->operand, width);
+    }
+  }
 }
 
 /// A load or a store: a copy between a tile and the part of its box that lies inside an array.
@@ -43,6 +69,7 @@ class BoxAccess {
   BoxAccess(const ir::Op& op, const ir::Type& tile)
       : shape_(tile.shape),
         size_(tile.size()),
+        dtype_(tile.dtype),
         width_(byte_width(tile.dtype)),
         index_width_(byte_width(op.operands[0]->type.index_dtype)),
         ordered_(op.attrs.get<ir::Order>(Attr::order) != ir::Order::weak) {}
@@ -56,9 +83,19 @@ class BoxAccess {
       fill_elements(block.at(tile), block.at(tile), width_, size_);
     }
     if (overlap.count == 0) return;
-    if (!ordered_) return copy.run(block.at(tile) + overlap.tile_offset, overlap.first);
-    require_alignment(block, block.get<ArrayView>(slots[0]), width_);
-    copy.run_atomically(block.at(tile) + overlap.tile_offset, overlap.first);
+    const auto& array = block.get<ArrayView>(slots[0]);
+    std::byte* target = block.at(tile) + overlap.tile_offset;
+    if (ordered_) require_alignment(block, array, width_);
+    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+      Runs runs;
+      copy.for_each_run(target, overlap.first, [&](std::byte* to, std::byte* from, std::size_t n) {
+        append(runs, {from, to, n});
+      });
+      if (ordered_) return update_each(*remote, array.pe, Atomic::read, dtype_, runs);
+      return remote->get(array.pe, runs);
+    }
+    if (!ordered_) return copy.run(target, overlap.first);
+    copy.run_atomically(target, overlap.first);
     std::atomic_thread_fence(std::memory_order_acquire);
   }
 
@@ -66,12 +103,24 @@ class BoxAccess {
     StridedCopy copy(width_);
     const Overlap overlap = find_overlap<false>(block, slots, copy);
     if (overlap.count == 0) return;
-    const std::byte* source = block.at(slots[1 + shape_.size()]) + overlap.tile_offset;
+    const auto& array = block.get<ArrayView>(slots[0]);
+    std::byte* source = block.at(slots[1 + shape_.size()]) + overlap.tile_offset;
+    if (ordered_) {
+      require_alignment(block, array, width_);
+      complete_remote_writes(block);
+    }
+    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+      Runs runs;
+      copy.for_each_run(overlap.first, source, [&](std::byte* to, std::byte* from, std::size_t n) {
+        append(runs, {to, from, n});
+      });
+      if (ordered_) return update_each(*remote, array.pe, Atomic::set, dtype_, runs);
+      return remote->put(array.pe, runs);
+    }
     if (!ordered_) return copy.run(overlap.first, source);
-    require_alignment(block, block.get<ArrayView>(slots[0]), width_);
     std::atomic_thread_fence(std::memory_order_release);
     copy.run_atomically(overlap.first, source);
-    wake_owner(block, block.get<ArrayView>(slots[0]));
+    wake_owner(block, array);
   }
 
   [[nodiscard]] std::size_t bytes() const { return size_ * width_; }
@@ -106,6 +155,7 @@ class BoxAccess {
 
   ir::Shape shape_;
   std::int64_t size_;
+  DType dtype_;
   int width_;
   int index_width_;
   bool ordered_;
@@ -154,6 +204,16 @@ struct IndexedAccess {
     }
   }
 
+  /// Pairs each active element with its place in `tile`.
+  template <class T>
+  [[nodiscard]] Runs runs(const Block& block, const Slot* slots, Slot tile) const {
+    Runs found;
+    for_each<T>(block, slots, [&](std::int64_t i, std::byte* address) {
+      append(found, {address, block.at(tile) + i * sizeof(T), sizeof(T)});
+    });
+    return found;
+  }
+
   /// The slot of the first operand after the mask.
   [[nodiscard]] Slot payload(const Slot* slots, int i = 0) const { return slots[2 + rank + i]; }
 };
@@ -163,6 +223,11 @@ Step gather_step(IndexedAccess access) {
   return [access](Block& block, const Slot* slots) {
     T* out = block.elements<T>(slots[0]);
     std::memcpy(out, block.at(access.payload(slots + 1)), access.count * sizeof(T));
+    const auto& array = block.get<ArrayView>(slots[1]);
+    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+      remote->get(array.pe, access.runs<T>(block, slots + 1, slots[0]));
+      return Outcome::next;
+    }
     access.for_each<T>(block, slots + 1, [out](std::int64_t i, const std::byte* address) {
       std::memcpy(out + i, address, sizeof(T));
     });
@@ -173,6 +238,11 @@ Step gather_step(IndexedAccess access) {
 template <class T>
 Step scatter_step(IndexedAccess access) {
   return [access](Block& block, const Slot* slots) {
+    const auto& array = block.get<ArrayView>(slots[0]);
+    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+      remote->put(array.pe, access.runs<T>(block, slots, access.payload(slots)));
+      return Outcome::next;
+    }
     const T* values = block.elements<T>(access.payload(slots));
     access.for_each<T>(block, slots, [values](std::int64_t i, std::byte* address) {
       std::memcpy(address, values + i, sizeof(T));
@@ -181,78 +251,34 @@ Step scatter_step(IndexedAccess access) {
   };
 }
 
-/// Changes `target` and returns its old bits. `first` is the update, or for a swap what is
-/// expected.
-template <class T>
-using Update = T (*)(std::atomic_ref<T> target, T first, T second, DType dtype);
-
-template <class T, class Change>
-T change_atomically(std::atomic_ref<T> target, Change change) {
-  T old = target.load();
-  while (!target.compare_exchange_weak(old, change(old))) {
-  }
-  return old;
-}
-
-template <class T>
-T add_floats(T x, T y, DType dtype) {
-  if constexpr (sizeof(T) >= 4) {
-    using Float = std::conditional_t<sizeof(T) == 4, float, double>;
-    return std::bit_cast<T>(std::bit_cast<Float>(x) + std::bit_cast<Float>(y));
-  } else {
-    return static_cast<T>(encode_float(decode_float(x, dtype) + decode_float(y, dtype), dtype));
-  }
-}
-
-template <class T, bool kGreatest>
-T keep_extreme(std::atomic_ref<T> target, T update, T /*unused*/, DType dtype) {
-  const T sign = is_signed_integer(dtype) ? T{1} << (8 * sizeof(T) - 1) : 0;
-  return change_atomically(
-      target, [=](T old) { return ((update ^ sign) > (old ^ sign)) == kGreatest ? update : old; });
-}
-
-template <class T>
-Update<T> update_of(const ir::Op& op) {
-  using Target = std::atomic_ref<T>;
-  if (op.code == OpCode::atomic_cas) {
-    return [](Target target, T expected, T desired, DType) {
-      target.compare_exchange_strong(expected, desired);
-      return expected;
-    };
-  }
-  switch (op.attrs.get<Combine>(Attr::combine)) {
-    case Combine::add:
-      return [](Target target, T x, T, DType dtype) {
-        if (!is_float(dtype)) return target.fetch_add(x);
-        return change_atomically(target, [=](T old) { return add_floats(old, x, dtype); });
-      };
-    case Combine::set: return [](Target target, T x, T, DType) { return target.exchange(x); };
-    case Combine::min: return keep_extreme<T, false>;
-    case Combine::max: return keep_extreme<T, true>;
-    case Combine::bit_and: return [](Target target, T x, T, DType) { return target.fetch_and(x); };
-    case Combine::bit_or: return [](Target target, T x, T, DType) { return target.fetch_or(x); };
-    case Combine::bit_xor: return [](Target target, T x, T, DType) { return target.fetch_xor(x); };
-    default: throw Error(ErrorKind::internal, "there is no atomic product", op.location);
-  }
-}
-
-/// Every order and scope gets the strongest, sequential consistency.
+/// Every order and scope gets the strongest, sequential consistency, among PEs that share memory.
 template <class T>
 Step atomic_step(const ir::Op& op, IndexedAccess access, bool polls) {
-  return [access, polls, update = update_of<T>(op), dtype = op.operands[0]->type.dtype,
-          swaps = op.code == OpCode::atomic_cas](Block& block, const Slot* slots) {
+  const bool swaps = op.code == OpCode::atomic_cas;
+  const Atomic operation =
+      swaps ? Atomic::swap_if : atomic_of(op.attrs.get<ir::Combine>(Attr::combine));
+  return [access, polls, swaps, operation, dtype = op.operands[0]->type.dtype,
+          releases = op.attrs.get<ir::Order>(Attr::order) != ir::Order::relaxed](
+             Block& block, const Slot* slots) {
     const auto& array = block.get<ArrayView>(slots[1]);
     require_alignment(block, array, sizeof(T));
-    T* old = block.elements<T>(slots[0]);
     const T* first = block.elements<T>(access.payload(slots + 1));
     const T* second = swaps ? block.elements<T>(access.payload(slots + 1, 1)) : first;
-    std::memcpy(old, first, access.count * sizeof(T));
+    std::vector<AtomicAccess> accesses;
+    accesses.reserve(access.count);
     access.for_each<T>(block, slots + 1, [&](std::int64_t i, std::byte* address) {
-      old[i] =
-          update(std::atomic_ref<T>(*reinterpret_cast<T*>(address)), first[i], second[i], dtype);
+      accesses.push_back({address, first[i], second[i]});
+    });
+    if (releases) complete_remote_writes(block);
+    update(block, array, operation, dtype, accesses);
+
+    T* old = block.elements<T>(slots[0]);
+    std::memcpy(old, first, access.count * sizeof(T));
+    const AtomicAccess* done = accesses.data();
+    access.for_each<T>(block, slots + 1, [&](std::int64_t i, std::byte* /*address*/) {
+      old[i] = static_cast<T>(done++->operand);
     });
     if (polls) block.observe(slots[0], access.count * sizeof(T));
-    wake_owner(block, array);
     return Outcome::next;
   };
 }

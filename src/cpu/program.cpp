@@ -84,6 +84,7 @@ void Program::launch(std::span<const ir::Argument> arguments, ir::Grid grid,
   const LaunchContext context{code_.get(), grid, world, options.pe,
                               world != nullptr ? world->timeout_seconds : kDefaultTimeoutSeconds};
   run_grid(context, preamble_with(*code_, arguments, options.pe), options.poll);
+  if (world != nullptr) world->quiet();
   count_epochs(*code_, arguments);
 }
 

@@ -70,10 +70,15 @@ Step store_step(const ir::Op& op);
 Step indexed_step(const ir::Op& op, bool polls);
 /// For print and assert. In output_steps.cpp.
 Step output_step(const ir::Op& op);
-/// For every operation that needs a world but `all_reduce`. In comm_steps.cpp.
+/// For every operation that needs a world but the collectives. In comm_steps.cpp.
 Step comm_step(const ir::Op& op);
-/// The tiles' elements are `width` bytes wide, which `combine` must match.
-Step all_reduce_step(const ir::Op& op, Loop combine, int width);
+/// For `arrive` and `await_arrivals`. This and the next two are in collective_steps.cpp.
+Step barrier_step(const ir::Op& op);
+/// (): awaits every `arrive` that the block has left open.
+Step close_barriers_step();
+/// For the others. The tiles' elements are `width` bytes wide, which `combine` must match. It is
+/// null unless the collective reduces.
+Step collective_step(const ir::Op& op, Loop combine, int width);
 
 // ---- control_steps.cpp
 

@@ -32,6 +32,20 @@ class StridedCopy {
   /// Reads and writes each element whole, which needs them aligned.
   void run_atomically(std::byte* to, const std::byte* from) const;
 
+  /// Calls `visit(to, from, bytes)` for each part that is unbroken at both ends, and copies
+  /// nothing.
+  template <class Visit>
+  void for_each_run(std::byte* to, std::byte* from, const Visit& visit, int axis = 0) const {
+    if (axis == rank_) return visit(to, from, width_);
+    const auto [extent, to_step, from_step] = axes_[axis];
+    if (axis == rank_ - 1 && to_step == width_ && from_step == width_) {
+      return visit(to, from, extent * width_);
+    }
+    for (std::int64_t i = 0; i < extent; ++i) {
+      for_each_run(to + i * to_step, from + i * from_step, visit, axis + 1);
+    }
+  }
+
   struct Axis {
     std::int64_t extent;
     std::int64_t to_step;  // in bytes

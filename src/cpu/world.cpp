@@ -70,6 +70,7 @@ class World::State::BarrierBlockage final : public Blockage {
 };
 
 void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& poll) {
+  if (peers != nullptr) return peers->sleep(blockage, poll);
   Member& member = members_[pe];
   std::unique_lock lock(mutex_);
   // Whoever ends the blockage does so before it reads this, so one of us sees the other's write.
@@ -97,6 +98,7 @@ void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& 
 }
 
 void World::State::wake(int pe) {
+  if (peers != nullptr) return peers->wake(pe);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (members_[pe].blockage == nullptr) return;
   const std::lock_guard lock(mutex_);
@@ -158,8 +160,11 @@ void World::State::finish(int pe) {
 }
 
 void World::State::fail(int pe, std::exception_ptr error) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (dead_) return;
   mark_dead(pe, error);
+  lock.unlock();
+  if (peers != nullptr) peers->announce(failure_);
 }
 
 std::optional<World::Failure> World::State::failure() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -9,6 +8,8 @@
 #include <vector>
 
 #include "cpu/block.h"
+#include "cpu/meetings.h"
+#include "cpu/peers.h"
 #include "cpu/world.h"
 
 namespace tilewire::cpu {
@@ -33,14 +34,6 @@ class Blockage {
   virtual void check_deadline() const = 0;
 };
 
-class Arrival;
-
-/// The blocks that wait in collectives, by their linear id, with an entry for each PE.
-struct Meetings {
-  std::mutex mutex;
-  std::unordered_map<std::int64_t, std::vector<Arrival*>> open;
-};
-
 class World::State {
  public:
   State(int n_pes, double timeout_seconds)
@@ -57,9 +50,14 @@ class World::State {
   [[nodiscard]] std::optional<Failure> failure() const;
   void throw_if_dead(int pe) const;
 
-  /// Split by block, so that blocks seldom wait for each other's arithmetic.
-  Meetings& meetings_of(std::int64_t block) { return meetings_[block % meetings_.size()]; }
+  /// Completes this process's writes to the memory of PEs that it cannot map.
+  void quiet() const {
+    if (peers != nullptr) peers->quiet();
+  }
+  Meetings& meetings() { return meetings_; }
 
+  /// Set before the first launch if the other PEs are processes, and otherwise null.
+  Peers* peers = nullptr;
   const int n_pes;
   const double timeout_seconds;
 
@@ -83,7 +81,7 @@ class World::State {
   std::int64_t barrier_entries_ = 0;  // by all PEs together
   std::atomic<bool> dead_ = false;
   Failure failure_{};  // never changes once `dead_` is set
-  std::array<Meetings, 16> meetings_;
+  Meetings meetings_;
 };
 
 }  // namespace tilewire::cpu
