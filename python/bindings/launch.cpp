@@ -105,12 +105,16 @@ const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handl
   const std::optional<cuda::Target> target = place.target();
   const int n_pes = place.pe.world ? place.pe.world->n_pes() : 0;
   arguments.add_to_key(n_pes);
-  if (target) arguments.add_to_key(target->sm << 2 | target->portable << 1 | target->system_scope);
+  if (target) {
+    arguments.add_to_key(target->sm << 3 | target->portable << 2 | target->system_scope << 1 |
+                         target->multicast);
+  }
   const std::span words = arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
   if (const auto found = dispatcher.variants.find(key); found != dispatcher.variants.end()) {
     return *found->second;
   }
+  const auto compiling = place.pe.world ? place.pe.world->threads().note_compile() : nullptr;
   const Binder described(kernel, dispatcher.signature, values, true);
   const nb::object variant = kernel.attr("_variant")(nb::bytes(key.data(), key.size()),
                                                      described.descriptions, target, n_pes);
@@ -199,7 +203,8 @@ void bind_launch(nb::module_& module) {
   using namespace tilewire::python;
 
   nb::class_<cuda::Target>(module, "Target")
-      .def(nb::init<int, bool, int, bool>(), "sm"_a, "portable"_a, "n_pes"_a, "system_scope"_a)
+      .def(nb::init<int, bool, int, bool, bool>(), "sm"_a, "portable"_a, "n_pes"_a,
+           "system_scope"_a, "multicast"_a = false)
       .def_ro("sm", &cuda::Target::sm);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")

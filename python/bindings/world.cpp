@@ -4,11 +4,13 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "comm/gpu_world.h"
 #include "runtime/launch.h"
+#include "support/format.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -17,25 +19,86 @@ namespace tilewire::python {
 namespace {
 
 using comm::GpuWorld;
+using comm::Team;
 using comm::World;
 
+/// nanobind binds no constant classes, and Python is given only a team's constant members.
+std::shared_ptr<Team> for_python(const std::shared_ptr<const Team>& team) {
+  return std::const_pointer_cast<Team>(team);
+}
+
 /// `layout` gives the dtype, shape and strides. `values` is the address of packed host memory.
-Array allocate(World& world, int pe, const std::string& call, Array layout, std::size_t bytes,
+Array allocate(const Team& team, const std::string& call, Array layout, std::size_t bytes,
                bool zeroed, std::optional<std::uintptr_t> values) {
-  layout.device = world.device(pe);
-  layout.owner = world.allocate(pe, call, bytes, [&](std::byte* memory) {
+  World& world = *team.world;
+  layout.device = world.device(team.pe);
+  layout.owner = world.allocate(team, call, bytes, [&](std::byte* memory) {
     layout.data = memory;
-    if (zeroed) world.zero(pe, memory, bytes);
-    if (values) world.write(pe, layout.view(), reinterpret_cast<const std::byte*>(*values));
+    if (zeroed) world.zero(team.pe, memory, bytes);
+    if (values) world.write(team.pe, layout.view(), reinterpret_cast<const std::byte*>(*values));
   });
   return layout;
 }
 
-/// The number of PEs in the calling thread's world, and whether they are on several GPUs.
+/// `copies` and `multicast` are where another library has mapped the members' first elements.
+Array adopt(const Team& team, const std::string& call, Array array, nb::object owner,
+            const std::vector<std::uintptr_t>& copies, std::uintptr_t multicast) {
+  comm::Buffer buffer{comm::extent_of(array.view())};
+  buffer.owner = {owner.release().ptr(), [](PyObject* object) {
+                    if (!nb::is_alive()) return;
+                    const nb::gil_scoped_acquire gil;
+                    Py_DECREF(object);
+                  }};
+  const auto start_of = [&](std::uintptr_t first_element) {
+    return reinterpret_cast<std::byte*>(first_element) - (array.data - buffer.extent.start);
+  };
+  for (const std::uintptr_t copy : copies) buffer.copies.push_back(start_of(copy));
+  if (multicast != 0) buffer.multicast = start_of(multicast);
+
+  const nb::gil_scoped_release released;
+  array.owner = team.world->adopt(team, call, [&] {
+    const Device device = team.world->device(team.pe);
+    const auto refuse = [](const std::string& reason) { throw Error(ErrorKind::comm, reason); };
+    if (array.device != device) {
+      refuse(
+          format("the buffer is on {}, but the PE is on {}", array.device.name(), device.name()));
+    }
+    if (array.read_only) refuse("the buffer is read-only, and peers may write to it");
+    if (buffer.extent.bytes == 0) refuse("the buffer is empty");
+    return buffer;
+  });
+  return array;
+}
+
+void bind_team(nb::module_& module) {
+  constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
+  const nb::class_<ir::Team> for_kernels(module, "KernelTeam");
+  nb::class_<Team, ir::Team>(module, "Team")
+      .def_prop_ro("pe", [](const Team& team) { return team.pe; })
+      .def_prop_ro("members",
+                   [](const Team& team) { return std::tuple(team.start, team.stride, team.size); })
+      .def("allocate", &allocate, "call"_a, "layout"_a, "bytes"_a, "zeroed"_a, "values"_a.none(),
+           kBlocks)
+      .def("adopt", &adopt, "call"_a, "array"_a, "owner"_a, "copies"_a, "multicast"_a)
+      .def(
+          "split",
+          [](const Team& parent, const std::string& call, const std::string& colour) {
+            const std::shared_ptr<Team> team =
+                for_python(parent.world->split(parent, call, colour));
+            return team ? std::optional(team) : std::nullopt;
+          },
+          "call"_a, "colour"_a, kBlocks)
+      .def(
+          "barrier", [](const Team& team) { team.world->barrier(team); }, kBlocks);
+}
+
+/// The number of PEs in the calling thread's world, and whether its kernels need system scope.
 std::pair<int, bool> current_world() {
-  const World* world = comm::current_pe().world;
-  const auto* on_gpus = dynamic_cast<const GpuWorld*>(world);
-  return {world ? world->n_pes() : 0, on_gpus && on_gpus->spans_gpus()};
+  const comm::Pe pe = comm::current_pe();
+  if (!pe.world) return {0, false};
+  const std::optional<cuda::Target> target =
+      runtime::Place::on(pe.world->device(pe.index)).target();
+  return {pe.world->n_pes(), target ? target->system_scope : runtime::system_scope_requested()};
 }
 
 }  // namespace
@@ -46,6 +109,7 @@ void bind_world(nb::module_& module) {
   using namespace tilewire::python;
   constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
 
+  bind_team(module);
   nb::class_<World>(module, "World")
       .def_prop_ro("n_pes", &World::n_pes)
       .def_prop_ro("closed", &World::closed)
@@ -65,8 +129,8 @@ void bind_world(nb::module_& module) {
              return reinterpret_cast<std::uintptr_t>(
                  dynamic_cast<const GpuWorld&>(world).stream(pe));
            })
-      .def("allocate", &allocate, "pe"_a, "call"_a, "layout"_a, "bytes"_a, "zeroed"_a,
-           "values"_a.none(), kBlocks)
+      .def("memory_domain", &World::memory_domain)
+      .def("multicast_domain", &World::multicast_domain)
       .def(
           "read",
           [](World& world, int pe, const Array& from, std::uintptr_t to) {
@@ -86,12 +150,12 @@ void bind_world(nb::module_& module) {
             world.fail(pe, std::make_exception_ptr(Error(ErrorKind::comm, message)));
           },
           kBlocks)
-      .def("barrier", &World::barrier, kBlocks)
       .def("synchronize", &World::synchronize, kBlocks)
-      .def("enter", &World::enter, kBlocks)
+      .def(
+          "enter", [](World& world, int pe) { return for_python(world.enter(pe)); }, kBlocks)
       .def(
           "leave", [](World& world, int pe) { world.leave(pe); }, kBlocks)
-      .def("raise_failure", [](World& world, int pe) { world.threads().throw_if_dead(pe); })
+      .def("raise_failure", [](World& world, int pe) { world.rendezvous().throw_if_dead(pe); })
       .def("close", &World::close, kBlocks);
 
   module.def("make_world", &runtime::make_world, "on_gpu"_a, "n_pes"_a, "timeout_seconds"_a,

@@ -49,18 +49,14 @@ bool launches_block() {
 
 }  // namespace
 
-GpuWorld::GpuWorld(int n_pes, double timeout_seconds, std::size_t scratch_bytes)
-    : World(n_pes, timeout_seconds), members_(n_pes), gate_(n_pes, to_duration(timeout_seconds)) {
+GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> rendezvous, ScratchBytes scratch_bytes)
+    : World(std::move(rendezvous)),
+      members_(n_pes()),
+      gate_(n_pes(), to_duration(timeout_seconds()), [this] { return threads().excuses_delay(); }),
+      scratch_bytes_(scratch_bytes) {
   place_pes();
   status_ = members_.front().gpu->pinned_blocks.take(sizeof(Status));
   status() = {};
-  scratch_ = make_allocation(scratch_bytes);
-  for (int pe = 0; pe < n_pes; ++pe) {
-    const driver::ContextScope scope(*members_[pe].gpu);
-    for (driver::OwnedEvent& event : members_[pe].barrier_events) event = driver::make_event();
-    zero(pe, scratch(pe).memory.get(), scratch_bytes);
-    zero(pe, reinterpret_cast<std::byte*>(scratch(pe).symmetric.epoch), sizeof(std::uint32_t));
-  }
   // The PEs' streams follow no other, so this also puts them after the caller's earlier work.
   for (const Member& member : members_) member.gpu->synchronize();
 }
@@ -93,22 +89,21 @@ void GpuWorld::close() {
     } catch (const Error&) {
       // The context has failed, and the PE that ran into that has reported it.
     }
-    member.barrier_events = {};
+    member.barrier_event.reset();
     member.side_streams.clear();
     member.side_collective.reset();
     member.stream = member.gpu->utility_stream();
   }
   World::close();
-  captured_.clear();
   explainers_.clear();
-  scratch_.reset();
   status_.reset();
   loans_.clear();
 }
 
-void GpuWorld::enter(int pe) {
-  World::enter(pe);
+std::shared_ptr<const Team> GpuWorld::enter(int pe) {
   members_[pe].context = std::make_unique<driver::ContextScope>(*members_[pe].gpu);
+  members_[pe].barrier_event = driver::make_event();
+  return World::enter(pe);
 }
 
 void GpuWorld::leave(int pe) noexcept {
@@ -136,7 +131,7 @@ device::World GpuWorld::kernel_view(int pe, std::uint32_t kernel, const Explain&
           .timeout_ns = static_cast<device::u64>(timeout_seconds() * 1e9),
           .dead = &status().dead,
           .failure = &status().failures[pe],
-          .failure_claim = scratch(pe).symmetric.epoch};  // the scratch counts no epochs
+          .failure_claim = whole_team(pe).scratch_copies->epoch};  // the scratch counts no epochs
 }
 
 void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>& enqueue) {
@@ -199,17 +194,15 @@ void GpuWorld::load(int pe, const std::string& kernel_name,
   if (!std::atomic_ref(status().dead).load()) note("");
 }
 
-void GpuWorld::keep(const Allocation& allocation) {
-  const std::lock_guard lock(mutex_);
-  captured_.insert(allocation.shared_from_this());
-}
-
 // ---- Order
 
-void GpuWorld::meet(int pe, const std::string& call) {
-  gate_.note_meeting(pe);
+std::vector<std::string> GpuWorld::meet(const Team& team, const std::string& what,
+                                        std::string bytes) {
+  const int pe = team.pe;
+  gate_.note_meeting(pe, team.id, team.size);
   try {
-    threads().barrier(pe, call, [&] { collect_kernel_failure(); });
+    return rendezvous().all_gather(pe, team, what, std::move(bytes),
+                                   [&] { collect_kernel_failure(); });
   } catch (...) {
     fail(pe, std::current_exception());  // so that kernels hear of a timeout on the host
     throw_if_failed(pe);
@@ -232,20 +225,19 @@ void GpuWorld::join_side_streams(Member& member) {
   member.side_streams.clear();
 }
 
-void GpuWorld::barrier(int pe) {
-  throw_if_failed(pe);
-  Member& member = members_[pe];
+void GpuWorld::barrier(const Team& team) {
+  throw_if_failed(team.pe);
+  Member& member = members_[team.pe];
   const driver::ContextScope scope(*member.gpu);
-  refuse_capture(pe, "world.barrier()");
+  refuse_capture(team.pe, "a barrier on the host");
   join_side_streams(member);
-  const unsigned turn = member.barriers % 2;
-  cuda().record_event(member.barrier_events[turn].get(), member.stream);
-  World::barrier(pe);
-  ++member.barriers;
-  for (const Member& other : members_) {
-    if (&other == &member) continue;
-    cuda().wait_for_event(member.stream, other.barrier_events[turn].get(), 0);
+  cuda().record_event(member.barrier_event.get(), member.stream);
+  World::barrier(team);
+  for (int rank = 0; rank < team.size; ++rank) {
+    if (rank == team.rank()) continue;
+    cuda().wait_for_event(member.stream, members_[team.members()[rank]].barrier_event.get(), 0);
   }
+  World::barrier(team);  // so that no event is recorded again before all have waited for it
 }
 
 void GpuWorld::drain(int pe) {
@@ -320,15 +312,13 @@ void GpuWorld::throw_if_failed(int pe) {
 
 // ---- Memory
 
-std::shared_ptr<std::byte> GpuWorld::allocate_memory(int pe, std::size_t bytes) {
+World::Offer GpuWorld::allocate_memory(int pe, std::size_t bytes) {
   driver::Gpu* gpu = members_[pe].gpu;
-  return {static_cast<std::byte*>(gpu->allocate(bytes)),
-          [gpu](std::byte* address) { gpu->free(address); }};
+  return {{static_cast<std::byte*>(gpu->allocate(bytes)),
+           [gpu](std::byte* address) { gpu->free(address); }}};
 }
 
-void GpuWorld::free_dropped_memory() {
-  for (const Member& member : members_) member.gpu->free_pending();
-}
+void GpuWorld::free_dropped_memory(int pe) { members_[pe].gpu->free_pending(); }
 
 void GpuWorld::zero(int pe, std::byte* address, std::size_t bytes) {
   const driver::ContextScope scope(*members_[pe].gpu);

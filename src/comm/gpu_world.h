@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <set>
 #include <unordered_map>
 
 #include "comm/launch_gate.h"
@@ -28,14 +27,15 @@ class GpuWorld final : public World {
     bool has_collectives = false;
   };
 
-  /// Each PE gets `scratch_bytes` of zeroed symmetric memory for tile collectives.
-  GpuWorld(int n_pes, double timeout_seconds, std::size_t scratch_bytes);
+  /// The bytes that the tile collectives of a team of some size need on each member.
+  using ScratchBytes = std::size_t (*)(int team_size);
+
+  GpuWorld(std::unique_ptr<Rendezvous> rendezvous, ScratchBytes scratch_bytes);
   ~GpuWorld() override { close(); }
 
   [[nodiscard]] Device device(int pe) const override { return {members_[pe].gpu->ordinal}; }
   [[nodiscard]] driver::Stream stream(int pe) const { return members_[pe].stream; }
   [[nodiscard]] bool spans_gpus() const { return members_.front().gpu != members_.back().gpu; }
-  [[nodiscard]] const Copy& scratch(int pe) const { return scratch_->copies[pe]; }
 
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
   device::World kernel_view(int pe, std::uint32_t kernel, const Explain& explain);
@@ -46,15 +46,12 @@ class GpuWorld final : public World {
   /// Runs `load_code`. If a kernel times out meanwhile, its error names this load as a cause.
   void load(int pe, const std::string& kernel_name, const std::function<void()>& load_code);
 
-  /// Keeps an allocation until the world closes, because a graph holds its address.
-  void keep(const Allocation& allocation);
-
-  void barrier(int pe) override;
+  void barrier(const Team& team) override;
   void synchronize(int pe) override;
   void read(int pe, const ArrayView& from, std::byte* to) override;
   void write(int pe, const ArrayView& to, const std::byte* from) override;
   void zero(int pe, std::byte* address, std::size_t bytes) override;
-  void enter(int pe) override;
+  std::shared_ptr<const Team> enter(int pe) override;
   void leave(int pe) noexcept override;
   void fail(int pe, std::exception_ptr error) noexcept override;
   void throw_if_failed(int pe) override;
@@ -67,9 +64,7 @@ class GpuWorld final : public World {
     driver::Gpu* gpu = nullptr;
     driver::Stream stream = nullptr;
     std::unique_ptr<driver::ContextScope> context;  // while its thread is inside
-    // A PE can be one barrier ahead of another that has yet to wait for its last event.
-    std::array<driver::OwnedEvent, 2> barrier_events;
-    unsigned barriers = 0;
+    driver::OwnedEvent barrier_event;
     /// For each other stream that the PE has used since it last joined them, its latest launch.
     std::map<driver::Stream, driver::OwnedEvent> side_streams;
     /// The PE's latest launch with collectives, if that was not on its own stream.
@@ -83,9 +78,13 @@ class GpuWorld final : public World {
     alignas(128) device::Failure failures[kMaxPes];
   };
 
-  std::shared_ptr<std::byte> allocate_memory(int pe, std::size_t bytes) override;
-  void free_dropped_memory() override;
-  void meet(int pe, const std::string& call) override;
+  Offer allocate_memory(int pe, std::size_t bytes) override;
+  void free_dropped_memory(int pe) override;
+  [[nodiscard]] std::size_t scratch_bytes(int team_size) const override {
+    return scratch_bytes_(team_size);
+  }
+  std::vector<std::string> meet(const Team& team, const std::string& what,
+                                std::string bytes) override;
 
   void place_pes();
   void enqueue_in_order(Member& member, const Launch& launch, const std::function<void()>& enqueue);
@@ -99,13 +98,12 @@ class GpuWorld final : public World {
   LaunchGate gate_;
   std::vector<std::shared_ptr<const void>> loans_;  // of partitions, and the putting off of frees
   driver::Block status_;
-  std::shared_ptr<const Allocation> scratch_;
+  ScratchBytes scratch_bytes_;
   std::atomic<bool> culprit_has_heard_ = false;
 
   mutable std::mutex mutex_;
   std::exception_ptr device_error_;
   std::unordered_map<std::uint32_t, Explain> explainers_;
-  std::set<std::shared_ptr<const Allocation>> captured_;
 };
 
 }  // namespace tilewire::comm

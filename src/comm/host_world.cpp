@@ -36,17 +36,17 @@ class HostWorld final : public World {
   }
 
  private:
-  std::shared_ptr<std::byte> allocate_memory(int /*pe*/, std::size_t bytes) override {
+  Offer allocate_memory(int /*pe*/, std::size_t bytes) override {
     void* memory = std::aligned_alloc(256, bytes);
     if (!memory) throw Error(ErrorKind::out_of_memory, format("cannot allocate {} bytes", bytes));
-    return {static_cast<std::byte*>(memory), [](std::byte* address) { std::free(address); }};
+    return {{static_cast<std::byte*>(memory), [](std::byte* address) { std::free(address); }}};
   }
 };
 
 }  // namespace
 
 std::shared_ptr<World> make_host_world(int n_pes, double timeout_seconds) {
-  return std::make_shared<HostWorld>(n_pes, timeout_seconds);
+  return std::make_shared<HostWorld>(make_thread_rendezvous(n_pes, timeout_seconds));
 }
 
 }  // namespace tilewire::comm

@@ -34,15 +34,20 @@ void LaunchGate::pass(int pe, const std::function<void()>& submit,
       throw;
     }
     lock.lock();
-    if (me.held && Clock::now() >= deadline) open();
+    if (me.held && Clock::now() >= deadline && !(is_excused_ && is_excused_())) open();
     open_if_all_are_ready();
   }
   if (me.error) std::rethrow_exception(std::exchange(me.error, nullptr));
 }
 
-void LaunchGate::note_meeting(int pe) {
+void LaunchGate::note_meeting(int pe, std::int64_t team, int size) {
   const std::lock_guard lock(mutex_);
-  ++members_[pe].meetings;
+  members_[pe].waits_for_team = team;
+  if (std::ranges::count(members_, team, &Member::waits_for_team) == size) {
+    for (Member& member : members_) {
+      if (member.waits_for_team == team) member.waits_for_team.reset();
+    }
+  }
   open_if_all_are_ready();
 }
 
@@ -58,10 +63,9 @@ void LaunchGate::note_end(int pe) {
 }
 
 void LaunchGate::open_if_all_are_ready() {
-  const auto first = std::ranges::find_if(members_, [](const Member& pe) { return pe.held; });
-  if (first == members_.end()) return;
-  const auto ready = [&](const Member& pe) {
-    return pe.held || pe.ended || pe.meetings > first->meetings ||
+  if (std::ranges::none_of(members_, &Member::held)) return;
+  const auto ready = [](const Member& pe) {
+    return pe.held || pe.ended || pe.waits_for_team ||
            (pe.draining_since && Clock::now() - *pe.draining_since > kStuckAfter);
   };
   if (std::ranges::all_of(members_, ready)) open();

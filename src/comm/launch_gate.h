@@ -23,15 +23,17 @@ class LaunchGate {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// A launch goes ahead alone once it has been held for `patience`.
-  LaunchGate(int n_pes, Clock::duration patience) : members_(n_pes), patience_(patience) {}
+  /// A launch goes ahead alone once it has been held for `patience`, unless `is_excused` says that
+  /// there is a reason for the delay.
+  LaunchGate(int n_pes, Clock::duration patience, std::function<bool()> is_excused = {})
+      : members_(n_pes), patience_(patience), is_excused_(std::move(is_excused)) {}
 
   /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
   /// called now and then, with no lock held, and may end the hold by throwing.
   void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll);
 
-  /// Says that `pe` is about to wait for every other PE to call this as often.
-  void note_meeting(int pe);
+  /// Says that `pe` is about to wait until all `size` members of a team have called this.
+  void note_meeting(int pe, std::int64_t team, int size);
   /// Says that `pe` starts or stops waiting for its stream.
   void note_draining(int pe, bool draining);
   void note_end(int pe);
@@ -40,7 +42,7 @@ class LaunchGate {
   struct Member {
     const std::function<void()>* held = nullptr;
     std::exception_ptr error;
-    std::uint64_t meetings = 0;
+    std::optional<std::int64_t> waits_for_team;
     std::optional<Clock::time_point> draining_since;
     bool ended = false;
   };
@@ -52,6 +54,7 @@ class LaunchGate {
   std::condition_variable opened_;
   std::vector<Member> members_;
   Clock::duration patience_;
+  std::function<bool()> is_excused_;
 };
 
 }  // namespace tilewire::comm

@@ -2,139 +2,117 @@
 
 #include <algorithm>
 
+#include "comm/message.h"
 #include "support/format.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {
 namespace {
 
-/// Each copy ends in a line of its own for the epoch word.
-constexpr std::size_t kLineBytes = 256;
-
 thread_local Pe this_threads_pe;
 
-int checked_pe_count(int n_pes) {
-  if (n_pes < 1 || n_pes > kMaxPes) {
-    throw Error(ErrorKind::argument_value,
-                format("n_pes must be from 1 to {}, not {}", kMaxPes, n_pes));
+/// What one PE brings to `World::together`.
+struct Report {
+  std::string_view call;
+  std::optional<ErrorKind> error;
+  std::string_view text;  // the step's result, or the error's message
+
+  [[nodiscard]] std::string encode() const {
+    return to_bytes(error) + to_bytes(call.size()) + std::string(call) + std::string(text);
   }
-  return n_pes;
-}
+
+  static Report decode(std::string_view bytes) {
+    const auto error = take<std::optional<ErrorKind>>(bytes);
+    const auto call_size = take<std::size_t>(bytes);
+    return {bytes.substr(0, call_size), error, bytes.substr(call_size)};
+  }
+};
 
 }  // namespace
 
-World::World(int n_pes, double timeout_seconds)
-    : threads_(checked_pe_count(n_pes), timeout_seconds), members_(n_pes) {}
+World::World(std::unique_ptr<Rendezvous> rendezvous)
+    : rendezvous_(std::move(rendezvous)), residents_(n_pes()) {}
 
-void World::agree(int pe, const std::string& call) {
-  const unsigned turn = members_[pe].agreements++ % 2;
-  members_[pe].calls[turn] = call;
-  meet(pe, call);
-  for (int other = 0; other < n_pes(); ++other) {
-    const std::string& theirs = members_[other].calls[turn];
-    if (theirs == call) continue;
-    throw Error(ErrorKind::comm,
-                format("The PEs disagree on a collective call: PE {} is at {}, but PE {} is at {}",
-                       pe, call, other, theirs));
-  }
+std::vector<std::string> World::meet(const Team& team, const std::string& what, std::string bytes) {
+  return rendezvous_->all_gather(team.pe, team, what, std::move(bytes), {});
 }
 
-std::shared_ptr<Allocation> World::make_allocation(std::size_t bytes) {
-  const std::size_t epoch_at = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
-  auto allocation = std::make_shared<Allocation>();
-  allocation->bytes = bytes;
-  allocation->copies.resize(n_pes());
-  for (int pe = 0; pe < n_pes(); ++pe) {
-    allocation->copies[pe].memory = allocate_memory(pe, epoch_at + kLineBytes);
+std::vector<std::string> World::together(const Team& team, const std::string& call,
+                                         const std::function<std::string()>& step) {
+  std::string text;
+  std::optional<ErrorKind> error_kind;
+  try {
+    if (step) text = step();
+  } catch (const Error& error) {
+    if (failure()) throw;
+    error_kind = error.kind();
+    text = error.what();
   }
-  const auto address = [](const Copy& copy) {
-    return reinterpret_cast<std::intptr_t>(copy.memory.get());
-  };
-  for (Copy& copy : allocation->copies) {
-    for (const Copy& peer : allocation->copies) {
-      copy.peer_offsets.push_back(address(peer) - address(copy));
+  const Members members = team.members();
+  const std::string in_team = team.id == 0 ? "" : " in the team of " + members.describe();
+  const std::vector<std::string> gathered =
+      meet(team, call + in_team, Report{call, error_kind, text}.encode());
+
+  std::vector<Report> reports(gathered.size());
+  std::ranges::transform(gathered, reports.begin(), Report::decode);
+  for (int rank = 0; rank < members.size; ++rank) {
+    if (reports[rank].call == call) continue;
+    throw Error(
+        ErrorKind::comm,
+        format("The PEs disagree on a collective call{}: PE {} is at {}, but PE {} is at {}",
+               in_team, team.pe, call, members[rank], reports[rank].call));
+  }
+  std::vector<std::string> results;
+  for (int rank = 0; rank < members.size; ++rank) {
+    const Report& report = reports[rank];
+    if (report.error) {
+      throw Error(*report.error, format("PE {}: {}: {}", members[rank], call, report.text));
     }
-    copy.symmetric = {copy.peer_offsets,
-                      reinterpret_cast<std::uint32_t*>(copy.memory.get() + epoch_at)};
+    results.emplace_back(report.text);
   }
-  return allocation;
+  return results;
 }
 
-void World::reclaim() {
-  std::erase_if(allocations_, [&](const std::shared_ptr<const Allocation>& allocation) {
-    if (allocation.use_count() > 1) return false;
-    for (int pe = 0; pe < n_pes(); ++pe) {
-      members_[pe].by_address.erase(allocation->copies[pe].memory.get());
-    }
-    return true;
-  });
-  free_dropped_memory();
-}
-
-std::shared_ptr<const Allocation> World::allocate(int pe, const std::string& call,
-                                                  std::size_t bytes,
-                                                  const std::function<void(std::byte*)>& fill) {
-  synchronize(pe);
-  agree(pe, call);
-  if (pe == 0) {
-    allocation_error_ = nullptr;
-    try {
-      reclaim();
-      allocations_.push_back(make_allocation(bytes));
-    } catch (const Error& error) {
-      allocation_error_ =
-          std::make_exception_ptr(Error(error.kind(), format("{}: {}", call, error.what())));
-    }
-  }
-  meet(pe, call);
-  if (allocation_error_) std::rethrow_exception(allocation_error_);
-
-  std::shared_ptr<const Allocation> allocation = allocations_.back();
-  const Copy& mine = allocation->copies[pe];
-  members_[pe].by_address[mine.memory.get()] = allocation.get();
-  zero(pe, reinterpret_cast<std::byte*>(mine.symmetric.epoch), kLineBytes);
-  fill(mine.memory.get());
-  synchronize(pe);
-  meet(pe, call);
-  return allocation;
-}
-
-const Allocation* World::find(int pe, const void* address) const {
-  const auto* byte = static_cast<const std::byte*>(address);
-  const auto& by_address = members_[pe].by_address;
-  const auto after = by_address.upper_bound(byte);
-  if (after == by_address.begin()) return nullptr;
-  const auto& [start, allocation] = *std::prev(after);
-  // An empty view may start at the very end.
-  return byte <= start + allocation->bytes ? allocation : nullptr;
-}
-
-void World::barrier(int pe) {
-  throw_if_failed(pe);
-  agree(pe, "world.barrier()");
+void World::barrier(const Team& team) {
+  throw_if_failed(team.pe);
+  together(team, team.id == 0 ? "world.barrier()" : "team.barrier()");
 }
 
 void World::throw_if_failed(int pe) {
   if (closed_) {
     throw Error(ErrorKind::comm, format("PE {}: its world ended when comm.run returned", pe));
   }
-  threads_.throw_if_dead(pe);
+  rendezvous_->throw_if_dead(pe);
 }
 
-void World::enter(int pe) { this_threads_pe = {this, pe}; }
+std::shared_ptr<const Team> World::enter(int pe) {
+  this_threads_pe = {this, pe};
+  return residents_[pe].whole_team = make_team(pe, {0, 1, n_pes()}, 0, "the start of the world");
+}
 
 void World::leave(int pe) noexcept {
   this_threads_pe = {};
-  threads_.finish(pe);
+  rendezvous_->finish(pe);
 }
 
 void World::close() {
   closed_ = true;
-  for (Member& member : members_) member.by_address.clear();
-  allocations_.clear();
+  for (Resident& resident : residents_) resident = {};
 }
 
 Pe current_pe() { return this_threads_pe; }
+
+Extent extent_of(const ArrayView& view) {
+  if (std::ranges::count(view.shape, 0) > 0) return {view.data, 0};
+  const std::int64_t width = byte_width(view.dtype);
+  Extent extent{view.data, static_cast<std::size_t>(width)};
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    const std::int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * width;
+    extent.start += std::min<std::int64_t>(reach, 0);
+    extent.bytes += std::abs(reach);
+  }
+  return extent;
+}
 
 void for_each_run(const ArrayView& view, const std::function<void(std::byte*, std::size_t)>& copy) {
   if (std::ranges::count(view.shape, 0) > 0) return;

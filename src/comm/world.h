@@ -1,60 +1,89 @@
 #pragma once
 
-#include <array>
+#include <atomic>
 #include <exception>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "cpu/world.h"
-#include "ir/argument.h"
+#include "comm/descriptor.h"
+#include "comm/rendezvous.h"
+#include "comm/team.h"
 #include "support/array_view.h"
 
 namespace tilewire::comm {
 
-inline constexpr int kMaxPes = 64;
-
-/// One PE's part of a symmetric allocation.
-struct Copy {
-  std::shared_ptr<std::byte> memory;
-  std::vector<std::int64_t> peer_offsets;
-  ir::Symmetric symmetric;
-};
-
-/// Memory of one size on every PE. All of it lives while any PE holds it, since peers write to it.
-struct Allocation : std::enable_shared_from_this<Allocation> {
+/// A run of addresses.
+struct Extent {
+  std::byte* start = nullptr;
   std::size_t bytes = 0;
-  std::vector<Copy> copies;
 };
 
-/// The PEs of one process, each a thread, with their host collectives and their symmetric heap.
-/// A subclass is a transport: it says where memory lies and what orders work on it.
+/// Memory that a program already has, and wants to make symmetric.
+struct Buffer {
+  Extent extent;
+  std::shared_ptr<const void> owner;
+  /// Where another library has mapped each member's buffer, in the team's order. If it is empty,
+  /// the world must find the way itself.
+  std::vector<std::byte*> copies;
+  /// Where that library has mapped all of them for `multimem`; null if it has not.
+  std::byte* multicast = nullptr;
+};
+
+/// The PEs of a program, with their teams, host collectives and symmetric heap. The `Rendezvous`
+/// says how they talk. A subclass says where memory lies and what orders work on it.
 ///
-/// A member that takes `pe` is called by that PE. A collective one is called by every PE, in the
-/// same order. In a world that has failed, each throws that failure on the PE that caused it, and a
-/// `peer_failed` error on the others.
+/// A member that takes a `pe` or a `Team` is called by that PE. A collective one is called by every
+/// member of the team, in the same order; its `call` is what the user asked for, and must be the
+/// same text on each. In a world that has failed, each throws that failure on the PE that caused
+/// it, and a `peer_failed` error on the others.
 class World {
  public:
-  World(int n_pes, double timeout_seconds);
+  explicit World(std::unique_ptr<Rendezvous> rendezvous);
   virtual ~World() = default;
 
-  [[nodiscard]] int n_pes() const { return threads_.n_pes(); }
-  [[nodiscard]] double timeout_seconds() const { return threads_.timeout_seconds(); }
+  [[nodiscard]] int n_pes() const { return threads().n_pes(); }
+  [[nodiscard]] double timeout_seconds() const { return threads().timeout_seconds(); }
   [[nodiscard]] virtual Device device(int pe) const = 0;
 
-  /// Collective. `call` is what the user asked for, and must be the same text on every PE. `fill`
-  /// is given this PE's copy, and on return every PE's has been filled.
-  std::shared_ptr<const Allocation> allocate(int pe, const std::string& call, std::size_t bytes,
+  /// Collective: makes the calling thread PE `pe`, and gives it the team of all PEs. Even if this
+  /// throws, the thread must call `leave`, which waits for its launches.
+  virtual std::shared_ptr<const Team> enter(int pe);
+  virtual void leave(int pe) noexcept;
+  [[nodiscard]] const Team& whole_team(int pe) const { return *residents_[pe].whole_team; }
+
+  /// Collective: members that give the same `colour` form a team, and must be evenly spaced. One
+  /// that gives an empty colour gets null.
+  std::shared_ptr<const Team> split(const Team& parent, const std::string& call,
+                                    const std::string& colour);
+
+  /// Colours for `split`: of the PEs that map each other's memory, and of those that one
+  /// `multimem` instruction reaches.
+  [[nodiscard]] virtual std::string memory_domain(int /*pe*/) const { return "this process"; }
+  [[nodiscard]] virtual std::string multicast_domain(int pe) const { return std::to_string(pe); }
+
+  /// Collective. `fill` is given this PE's copy, and on return every member's has been filled.
+  std::shared_ptr<const Allocation> allocate(const Team& team, const std::string& call,
+                                             std::size_t bytes,
                                              const std::function<void(std::byte*)>& fill);
 
-  /// The allocation whose copy on `pe` holds `address`; null if there is none.
-  [[nodiscard]] const Allocation* find(int pe, const void* address) const;
+  /// Collective: makes the members' buffers symmetric until the world closes. `describe` gives this
+  /// PE's, and what it throws is thrown on all.
+  std::shared_ptr<const Allocation> adopt(const Team& team, const std::string& call,
+                                          const std::function<Buffer()>& describe);
 
-  /// Collective: all that any PE launched before it is complete before what any launches after it.
-  virtual void barrier(int pe);
+  /// The allocation whose copy on `pe` holds all of `extent`; null if there is none.
+  [[nodiscard]] const Allocation* find(int pe, Extent extent) const;
+
+  /// Keeps an allocation until the world closes, as when a graph holds its address.
+  void keep(int pe, const Allocation& allocation);
+
+  /// Collective: all that any member launched before it is complete before what any launches after.
+  virtual void barrier(const Team& team);
 
   /// Waits for what `pe` has launched, and throws what that reported.
   virtual void synchronize(int pe) { throw_if_failed(pe); }
@@ -65,13 +94,11 @@ class World {
   virtual void write(int pe, const ArrayView& to, const std::byte* from) = 0;
   virtual void zero(int pe, std::byte* address, std::size_t bytes) = 0;
 
-  /// Makes the calling thread PE `pe`, until it calls `leave`, which waits for its launches.
-  virtual void enter(int pe);
-  virtual void leave(int pe) noexcept;
-
   /// Ends every wait in the world. Only the first failure counts. `pe` is -1 for an outside cause.
-  virtual void fail(int pe, std::exception_ptr error) noexcept { threads_.fail(pe, error); }
-  [[nodiscard]] std::optional<cpu::World::Failure> failure() const { return threads_.failure(); }
+  virtual void fail(int pe, std::exception_ptr error) noexcept { rendezvous_->fail(pe, error); }
+  [[nodiscard]] std::optional<cpu::World::Failure> failure() const {
+    return rendezvous_->failure();
+  }
   virtual void throw_if_failed(int pe);
 
   /// Makes what a kernel has reported, if anything, the world's failure.
@@ -80,44 +107,80 @@ class World {
   /// Whether the PE that failed has yet to hear of it, as when its last kernel was the cause.
   [[nodiscard]] virtual bool has_unreported_failure() const { return false; }
 
-  /// Gives back all but the allocations that are still held. Every PE must have left.
+  /// Gives back all but the allocations that are still held. This process's PEs must have left.
   virtual void close();
   [[nodiscard]] bool closed() const { return closed_; }
 
-  [[nodiscard]] cpu::World& threads() { return threads_; }
+  [[nodiscard]] Rendezvous& rendezvous() const { return *rendezvous_; }
+  [[nodiscard]] cpu::World& threads() const { return rendezvous_->threads(); }
 
  protected:
-  /// Aligned to 256 bytes, with any content.
-  virtual std::shared_ptr<std::byte> allocate_memory(int pe, std::size_t bytes) = 0;
-
-  /// Called while every PE is idle inside a collective, when memory may safely be given back.
-  virtual void free_dropped_memory() {}
-
-  /// Returns once every PE has called it.
-  virtual void meet(int pe, const std::string& call) { threads_.barrier(pe, call); }
-
-  /// Meets the others, and throws on every PE unless all made the same call.
-  void agree(int pe, const std::string& call);
-
-  /// The epoch words are not zeroed.
-  std::shared_ptr<Allocation> make_allocation(std::size_t bytes);
-
- private:
-  struct Member {
-    // A PE can be one meeting ahead of another that still reads its last call.
-    std::array<std::string, 2> calls;
-    unsigned agreements = 0;
-    std::map<const std::byte*, const Allocation*> by_address;
+  /// One PE's memory, and the bytes by which its peers map it.
+  struct Offer {
+    std::shared_ptr<std::byte> memory;
+    std::string handle;
+    Descriptor descriptor;  // a handle that cannot travel as bytes; closed once all have mapped
   };
 
-  void reclaim();
+  /// Aligned to 256 bytes, with any content.
+  virtual Offer allocate_memory(int pe, std::size_t bytes) = 0;
 
-  cpu::World threads_;
-  std::vector<Member> members_;
-  bool closed_ = false;
-  // These change only while every other PE waits inside `allocate`.
-  std::vector<std::shared_ptr<const Allocation>> allocations_;
-  std::exception_ptr allocation_error_;
+  /// The handle of a buffer that the program made. Throws, with the reason, if peers cannot map it.
+  virtual std::string share_memory(const Team& team, Extent extent);
+
+  /// Collective, once every member has made its offer: where this PE reaches each member's memory,
+  /// in the team's order. Its own entry is ignored. The default serves PEs of this process.
+  virtual std::vector<std::shared_ptr<std::byte>> map_memory(
+      const Team& team, const Offer& mine, const std::vector<std::string>& handles,
+      std::size_t bytes);
+
+  /// Collective: a last step, once every member has mapped every copy of `bytes`.
+  virtual void complete_allocation(const Team& /*team*/, const std::string& /*call*/,
+                                   Allocation& /*allocation*/, std::size_t /*bytes*/) {}
+
+  /// Called while every PE of the world is idle, when memory may safely be given back.
+  virtual void free_dropped_memory(int /*pe*/) {}
+
+  /// How much zeroed symmetric memory the tile collectives of a team need.
+  [[nodiscard]] virtual std::size_t scratch_bytes(int /*team_size*/) const { return 0; }
+
+  /// Every meeting of PEs on the host passes here.
+  virtual std::vector<std::string> meet(const Team& team, const std::string& what,
+                                        std::string bytes);
+
+  /// Runs `step`, meets the team, and returns what each member's step gave. If the members are at
+  /// different calls, or the step of one throws an `Error`, it throws on all, and the world lives.
+  std::vector<std::string> together(const Team& team, const std::string& call,
+                                    const std::function<std::string()>& step = {});
+
+ private:
+  /// What a PE of this process has.
+  struct Resident {
+    std::shared_ptr<const Team> whole_team;
+    std::int32_t splits = 0;
+    std::int64_t offers = 0;
+    std::map<const std::byte*, std::shared_ptr<const Allocation>> allocations;
+    std::map<std::int64_t, std::shared_ptr<const Allocation>> kept;
+    std::shared_ptr<std::byte> offered;  // guarded by `offers_mutex_`
+  };
+
+  /// Collective, among `members`.
+  std::shared_ptr<const Team> make_team(int pe, const Members& members, std::int32_t id,
+                                        const std::string& call);
+  void reclaim(const Team& team, const std::string& call);
+  [[nodiscard]] std::string earlier_registration(const Team& team, Extent extent) const;
+
+  /// Collective: an allocation of what each member's `make_offer` gives. With `copies`, the peers'
+  /// are there, and nothing is mapped.
+  std::shared_ptr<Allocation> share(const Team& team, const std::string& call, std::size_t bytes,
+                                    const std::function<Offer()>& make_offer,
+                                    const std::vector<std::byte*>& copies = {});
+  void set_offered(int pe, std::shared_ptr<std::byte> memory);
+
+  std::unique_ptr<Rendezvous> rendezvous_;
+  std::vector<Resident> residents_;  // by PE
+  std::mutex offers_mutex_;
+  std::atomic<bool> closed_ = false;
 };
 
 /// A PE of a world.
@@ -129,10 +192,13 @@ struct Pe {
 /// The PE that the calling thread is; its world is null if it is none.
 Pe current_pe();
 
+/// From a view's lowest byte to its highest. An empty view has no bytes, and starts at its data.
+Extent extent_of(const ArrayView& view);
+
 /// Calls `copy(address, bytes)` for each unbroken run of a view's elements, in row-major order.
 void for_each_run(const ArrayView& view, const std::function<void(std::byte*, std::size_t)>& copy);
 
-/// PEs that run kernels on the CPU.
+/// PEs that are threads of this process, and run kernels on the CPU.
 std::shared_ptr<World> make_host_world(int n_pes, double timeout_seconds);
 
 }  // namespace tilewire::comm

@@ -36,14 +36,12 @@ std::string describe_pes(const std::vector<int>& pes) {
   return format("{} {}", pes.size() == 1 ? "PE" : "PEs", join(pes));
 }
 
-class World::State::BarrierBlockage final : public Blockage {
+class World::State::GatheringBlockage final : public Blockage {
  public:
-  BarrierBlockage(const State& world, int pe, std::string_view what)
-      : world_(world), pe_(pe), what_(what) {}
+  GatheringBlockage(const State& world, int pe, const Gathering& gathering, std::string_view what)
+      : world_(world), pe_(pe), gathering_(gathering), what_(what) {}
 
-  [[nodiscard]] bool is_over() const override {
-    return world_.barrier_entries_ >= number() * world_.n_pes;
-  }
+  [[nodiscard]] bool is_over() const override { return gathering_.absent.empty(); }
   [[nodiscard]] std::string describe() const override {
     return format("PE {} waits for {}", pe_, awaited());
   }
@@ -54,17 +52,13 @@ class World::State::BarrierBlockage final : public Blockage {
   }
 
  private:
-  [[nodiscard]] std::int64_t number() const { return world_.members_[pe_].barriers_entered; }
   [[nodiscard]] std::string awaited() const {
-    std::vector<int> absent;
-    for (int pe = 0; pe < world_.n_pes; ++pe) {
-      if (world_.members_[pe].barriers_entered < number()) absent.push_back(pe);
-    }
-    return format("{} to reach {}", describe_pes(absent), what_);
+    return format("{} to reach {}", describe_pes(gathering_.absent), what_);
   }
 
   const State& world_;
   int pe_;
+  const Gathering& gathering_;
   std::string_view what_;
   Clock::time_point since_ = Clock::now();
 };
@@ -79,7 +73,7 @@ void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& 
     for (auto polled = Clock::now(); !blockage.is_over();) {
       throw_if_dead(pe);
       check_for_deadlock(pe);
-      blockage.check_deadline();
+      if (!excuses_delay()) blockage.check_deadline();
       member.woken.wait_for(lock, kLongestSleep);
       if (poll && Clock::now() - polled >= kInterruptPollInterval) {
         lock.unlock();
@@ -143,14 +137,44 @@ void World::State::mark_dead(int pe, std::exception_ptr error) {
   wake_all();
 }
 
-void World::State::barrier(int pe, std::string_view what, const InterruptPoll& poll) {
+std::vector<std::string> World::State::all_gather(int pe, const ir::Team& team,
+                                                  std::string_view what, std::string bytes,
+                                                  const InterruptPoll& poll) {
   throw_if_dead(pe);
-  {
-    const std::lock_guard lock(mutex_);
-    ++members_[pe].barriers_entered;
-    if (++barrier_entries_ % n_pes == 0) return wake_all();
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Gathering>& open = open_gatherings_[team.id];
+  if (!open) {
+    open = std::make_shared<Gathering>();
+    open->given.resize(team.size);
+    for (int rank = 0; rank < team.size; ++rank) {
+      open->absent.push_back(team.start + rank * team.stride);
+    }
   }
-  sleep(pe, BarrierBlockage(*this, pe, what), poll);
+  const std::shared_ptr<Gathering> gathering = open;
+  gathering->given[(pe - team.start) / team.stride] = std::move(bytes);
+  std::erase(gathering->absent, pe);
+  if (gathering->absent.empty()) {
+    open_gatherings_.erase(team.id);
+    wake_all();
+  } else {
+    lock.unlock();
+    sleep(pe, GatheringBlockage(*this, pe, *gathering, what), poll);
+  }
+  return gathering->given;
+}
+
+std::shared_ptr<void> World::State::note_compile() {
+  ++compiles_;
+  return {nullptr, [this](void*) {
+            last_compile_end_ = Clock::now();
+            --compiles_;
+          }};
+}
+
+bool World::State::excuses_delay() const {
+  if (compiles_ > 0) return true;
+  const Clock::time_point end = last_compile_end_;
+  return end != Clock::time_point{} && !has_timed_out(end, timeout_seconds);
 }
 
 void World::State::finish(int pe) {
@@ -186,9 +210,12 @@ World::~World() = default;
 
 int World::n_pes() const { return state_->n_pes; }
 double World::timeout_seconds() const { return state_->timeout_seconds; }
-void World::barrier(int pe, std::string_view what, const InterruptPoll& poll) {
-  state_->barrier(pe, what, poll);
+std::vector<std::string> World::all_gather(int pe, const ir::Team& team, std::string_view what,
+                                           std::string bytes, const InterruptPoll& poll) {
+  return state_->all_gather(pe, team, what, std::move(bytes), poll);
 }
+std::shared_ptr<void> World::note_compile() { return state_->note_compile(); }
+bool World::excuses_delay() const { return state_->excuses_delay(); }
 void World::finish(int pe) noexcept { state_->finish(pe); }
 void World::fail(int pe, std::exception_ptr error) noexcept { state_->fail(pe, std::move(error)); }
 std::optional<World::Failure> World::failure() const { return state_->failure(); }

@@ -4,7 +4,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
+
+#include "ir/argument.h"
 
 namespace tilewire::cpu {
 
@@ -15,9 +19,9 @@ using InterruptPoll = std::function<void()>;
 
 /// What the PEs of one process share, each PE being one thread. Every member is thread-safe.
 ///
-/// A PE counts as running unless it is inside `barrier`, inside a launch whose blocks all wait, or
-/// has called `finish`. So a deadlock is seen exactly: it is the moment when no PE runs and no wait
-/// can end. A PE that sleeps or compiles is running, and only the timeout ends a wait for it.
+/// A PE counts as running unless it is inside `all_gather`, inside a launch whose blocks all wait,
+/// or has called `finish`. So a deadlock is seen exactly: it is the moment when no PE runs and no
+/// wait can end. A PE that sleeps or compiles is running, and only the timeout ends a wait for it.
 class World {
  public:
   struct Failure {
@@ -32,10 +36,18 @@ class World {
   [[nodiscard]] int n_pes() const;
   [[nodiscard]] double timeout_seconds() const;
 
-  /// Returns once every PE has made its matching call; what each did before is then visible to
-  /// all. `what` names the call in errors, as in "world.barrier()". On a timeout or a deadlock it
-  /// marks the world dead and throws, and in a dead world it throws as `throw_if_dead` does.
-  void barrier(int pe, std::string_view what, const InterruptPoll& poll = {});
+  /// Returns what each member of `team` gave, once all have made their matching call; what each did
+  /// before is then visible to all. `what` names the call in errors, as in "world.barrier()". On a
+  /// timeout or a deadlock it marks the world dead and throws, and in a dead world it throws as
+  /// `throw_if_dead` does.
+  std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
+                                      std::string bytes, const InterruptPoll& poll = {});
+
+  /// While anyone holds the result, a PE is compiling, and the others' waits do not count against
+  /// their timeout.
+  [[nodiscard]] std::shared_ptr<void> note_compile();
+  /// Whether a PE is compiling, or was less than a timeout ago.
+  [[nodiscard]] bool excuses_delay() const;
 
   /// Says that `pe` will launch and signal nothing more. Never throws: if that leaves the others
   /// in a deadlock, one of them reports it.

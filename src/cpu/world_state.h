@@ -44,7 +44,10 @@ class World::State {
   /// Makes `pe` look at its blockage again. Costs next to nothing if it is awake.
   void wake(int pe);
 
-  void barrier(int pe, std::string_view what, const InterruptPoll& poll);
+  std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
+                                      std::string bytes, const InterruptPoll& poll);
+  [[nodiscard]] std::shared_ptr<void> note_compile();
+  [[nodiscard]] bool excuses_delay() const;
   void finish(int pe);
   void fail(int pe, std::exception_ptr error);
   [[nodiscard]] std::optional<Failure> failure() const;
@@ -62,13 +65,18 @@ class World::State {
   const double timeout_seconds;
 
  private:
-  class BarrierBlockage;
+  class GatheringBlockage;
+
+  /// One `all_gather` of a team.
+  struct Gathering {
+    std::vector<std::string> given;  // by rank in the team
+    std::vector<int> absent;         // world ranks
+  };
 
   struct Member {
     std::atomic<const Blockage*> blockage = nullptr;  // null while it runs
     std::condition_variable woken;
     bool finished = false;
-    std::int64_t barriers_entered = 0;
   };
 
   // These need the lock.
@@ -78,7 +86,9 @@ class World::State {
 
   std::mutex mutex_;
   std::vector<Member> members_;
-  std::int64_t barrier_entries_ = 0;  // by all PEs together
+  std::unordered_map<std::int64_t, std::shared_ptr<Gathering>> open_gatherings_;  // by team
+  std::atomic<int> compiles_ = 0;
+  std::atomic<Clock::time_point> last_compile_end_{};
   std::atomic<bool> dead_ = false;
   Failure failure_{};  // never changes once `dead_` is set
   Meetings meetings_;

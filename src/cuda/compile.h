@@ -17,6 +17,9 @@ struct Target {
   int n_pes = 0;  // zero outside a world
   /// Peers may be on other GPUs, so their memory is ordered at system scope.
   bool system_scope = false;
+  /// `multimem` may be used. Each array under a `multicast` operation then has a multicast address
+  /// for exactly that operation's team; a team's scratch may still lack one.
+  bool multicast = false;
 
   [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
   /// NVRTC's name for it, such as "sm_90a".

@@ -82,20 +82,28 @@ class GpuLaunch {
                                 const device::Failure& failure, int pe) {
                               return cuda::explain(*program, failure, pe, seconds);
                             });
-    resources_.collective_scratch = world_->scratch(pe_).memory.get();
-    resources_.collective_peer_offsets = world_->scratch(pe_).peer_offsets;
-    for (std::size_t i = 0; graph_ && i < arguments_.values().size(); ++i) {
-      for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) {
-        if (const comm::Allocation* captured = world_->find(pe_, array.data))
-          world_->keep(*captured);
-      }
-    }
+    const comm::Team& everyone = world_->whole_team(pe_);
+    resources_.collective_scratch = static_cast<std::byte*>(everyone.scratch);
+    resources_.collective_peer_offsets = everyone.scratch_copies->peer_offsets;
+    if (graph_) keep_symmetric_memory();
     world_->submit(pe_,
                    {.stream = options_.stream,
                     .captured = graph_ != nullptr,
                     .can_wait = variant_.usage.can_wait,
                     .has_collectives = variant_.usage.has_collectives},
                    [this] { enqueue(); });
+  }
+
+  /// A graph holds the addresses of a launch for as long as it lives.
+  void keep_symmetric_memory() {
+    const auto keep = [&](void* address) {
+      const comm::Allocation* captured = world_->find(pe_, {static_cast<std::byte*>(address)});
+      if (captured) world_->keep(pe_, *captured);
+    };
+    for (std::size_t i = 0; i < arguments_.values().size(); ++i) {
+      for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) keep(array.data);
+      if (const ir::Team* team = arguments_.values()[i].team) keep(team->scratch);
+    }
   }
 
   void enqueue() {

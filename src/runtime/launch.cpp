@@ -40,13 +40,18 @@ void check_and_find_symmetric(const Variant& variant, const Place& place, Argume
     if (!usage.needs_symmetric) continue;
     if (!pe.world) refuse_outside_world(variant, place, *usage.needs_symmetric);
     for (ir::ArrayArgument& array : arguments.arrays_of(i)) {
-      if (const comm::Allocation* allocation = pe.world->find(pe.index, array.data)) {
-        array.symmetric = &allocation->copies[pe.index].symmetric;
+      const comm::Extent extent =
+          comm::extent_of({.data = static_cast<std::byte*>(array.data),
+                           .dtype = variant.kernel.body->argument(i)->type.dtype,
+                           .shape = array.shape,
+                           .strides = array.strides});
+      if (const comm::Allocation* allocation = pe.world->find(pe.index, extent)) {
+        array.symmetric = &allocation->symmetric;
         continue;
       }
       throw Error(ErrorKind::comm,
                   format("PE {}: the argument \"{}\" of {}() is not a symmetric array of this PE; "
-                         "make it with world.empty, world.zeros or world.array",
+                         "make it with world.empty, world.zeros, world.array or world.register",
                          pe.index, parameter_name(variant, i), variant.kernel.name),
                   usage.needs_symmetric->location);
     }
@@ -66,7 +71,7 @@ std::optional<cuda::Target> Place::target() const {
   return cuda::Target{.sm = driver::Gpu::get(device.gpu).properties.sm,
                       .portable = portable_requested(),
                       .n_pes = world ? world->n_pes() : 0,
-                      .system_scope = world && world->spans_gpus()};
+                      .system_scope = world && (world->spans_gpus() || system_scope_requested())};
 }
 
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
@@ -87,8 +92,8 @@ std::int64_t prepare(const Variant& variant, const Place& place) {
 
 std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds) {
   if (!on_gpu) return comm::make_host_world(n_pes, timeout_seconds);
-  return std::make_shared<comm::GpuWorld>(n_pes, timeout_seconds,
-                                          cuda::collective_scratch_bytes(n_pes));
+  return std::make_shared<comm::GpuWorld>(comm::make_thread_rendezvous(n_pes, timeout_seconds),
+                                          cuda::collective_scratch_bytes);
 }
 
 }  // namespace tilewire::runtime

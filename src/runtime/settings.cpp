@@ -86,5 +86,6 @@ Settings Settings::from_environment() {
 }
 
 bool portable_requested() { return is_on("TILEWIRE_PORTABLE"); }
+bool system_scope_requested() { return is_on("TILEWIRE_SYSTEM_SCOPE"); }
 
 }  // namespace tilewire::runtime

@@ -23,4 +23,7 @@ struct Settings {
 /// Whether TILEWIRE_PORTABLE asks for the path that every GPU has.
 bool portable_requested();
 
+/// Whether PEs that share a GPU are to get the code that separate GPUs would.
+bool system_scope_requested();
+
 }  // namespace tilewire::runtime

@@ -29,6 +29,10 @@ class Pes {
     cpu::launch(program, {copies[pe].argument(&symmetric), scalar(number)}, blocks, {&world, pe});
   }
 
+  void barrier(int pe, std::string_view what) {
+    world.all_gather(pe, {.size = world.n_pes()}, what, "");
+  }
+
   Errors run(const std::function<void(int)>& main) {
     Errors errors(copies.size());
     std::vector<std::thread> threads;
@@ -177,7 +181,7 @@ TEST(CpuWorld, ADeadlockSaysWhoWaitsForWhat) {
   Pes pes(3, 1);
   const auto error = pes.first_error([&](int pe) {
     if (pe == 0) pes.launch(pe, program, 1, 1);
-    if (pe == 1) pes.world.barrier(pe, "world.barrier()");
+    if (pe == 1) pes.barrier(pe, "world.barrier()");
   });
   EXPECT_THAT(
       error,
@@ -206,9 +210,9 @@ TEST(CpuWorld, BarriersNeverRaiseAFalseAlarm) {
   const Errors errors = pes.run([&](int pe) {
     for (int round = 1; round <= 100; ++round) {
       rounds[pe] = round;
-      pes.world.barrier(pe, "the first barrier");
+      pes.barrier(pe, "the first barrier");
       EXPECT_THAT(rounds, Each(round));
-      pes.world.barrier(pe, "the second barrier");
+      pes.barrier(pe, "the second barrier");
     }
   });
   EXPECT_THAT(errors, Each(Eq(std::nullopt)));

@@ -44,12 +44,25 @@ TEST(LaunchGate, SubmitsEveryHeldLaunchBeforeAnyPeGoesOn) {
 
 TEST(LaunchGate, OpensOnceTheOthersHaveEndedOrWaitInALaterMeeting) {
   LaunchGate gate(3, 1h);
-  for (int pe = 0; pe < 3; ++pe) gate.note_meeting(pe);
+  for (int pe = 0; pe < 3; ++pe) gate.note_meeting(pe, 0, 3);
   std::atomic<bool> submitted = false;
   HeldLaunch launch(gate, 0, [&] { submitted = true; });
   gate.note_end(1);
   EXPECT_FALSE(submitted);
-  gate.note_meeting(2);
+  gate.note_meeting(2, 0, 3);
+  EXPECT_TRUE(submitted);
+  launch.finish();
+}
+
+TEST(LaunchGate, StaysShutWhileAnotherTeamCanLeaveItsMeeting) {
+  LaunchGate gate(3, 1h);
+  gate.note_meeting(1, 7, 2);
+  gate.note_meeting(2, 7, 2);
+  std::atomic<bool> submitted = false;
+  HeldLaunch launch(gate, 0, [&] { submitted = true; });
+  gate.note_meeting(1, 7, 2);
+  EXPECT_FALSE(submitted);
+  gate.note_meeting(2, 0, 3);
   EXPECT_TRUE(submitted);
   launch.finish();
 }

@@ -31,6 +31,7 @@ from tilewire._language.comm import (
 )
 from tilewire.comm._array import SymmetricArray
 from tilewire.comm._run import run
+from tilewire.comm._team import Team
 from tilewire.comm._world import World
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "DeadlockError",
     "PeerFailedError",
     "SymmetricArray",
+    "Team",
     "World",
     "all_gather",
     "all_reduce",

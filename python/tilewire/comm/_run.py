@@ -150,9 +150,8 @@ class _Run(Generic[_T]):
             self._started.append((threading.current_thread(), done))
         self._starts.release()
         try:
-            self._shared.enter(pe)
-            world = World(self._shared, pe)
-            with _as_current_stream(world), self._interruptible():
+            world = World(self._shared, self._shared.enter(pe))
+            with world._as_current(), _as_current_stream(world), self._interruptible():
                 self._returned[pe] = self._main(world, *self._args)
         except _Stopped:
             pass

@@ -1,0 +1,172 @@
+"""Teams: sets of PEs that allocate, meet and run collectives together."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from tilewire import _core
+from tilewire._dtypes import DType
+from tilewire._errors import CommError
+from tilewire._interop import dtype_of, row_major_strides
+from tilewire.comm._array import SymmetricArray, element_bytes, to_host
+
+if TYPE_CHECKING:
+    from tilewire.comm._world import Stream, World
+
+Shape = SupportsIndex | Iterable[SupportsIndex]
+
+
+class Team:
+    """One PE's handle on evenly spaced PEs of its world. It can be a kernel's argument.
+
+    PEs count from 0 within a team. Every member must make the collective calls (the allocators,
+    `register`, `barrier` and the splits) in the same order, with the same arguments.
+    """
+
+    def __init__(self, world: World | None, team: _core.Team) -> None:
+        self._world = world  # None in the world itself, which a cycle would keep alive
+        self._team = team
+        start, stride, size = team.members
+        self._members = range(start, start + stride * size, stride)
+        self._my_pe = self._members.index(team.pe)
+
+    @property
+    def my_pe(self) -> int:
+        return self._my_pe
+
+    @property
+    def n_pes(self) -> int:
+        return len(self._members)
+
+    @property
+    def world(self) -> World:
+        """The world that the team is a part of."""
+        assert self._world is not None
+        return self._world
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda"."""
+        return "cpu" if self.world._gpu is None else "cuda"
+
+    @property
+    def stream(self) -> Stream | None:
+        """The stream to launch on; None on the CPU."""
+        return self.world._stream
+
+    def translate(self, pe: int, other: Team) -> int:
+        """The number in `other` of this team's member `pe`, or -1 if either team lacks it."""
+        if not isinstance(other, Team):
+            raise TypeError(f"translate needs a team or the world, not {other!r}")
+        if other.world._shared is not self.world._shared:
+            raise CommError("translate needs two teams of one world")
+        if not 0 <= operator.index(pe) < self.n_pes or self._members[pe] not in other._members:
+            return -1
+        return other._members.index(self._members[pe])
+
+    def barrier(self) -> None:
+        """Collective, on the stream: what any member launched before is complete and visible."""
+        self._own().barrier()
+
+    def split(self, start: int, stride: int, size: int) -> Team | None:
+        """Collective: the team of `size` members from `start` on, `stride` apart.
+
+        A PE outside it gets None.
+        """
+        start, stride, size = map(operator.index, (start, stride, size))
+        call = f"split({start}, {stride}, {size})"
+        if size < 1 or start < 0 or (stride < 1 and size > 1):
+            raise ValueError(f"{call}: size and stride must be positive, and start not negative")
+        if (last := start + (size - 1) * stride) >= self.n_pes:
+            raise ValueError(f"{call} ends at PE {last}, but the PEs are 0 to {self.n_pes - 1}")
+        is_member = self.my_pe in range(start, last + 1, max(stride, 1))
+        team = self._own().split(call, "member" if is_member else "")
+        return None if team is None else Team(self.world, team)
+
+    def split_2d(self, x: int) -> tuple[Team, Team]:
+        """Collective: lays the members out in rows of `x`, and gives this PE's row and column.
+
+        The last row may be short.
+        """
+        if (x := operator.index(x)) < 1:
+            raise ValueError(f"split_2d needs rows of at least 1 PE, not {x}")
+        row, column = divmod(self.my_pe, x)
+        call = f"split_2d({x})"
+        return self._split_by(call, str(row)), self._split_by(call, str(column))
+
+    def split_shared(self) -> Team:
+        """Collective: the members whose memory this PE reaches by plain loads and stores."""
+        return self._split_by("split_shared()", self.world._shared.memory_domain(self._team.pe))
+
+    def split_multicast(self) -> Team:
+        """Collective: the members that one `multimem` instruction reaches, or this PE alone."""
+        domain = self.world._shared.multicast_domain(self._team.pe)
+        return self._split_by("split_multicast()", domain)
+
+    def _split_by(self, call: str, colour: str) -> Team:
+        team = self._own().split(call, colour)
+        assert team is not None
+        return Team(self.world, team)
+
+    def empty(self, shape: Shape, dtype: object) -> SymmetricArray:
+        """Collective: a symmetric array with any content."""
+        return self._allocate(shape, dtype_of(dtype))
+
+    def zeros(self, shape: Shape, dtype: object) -> SymmetricArray:
+        """Collective: a symmetric array, zero on every member."""
+        return self._allocate(shape, dtype_of(dtype), zeroed=True)
+
+    def array(self, values: object) -> SymmetricArray:
+        """Collective: a symmetric array that holds a copy of this PE's `values`."""
+        import numpy
+
+        # `values` may be on the GPU, where a copy must not wait in the driver.
+        self.world.synchronize()
+        packed = numpy.asarray(to_host(values), order="C")
+        return self._allocate(packed.shape, dtype_of(packed.dtype), values=packed.ctypes.data)
+
+    def _allocate(
+        self, shape: Any, dtype: DType, zeroed: bool = False, values: int | None = None
+    ) -> SymmetricArray:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        width = element_bytes(dtype)
+        if min(extents, default=0) < 0:
+            raise ValueError(f"An array cannot have the shape {extents}")
+        if math.prod(max(extent, 1) for extent in extents) * width > sys.maxsize // 2:
+            raise MemoryError(f"No memory can hold an array of shape {extents}")
+        # The PEs must agree on this text. They are free to fill their copies differently.
+        call = f"an allocation of shape {extents} and dtype {dtype}"
+        layout = _core.Array(0, dtype, extents, row_major_strides(extents), None, False)
+        size = math.prod(extents) * width
+        return self._wrap(self._own().allocate(call, layout, size, zeroed, values))
+
+    def register(self, tensor: object) -> SymmetricArray:
+        """Collective: makes each member's own `tensor` symmetric, without a copy.
+
+        It may be any library's array, with the same shape, strides and dtype on every member. It
+        is kept alive, and stays symmetric, until the world ends. The result is a view of it.
+        """
+        array = _core.read_array(tensor)
+        if array is None:
+            raise TypeError(f"register needs an array, not {type(tensor).__name__}")
+        call = (
+            f"the registration of a buffer of shape {array.shape}, strides {array.strides} and "
+            f"dtype {array.dtype}"
+        )
+        return self._wrap(self._own().adopt(call, array, tensor, [], 0))
+
+    def _wrap(self, array: _core.Array) -> SymmetricArray:
+        return SymmetricArray(array, self.world._shared, self._team.pe)
+
+    def _own(self) -> _core.Team:
+        self.world._own_pe()
+        return self._team
+
+    _as_kernel_team = _own
+
+    def __repr__(self) -> str:
+        return f"Team(my_pe={self.my_pe}, n_pes={self.n_pes}, world_pes={list(self._members)})"

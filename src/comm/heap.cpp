@@ -1,0 +1,219 @@
+// The symmetric heap: how the members of a team come by each other's memory, and give it back.
+
+#include <algorithm>
+
+#include "comm/message.h"
+#include "comm/world.h"
+#include "support/format.h"
+
+namespace tilewire::comm {
+namespace {
+
+/// Each copy ends in a line of its own for the epoch word.
+constexpr std::size_t kLineBytes = 256;
+
+/// Kernels are specialised on whether this divides their own copy's address, and assume the same of
+/// every peer's.
+constexpr std::int64_t kSpecialisedAlignment = 16;
+
+std::int64_t distance(const std::byte* from, const std::byte* to) {
+  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
+}
+
+void check_peer_offset(std::int64_t offset, std::size_t bytes, int peer) {
+  if (static_cast<std::size_t>(std::abs(offset)) < bytes) {
+    throw Error(ErrorKind::comm,
+                format("its buffer overlaps that of PE {}; each PE needs its own", peer));
+  }
+  if (offset % kSpecialisedAlignment != 0) {
+    throw Error(ErrorKind::comm, format("its buffer and that of PE {} start at different places "
+                                        "within {} bytes",
+                                        peer, kSpecialisedAlignment));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Allocation> World::allocate(const Team& team, const std::string& call,
+                                                  std::size_t bytes,
+                                                  const std::function<void(std::byte*)>& fill) {
+  synchronize(team.pe);
+  reclaim(team, call);
+  const std::size_t epoch_at = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
+  const std::shared_ptr<Allocation> allocation = share(team, call, epoch_at + kLineBytes, [&] {
+    Offer offer = allocate_memory(team.pe, epoch_at + kLineBytes);
+    zero(team.pe, offer.memory.get() + epoch_at, kLineBytes);
+    fill(offer.memory.get());
+    synchronize(team.pe);
+    return offer;
+  });
+  complete_allocation(team, call, *allocation, epoch_at + kLineBytes);
+  allocation->bytes = bytes;
+  allocation->symmetric.epoch = reinterpret_cast<std::uint32_t*>(allocation->data + epoch_at);
+  return residents_[team.pe].allocations[allocation->data] = allocation;
+}
+
+std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::string& call,
+                                               const std::function<Buffer()>& describe) {
+  synchronize(team.pe);
+  Buffer buffer;
+  const std::vector<std::string> earlier = together(team, call, [&] {
+    buffer = describe();
+    return earlier_registration(team, buffer.extent);
+  });
+  if (std::ranges::count(earlier, earlier.front()) < team.size) {
+    throw Error(ErrorKind::comm,
+                format("PE {}: {}: the buffer is part of a symmetric array, but not the same part "
+                       "of the same array on every PE",
+                       team.pe, call));
+  }
+  if (!earlier.front().empty()) {
+    const Allocation& known = *find(team.pe, buffer.extent);
+    keep(team.pe, known);
+    return known.shared_from_this();
+  }
+
+  // The buffer has no room for an epoch word, so an empty array lends its own.
+  const std::shared_ptr<const Allocation> empty = allocate(team, call, 0, [](std::byte*) {});
+  const std::shared_ptr<Allocation> allocation = share(
+      team, call, buffer.extent.bytes,
+      [&] {
+        return Offer{{buffer.owner, buffer.extent.start},
+                     buffer.copies.empty() ? share_memory(team, buffer.extent) : ""};
+      },
+      buffer.copies);
+  allocation->holds.push_back(empty);
+  allocation->symmetric.epoch = empty->symmetric.epoch;
+  if (buffer.multicast) {
+    allocation->symmetric.multicast_offset = distance(allocation->data, buffer.multicast);
+  }
+  keep(team.pe, *allocation);
+  return residents_[team.pe].allocations[allocation->data] = allocation;
+}
+
+/// Names the place in a symmetric array that `extent` already has; empty if it has none.
+std::string World::earlier_registration(const Team& team, Extent extent) const {
+  if (const Allocation* known = find(team.pe, extent)) {
+    if (known->members.contain(team.members())) {
+      return to_bytes(known->id) + to_bytes(distance(known->data, extent.start));
+    }
+    throw Error(ErrorKind::comm,
+                format("the buffer is already symmetric among {}", known->members.describe()));
+  }
+  const auto& allocations = residents_[team.pe].allocations;
+  const auto after = allocations.lower_bound(extent.start + extent.bytes);
+  if (after != allocations.begin()) {
+    const Allocation& before = *std::prev(after)->second;
+    if (before.data + before.bytes > extent.start) {
+      throw Error(ErrorKind::comm, "a part of the buffer is already symmetric");
+    }
+  }
+  return "";
+}
+
+std::shared_ptr<Allocation> World::share(const Team& team, const std::string& call,
+                                         std::size_t bytes,
+                                         const std::function<Offer()>& make_offer,
+                                         const std::vector<std::byte*>& copies) {
+  const auto allocation = std::make_shared<Allocation>();
+  allocation->members = team.members();
+  allocation->bytes = bytes;
+  allocation->peer_offsets.assign(n_pes(), ir::kNoCopy);
+  allocation->peer_offsets[team.pe] = 0;
+  allocation->symmetric.peer_offsets = allocation->peer_offsets;
+
+  const std::shared_ptr<void> withdraw(nullptr, [&](void*) { set_offered(team.pe, nullptr); });
+  Offer offer;
+  std::vector<std::string> handles = together(team, call, [&] {
+    offer = make_offer();
+    set_offered(team.pe, offer.memory);
+    return to_bytes(++residents_[team.pe].offers * n_pes() + team.pe) + offer.handle;
+  });
+  allocation->id = from_bytes<std::int64_t>(handles.front());
+  for (std::string& handle : handles) handle.erase(0, sizeof(allocation->id));
+  allocation->data = offer.memory.get();
+  allocation->holds.push_back(offer.memory);
+
+  together(team, call, [&] {
+    std::vector<std::shared_ptr<std::byte>> mappings;
+    if (copies.empty()) mappings = map_memory(team, offer, handles, bytes);
+    allocation->holds.insert(allocation->holds.end(), mappings.begin(), mappings.end());
+    for (int rank = 0; rank < team.size; ++rank) {
+      const int peer = allocation->members[rank];
+      if (peer == team.pe) continue;
+      const std::byte* copy = copies.empty() ? mappings[rank].get() : copies[rank];
+      allocation->peer_offsets[peer] = distance(allocation->data, copy);
+      check_peer_offset(allocation->peer_offsets[peer], bytes, peer);
+    }
+    return "";
+  });
+  return allocation;
+}
+
+void World::set_offered(int pe, std::shared_ptr<std::byte> memory) {
+  const std::lock_guard lock(offers_mutex_);
+  residents_[pe].offered.swap(memory);
+}
+
+std::string World::share_memory(const Team& team, Extent /*extent*/) {
+  for (int rank = 0; rank < team.size; ++rank) {
+    if (rendezvous_->is_local(team.members()[rank])) continue;
+    throw Error(ErrorKind::comm,
+                format("PE {} is another process, and cannot map this one's private memory; "
+                       "allocate the array with world.empty",
+                       team.members()[rank]));
+  }
+  return "";
+}
+
+std::vector<std::shared_ptr<std::byte>> World::map_memory(
+    const Team& team, const Offer& /*mine*/, const std::vector<std::string>& /*handles*/,
+    std::size_t /*bytes*/) {
+  std::vector<std::shared_ptr<std::byte>> mappings;
+  {
+    const std::lock_guard lock(offers_mutex_);
+    for (int rank = 0; rank < team.size; ++rank) {
+      mappings.push_back(residents_[team.members()[rank]].offered);
+    }
+  }
+  throw_if_failed(team.pe);  // A PE withdraws its offer early only in a world that has failed.
+  return mappings;
+}
+
+/// Forgets the allocations that all their members are here to give up. The PE's launches have
+/// ended.
+void World::reclaim(const Team& team, const std::string& call) {
+  auto& allocations = residents_[team.pe].allocations;
+  std::map<std::int64_t, const Allocation*> dropped;
+  std::string ids;
+  for (const auto& [address, allocation] : allocations) {
+    if (allocation.use_count() > 1) continue;
+    dropped[allocation->id] = allocation.get();
+    ids += to_bytes(allocation->id);
+  }
+  std::map<std::int64_t, int> droppers;
+  for (std::string_view theirs : together(team, call, [&] { return ids; })) {
+    while (!theirs.empty()) ++droppers[take<std::int64_t>(theirs)];
+  }
+  for (const auto& [id, allocation] : dropped) {
+    const std::byte* address = allocation->data;
+    if (droppers[id] == allocation->members.size) allocations.erase(address);
+  }
+  if (team.size < n_pes()) return;
+  if (!droppers.empty()) together(team, call);  // peers' mappings hold the memory too
+  free_dropped_memory(team.pe);
+}
+
+const Allocation* World::find(int pe, Extent extent) const {
+  const auto& allocations = residents_[pe].allocations;
+  const auto after = allocations.upper_bound(extent.start);
+  if (after == allocations.begin()) return nullptr;
+  const Allocation& allocation = *std::prev(after)->second;
+  return extent.start + extent.bytes <= allocation.data + allocation.bytes ? &allocation : nullptr;
+}
+
+void World::keep(int pe, const Allocation& allocation) {
+  residents_[pe].kept.emplace(allocation.id, allocation.shared_from_this());
+}
+
+}  // namespace tilewire::comm

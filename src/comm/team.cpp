@@ -1,0 +1,87 @@
+#include "comm/team.h"
+
+#include "comm/message.h"
+#include "comm/world.h"
+#include "support/format.h"
+
+namespace tilewire::comm {
+namespace {
+
+/// The members of `parent` that share the colour of the one at `rank`.
+Members members_like(const Members& parent, const std::vector<std::string_view>& colours,
+                     int rank) {
+  std::vector<int> pes;
+  for (int other = 0; other < parent.size; ++other) {
+    if (colours[other] == colours[rank]) pes.push_back(parent[other]);
+  }
+  const Members members{pes[0], pes.size() > 1 ? pes[1] - pes[0] : 1, static_cast<int>(pes.size())};
+  for (int i = 0; i < members.size; ++i) {
+    if (pes[i] == members[i]) continue;
+    throw Error(ErrorKind::comm,
+                format("PEs {} cannot form a team, since they are not evenly spaced", join(pes)));
+  }
+  return members;
+}
+
+}  // namespace
+
+int Members::rank_of(int pe) const {
+  const int offset = pe - start;
+  return offset >= 0 && offset % stride == 0 && offset / stride < size ? offset / stride : -1;
+}
+
+bool Members::contain(const Members& others) const {
+  for (int rank = 0; rank < others.size; ++rank) {
+    if (rank_of(others[rank]) < 0) return false;
+  }
+  return true;
+}
+
+std::string Members::describe() const {
+  std::string text = format("{} {}", size == 1 ? "PE" : "PEs", start);
+  for (int rank = 1; rank < size; ++rank) text += format(", {}", (*this)[rank]);
+  return text;
+}
+
+std::shared_ptr<const Team> World::split(const Team& parent, const std::string& call,
+                                         const std::string& colour) {
+  // As an allocation does, since the new team's scratch is one.
+  synchronize(parent.pe);
+  reclaim(parent, call);
+  // Each PE proposes an id that no other can, and a team takes that of its first member.
+  const std::int32_t proposal = ++residents_[parent.pe].splits * n_pes() + parent.pe;
+  const std::vector<std::string> gathered =
+      together(parent, call, [&] { return to_bytes(proposal) + colour; });
+  std::vector<std::int32_t> ids;
+  std::vector<std::string_view> colours;
+  for (std::string_view bytes : gathered) {
+    ids.push_back(take<std::int32_t>(bytes));
+    colours.push_back(bytes);
+  }
+
+  // Every PE checks every team, so that all throw or none does.
+  Members members;
+  for (int rank = 0; rank < parent.size; ++rank) {
+    if (colours[rank].empty()) continue;
+    const Members theirs = members_like(parent.members(), colours, rank);
+    if (rank == parent.rank()) members = theirs;
+  }
+  if (colour.empty()) return nullptr;
+
+  return make_team(parent.pe, members, ids[parent.members().rank_of(members.start)], call);
+}
+
+std::shared_ptr<const Team> World::make_team(int pe, const Members& members, std::int32_t id,
+                                             const std::string& call) {
+  Team team{{members.start, members.stride, members.size, id}, this, pe};
+  const std::size_t bytes = scratch_bytes(team.size);
+  if (bytes > 0) {
+    team.scratch_memory =
+        allocate(team, call, bytes, [&](std::byte* data) { zero(pe, data, bytes); });
+    team.scratch = team.scratch_memory->data;
+    team.scratch_copies = &team.scratch_memory->symmetric;
+  }
+  return std::make_shared<Team>(std::move(team));
+}
+
+}  // namespace tilewire::comm
