@@ -34,7 +34,10 @@ Types types_of(const Range& values, std::size_t first = 0) {
 bool multiplies(DType a, DType b, DType acc) {
   const auto is_byte = [](DType t) { return t == DType::int8 || t == DType::uint8; };
   if (is_byte(a)) return is_byte(b) && acc == DType::int32;
-  if (a != b) return false;
+  const auto is_float8 = [](DType t) {
+    return t == DType::float8_e4m3fn || t == DType::float8_e5m2;
+  };
+  if (a != b && !(is_float8(a) && is_float8(b))) return false;
   switch (a) {
     case DType::float16:
     case DType::float8_e4m3fn:

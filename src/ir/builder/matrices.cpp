@@ -89,7 +89,8 @@ Operand mma(Builder& builder, const Operand& x, const Operand& y, const Operand&
     fail_type("The product of {} and {} has shape {}, but acc is {}", describe(x.shape()),
               describe(y.shape()), describe(shape), describe(acc));
   }
-  if (x.dtype() != y.dtype() && !(is_byte(x.dtype()) && is_byte(y.dtype()))) {
+  const auto both = [&](bool (*is)(DType)) { return is(x.dtype()) && is(y.dtype()); };
+  if (x.dtype() != y.dtype() && !both(is_byte) && !both(is_float8)) {
     fail_type("x is {} and y is {}; convert one of them with astype()", name(x.dtype()),
               name(y.dtype()));
   }
