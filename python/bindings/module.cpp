@@ -9,6 +9,7 @@ void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
+void bind_memory(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
   // Caches hold types for the life of the process, and programs hold kernels as they exit.
@@ -23,4 +24,5 @@ NB_MODULE(_core, module) {
   bind_world(module);
   bind_environment(module);
   bind_export(module);
+  bind_memory(module);
 }

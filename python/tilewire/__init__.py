@@ -193,6 +193,9 @@ from tilewire._language.views import (
 )
 from tilewire._stand_in import stand_in_for_cutile
 
+# isort: split
+from tilewire import ops  # Its kernels are written with the names above.
+
 __all__ = [
     "Array",
     "ArrayAnnotation",
@@ -325,6 +328,7 @@ __all__ = [
     "nvshmemx_putmem_signal_block",
     "nvshmemx_signal_op",
     "ones",
+    "ops",
     "pack_to_bytes",
     "permute",
     "pow",

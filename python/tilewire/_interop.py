@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import sys
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from tilewire import _core
@@ -103,7 +104,9 @@ def fields_of(instance: Any) -> tuple[object, ...]:
 
 
 def _is_constant_only(value: object) -> bool:
-    return value is None or isinstance(value, str | enum.Enum) or as_dtype(value) is not None
+    if value is None or isinstance(value, str | enum.Enum | FunctionType):
+        return True
+    return as_dtype(value) is not None
 
 
 def _is_numpy_number(value: Any) -> bool:
@@ -129,4 +132,6 @@ def as_number(value: Any) -> bool | int | float:
 
 def check_constant(value: object) -> None:
     if not _is_constant_only(value) and not _is_numpy_number(value):
-        raise _refusal(value, "a constant: a number, a string, an enum, a dtype or None")
+        raise _refusal(
+            value, "a constant: a number, a string, an enum, a dtype, a function or None"
+        )

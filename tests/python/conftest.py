@@ -25,6 +25,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "broad: one of many cases, which --host-gpu compiles only under -m broad"
+    )
     if folder := config.getoption("--host-gpu"):
         for variable, pattern in [("LIBCUDA", "*cuda*.so"), ("LIBNVRTC", "*nvrtc*.so")]:
             library = next(folder.resolve().glob(pattern), None)
@@ -43,6 +46,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--host-gpu"):
         others = {item for item in items if not {"device", "gpu"} & set(item.fixturenames)}
+        if "broad" not in config.getoption("markexpr"):
+            others |= {item for item in items if item.get_closest_marker("broad")}
         config.hook.pytest_deselected(items=list(others))
         items[:] = [item for item in items if item not in others]
 

@@ -2,55 +2,16 @@
 
 from __future__ import annotations
 
-import math
-import operator
 import sys
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tilewire import _core
-from tilewire._dtypes import DType, tfloat32
 from tilewire._interop import is_torch_tensor
+from tilewire._strided_array import StridedArray, as_numpy, numpy_dtype
+from tilewire._strided_array import element_bytes as element_bytes
 
 if TYPE_CHECKING:
-    import numpy
     from numpy.typing import NDArray
-
-_DLPACK_CPU, _DLPACK_CUDA = 1, 2
-
-
-def element_bytes(dtype: DType) -> int:
-    return (dtype.bitwidth + 7) // 8
-
-
-def _numpy_dtype(dtype: DType) -> numpy.dtype[Any]:
-    import ml_dtypes
-    import numpy
-
-    name = "float32" if dtype is tfloat32 else dtype.name
-    element: Any = getattr(numpy, name, None) or getattr(ml_dtypes, name, None)
-    if element is None:
-        raise TypeError(f"NumPy and ml_dtypes have no dtype for {name}")
-    found: numpy.dtype[Any] = numpy.dtype(element)
-    return found
-
-
-def _as_numpy(array: _core.Array, owner: object) -> NDArray[Any]:
-    """A NumPy view of host memory, which keeps `owner` alive."""
-    import numpy
-
-    if 0 in array.shape:
-        return numpy.empty(array.shape, _numpy_dtype(array.dtype))
-    width = element_bytes(array.dtype)
-    interface = {
-        "version": 3,
-        "data": (array._address, False),
-        "shape": array.shape,
-        "strides": tuple(stride * width for stride in array.strides),
-        "typestr": f"=u{width}",  # The interface cannot name the dtypes of ml_dtypes.
-    }
-    holder = SimpleNamespace(__array_interface__=interface, owner=owner)
-    return numpy.asarray(holder).view(_numpy_dtype(array.dtype))
 
 
 def to_host(values: Any) -> NDArray[Any]:
@@ -66,10 +27,10 @@ def to_host(values: Any) -> NDArray[Any]:
     array = None if hasattr(values, "__array_interface__") else _core.read_array(values)
     if array is None or array._gpu is not None:
         return numpy.asarray(values)
-    return _as_numpy(array, values)
+    return as_numpy(array, values)
 
 
-class SymmetricArray(_core.Array):
+class SymmetricArray(StridedArray):
     """This PE's copy of an array that every PE has, made by `world.empty`, `zeros` or `array`.
 
     It has `shape`, `dtype` and `strides` (in elements). Slices of it, and the arrays that NumPy,
@@ -81,28 +42,11 @@ class SymmetricArray(_core.Array):
         self._world = world
         self._pe = pe
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def device(self) -> str:
-        """Either "cpu" or "cuda"."""
-        return "cpu" if self._gpu is None else "cuda"
-
-    @property
-    def T(self) -> SymmetricArray:
-        return self._viewed(0, self.shape[::-1], self.strides[::-1])
-
     def numpy(self) -> NDArray[Any]:
         """A host copy, taken after all that this PE has launched."""
         import numpy
 
-        copy = numpy.empty(self.shape, _numpy_dtype(self.dtype))
+        copy = numpy.empty(self.shape, numpy_dtype(self.dtype))
         self._world.read(self._pe, self, copy.ctypes.data)
         return copy
 
@@ -114,67 +58,18 @@ class SymmetricArray(_core.Array):
         import numpy
 
         # A new array also keeps a source that overlaps this one from being read half-written.
-        packed = numpy.empty(self.shape, _numpy_dtype(self.dtype))
+        packed = numpy.empty(self.shape, numpy_dtype(self.dtype))
         numpy.copyto(packed, values if isinstance(values, int | float) else to_host(values))
         self._world.write(self._pe, self, packed.ctypes.data)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A 0-d array has no length")
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> SymmetricArray:
-        """A view, by integers, slices, `None` and `...`."""
-        entries = list(index) if isinstance(index, tuple) else [index]
-        unnamed = self.ndim - sum(entry is not None and entry is not ... for entry in entries)
-        ellipses = [at for at, entry in enumerate(entries) if entry is ...] or [len(entries)]
-        if unnamed < 0 or len(ellipses) > 1:
-            raise IndexError(f"{index!r} cannot index an array of rank {self.ndim}")
-        entries[ellipses[0] : ellipses[0] + 1] = [slice(None)] * unnamed
-
-        offset, shape, strides = 0, [], []
-        axes = zip(self.shape, self.strides, strict=True)
-        for entry in entries:
-            extent, stride = (1, 0) if entry is None else next(axes)
-            if entry is None or isinstance(entry, slice):
-                chosen = range(extent)[entry or slice(None)]
-                offset += chosen.start * stride if chosen else 0
-                shape.append(len(chosen))
-                strides.append(chosen.step * stride if len(chosen) > 1 else stride)
-            elif -extent <= (position := operator.index(entry)) < extent:
-                offset += position % extent * stride
-            else:
-                raise IndexError(f"Index {position} is outside an axis of {extent} elements")
-        return self._viewed(offset if self.size else 0, tuple(shape), tuple(strides))
 
     def _viewed(
         self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> SymmetricArray:
         return SymmetricArray(self._view(offset, shape, strides), self._world, self._pe)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if self._gpu is not None:
-            raise TypeError("The array is on a GPU; call its numpy() for a host copy")
-        view = _as_numpy(self, self)
-        return view.astype(view.dtype if dtype is None else dtype, copy=bool(copy))
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self._gpu is None else (_DLPACK_CUDA, self._gpu)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> object:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("A symmetric array is only shared, not copied; call its numpy()")
-        in_use = self._gpu is not None and not self._world.closed
-        if in_use and stream not in (-1, self._world.stream(self._pe)):
-            self._world.synchronize(self._pe)  # The consumer's stream does not follow this PE's.
-        return self._capsule(max_version is not None and max_version[0] >= 1)
+    def _order_before(self, stream: int | None) -> None:
+        if not self._world.closed and stream != self._world.stream(self._pe):
+            self._world.synchronize(self._pe)
 
     def __repr__(self) -> str:
         return (

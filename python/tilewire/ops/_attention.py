@@ -1,0 +1,167 @@
+"""`attention`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire.ops import _tilings, _views
+from tilewire.ops._call import HALVES, Call
+from tilewire.ops._tiles import Index, Int, load, positions, store
+
+LOG2_E = math.log2(math.e)
+
+# A tile's queries and keys, and the widths of a key and of a value.
+AttentionTile = tuple[int, int, int, int]
+# For each query: its highest score so far, the sum of its weights, and the sum of weighted values.
+Running = tuple[ct.Tile, ct.Tile, ct.Tile]
+
+
+def start(tile: AttentionTile) -> Running:
+    highest = ct.full((tile[0], 1), -math.inf, ct.float32)
+    return highest, ct.zeros(highest.shape, ct.float32), ct.zeros((tile[0], tile[3]), ct.float32)
+
+
+def attend(
+    running: Running,
+    queries: ct.Tile,
+    k: ct.Array,
+    v: ct.Array,
+    head: Index,
+    reach: Int,
+    scale: float,
+    tile: AttentionTile,
+    causal: bool,
+) -> Running:
+    """Takes in one head's keys. If `causal`, query i sees only the first `reach + i` of them.
+
+    Scores are kept as powers of two, so `scale` includes log2(e).
+    """
+    tq, tk, key_width, value_width = tile
+    highest, weight, total = running
+    length = k.shape[-2]
+    seen_by_all = min(reach, length) if causal else length
+    seen_by_any = min(reach + tq - 1, length) if causal else length
+    for j in range(ct.cdiv(seen_by_any, tk)):
+        keys = load(k, (*head, j, 0), (tk, key_width))
+        scores = ct.mma(queries, keys.transpose(), ct.zeros((tq, tk), ct.float32))
+        if (j + 1) * tk > seen_by_all:
+            seen = min(reach + positions(0, tq)[:, None], length) if causal else length
+            scores = ct.where(positions(j, tk)[None, :] < seen, scores, -math.inf)
+        higher = ct.maximum(highest, ct.max(scores, axis=1, keepdims=True) * scale)
+        weights = ct.exp2(scores * scale - higher, flush_to_zero=True)
+        fade = ct.exp2(highest - higher, flush_to_zero=True)
+        values = load(v, (*head, j, 0), (tk, value_width))
+        total = ct.mma(weights.astype(v.dtype), values, total * fade)
+        highest, weight = higher, weight * fade + ct.sum(weights, axis=1, keepdims=True)
+    return highest, weight, total
+
+
+def conclude(running: Running, out: ct.Array, lse: tuple[ct.Array, ...], at: Index) -> None:
+    highest, weight, total = running
+    store(out, (*at, 0), total * ct.where(weight == 0, 0, 1 / weight))
+    if len(lse):
+        store(lse[0], at, ((highest + ct.log2(weight)) / LOG2_E).reshape((-1,)))
+
+
+@ct.kernel
+def attention_kernel(
+    q: ct.Array,
+    k: ct.Array,
+    v: ct.Array,
+    out: ct.Array,
+    lse: tuple[ct.Array, ...],
+    scale: float,
+    tile: ct.Constant[AttentionTile],
+    causal: ct.Constant[bool],
+) -> None:
+    # The last queries see the most keys, so they go first.
+    at = ct.bid(2), ct.bid(1), ct.num_blocks(0) - 1 - ct.bid(0)
+    queries = load(q, (*at, 0), (tile[0], tile[2]))
+    head = at[0], at[1] // (q.shape[1] // k.shape[1])
+    reach = at[2] * tile[0] + k.shape[2] - q.shape[2] + 1
+    running = attend(start(tile), queries, k, v, head, reach, scale, tile, causal)
+    conclude(running, out, lse, at)
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    return_lse: bool = False,
+    out: Any = None,
+) -> Any:
+    """`softmax(q @ k.T * scale) @ v`, for arrays of (batch, head, position, width).
+
+    `k` and `v` may have fewer heads, each of which then serves some neighbouring heads of `q`.
+    The causal mask is aligned at the end: the last query sees every key. `scale` defaults to
+    `width ** -0.5`. With `return_lse`, the result is paired with the log-sum-exp of each query's
+    scores, of (batch, head, position).
+    """
+    call = Call("attention")
+    queries, keys, values = describe_heads(call, q, k, v)
+    if causal and keys.shape[2] < queries.shape[2]:
+        call.refuse(
+            f"a causal mask leaves some of the {queries.shape[2]} queries with none of the "
+            f"{keys.shape[2]} keys"
+        )
+    factor = scale_of(call, scale, queries)
+    results, filled = describe_results(call, queries, values, out, return_lse)
+    if queries.shape[2] == 1:
+        # In decoding, the heads that share keys become the rows of one tile.
+        causal = False
+        queries, *filled = (_heads_as_rows(each, keys.shape[1]) for each in (queries, *filled))
+    tile = choose_tile(call, queries, values)
+    batch, heads, length, _ = queries.shape
+    arrays = queries, keys, values, filled[0], tuple(filled[1:])
+    grid = ct.cdiv(length, tile[0]), heads, batch
+    call.launch(grid, attention_kernel, *arrays, factor, tile, bool(causal))
+    return tuple(map(call.result, results)) if return_lse else call.result(results[0])
+
+
+def describe_heads(call: Call, q: Any, k: Any, v: Any) -> tuple[Array, Array, Array]:
+    queries = call.input("q", q, (*HALVES, ct.float32), 4)
+    keys, values = call.input("k", k, [queries.dtype], 4), call.input("v", v, [queries.dtype], 4)
+    batch, heads, _, width = queries.shape
+    call.expect_shape("k", keys, (batch, *keys.shape[1:3], width))
+    call.expect_shape("v", values, (*keys.shape[:3], values.shape[3]))
+    if keys.shape[1] == 0 or heads % keys.shape[1]:
+        call.refuse(f"the {heads} heads of q are no multiple of the {keys.shape[1]} heads of k")
+    for each in width, values.shape[3]:
+        if not 1 <= each <= _tilings.WIDEST_HEAD:
+            call.refuse(f"a head must be from 1 to {_tilings.WIDEST_HEAD} wide, not {each}")
+    return queries, keys, values
+
+
+def describe_results(
+    call: Call, q: Array, v: Array, out: Any, with_lse: bool
+) -> tuple[list[Any], list[Array]]:
+    pairs = [call.output(out, (*q.shape[:3], v.shape[3]), q.dtype)]
+    if with_lse:
+        pairs.append(call.output(None, q.shape[:3], ct.float32))
+    return [result for result, _ in pairs], [array for _, array in pairs]
+
+
+def scale_of(call: Call, scale: float | None, q: Array) -> float:
+    if scale is None:
+        scale = q.shape[3] ** -0.5
+    if not 0 < scale < math.inf:
+        call.refuse(f"scale must be a positive number, not {scale!r}")
+    return scale * LOG2_E
+
+
+def choose_tile(call: Call, q: Array, v: Array) -> AttentionTile:
+    widths = [max(_tilings.power_of_two(each.shape[3]), 16) for each in (q, v)]
+    rows, keys = _tilings.attention_tile(call.on_gpu, q.dtype, q.shape[2], max(widths))
+    return rows, keys, widths[0], widths[1]
+
+
+def _heads_as_rows(array: Array, groups: int) -> Array:
+    shape, strides = array.shape, array.strides
+    one_position = array._view(0, shape[:2] + shape[3:], strides[:2] + strides[3:])
+    return _views.split_axis(one_position, 1, groups)

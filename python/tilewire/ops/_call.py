@@ -1,0 +1,189 @@
+"""The host's side of an operation: its arrays, its result, its stream and its refusals."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+import tilewire as ct
+from tilewire import _core
+from tilewire._core import Array
+from tilewire._interop import dtype_of
+from tilewire._strided_array import numpy_dtype
+from tilewire.ops import _views
+from tilewire.ops._local_array import LocalArray, allocate, current_world
+
+HALVES = ct.float16, ct.bfloat16
+FLOATS = *HALVES, ct.float32, ct.float64
+FLOAT8S = ct.float8_e4m3fn, ct.float8_e5m2
+
+
+@functools.cache
+def _library_of(kind: type) -> str:
+    """The library that allocates the results for arrays of this type; empty for Tilewire."""
+    for name, class_name in [("torch", "Tensor"), ("numpy", "ndarray"), ("cupy", "ndarray")]:
+        if name in sys.modules and issubclass(kind, getattr(sys.modules[name], class_name)):
+            return name
+    return ""
+
+
+@functools.cache
+def _torch_dtype(dtype: ct.DType) -> object:
+    return getattr(sys.modules["torch"], dtype.name.rstrip("_"))
+
+
+def _current_stream(library: str, gpu: int) -> int:
+    if library == "torch":
+        # `torch.cuda.current_stream` makes an object, which takes as long as a launch.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
+    if library == "cupy":
+        return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
+    world = current_world()
+    return 0 if world is None else int(world.stream or 0)
+
+
+def _either(names: Collection[object]) -> str:
+    *most, last = map(str, names)
+    return f"{', '.join(most)} or {last}" if most else last
+
+
+class Call:
+    """One call of an operation. Its first array chooses the device, the stream and the library."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.gpu: int | None = None
+        self.stream = 0
+        self._first: Any = None
+        self._library = ""
+        self._inputs: list[tuple[str, Array]] = []
+
+    def refuse(self, problem: str, kind: type[Exception] = ValueError) -> NoReturn:
+        raise kind(f"{self.name}: {problem}")
+
+    def input(
+        self, name: str, value: Any, dtypes: Collection[ct.DType] = (), rank: int | None = None
+    ) -> Array:
+        """Describes an argument. The caller must keep `value` alive."""
+        array = self._describe(name, value)
+        if dtypes and array.dtype not in dtypes:
+            self.refuse(f"{name} must be {_either(dtypes)}, not {array.dtype}", TypeError)
+        if rank is not None and len(array.shape) != rank:
+            self.refuse(f"{name} must have rank {rank}, but its shape is {array.shape}")
+        self._inputs.append((name, array))
+        return array
+
+    def expect_shape(self, name: str, array: Array, shape: tuple[int, ...]) -> None:
+        if array.shape != shape:
+            self.refuse(f"{name} must have the shape {shape}, not {array.shape}")
+
+    def broadcast(self, name: str, array: Array, shape: tuple[int, ...]) -> Array:
+        view = _views.broadcast(array, shape)
+        if view is None:
+            self.refuse(f"{name} has the shape {array.shape}, which does not broadcast to {shape}")
+        return view
+
+    def output(
+        self,
+        out: Any,
+        shape: tuple[int, ...],
+        dtype: ct.DType,
+        *,
+        name: str = "out",
+        may_be: str = "",
+    ) -> tuple[Any, Array]:
+        """`out`, or a new array if it is None, with its description.
+
+        `may_be` names the input that `out` may replace in place. It must not overlap the others.
+        """
+        if out is None:
+            out = self.empty(shape, dtype)
+            return out, self._describe(name, out)
+        array = self._describe(name, out)
+        self.expect_shape(name, array, shape)
+        if array.dtype is not dtype:
+            self.refuse(f"{name} must be {dtype}, not {array.dtype}", TypeError)
+        if 0 in shape:
+            return out, array
+        if 0 in array.strides and any(
+            extent > 1 and stride == 0 for extent, stride in zip(shape, array.strides, strict=True)
+        ):
+            self.refuse(f"{name} is a broadcast view, whose elements share memory")
+        for other, given in self._inputs:
+            if _views.overlap(array, given) and not (
+                other == may_be and _views.are_same(array, given)
+            ):
+                self.refuse(f"{name} overlaps {other}")
+        self._inputs.append((name, array))
+        return out, array
+
+    def output_dtype(
+        self, out: Any, asked: object, default: ct.DType, allowed: Collection[ct.DType]
+    ) -> ct.DType:
+        """That of `out_dtype=`, else that of `out=`, else the default."""
+        if asked is not None:
+            dtype = dtype_of(asked)
+        else:
+            dtype = default if out is None else self._describe("out", out).dtype
+        if dtype not in allowed:
+            self.refuse(f"the result must be {_either(allowed)}, not {dtype}", TypeError)
+        return dtype
+
+    def empty(self, shape: tuple[int, ...], dtype: ct.DType) -> Any:
+        """A new array of the caller's library. Pass it through `result` before returning it."""
+        if self._library == "torch":
+            return self._first.new_empty(shape, dtype=_torch_dtype(dtype))
+        if self._library == "numpy":
+            return sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
+        if self._library == "cupy":
+            with self._first.device:
+                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+        return LocalArray(allocate(shape, dtype, self.gpu, self.stream), self.stream)
+
+    def scratch(self, shape: tuple[int, ...], dtype: ct.DType, zeroed: bool = False) -> Array:
+        """A little memory for this call's launches, which must leave it zero if it is `zeroed`."""
+        return allocate(shape, dtype, self.gpu, self.stream, zeroed)
+
+    def result(self, filled: Any) -> Any:
+        """Hands a new array to a library, such as JAX, that can only adopt finished ones."""
+        if type(filled) is LocalArray and hasattr(self._first, "__array_namespace__"):
+            return self._first.__array_namespace__().from_dlpack(filled)
+        return filled
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.gpu is not None
+
+    @property
+    def workers(self) -> int:
+        """The SMs that serve the stream, or the processor's cores."""
+        if self.gpu is None:
+            return len(os.sched_getaffinity(0))
+        return _core.sm_count_of(self.gpu, self.stream)
+
+    def launch(self, grid: tuple[int, ...], kernel: ct.kernel, *args: object) -> None:
+        if 0 not in grid:
+            ct.launch(self.stream, grid, kernel, args)
+
+    def _describe(self, name: str, value: Any) -> Array:
+        try:
+            array = value if isinstance(value, Array) else _core.read_array(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.name}: {name} cannot be used: {error}") from None
+        if array is None:
+            self.refuse(f"{name} must be an array, not {type(value).__name__}", TypeError)
+        if self._first is None:
+            self._first, self.gpu = value, array._gpu
+            kind: Any = type(value)
+            self._library = _library_of(kind)
+            if self.gpu is not None:
+                self.stream = _current_stream(self._library, self.gpu)
+        elif array._gpu != self.gpu:
+            here, there = ("the host" if n is None else f"GPU {n}" for n in (array._gpu, self.gpu))
+            self.refuse(f"{name} is on {here}, but {self._inputs[0][0]} is on {there}")
+        if not self._library and hasattr(value, "block_until_ready"):
+            value.block_until_ready()  # JAX has no stream that a launch could follow.
+        return array

@@ -1,0 +1,183 @@
+"""`grouped_matmul`: many products in one launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire._strided_array import as_numpy
+from tilewire.ops import _products, _views
+from tilewire.ops._call import Call
+from tilewire.ops._products import PRODUCT_DTYPES, Method, banded, product
+from tilewire.ops._tiles import Int, load, store
+
+
+def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], None]) -> Int:
+    """Deals a group's tiles round the blocks, going on from the `dealt` tiles of earlier groups."""
+    for number in range((ct.bid(0) - dealt) % ct.num_blocks(0), rows * columns, ct.num_blocks(0)):
+        work(*banded(number, rows, columns))
+    return dealt + rows * columns
+
+
+def for_my_tiles(
+    offsets: ct.Array, c: ct.Array, method: Method, work: Callable[[Int, Int, Int, Int, Int], None]
+) -> None:
+    """Calls `work(group, start, end, row, column)` for this block's tiles of the rows of `c`."""
+    tm, tn = method[:2]
+    dealt: Int = 0
+    start: Int = 0
+    for group in range(offsets.shape[0]):
+        end = ct.minimum(max(ct.load(offsets, (group,), ()), start), c.shape[0]).astype(ct.int32)
+        dealt = share_tiles(
+            dealt,
+            ct.cdiv(end - start, tm),
+            ct.cdiv(c.shape[1], tn),
+            lambda row, column: work(group, start, end, row, column),  # noqa: B023
+        )
+        start = end
+
+
+@ct.kernel
+def grouped_matmul_kernel(
+    a: ct.Array,
+    b: ct.Array,
+    c: ct.Array,
+    offsets: ct.Array,
+    scales: tuple[ct.Array, ...],
+    method: ct.Constant[Method],
+) -> None:
+    tm, tn = method[:2]
+
+    def multiply(group: Int, start: Int, end: Int, row: Int, column: Int) -> None:
+        total = product(a, (start + row * tm,), b, (group, column), method)
+        if len(scales):
+            total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
+            total = total * load(scales[1], (group, column), (1, tn))
+        store(c.slice(0, start, end), (row, column), total)
+
+    for_my_tiles(offsets, c, method, multiply)
+
+
+@ct.kernel
+def listed_matmul_kernel(
+    a: list[ct.Array],
+    b: list[ct.Array],
+    c: list[ct.Array],
+    scales: tuple[list[ct.Array], ...],
+    method: ct.Constant[Method],
+) -> None:
+    tm, tn = method[:2]
+
+    def multiply(row: Int, column: Int) -> None:
+        total = product(a[group], (row * tm,), b[group], (column,), method)
+        if len(scales):
+            total = total * load(scales[0][group], (row, 0), (tm, 1))
+            total = total * load(scales[1][group], (0, column), (1, tn))
+        store(c[group], (row, column), total)
+
+    dealt: Int = 0
+    for group in range(len(c)):
+        m, n = c[group].shape
+        dealt = share_tiles(dealt, ct.cdiv(m, tm), ct.cdiv(n, tn), multiply)
+
+
+def grouped_matmul(
+    a: Any,
+    b: Any,
+    offsets: Any = None,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    precision: str = "exact",
+    out_dtype: object = None,
+    out: Any = None,
+) -> Any:
+    """Many products in one launch. The keywords are those of `matmul`.
+
+    Without `offsets`, `a`, `b`, the scales, `out` and the result are lists of matrices.
+
+    With them, `b` is (groups, K, N), and group g is the rows of `a` from `offsets[g - 1]` up to
+    `offsets[g]`. They stay on the device. Rows past the last offset are not written. `scale_a` is
+    then (M,) and `scale_b` (groups, N).
+    """
+    call = Call("grouped_matmul")
+    if (scale_a is None) != (scale_b is None):
+        call.refuse("give both scale_a and scale_b, or neither")
+    scales = () if scale_a is None else (scale_a, scale_b)
+    if offsets is None:
+        return _multiply_lists(call, a, b, scales, precision, out_dtype, out)
+
+    x, w = call.input("a", a, PRODUCT_DTYPES, 2), call.input("b", b, PRODUCT_DTYPES, 3)
+    _products.check_operands(call, x, w, precision)
+    (m, k), (groups, _, n) = x.shape, w.shape
+    ends = call.input("offsets", offsets, [ct.int32, ct.int64])
+    call.expect_shape("offsets", ends, (groups,))
+    if not call.on_gpu:
+        _check_offsets(call, as_numpy(ends, offsets).tolist(), m)
+    if scales:
+        scales = _scales(call, "", scale_a, scale_b, m, (groups, n))
+    dtype = _products.result_dtype(call, x, out, out_dtype, not scales)
+    out, c = call.output(out, (m, n), dtype)
+    if groups and m and n:
+        method = _products.choose_method(call, x.dtype, precision, typical_group(groups, m, n, k))
+        call.launch((call.workers,), grouped_matmul_kernel, x, w, c, ends, scales, method)
+    return call.result(out)
+
+
+def typical_group(groups: int, m: int, n: int, k: int) -> tuple[int, int, int, int]:
+    """The shape to choose a tile for, since the host does not know how the rows are split."""
+    return min(groups, m), math.ceil(m / groups), n, k
+
+
+def _check_offsets(call: Call, ends: list[int], rows: int) -> None:
+    for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        if not start <= end <= rows:
+            call.refuse(f"offsets[{group}] is {end}, but must be from {start} to {rows}")
+
+
+def _scales(
+    call: Call, suffix: str, scale_a: Any, scale_b: Any, rows: int, columns: tuple[int, int]
+) -> tuple[Array, Array]:
+    a_name, b_name = f"scale_a{suffix}", f"scale_b{suffix}"
+    of_a, of_b = (
+        call.input(a_name, scale_a, [ct.float32]),
+        call.input(b_name, scale_b, [ct.float32]),
+    )
+    of_a = _views.with_axis(of_a, 1) if len(of_a.shape) == 1 else of_a
+    return call.broadcast(a_name, of_a, (rows, 1)), call.broadcast(b_name, of_b, columns)
+
+
+def _multiply_lists(
+    call: Call, a: Any, b: Any, scales: Sequence[Any], precision: str, out_dtype: object, out: Any
+) -> list[Any]:
+    given = {"a": a, "b": b, **dict(zip(["scale_a", "scale_b"], scales, strict=False))}
+    for name, items in (given if out is None else given | {"out": out}).items():
+        if not isinstance(items, list | tuple):
+            kind = type(items).__name__
+            call.refuse(f"without offsets, {name} must be a list of arrays, not {kind}", TypeError)
+        if len(items) != len(a):
+            call.refuse(f"a has {len(a)} items, but {name} has {len(items)}")
+    if not a:
+        return []
+
+    xs: list[Array] = []
+    ws: list[Array] = []
+    for i, (left, right) in enumerate(zip(a, b, strict=True)):
+        xs.append(call.input(f"a[{i}]", left, [xs[0].dtype] if i else PRODUCT_DTYPES, 2))
+        ws.append(call.input(f"b[{i}]", right, [ws[0].dtype] if i else PRODUCT_DTYPES, 2))
+        _products.check_operands(call, xs[i], ws[i], precision)
+    shapes = [(1, x.shape[0], w.shape[1], x.shape[1]) for x, w in zip(xs, ws, strict=True)]
+    pairs = [
+        _scales(call, f"[{i}]", of_a, of_b, shapes[i][1], (1, shapes[i][2]))
+        for i, (of_a, of_b) in enumerate(zip(*scales, strict=True))
+    ]
+    outs = [None] * len(a) if out is None else out
+    dtype = _products.result_dtype(call, xs[0], outs[0], out_dtype, not scales)
+    results = [call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]") for i in range(len(a))]
+    method = _products.choose_method(call, xs[0].dtype, precision, *shapes)
+    cs, scale_lists = [c for _, c in results], tuple(map(list, zip(*pairs, strict=True)))
+    call.launch((call.workers,), listed_matmul_kernel, xs, ws, cs, scale_lists, method)
+    return [call.result(filled) for filled, _ in results]

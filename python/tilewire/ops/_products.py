@@ -1,0 +1,164 @@
+"""The pieces of every GEMM kernel: the order of tiles, the loop over K, and the epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire.ops import _tilings, _views
+from tilewire.ops._call import FLOAT8S, FLOATS, Call
+from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
+
+ROWS_IN_A_BAND = 8
+
+# The tile's M, N and K, and the precision: "exact", "tf32", or "fast" for 8-bit floats.
+Method = tuple[int, int, int, str]
+# A number or an array of the result's shape, and whether it varies down the rows and along them.
+Operand = tuple[Any, ct.Constant[bool], ct.Constant[bool]]
+# The scales, then a function or None, and that function's operands.
+Epilogue = tuple[tuple[Operand, ...], ct.Constant[Any], tuple[Operand, ...]]
+
+
+def banded(number: Int, rows: Int, columns: Int) -> tuple[Int, Int]:
+    """Numbers a grid of tiles so that blocks which run together share their operands in L2."""
+    top = number // (ROWS_IN_A_BAND * columns) * ROWS_IN_A_BAND
+    within = number % (ROWS_IN_A_BAND * columns)
+    height = min(rows - top, ROWS_IN_A_BAND)
+    return top + within % height, within // height
+
+
+def product(
+    a: ct.Array, a_at: Index, b: ct.Array, b_at: Index, method: Method, steps: Index = ()
+) -> ct.Tile:
+    """A tile of `a @ b`, over all of K or over `range(*steps)` of its tiles.
+
+    `a_at` is (batch..., first row), where the row is counted in elements so that a group of rows
+    may start anywhere. `b_at` is (batch..., column of tiles).
+    """
+    tm, tn, tk, precision = method
+    ones = ct.static_eval((1,) * (a.ndim - 2))
+    rows = a.tiled_view((*ones, tm, tk), padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
+    first, last = steps if len(steps) else (0, ct.cdiv(a.shape[-1], tk))
+    total = ct.zeros((tm, tn), sum_dtype(a.dtype))
+    for k in range(first, last):
+        x = rows.load((*a_at, k)).reshape((tm, tk))
+        w = load(b, (*b_at[:-1], k, b_at[-1]), (tk, tn))
+        if precision == "tf32":
+            x, w = x.astype(ct.tfloat32), w.astype(ct.tfloat32)
+        total = ct.mma(x, w, total, use_fast_acc=precision == "fast")
+    return total
+
+
+def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
+    """Applies the scales and the user's function to tile `at` of the result."""
+
+    def tile_of(operand: Operand) -> Any:
+        values, down, along = operand
+        if values.ndim == 0:
+            return values
+        index = *at[:-2], at[-2] if down else 0, at[-1] if along else 0
+        return load(values, index, (total.shape[0] if down else 1, total.shape[1] if along else 1))
+
+    scales, function, operands = epilogue
+    for scale in ct.static_iter(scales):
+        total = total * tile_of(scale)
+    if function is None:
+        return total
+    finished: ct.Tile = function(total, *tuple(tile_of(each) for each in ct.static_iter(operands)))
+    ct.static_assert(
+        getattr(finished, "shape", None) == total.shape,
+        f"an epilogue must return a tile of the shape that it is given, {total.shape}",
+    )
+    return finished
+
+
+PRODUCT_DTYPES = *FLOATS, *FLOAT8S, ct.int8, ct.uint8
+RESULT_DTYPES = *FLOATS, *FLOAT8S, ct.int32, ct.int8, ct.uint8
+NO_EPILOGUE: Epilogue = (), None, ()
+
+
+def check_operands(call: Call, a: Array, b: Array, precision: str) -> None:
+    eight_bits = [FLOAT8S, (ct.int8, ct.uint8)]
+    if a.dtype is not b.dtype and not any(a.dtype in e and b.dtype in e for e in eight_bits):
+        call.refuse(f"{a.dtype} cannot be multiplied with {b.dtype}", TypeError)
+    if a.shape[-1] != b.shape[-2]:
+        call.refuse(f"the inner sizes differ: a is {a.shape}, and b is {b.shape}")
+    if precision == "exact":
+        return
+    if precision not in ("tf32", "fast"):
+        call.refuse(f'precision must be "exact", "tf32" or "fast", not {precision!r}')
+    if a.dtype not in (FLOAT8S if precision == "fast" else (ct.float32,)):
+        served = "8-bit floats" if precision == "fast" else "float32"
+        call.refuse(f'precision="{precision}" is for {served}, not {a.dtype}', TypeError)
+
+
+def result_dtype(call: Call, a: Array, out: Any, asked: object, is_plain: bool) -> ct.DType:
+    default = ct.bfloat16 if a.dtype in FLOAT8S else a.dtype
+    if a.dtype in (ct.int8, ct.uint8):
+        default = ct.int32 if is_plain else ct.float32
+    if out is None and asked is None:
+        return default
+    # A bare sum is never narrowed to an integer that cannot hold it.
+    allowed = (*FLOATS, *FLOAT8S, default) if is_plain else RESULT_DTYPES
+    return call.output_dtype(out, asked, default, dict.fromkeys(allowed))
+
+
+def choose_method(
+    call: Call, dtype: ct.DType, precision: str, *shapes: tuple[int, ...], twice: bool = False
+) -> Method:
+    """Each shape is (how many, M, N, K). `twice` is for a kernel that holds two sums."""
+    twice = twice or (dtype in FLOAT8S and precision == "exact")
+    dtype = ct.tfloat32 if precision == "tf32" else dtype
+    return *_tilings.product_tile(call.on_gpu, call.workers, dtype, twice, *shapes), precision
+
+
+def describe_operand(call: Call, name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """A number as it is, and an array broadcast to `shape`."""
+    if isinstance(value, int | float):
+        return value
+    return call.broadcast(name, call.input(name, value), shape)
+
+
+def describe_scales(call: Call, scale_a: Any, scale_b: Any, shape: tuple[int, ...]) -> list[Any]:
+    """Each is a number, or an array of one, or of one for each row of `a` or column of `b`."""
+    scales: list[Any] = []
+    for name, value, across in [("scale_a", scale_a, -1), ("scale_b", scale_b, -2)]:
+        if isinstance(value, int | float):
+            scales.append(float(value))
+        elif value is not None:
+            scale = call.input(name, value, [ct.float32])
+            if len(scale.shape) == 1:
+                scale = _views.with_axis(scale, across)
+            if scale.shape and scale.shape[across] != 1:
+                each = "row of a" if across == -1 else "column of b"
+                call.refuse(f"{name} needs one value, or one for each {each}; it is {scale.shape}")
+            scales.append(call.broadcast(name, scale, shape))
+    return scales
+
+
+def make_epilogue(call: Call, scales: Sequence[Any], function: Any, operands: Sequence[Any]) -> Any:
+    def with_directions(values: Any) -> Operand:
+        if not isinstance(values, Array):
+            return values, False, False
+        return values, values.strides[-2] != 0, values.strides[-1] != 0
+
+    if function is None and operands:
+        call.refuse("epilogue_args needs an epilogue")
+    if function is not None:
+        if not isinstance(function, FunctionType):
+            call.refuse(f"epilogue must be a function, not {type(function).__name__}", TypeError)
+        function = _first_alike(function)
+    return tuple(map(with_directions, scales)), function, tuple(map(with_directions, operands))
+
+
+_epilogues: dict[Hashable, Callable[..., Any]] = {}
+
+
+def _first_alike(function: FunctionType) -> Callable[..., Any]:
+    """A `lambda` in a loop is a new object each time, and would be compiled each time."""
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return function
+    return _epilogues.setdefault((id(function.__code__), id(function.__globals__)), function)

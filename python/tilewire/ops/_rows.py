@@ -1,0 +1,182 @@
+"""`rms_norm`, `layer_norm` and `softmax`.
+
+A block holds whole rows, so it reads each byte once. Only of a row that is too long for that does
+it read the `rest`, past the first piece, a second time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire.ops import _tilings, _views
+from tilewire.ops._call import FLOATS, Call
+from tilewire.ops._tiles import ZERO, Index, Int, load, positions, store, sum_dtype, unravel
+
+LOG2_E = math.log2(math.e)
+
+# A tile's rows and columns, and whether a row is longer than that.
+RowTile = tuple[int, int, bool]
+
+
+def my_rows(x: ct.Array) -> Index:
+    return *unravel(ct.bid(1), x.shape[:-2]), ct.bid(0)
+
+
+def piece(x: ct.Array, j: Int, tile: RowTile, padding: ct.PaddingMode = ZERO) -> ct.Tile:
+    return load(x, (*my_rows(x), j), tile[:2], padding).astype(sum_dtype(x.dtype))
+
+
+def rest(x: ct.Array, tile: RowTile) -> range:
+    return range(1, ct.cdiv(x.shape[-1], tile[1]) if tile[2] else 1)
+
+
+def affine(
+    y: ct.Tile, j: Int, weight: tuple[ct.Array, ...], bias: tuple[ct.Array, ...] = ()
+) -> ct.Tile:
+    """Each of `weight` and `bias` holds one array, or none."""
+    if len(weight):
+        y = y * load(weight[0], (j,), y.shape[1:]).astype(y.dtype)
+    return y + load(bias[0], (j,), y.shape[1:]).astype(y.dtype) if len(bias) else y
+
+
+def row_sum(tile: ct.Tile) -> ct.Tile:
+    return ct.sum(tile, axis=1, keepdims=True)
+
+
+@ct.kernel
+def rms_norm_kernel(
+    x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile], weight: tuple[ct.Array, ...], eps: float
+) -> None:
+    first = piece(x, 0, tile)
+    squares = row_sum(first * first)
+    for j in rest(x, tile):
+        values = piece(x, j, tile)
+        squares = squares + row_sum(values * values)
+    scale = ct.rsqrt(squares / x.shape[-1] + eps)
+    store(out, (*my_rows(x), 0), affine(first * scale, 0, weight))
+    for j in rest(x, tile):
+        store(out, (*my_rows(x), j), affine(piece(x, j, tile) * scale, j, weight))
+
+
+@ct.kernel
+def layer_norm_kernel(
+    x: ct.Array,
+    out: ct.Array,
+    tile: ct.Constant[RowTile],
+    weight: tuple[ct.Array, ...],
+    bias: tuple[ct.Array, ...],
+    eps: float,
+) -> None:
+    def moments(values: ct.Tile, j: Int) -> tuple[ct.Tile, ct.Tile, ct.Tile]:
+        """A piece's length, its mean, and the sum of its squared distances from that."""
+        count = ct.minimum(x.shape[-1] - j * tile[1], tile[1])
+        mean = row_sum(values) / count
+        centred = ct.where(positions(0, tile[1]) < count, values - mean, 0)
+        return count.astype(values.dtype), mean, row_sum(centred * centred)
+
+    first = piece(x, 0, tile)
+    count, mean, squares = moments(first, 0)
+    for j in rest(x, tile):
+        more, their_mean, their_squares = moments(piece(x, j, tile), j)
+        gap, share = their_mean - mean, more / (count + more)
+        squares = squares + their_squares + gap * gap * count * share
+        count, mean = count + more, mean + gap * share
+    scale = ct.rsqrt(squares / count + eps)
+    store(out, (*my_rows(x), 0), affine((first - mean) * scale, 0, weight, bias))
+    for j in rest(x, tile):
+        store(out, (*my_rows(x), j), affine((piece(x, j, tile) - mean) * scale, j, weight, bias))
+
+
+@ct.kernel
+def softmax_kernel(x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile]) -> None:
+    def scores(j: Int) -> ct.Tile:
+        return piece(x, j, tile, ct.PaddingMode.NEG_INF)
+
+    def exp(y: ct.Tile) -> ct.Tile:
+        if x.dtype in (ct.float32, ct.float64):
+            return ct.exp(y)
+        return ct.exp2(y * LOG2_E, flush_to_zero=True)  # Two instructions, and enough for 16 bits.
+
+    first = scores(0)
+    # The floor keeps a piece that is all -inf from making NaNs of a row that is not.
+    lowest = -1.7976931348623157e308 if x.dtype == ct.float64 else -3.4028234663852886e38
+    highest = first_highest = ct.maximum(ct.max(first, axis=1, keepdims=True), lowest)
+    weights = exp(first - highest)
+    total = row_sum(weights)
+    for j in rest(x, tile):
+        values = scores(j)
+        higher = ct.maximum(highest, ct.max(values, axis=1, keepdims=True))
+        highest, total = higher, total * exp(highest - higher) + row_sum(exp(values - higher))
+    store(out, (*my_rows(x), 0), weights * (exp(first_highest - highest) / total))
+    for j in rest(x, tile):
+        store(out, (*my_rows(x), j), exp(scores(j) - highest) * (1 / total))
+
+
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, *, out: Any = None) -> Any:
+    """`x / sqrt(mean(x * x) + eps) * weight`, along the last axis. `out` may be `x`."""
+    call = Call("rms_norm")
+    rows = describe_rows(call, x)
+    options = describe_weight(call, "weight", weight, rows), checked_eps(call, eps)
+    return _map_rows(call, rms_norm_kernel, rows, out, options)
+
+
+def layer_norm(
+    x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
+) -> Any:
+    """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, on the last axis. `out` may be `x`."""
+    call = Call("layer_norm")
+    rows = describe_rows(call, x)
+    weights = describe_weight(call, "weight", weight, rows)
+    options = weights, describe_weight(call, "bias", bias, rows), checked_eps(call, eps)
+    return _map_rows(call, layer_norm_kernel, rows, out, options)
+
+
+def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
+    """`exp(x) / sum(exp(x))`, along `axis`. `out` may be `x`."""
+    call = Call("softmax")
+    rows = describe_rows(call, x)
+    if not -len(rows.shape) <= axis < len(rows.shape):
+        call.refuse(f"x has no axis {axis}; its shape is {rows.shape}")
+    return _map_rows(call, softmax_kernel, rows, out, (), axis)
+
+
+def describe_rows(call: Call, x: Any) -> Array:
+    rows = call.input("x", x, FLOATS)
+    if not rows.shape:
+        call.refuse("x needs at least one axis")
+    return rows
+
+
+def describe_weight(call: Call, name: str, weight: Any, x: Array) -> tuple[Array, ...]:
+    if weight is None:
+        return ()
+    array = call.input(name, weight, FLOATS)
+    call.expect_shape(name, array, x.shape[-1:])
+    return (array,)
+
+
+def checked_eps(call: Call, eps: float) -> float:
+    if not eps >= 0:
+        call.refuse(f"eps must be a number that is not negative, not {eps!r}")
+    return float(eps)
+
+
+def _map_rows(
+    call: Call, kernel: ct.kernel, x: Array, out: Any, options: Sequence[Any], axis: int = -1
+) -> Any:
+    out, y = call.output(out, x.shape, x.dtype, may_be="x")
+    if 0 in x.shape:
+        return call.result(out)
+    if (axis := axis % len(x.shape)) != len(x.shape) - 1:
+        order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
+        x, y = _views.permuted(x, order), _views.permuted(y, order)
+    x, y = _views.folded([x, y])
+    *batch, count, width = x.shape
+    rows, columns = _tilings.row_tile(call.on_gpu, width, x.strides[-2] == 1 and count > 1 < width)
+    tile = rows, columns, width > columns
+    call.launch((-(-count // rows), math.prod(batch)), kernel, x, y, tile, *options)
+    return call.result(out)

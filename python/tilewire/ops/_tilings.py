@@ -1,0 +1,95 @@
+"""Tile sizes for each back end, as tables, and the choice among them."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import tilewire as ct
+
+
+class ProductTile(NamedTuple):
+    rows: int
+    columns: int
+    depth_bytes: int
+    rate: float  # an estimate of an SM's speed with this tile, where the largest has 1
+
+
+TENSOR_CORE_TILES = [
+    ProductTile(128, 256, 128, 1.0),
+    ProductTile(128, 128, 128, 0.88),
+    ProductTile(64, 128, 256, 0.6),
+    ProductTile(64, 64, 256, 0.4),
+]
+# For kernels with two accumulators, such as an exact sum of 8-bit floats.
+TWO_ACCUMULATOR_TILES = TENSOR_CORE_TILES[1:]
+# float32 and float64 are multiplied without the tensor cores.
+SCALAR_TILES = [ProductTile(128, 64, 64, 1.0), ProductTile(32, 32, 128, 0.5)]
+CPU_PRODUCT_TILE = 128, 256, 128
+
+MOST_SPLITS = 8
+FEWEST_STEPS_IN_A_SPLIT = 4
+
+# (queries, keys) by the bytes of a head's row, up to that many.
+GPU_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}
+GPU_SCALAR_ATTENTION_TILE = 32, 32
+CPU_ATTENTION_TILE = 128, 128
+WIDEST_HEAD = 512
+
+# Elements: the longest row that a block holds whole, the pieces of a longer one, and how much a
+# block takes of short ones.
+ROW_TILES = {"gpu": (32768, 8192, 4096), "cpu": (1 << 18, 1 << 14, 1 << 14)}
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+@functools.lru_cache(4096)
+def product_tile(
+    on_gpu: bool, workers: int, dtype: ct.DType, two_accumulators: bool, *shapes: tuple[int, ...]
+) -> tuple[int, int, int]:
+    """The tile for some products, each given as (how many, M, N, K)."""
+    if not on_gpu:
+        _, m, n, k = (power_of_two(max(extents)) for extents in zip(*shapes, strict=True))
+        rows, columns, depth = CPU_PRODUCT_TILE
+        return min(rows, m), min(columns, max(n, 16)), min(depth, max(k, 16))
+
+    def time(tile: ProductTile) -> float:
+        tiles = sum(
+            count * ct.cdiv(m, tile.rows) * ct.cdiv(n, tile.columns) for count, m, n, _ in shapes
+        )
+        return int(ct.cdiv(tiles, workers)) * tile.rows * tile.columns / tile.rate
+
+    if dtype in (ct.float32, ct.float64):
+        best = min(SCALAR_TILES, key=time)
+    else:
+        best = min(TWO_ACCUMULATOR_TILES if two_accumulators else TENSOR_CORE_TILES, key=time)
+    return best.rows, best.columns, best.depth_bytes * 8 // max(dtype.bitwidth, 8)
+
+
+def depth_splits(on_gpu: bool, workers: int, tiles: int, steps: int) -> int:
+    """Into how many parts to cut K, so that a product of few tiles still fills the GPU."""
+    if not on_gpu or tiles == 0:
+        return 1
+    return max(1, min(workers // tiles, steps // FEWEST_STEPS_IN_A_SPLIT, MOST_SPLITS))
+
+
+def attention_tile(on_gpu: bool, dtype: ct.DType, queries: int, width: int) -> tuple[int, int]:
+    if not on_gpu:
+        return min(CPU_ATTENTION_TILE[0], power_of_two(queries)), CPU_ATTENTION_TILE[1]
+    row_bytes = width * dtype.bitwidth // 8
+    rows, keys = next(tile for most, tile in GPU_ATTENTION_TILES.items() if row_bytes <= most)
+    if dtype.bitwidth > 16:
+        return min(rows, GPU_SCALAR_ATTENTION_TILE[0]), min(keys, GPU_SCALAR_ATTENTION_TILE[1])
+    return (min(rows, 64) if queries <= 64 else rows), keys
+
+
+def row_tile(on_gpu: bool, width: int, is_strided: bool) -> tuple[int, int]:
+    """(rows, columns). Rows whose elements lie apart are taken many at once, to share sectors."""
+    longest, piece, least = ROW_TILES["gpu" if on_gpu else "cpu"]
+    rows = 16 if is_strided else 1
+    columns = power_of_two(width)
+    if rows * columns > longest:
+        return rows, piece // rows
+    return max(rows, least // columns), columns

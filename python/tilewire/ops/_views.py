@@ -1,0 +1,99 @@
+"""Other shapes for the same memory, made on the host. Nothing here copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewire._core import Array
+from tilewire._strided_array import as_numpy, element_bytes
+
+
+def permuted(array: Array, axes: Sequence[int]) -> Array:
+    shape, strides = array.shape, array.strides
+    return array._view(0, [shape[axis] for axis in axes], [strides[axis] for axis in axes])
+
+
+def with_axis(array: Array, axis: int) -> Array:
+    """With a new axis of one element, which is `axis` of the result."""
+    shape, strides = list(array.shape), list(array.strides)
+    at = axis % (len(shape) + 1)
+    shape.insert(at, 1)
+    strides.insert(at, 0)
+    return array._view(0, shape, strides)
+
+
+def split_axis(array: Array, axis: int, parts: int) -> Array:
+    """With `axis` as two axes, of which the first has `parts` elements."""
+    shape, strides = list(array.shape), list(array.strides)
+    length = shape[axis] // parts
+    shape[axis : axis + 1] = parts, length
+    strides.insert(axis, strides[axis] * length)
+    return array._view(0, shape, strides)
+
+
+def broadcast(array: Array, shape: Sequence[int]) -> Array | None:
+    """As NumPy broadcasts; None where that would fail."""
+    missing = len(shape) - len(array.shape)
+    if missing < 0:
+        return None
+    strides = [0] * missing
+    for extent, stride, wanted in zip(array.shape, array.strides, shape[missing:], strict=True):
+        if extent not in (1, wanted):
+            return None
+        strides.append(0 if extent == 1 else stride)
+    return array._view(0, shape, strides)
+
+
+def folded(arrays: Sequence[Array], keep: int = 1) -> Sequence[Array]:
+    """With all but the last `keep` axes as few as every array's strides allow, and at least one.
+
+    The arrays must agree on the extents of those axes.
+    """
+    leading = len(arrays[0].shape) - keep
+    if leading == 1:
+        return arrays
+    all_strides = [array.strides for array in arrays]
+    extents: list[int] = []
+    axes: list[int] = []  # the innermost of each run, whose stride the run takes
+    for axis, extent in enumerate(arrays[0].shape[:leading]):
+        if extent == 1:
+            continue
+        joins = axes and all(each[axes[-1]] == each[axis] * extent for each in all_strides)
+        if joins and extents[-1] * extent < 1 << 31:
+            extents[-1] *= extent
+            axes[-1] = axis
+        else:
+            extents.append(extent)
+            axes.append(axis)
+    return [
+        array._view(
+            0,
+            (*(extents or [1]), *array.shape[leading:]),
+            (*([strides[axis] for axis in axes] or [0]), *strides[leading:]),
+        )
+        for array, strides in zip(arrays, all_strides, strict=True)
+    ]
+
+
+def byte_range(array: Array) -> tuple[int, int]:
+    """The address of its lowest byte, and the one after its highest."""
+    width = element_bytes(array.dtype)
+    low = high = array._address
+    for extent, stride in zip(array.shape, array.strides, strict=True):
+        reach = (extent - 1) * stride * width
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    return low, high + width
+
+
+def are_same(a: Array, b: Array) -> bool:
+    return (a._address, a.dtype, a.shape, a.strides) == (b._address, b.dtype, b.shape, b.strides)
+
+
+def overlap(a: Array, b: Array) -> bool:
+    (a_low, a_high), (b_low, b_high) = byte_range(a), byte_range(b)
+    if a_high <= b_low or b_high <= a_low:
+        return False
+    import numpy
+
+    # They may only interleave. NumPy decides from addresses alone, so a GPU's will do.
+    return bool(numpy.shares_memory(as_numpy(a, a), as_numpy(b, b)))

@@ -1,0 +1,160 @@
+"""`ops.matmul` and `ops.grouped_matmul`. The inputs are small integers, so results are exact."""
+
+import numpy as np
+import pytest
+from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, integers, noise, wide
+
+import tilewire as ct
+from tilewire import ops
+from tilewire.ops import _matmul, _tilings
+
+
+def in_major(matrix, major):
+    return np.asarray(matrix, order=major)
+
+
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype", "result", "precision", "majors"),
+    cases(
+        [(BF16, BF16, BF16, "exact", "CC"), (E4M3, E5M2, BF16, "exact", "CF")],
+        [
+            (*kind, majors)
+            for majors in ["CC", "CF", "FC", "FF"]
+            for kind in [
+                (np.float16, np.float16, np.float16, "exact"),
+                (np.float32, np.float32, np.float32, "exact"),
+                (np.float32, np.float32, np.float32, "tf32"),
+                (np.float64, np.float64, np.float64, "exact"),
+                (E5M2, E4M3, BF16, "fast"),
+                (np.int8, np.uint8, np.int32, "exact"),
+            ]
+        ],
+    ),
+)
+def test_dtypes_and_majors(device, a_dtype, b_dtype, result, precision, majors):
+    a, b = integers(1, 144, 208, dtype=a_dtype), integers(2, 208, 272, dtype=b_dtype)
+    x, w = device.array(in_major(a, majors[0])), device.array(in_major(b, majors[1]))
+    assert_exact(ops.matmul(x, w, precision=precision), wide(a) @ wide(b), result)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    cases(
+        [((3, 2048), (2048, 72))],
+        [
+            ((1, 1), (1, 1)),
+            ((1300, 67), (67, 531)),
+            ((70, 4099), (4099, 130)),
+            ((5, 0), (0, 7)),
+            ((0, 8), (8, 7)),
+            ((40,), (40, 24)),
+            ((24, 40), (40,)),
+            ((40,), (40,)),
+            ((40,), (3, 40, 24)),
+            ((2, 3, 20, 40), (40, 24)),
+            ((2, 1, 20, 40), (3, 40, 24)),
+            ((20, 40), (2, 3, 40, 24)),
+            ((0, 20, 40), (40, 24)),
+        ],
+    ),
+)
+def test_shapes(device, a_shape, b_shape):
+    a, b = integers(1, *a_shape, dtype=BF16), integers(2, *b_shape, dtype=BF16)
+    for _ in range(2):  # A split of K must leave its counters ready.
+        c = ops.matmul(device.array(a), device.array(b), out_dtype=np.float32)
+        assert_exact(c, wide(a) @ wide(b), np.float32)
+
+
+def test_a_split_of_k_with_an_epilogue(monkeypatch):
+    monkeypatch.setattr(_tilings, "depth_splits", lambda *_: 3)
+    a, b, bias = integers(1, 130, 900), integers(2, 900, 300), integers(3, 300)
+    c = ops.matmul(a, b, epilogue=lambda tile, bias: tile + bias, epilogue_args=[bias])
+    assert_exact(c, a @ b + bias, np.float32)
+
+
+def test_tf32_rounds_and_exact_does_not():
+    a = np.full((1, 1), 1 + 2.0**-14, np.float32)
+    assert ops.matmul(a, a, precision="tf32") == 1
+    assert ops.matmul(a, a) == a * a
+
+
+@pytest.mark.parametrize(
+    ("shape_a", "shape_b"), cases([((80, 1), (1, 48))], [((80,), (48,)), ((), (1,)), (None, (48,))])
+)
+def test_scales(device, shape_a, shape_b):
+    a, b = integers(1, 80, 256, dtype=E4M3), integers(2, 48, 256, dtype=E4M3).T
+    of_a, of_b = 0.5 if shape_a is None else noise(3, *shape_a), noise(4, *shape_b)
+    c = ops.matmul(
+        device.array(a),
+        device.array(b),
+        scale_a=of_a if shape_a is None else device.array(of_a),
+        scale_b=device.array(of_b),
+        precision="fast",
+        out_dtype=ct.float32,
+    )
+    assert_close(c, wide(a) @ wide(b) * np.reshape(of_a, (-1, 1)) * of_b, np.float32)
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("select", [np.s_[:], np.s_[:, :70]], ids=["stacked", "batched"])
+def test_an_epilogue_gets_its_tile_of_each_operand(device, select):
+    a, b = integers(1, 2, 75, 40)[select], integers(2, 40, 300)
+    bias, residual = integers(3, 300), integers(4, *a.shape[:2], 300)
+    c = ops.matmul(
+        device.array(a),
+        device.array(b),
+        epilogue=lambda tile, bias, residual, gain: ct.maximum(tile + bias, 0) * gain + residual,
+        epilogue_args=(device.array(bias), device.array(residual), 2.0),
+    )
+    assert_exact(c, np.maximum(a @ b + bias, 0) * 2 + residual, np.float32)
+
+
+def test_a_lambda_in_a_loop_is_compiled_once():
+    a, compiled = integers(1, 8, 8), []
+    for _ in range(3):
+        ops.matmul(a, a, epilogue=lambda tile: -tile)
+        compiled.append(len(_matmul.matmul_kernel._variants))
+    assert len(set(compiled)) == 1
+
+
+@pytest.mark.parametrize(
+    ("counts", "dtype", "major"),
+    cases(
+        [([0, 131, 0, 1, 60, 0], BF16, "C")],
+        [([0, 0], BF16, "C"), ([300], np.float32, "C"), ([7] * 40, np.float16, "F")],
+    ),
+)
+def test_groups_split_by_offsets(device, counts, dtype, major):
+    a = integers(1, sum(counts) + 5, 72, dtype=dtype)
+    b = integers(2, len(counts), 72, 264, dtype=dtype)
+    b = b if major == "C" else np.ascontiguousarray(b.swapaxes(1, 2)).swapaxes(1, 2)
+    ends = np.cumsum(counts, dtype=np.int32 if major == "C" else np.int64)
+    out = device.array(np.full((len(a), 264), 99, dtype))
+    assert ops.grouped_matmul(*map(device.array, (a, b, ends)), out=out) is out
+    *groups, unused = np.split(wide(a), ends)
+    expected = [*(rows @ w for rows, w in zip(groups, wide(b))), np.full((5, 264), 99)]
+    assert_exact(device.numpy(out), np.concatenate(expected), dtype)
+
+
+@pytest.mark.broad
+def test_scaled_groups(device):
+    a, b = integers(1, 200, 128, dtype=E4M3), integers(2, 3, 48, 128, dtype=E5M2).swapaxes(1, 2)
+    of_a, of_b, ends = noise(3, 200), noise(4, 3, 48), np.int32([150, 150, 200])
+    scales = {"scale_a": device.array(of_a), "scale_b": device.array(of_b)}
+    c = ops.grouped_matmul(*map(device.array, (a, b, ends)), **scales, out_dtype=np.float32)
+    group = np.repeat([0, 2], [150, 50])
+    expected = np.einsum("mk,mkn->mn", wide(a), wide(b)[group]) * of_a[:, None] * of_b[group]
+    assert_close(c, expected, np.float32)
+
+
+@pytest.mark.parametrize(("dtype", "scaled"), cases([(np.float16, False)], [(E4M3, True)]))
+def test_a_list_of_products(device, dtype, scaled):
+    sizes = [(130, 272, 80), (0, 16, 16), (5, 32, 0), (1, 16, 144), (16, 0, 16)]
+    a = [integers(m, m, k, dtype=dtype) for m, n, k in sizes]
+    b = [integers(n, n, k, dtype=dtype).T for m, n, k in sizes]
+    of_a, of_b = ([integers(i, size[i]) for size in sizes] for i in (0, 1))
+    place = lambda arrays: [device.array(x) for x in arrays]
+    scales = {"scale_a": place(of_a), "scale_b": place(of_b)} if scaled else {}
+    results = ops.grouped_matmul(place(a), place(b), **scales, out_dtype=np.float32)
+    for c, x, w, rows, columns in zip(results, a, b, of_a, of_b, strict=True):
+        assert_exact(c, wide(x) @ wide(w) * (np.outer(rows, columns) if scaled else 1), np.float32)
