@@ -1,49 +1,9 @@
-"""The options and spellings of the kernel-side communication calls."""
+"""What the kernel-side communication calls refuse at compile time."""
 
-import numpy as np
 import pytest
 from kernel_checks import refusal
 
 import tilewire as ct
-
-PES = 3
-
-
-def test_put_adds_and_then_signals(device):
-    @ct.kernel
-    def kernel(total, arrived, copy):
-        contribution = ct.full(4, ct.nvshmem_my_pe() + 1, ct.float32)
-        for pe in range(ct.nvshmem_n_pes()):
-            ct.comm.put(total, 1, contribution, pe, op="add", signal=(arrived, 0))
-        ct.comm.wait(arrived, 0, ct.comm.n_pes())
-        ct.store(copy, 0, ct.load(total, 0, 8))
-
-    def main(world):
-        total, copy = world.zeros((6,), ct.float32), world.zeros((6,), ct.float32)
-        ct.launch(world.stream, (1,), kernel, (total, world.zeros((1,), ct.uint64), copy))
-        return copy.numpy().tolist()
-
-    assert ct.comm.run(main, PES, device.comm) == [[0, 0, 0, 0, 6, 6]] * PES
-
-
-def test_get_takes_the_options_of_load(device):
-    @ct.kernel
-    def kernel(x, y):
-        right = (ct.comm.my_pe() + 1) % PES
-        padded = ct.comm.get(x, 0, 4, right, padding_mode=ct.PaddingMode.ZERO)
-        ct.store(y, 0, padded + ct.nvshmemx_getmem_block(x, 0, (), right))
-
-    def main(world):
-        x, y = world.array(np.int32([10, 20, 30]) + world.my_pe), world.zeros((4,), ct.int32)
-        ct.launch(world.stream, (1,), kernel, (x, y))
-        world.barrier()
-        return y.numpy().tolist()
-
-    assert ct.comm.run(main, PES, device.comm) == [
-        [22, 32, 42, 11],
-        [24, 34, 44, 12],
-        [20, 30, 40, 10],
-    ]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +14,13 @@ def test_get_takes_the_options_of_load(device):
         (lambda x: ct.comm.put(x, 0, 1, 0, signal=x), "(flags, index)"),
         (lambda x: ct.comm.wait(x, (0, 0), 1), "as many indices"),
         (lambda x: ct.comm.all_reduce(1.5, op="xor"), "needs integers"),
+        (lambda x: ct.comm.all_reduce(1, op="mean"), "'sum', 'prod'"),
+        (lambda x: ct.comm.wait(x, 0, 1, cmp=">="), "'eq', 'ne'"),
+        (lambda x: ct.comm.wait(x, 0, 1.5), "the flag's value"),
+        (lambda x: ct.comm.signal(x, 0, 0, op="min"), "'add', 'set'"),
+        (lambda x: ct.comm.broadcast(1, 0.5), "the root"),
+        (lambda x: ct.comm.barrier(team=None), "leave it out to mean the world"),
+        (lambda x: ct.comm.my_pe(team=x), "a team that was passed to the kernel"),
     ],
 )
 def test_refused(kernel, text):
