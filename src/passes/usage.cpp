@@ -24,7 +24,8 @@ Usage analyse_usage(const Kernel& kernel) {
     if (op.has(kNeedsWorld) && usage.needs_world == nullptr) usage.needs_world = &op;
     usage.can_wait = usage.can_wait || op.has(kWaits) || polls_memory(op);
     usage.has_collectives = usage.has_collectives || op.has(kCollective);
-    if (op.operands.empty() || op.operands[0]->type.is_team()) return;
+    if (op.operands.empty()) return;
+    if (op.operands[0]->type.is_team() || op.operands[0]->type.is_tile()) return;
     for (const std::size_t index : origins.of(op.operands[0]).parameters) {
       ParameterUsage& parameter = usage.parameters[index];
       parameter.read = parameter.read || op.has(kReads);
