@@ -129,6 +129,7 @@ void bind_world(nb::module_& module) {
              return reinterpret_cast<std::uintptr_t>(
                  dynamic_cast<const GpuWorld&>(world).stream(pe));
            })
+      .def("transport", &World::transport)
       .def("memory_domain", &World::memory_domain)
       .def("multicast_domain", &World::multicast_domain)
       .def(

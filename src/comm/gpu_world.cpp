@@ -1,11 +1,11 @@
 #include "comm/gpu_world.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdlib>
-#include <cstring>
-#include <thread>
 #include <utility>
 
+#include "comm/affinity.h"
 #include "support/format.h"
 
 namespace tilewire::comm {
@@ -18,16 +18,10 @@ Clock::duration to_duration(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
 
-/// Whether the first `count` GPUs can all run atomics on each other's memory.
-bool are_peers(int count) {
-  for (int from = 0; from < count; ++from) {
-    for (int to = 0; to < count; ++to) {
-      if (from == to) continue;
-      for (auto needed : {driver::PeerAttribute::access, driver::PeerAttribute::native_atomics}) {
-        int present = 0;
-        cuda().peer_attribute(&present, needed, from, to);
-        if (!present) return false;
-      }
+bool are_first_gpus_linked(int count) {
+  for (int gpu = 0; gpu < count; ++gpu) {
+    for (int other = 0; other < gpu; ++other) {
+      if (!are_linked(gpu, other)) return false;
     }
   }
   return true;
@@ -49,31 +43,28 @@ bool launches_block() {
 
 }  // namespace
 
-GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> rendezvous, ScratchBytes scratch_bytes)
-    : World(std::move(rendezvous)),
+GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> pes, ScratchBytes scratch_bytes, LinkOptions options)
+    : World(std::move(pes)),
       members_(n_pes()),
       gate_(n_pes(), to_duration(timeout_seconds()), [this] { return threads().excuses_delay(); }),
-      scratch_bytes_(scratch_bytes) {
-  place_pes();
-  status_ = members_.front().gpu->pinned_blocks.take(sizeof(Status));
+      scratch_bytes_(scratch_bytes),
+      link_options_(options) {
+  for (int pe = 0; pe < n_pes(); ++pe) {
+    if (rendezvous().is_local(pe)) local_pes_.push_back(pe);
+  }
+  in_one_process() ? place_threads() : place_process();
+  status_ = members_[local_pes_.front()].gpu->pinned_blocks.take(sizeof(Status));
   status() = {};
   // The PEs' streams follow no other, so this also puts them after the caller's earlier work.
-  for (const Member& member : members_) member.gpu->synchronize();
+  for (const int pe : local_pes_) members_[pe].gpu->synchronize();
+  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
-void GpuWorld::place_pes() {
-  const bool one_each = n_pes() > 1 && n_pes() <= driver::gpu_count() && are_peers(n_pes());
-  const int pes_on_each = one_each ? 1 : n_pes();
-  for (int first = 0; first < n_pes(); first += pes_on_each) {
-    driver::Gpu& gpu = driver::Gpu::get(one_each ? first : driver::current_gpu());
-    const auto partitions = gpu.borrow_partitions(pes_on_each);
-    loans_.push_back(partitions);
-    loans_.push_back(gpu.put_off_frees());
-    for (int i = 0; i < pes_on_each; ++i) {
-      members_[first + i].gpu = &gpu;
-      members_[first + i].stream = partitions->streams[i];
-    }
+void GpuWorld::place_threads() {
+  if (n_pes() == 1 || n_pes() > driver::gpu_count() || !are_first_gpus_linked(n_pes())) {
+    return place(0, n_pes(), driver::current_gpu());
   }
+  for (int pe = 0; pe < n_pes(); ++pe) place(pe, 1, pe);
   for (const Member& from : members_) {
     for (const Member& to : members_) {
       if (from.gpu != to.gpu) enable_peer_access(*from.gpu, *to.gpu);
@@ -81,9 +72,32 @@ void GpuWorld::place_pes() {
   }
 }
 
+void GpuWorld::place_process() {
+  const int pe = local_pes_.front();
+  int earlier_neighbours = 0;
+  for (int other = 0; other < pe; ++other) {
+    earlier_neighbours += rendezvous().is_neighbour(other) ? 1 : 0;
+  }
+  const int ordinal = driver::current_gpu_or(earlier_neighbours % driver::gpu_count());
+  pin_process_near("/sys/bus/pci/devices/" + driver::bus_id_of(ordinal));
+  place(pe, 1, ordinal);
+}
+
+void GpuWorld::place(int first_pe, int count, int ordinal) {
+  driver::Gpu& gpu = driver::Gpu::get(ordinal);
+  const auto partitions = gpu.borrow_partitions(count);
+  loans_.push_back(partitions);
+  loans_.push_back(gpu.put_off_frees());
+  for (int i = 0; i < count; ++i) {
+    members_[first_pe + i].gpu = &gpu;
+    members_[first_pe + i].stream = partitions->streams[i];
+  }
+}
+
 void GpuWorld::close() {
   if (closed()) return;
-  for (Member& member : members_) {
+  for (const int pe : local_pes_) {
+    Member& member = members_[pe];
     try {
       member.gpu->synchronize();  // for graphs that were replayed on streams we never saw
     } catch (const Error&) {
@@ -91,9 +105,10 @@ void GpuWorld::close() {
     }
     member.barrier_event.reset();
     member.side_streams.clear();
-    member.side_collective.reset();
+    member.side_turn.reset();
     member.stream = member.gpu->utility_stream();
   }
+  watcher_ = {};
   World::close();
   explainers_.clear();
   status_.reset();
@@ -101,14 +116,19 @@ void GpuWorld::close() {
 }
 
 std::shared_ptr<const Team> GpuWorld::enter(int pe) {
-  members_[pe].context = std::make_unique<driver::ContextScope>(*members_[pe].gpu);
-  members_[pe].barrier_event = driver::make_event();
+  Member& member = members_[pe];
+  member.context = std::make_unique<driver::ContextScope>(*member.gpu);
+  member.barrier_event = driver::make_event();
+  member.links = find_links(Team{{0, 1, n_pes()}, this, pe}, *member.gpu,
+                            member.gpu->sm_count_of(member.stream, false), link_options_);
   return World::enter(pe);
 }
 
 void GpuWorld::leave(int pe) noexcept {
   gate_.note_end(pe);
-  World::leave(pe);
+  // Threads say so first, so that a deadlock with their kernels is seen at once. A process says so
+  // last, since its peers then take it that all went well.
+  if (in_one_process()) World::leave(pe);
   try {
     drain(pe);
     collect_kernel_failure();
@@ -116,7 +136,21 @@ void GpuWorld::leave(int pe) noexcept {
     const std::lock_guard lock(mutex_);
     fail_on_device(pe, std::current_exception());
   }
+  if (!in_one_process()) World::leave(pe);
   members_[pe].context.reset();
+}
+
+std::string GpuWorld::transport(int pe) const {
+  if (!in_one_process()) return heap(pe)->transport();
+  return needs_system_scope() ? "peer access" : World::transport(pe);
+}
+
+bool GpuWorld::has_multicast(int pe) const {
+  return whole_team(pe).scratch_copies->multicast_offset != ir::kNoCopy;
+}
+
+std::string GpuWorld::multicast_domain(int pe) const {
+  return has_multicast(pe) ? "the switch" : World::multicast_domain(pe);
 }
 
 // ---- Launches
@@ -137,7 +171,7 @@ device::World GpuWorld::kernel_view(int pe, std::uint32_t kernel, const Explain&
 void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>& enqueue) {
   if (launch.captured) return enqueue();
   Member& member = members_[pe];
-  if (!launch.can_wait || n_pes() == 1) return enqueue_in_order(member, launch, enqueue);
+  if (!launch.can_wait || local_pes_.size() == 1) return enqueue_in_order(member, launch, enqueue);
 
   if (reinterpret_cast<std::uintptr_t>(launch.stream) <= driver::kPerThreadStream) {
     throw Error(ErrorKind::comm,
@@ -163,23 +197,23 @@ void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>&
 void GpuWorld::enqueue_in_order(Member& member, const Launch& launch,
                                 const std::function<void()>& enqueue) {
   const bool on_side = launch.stream != member.stream;
-  if (launch.has_collectives) {
-    // They share one scratch, so each must follow the last, whatever their streams.
-    if (on_side && !member.side_collective) {
-      member.side_collective = driver::make_event();
-      cuda().record_event(member.side_collective.get(), member.stream);
+  if (launch.takes_turns) {
+    // Each must follow the last, whatever their streams.
+    if (on_side && !member.side_turn) {
+      member.side_turn = driver::make_event();
+      cuda().record_event(member.side_turn.get(), member.stream);
     }
-    if (member.side_collective) {
-      cuda().wait_for_event(launch.stream, member.side_collective.get(), 0);
+    if (member.side_turn) {
+      cuda().wait_for_event(launch.stream, member.side_turn.get(), 0);
     }
-    if (!on_side) member.side_collective.reset();
+    if (!on_side) member.side_turn.reset();
   }
   enqueue();
   if (!on_side) return;
   driver::OwnedEvent& latest = member.side_streams[launch.stream];
   if (!latest) latest = driver::make_event();
   cuda().record_event(latest.get(), launch.stream);
-  if (launch.has_collectives) cuda().record_event(member.side_collective.get(), launch.stream);
+  if (launch.takes_turns) cuda().record_event(member.side_turn.get(), launch.stream);
 }
 
 void GpuWorld::load(int pe, const std::string& kernel_name,
@@ -230,6 +264,10 @@ void GpuWorld::barrier(const Team& team) {
   Member& member = members_[team.pe];
   const driver::ContextScope scope(*member.gpu);
   refuse_capture(team.pe, "a barrier on the host");
+  if (!in_one_process()) {
+    drain(team.pe);
+    return World::barrier(team);
+  }
   join_side_streams(member);
   cuda().record_event(member.barrier_event.get(), member.stream);
   World::barrier(team);
@@ -275,27 +313,51 @@ bool GpuWorld::has_unreported_failure() const {
   return device_error_ && failure()->error == device_error_ && !culprit_has_heard_;
 }
 
+/// A PE's thread may be blocked in the driver, behind a kernel that only this can end: it carries
+/// failures between kernels and hosts, and tells kernels when a peer is merely compiling.
+void GpuWorld::watch(const std::stop_token& stop) {
+  constexpr auto kPeriod = std::chrono::milliseconds(10);
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  std::condition_variable_any never;
+  while (!never.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
+    try {
+      collect_kernel_failure();
+    } catch (...) {
+      fail(-1, std::current_exception());
+    }
+    if (failure()) std::atomic_ref(status().dead).store(1);
+    std::atomic_ref(status().delay_is_excused).store(threads().excuses_delay() ? 1 : 0);
+  }
+}
+
+/// The caller holds the lock.
+std::optional<Error> GpuWorld::recorded_failure(int pe) const {
+  device::Failure& record = status().failures[pe];
+  if (std::atomic_ref(record.kind).load() == device::FailureKind::none) return std::nullopt;
+  const Error error = explainers_.at(record.kernel)(record, pe);
+  std::string message = error.what();
+  for (const int other : local_pes_) {
+    if (error.kind() != ErrorKind::comm_timeout || members_[other].slow_load.empty()) continue;
+    message += format(
+        "\nMeanwhile PE {} was loading the kernel {}, and a load waits for all running kernels. "
+        "Load it beforehand, with world.prepare.",
+        other, members_[other].slow_load);
+  }
+  return Error(error.kind(), message, error.location());
+}
+
 void GpuWorld::collect_kernel_failure() {
   if (closed() || !std::atomic_ref(status().dead).load()) return;
   // The word may be seen a moment before the record that explains it.
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   while (!failure()) {
-    for (int pe = 0; pe < n_pes(); ++pe) {
-      device::Failure& record = status().failures[pe];
-      if (std::atomic_ref(record.kind).load() == device::FailureKind::none) continue;
+    for (const int pe : local_pes_) {
       const std::lock_guard lock(mutex_);
       if (failure()) return;
-      const Error error = explainers_.at(record.kernel)(record, pe);
-      std::string message = error.what();
-      for (int other = 0; other < n_pes() && error.kind() == ErrorKind::comm_timeout; ++other) {
-        if (members_[other].slow_load.empty()) continue;
-        message += format(
-            "\nMeanwhile PE {} was loading the kernel {}, and a load waits for all running "
-            "kernels. Load it beforehand, with world.prepare.",
-            other, members_[other].slow_load);
+      if (const std::optional<Error> error = recorded_failure(pe)) {
+        return fail_on_device(pe, std::make_exception_ptr(*error));
       }
-      return fail_on_device(
-          pe, std::make_exception_ptr(Error(error.kind(), message, error.location())));
     }
     if (Clock::now() > deadline) {
       throw Error(ErrorKind::internal, "A kernel stopped its world and did not say why");
@@ -306,79 +368,14 @@ void GpuWorld::collect_kernel_failure() {
 
 void GpuWorld::throw_if_failed(int pe) {
   collect_kernel_failure();
-  if (const auto first = failure(); first && first->pe == pe) culprit_has_heard_ = true;
+  if (const auto first = failure(); first && first->pe == pe) {
+    culprit_has_heard_ = true;
+  } else if (first && !closed()) {
+    // Its kernel may have seen its own side of the same trouble, such as a disagreement.
+    const std::lock_guard lock(mutex_);
+    if (const std::optional<Error> error = recorded_failure(pe)) throw Error(*error);
+  }
   World::throw_if_failed(pe);
-}
-
-// ---- Memory
-
-World::Offer GpuWorld::allocate_memory(int pe, std::size_t bytes) {
-  driver::Gpu* gpu = members_[pe].gpu;
-  return {{static_cast<std::byte*>(gpu->allocate(bytes)),
-           [gpu](std::byte* address) { gpu->free(address); }}};
-}
-
-void GpuWorld::free_dropped_memory(int pe) { members_[pe].gpu->free_pending(); }
-
-void GpuWorld::zero(int pe, std::byte* address, std::size_t bytes) {
-  const driver::ContextScope scope(*members_[pe].gpu);
-  if (bytes > 0) cuda().fill_bytes(address, 0, bytes, stream(pe));
-}
-
-namespace {
-
-/// A copy of pageable memory may wait inside the driver, where it would stop other PEs from
-/// launching. So copies go through a pinned buffer, a piece at a time.
-constexpr std::size_t kBounceBytes = 4 << 20;
-
-/// Calls `piece(address, offset, bytes)` for parts of the view that together fill the buffer, then
-/// `full(bytes)`, and so on to the end of the view.
-template <class Piece, class Full>
-void for_each_piece(const ArrayView& view, Piece piece, Full full) {
-  std::size_t used = 0;
-  for_each_run(view, [&](std::byte* run, std::size_t left) {
-    while (left > 0) {
-      const std::size_t bytes = std::min(left, kBounceBytes - used);
-      piece(run, used, bytes);
-      run += bytes;
-      left -= bytes;
-      used += bytes;
-      if (used == kBounceBytes) full(std::exchange(used, 0));
-    }
-  });
-  if (used > 0) full(used);
-}
-
-}  // namespace
-
-void GpuWorld::read(int pe, const ArrayView& from, std::byte* to) {
-  if (!closed()) synchronize(pe);
-  const driver::OutsideCapture scope(*members_[pe].gpu);
-  const driver::Block buffer = members_[pe].gpu->pinned_blocks.take(kBounceBytes);
-  for_each_piece(
-      from,
-      [&](const std::byte* address, std::size_t offset, std::size_t bytes) {
-        cuda().copy_to_host(buffer.get() + offset, address, bytes, stream(pe));
-      },
-      [&](std::size_t bytes) {
-        cuda().synchronize_stream(stream(pe));
-        std::memcpy(to, buffer.get(), bytes);
-        to += bytes;
-      });
-}
-
-void GpuWorld::write(int pe, const ArrayView& to, const std::byte* from) {
-  if (!closed()) synchronize(pe);
-  const driver::OutsideCapture scope(*members_[pe].gpu);
-  const driver::Block buffer = members_[pe].gpu->pinned_blocks.take(kBounceBytes);
-  for_each_piece(
-      to,
-      [&](std::byte* address, std::size_t offset, std::size_t bytes) {
-        std::memcpy(buffer.get() + offset, from, bytes);
-        from += bytes;
-        cuda().copy_to_device(address, buffer.get() + offset, bytes, stream(pe));
-      },
-      [&](std::size_t /*bytes*/) { cuda().synchronize_stream(stream(pe)); });
 }
 
 }  // namespace tilewire::comm

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 
+#include "comm/gpu_links.h"
 #include "comm/launch_gate.h"
 #include "comm/world.h"
 #include "driver/gpu.h"
@@ -12,8 +14,9 @@
 
 namespace tilewire::comm {
 
-/// PEs that run kernels on GPUs of this process: one each if there are enough that can reach each
-/// other's memory, and otherwise equal shares of the SMs of the current one.
+/// PEs that run kernels on GPUs. Those of one process get one each if there are enough that can
+/// reach each other's memory, and otherwise equal shares of the SMs of the current one. A PE that
+/// is a process takes the current GPU or, if it has none, the next in turn on its machine.
 class GpuWorld final : public World {
  public:
   /// Turns what a kernel recorded on a PE into an error.
@@ -24,18 +27,28 @@ class GpuWorld final : public World {
     driver::Stream stream = nullptr;
     bool captured = false;
     bool can_wait = false;
-    bool has_collectives = false;
+    /// It uses what the PE's launches share: the scratch of collectives, or an epoch.
+    bool takes_turns = false;
   };
 
-  /// The bytes that the tile collectives of a team of some size need on each member.
-  using ScratchBytes = std::size_t (*)(int team_size);
+  /// The bytes that the tile collectives of a team need on each member, where the smallest PE has
+  /// `sm_count` SMs.
+  using ScratchBytes = std::size_t (*)(int team_size, int sm_count);
 
-  GpuWorld(std::unique_ptr<Rendezvous> rendezvous, ScratchBytes scratch_bytes);
+  GpuWorld(std::unique_ptr<Rendezvous> rendezvous, ScratchBytes scratch_bytes, LinkOptions options);
   ~GpuWorld() override { close(); }
 
   [[nodiscard]] Device device(int pe) const override { return {members_[pe].gpu->ordinal}; }
   [[nodiscard]] driver::Stream stream(int pe) const { return members_[pe].stream; }
-  [[nodiscard]] bool spans_gpus() const { return members_.front().gpu != members_.back().gpu; }
+  [[nodiscard]] std::string transport(int pe) const override;
+  [[nodiscard]] std::string multicast_domain(int pe) const override;
+
+  /// False where the PEs are partitions of one GPU.
+  [[nodiscard]] bool needs_system_scope() const {
+    return members_.front().gpu != members_.back().gpu || !in_one_process();
+  }
+  [[nodiscard]] bool has_multicast(int pe) const;
+  [[nodiscard]] int smallest_sm_count(int pe) const { return members_[pe].links.smallest_sm_count; }
 
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
   device::World kernel_view(int pe, std::uint32_t kernel, const Explain& explain);
@@ -60,33 +73,49 @@ class GpuWorld final : public World {
   void close() override;
 
  private:
+  /// Empty for a PE of another process.
   struct Member {
     driver::Gpu* gpu = nullptr;
     driver::Stream stream = nullptr;
+    Links links;
     std::unique_ptr<driver::ContextScope> context;  // while its thread is inside
     driver::OwnedEvent barrier_event;
     /// For each other stream that the PE has used since it last joined them, its latest launch.
     std::map<driver::Stream, driver::OwnedEvent> side_streams;
-    /// The PE's latest launch with collectives, if that was not on its own stream.
-    driver::OwnedEvent side_collective;
+    /// The PE's latest launch that takes turns, if that was not on its own stream.
+    driver::OwnedEvent side_turn;
     std::string slow_load;  // guarded by `mutex_`
   };
 
-  /// Host memory that kernels write.
+  /// Host memory that kernels read and write.
   struct Status {
     alignas(128) std::uint32_t dead;
+    std::uint32_t delay_is_excused;
     alignas(128) device::Failure failures[kMaxPes];
   };
 
   Offer allocate_memory(int pe, std::size_t bytes) override;
+  std::string share_memory(const Team& team, Extent extent) override;
+  std::vector<std::shared_ptr<std::byte>> map_memory(const Team& team, const Offer& mine,
+                                                     const std::vector<std::string>& handles,
+                                                     std::size_t bytes) override;
+  void complete_allocation(const Team& team, const std::string& call, Allocation& allocation,
+                           std::size_t bytes) override;
+  [[nodiscard]] std::size_t segment_bytes(int pe) const override;
   void free_dropped_memory(int pe) override;
-  [[nodiscard]] std::size_t scratch_bytes(int team_size) const override {
-    return scratch_bytes_(team_size);
+  [[nodiscard]] std::size_t scratch_bytes(const Team& team) const override {
+    return scratch_bytes_(team.size, smallest_sm_count(team.pe));
   }
   std::vector<std::string> meet(const Team& team, const std::string& what,
                                 std::string bytes) override;
 
-  void place_pes();
+  [[nodiscard]] bool in_one_process() const { return std::ssize(local_pes_) == n_pes(); }
+  [[nodiscard]] GpuHeap* heap(int pe) const { return members_[pe].links.heap.get(); }
+  void place_threads();
+  void place_process();
+  void place(int first_pe, int count, int ordinal);
+  void watch(const std::stop_token& stop);
+  [[nodiscard]] std::optional<Error> recorded_failure(int pe) const;
   void enqueue_in_order(Member& member, const Launch& launch, const std::function<void()>& enqueue);
   void join_side_streams(Member& member);
   void drain(int pe);
@@ -95,15 +124,18 @@ class GpuWorld final : public World {
   [[nodiscard]] Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
 
   std::vector<Member> members_;
+  std::vector<int> local_pes_;
   LaunchGate gate_;
   std::vector<std::shared_ptr<const void>> loans_;  // of partitions, and the putting off of frees
   driver::Block status_;
   ScratchBytes scratch_bytes_;
+  LinkOptions link_options_;
   std::atomic<bool> culprit_has_heard_ = false;
 
   mutable std::mutex mutex_;
   std::exception_ptr device_error_;
   std::unordered_map<std::uint32_t, Explain> explainers_;
+  std::jthread watcher_;
 };
 
 }  // namespace tilewire::comm

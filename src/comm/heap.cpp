@@ -16,9 +16,8 @@ constexpr std::size_t kLineBytes = 256;
 /// every peer's.
 constexpr std::int64_t kSpecialisedAlignment = 16;
 
-std::int64_t distance(const std::byte* from, const std::byte* to) {
-  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
-}
+/// An allocation of more than this share of a segment gets memory of its own.
+constexpr std::size_t kLeastPartsInSegment = 4;
 
 void check_peer_offset(std::int64_t offset, std::size_t bytes, int peer) {
   if (static_cast<std::size_t>(std::abs(offset)) < bytes) {
@@ -40,17 +39,70 @@ std::shared_ptr<const Allocation> World::allocate(const Team& team, const std::s
   synchronize(team.pe);
   reclaim(team, call);
   const std::size_t epoch_at = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
-  const std::shared_ptr<Allocation> allocation = share(team, call, epoch_at + kLineBytes, [&] {
-    Offer offer = allocate_memory(team.pe, epoch_at + kLineBytes);
-    zero(team.pe, offer.memory.get() + epoch_at, kLineBytes);
-    fill(offer.memory.get());
+  const std::size_t with_epoch = epoch_at + kLineBytes;
+  const auto prepare = [&](std::byte* memory) {
+    zero(team.pe, memory + epoch_at, kLineBytes);
+    fill(memory);
     synchronize(team.pe);
-    return offer;
-  });
-  complete_allocation(team, call, *allocation, epoch_at + kLineBytes);
+  };
+  const std::shared_ptr<Allocation> allocation =
+      with_epoch <= segment_bytes(team.pe) / kLeastPartsInSegment
+          ? allocate_part(team, call, with_epoch, prepare)
+          : allocate_whole(team, call, with_epoch, prepare);
   allocation->bytes = bytes;
   allocation->symmetric.epoch = reinterpret_cast<std::uint32_t*>(allocation->data + epoch_at);
   return residents_[team.pe].allocations[allocation->data] = allocation;
+}
+
+std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::string& call,
+                                                  std::size_t bytes, const Fill& fill) {
+  const std::shared_ptr<Allocation> allocation = share(team, call, bytes, [&] {
+    Offer offer = allocate_memory(team.pe, bytes);
+    fill(offer.memory.get());
+    return offer;
+  });
+  complete_allocation(team, call, *allocation, bytes);
+  return allocation;
+}
+
+/// The members give up an allocation at the same call, so each finds the same place for the next.
+std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::string& call,
+                                                 std::size_t bytes, const Fill& fill) {
+  std::vector<Segment>& segments = residents_[team.pe].segments;
+  std::erase_if(segments, [](const Segment& segment) { return segment.parts.expired(); });
+  std::shared_ptr<const Allocation> whole;
+  std::shared_ptr<std::byte> part;
+  for (auto segment = segments.begin(); !part && segment != segments.end(); ++segment) {
+    whole = segment->whole.lock();
+    if (whole->members == team.members()) part = segment->parts.lock()->take(bytes);
+  }
+  if (!part) {
+    whole = allocate_whole(team, call, segment_bytes(team.pe), [](std::byte*) {});
+    const auto parts =
+        std::make_shared<RangePool>(std::shared_ptr<std::byte>(whole, whole->data), whole->bytes);
+    segments.push_back({whole, parts});
+    part = parts->take(bytes);
+  }
+
+  const std::string place = to_bytes(whole->id) + to_bytes(distance(whole->data, part.get()));
+  const std::vector<std::string> gathered = together(team, call, [&] {
+    fill(part.get());
+    return propose_allocation_id(team.pe) + place;
+  });
+  if (!std::ranges::all_of(gathered, [&](const auto& bytes) { return bytes.ends_with(place); })) {
+    throw Error(ErrorKind::internal, "The PEs chose different places for " + call);
+  }
+  const auto allocation = std::make_shared<Allocation>(*whole);
+  allocation->id = from_bytes<std::int64_t>(gathered.front());
+  allocation->data = part.get();
+  allocation->holds = {part};
+  allocation->symmetric.peer_offsets = allocation->peer_offsets;
+  return allocation;
+}
+
+/// No other PE can propose it, and an allocation takes that of its first member.
+std::string World::propose_allocation_id(int pe) {
+  return to_bytes<std::int64_t>(++residents_[pe].offers * n_pes() + pe);
 }
 
 std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::string& call,
@@ -127,7 +179,7 @@ std::shared_ptr<Allocation> World::share(const Team& team, const std::string& ca
   std::vector<std::string> handles = together(team, call, [&] {
     offer = make_offer();
     set_offered(team.pe, offer.memory);
-    return to_bytes(++residents_[team.pe].offers * n_pes() + team.pe) + offer.handle;
+    return propose_allocation_id(team.pe) + offer.handle;
   });
   allocation->id = from_bytes<std::int64_t>(handles.front());
   for (std::string& handle : handles) handle.erase(0, sizeof(allocation->id));

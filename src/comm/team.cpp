@@ -74,7 +74,7 @@ std::shared_ptr<const Team> World::split(const Team& parent, const std::string& 
 std::shared_ptr<const Team> World::make_team(int pe, const Members& members, std::int32_t id,
                                              const std::string& call) {
   Team team{{members.start, members.stride, members.size, id}, this, pe};
-  const std::size_t bytes = scratch_bytes(team.size);
+  const std::size_t bytes = scratch_bytes(team);
   if (bytes > 0) {
     team.scratch_memory =
         allocate(team, call, bytes, [&](std::byte* data) { zero(pe, data, bytes); });

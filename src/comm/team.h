@@ -18,6 +18,7 @@ struct Members {
   int stride = 1;
   int size = 0;
 
+  bool operator==(const Members&) const = default;
   [[nodiscard]] int operator[](int rank) const { return start + rank * stride; }
   /// -1 for a PE outside.
   [[nodiscard]] int rank_of(int pe) const;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "comm/descriptor.h"
+#include "comm/range_pool.h"
 #include "comm/rendezvous.h"
 #include "comm/team.h"
 #include "support/array_view.h"
@@ -43,6 +44,13 @@ struct Buffer {
 /// it, and a `peer_failed` error on the others.
 class World {
  public:
+  /// One PE's memory, and the bytes by which its peers map it.
+  struct Offer {
+    std::shared_ptr<std::byte> memory;
+    std::string handle;
+    Descriptor descriptor;  // a handle that cannot travel as bytes; closed once all have mapped
+  };
+
   explicit World(std::unique_ptr<Rendezvous> rendezvous);
   virtual ~World() = default;
 
@@ -56,6 +64,11 @@ class World {
   virtual void leave(int pe) noexcept;
   [[nodiscard]] const Team& whole_team(int pe) const { return *residents_[pe].whole_team; }
 
+  /// Runs `step`, meets the team, and returns what each member's step gave. If the members are at
+  /// different calls, or the step of one throws an `Error`, it throws on all, and the world lives.
+  std::vector<std::string> together(const Team& team, const std::string& call,
+                                    const std::function<std::string()>& step = {});
+
   /// Collective: members that give the same `colour` form a team, and must be evenly spaced. One
   /// that gives an empty colour gets null.
   std::shared_ptr<const Team> split(const Team& parent, const std::string& call,
@@ -65,6 +78,9 @@ class World {
   /// `multimem` instruction reaches.
   [[nodiscard]] virtual std::string memory_domain(int /*pe*/) const { return "this process"; }
   [[nodiscard]] virtual std::string multicast_domain(int pe) const { return std::to_string(pe); }
+
+  /// For users: how `pe` reaches its peers' memory.
+  [[nodiscard]] virtual std::string transport(int /*pe*/) const { return "one address space"; }
 
   /// Collective. `fill` is given this PE's copy, and on return every member's has been filled.
   std::shared_ptr<const Allocation> allocate(const Team& team, const std::string& call,
@@ -115,13 +131,6 @@ class World {
   [[nodiscard]] cpu::World& threads() const { return rendezvous_->threads(); }
 
  protected:
-  /// One PE's memory, and the bytes by which its peers map it.
-  struct Offer {
-    std::shared_ptr<std::byte> memory;
-    std::string handle;
-    Descriptor descriptor;  // a handle that cannot travel as bytes; closed once all have mapped
-  };
-
   /// Aligned to 256 bytes, with any content.
   virtual Offer allocate_memory(int pe, std::size_t bytes) = 0;
 
@@ -138,22 +147,28 @@ class World {
   virtual void complete_allocation(const Team& /*team*/, const std::string& /*call*/,
                                    Allocation& /*allocation*/, std::size_t /*bytes*/) {}
 
+  /// Where memory comes in large or scarce pieces, small allocations share pieces of this size.
+  [[nodiscard]] virtual std::size_t segment_bytes(int /*pe*/) const { return 0; }
+
   /// Called while every PE of the world is idle, when memory may safely be given back.
   virtual void free_dropped_memory(int /*pe*/) {}
 
   /// How much zeroed symmetric memory the tile collectives of a team need.
-  [[nodiscard]] virtual std::size_t scratch_bytes(int /*team_size*/) const { return 0; }
+  [[nodiscard]] virtual std::size_t scratch_bytes(const Team& /*team*/) const { return 0; }
 
   /// Every meeting of PEs on the host passes here.
   virtual std::vector<std::string> meet(const Team& team, const std::string& what,
                                         std::string bytes);
 
-  /// Runs `step`, meets the team, and returns what each member's step gave. If the members are at
-  /// different calls, or the step of one throws an `Error`, it throws on all, and the world lives.
-  std::vector<std::string> together(const Team& team, const std::string& call,
-                                    const std::function<std::string()>& step = {});
-
  private:
+  using Fill = std::function<void(std::byte*)>;
+
+  /// Memory that a team's small allocations share. They alone keep it alive.
+  struct Segment {
+    std::weak_ptr<const Allocation> whole;
+    std::weak_ptr<RangePool> parts;
+  };
+
   /// What a PE of this process has.
   struct Resident {
     std::shared_ptr<const Team> whole_team;
@@ -161,12 +176,18 @@ class World {
     std::int64_t offers = 0;
     std::map<const std::byte*, std::shared_ptr<const Allocation>> allocations;
     std::map<std::int64_t, std::shared_ptr<const Allocation>> kept;
+    std::vector<Segment> segments;
     std::shared_ptr<std::byte> offered;  // guarded by `offers_mutex_`
   };
 
   /// Collective, among `members`.
   std::shared_ptr<const Team> make_team(int pe, const Members& members, std::int32_t id,
                                         const std::string& call);
+  std::shared_ptr<Allocation> allocate_whole(const Team& team, const std::string& call,
+                                             std::size_t bytes, const Fill& fill);
+  std::shared_ptr<Allocation> allocate_part(const Team& team, const std::string& call,
+                                            std::size_t bytes, const Fill& fill);
+  [[nodiscard]] std::string propose_allocation_id(int pe);
   void reclaim(const Team& team, const std::string& call);
   [[nodiscard]] std::string earlier_registration(const Team& team, Extent extent) const;
 
@@ -191,6 +212,11 @@ struct Pe {
 
 /// The PE that the calling thread is; its world is null if it is none.
 Pe current_pe();
+
+/// In bytes, between any two addresses.
+inline std::int64_t distance(const std::byte* from, const std::byte* to) {
+  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
+}
 
 /// From a view's lowest byte to its highest. An empty view has no bytes, and starts at its data.
 Extent extent_of(const ArrayView& view);

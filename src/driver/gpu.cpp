@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <utility>
 
 #include "support/format.h"
@@ -63,10 +64,23 @@ GpuProperties gpu_properties(int ordinal) {
           attribute(DeviceAttribute::sm_count)};
 }
 
-int current_gpu() {
+Uuid uuid_of(int ordinal) {
+  Uuid uuid{};
+  cuda().device_uuid(&uuid, handle_of(ordinal));
+  return uuid;
+}
+
+std::string bus_id_of(int ordinal) {
+  std::array<char, 32> name{};
+  cuda().device_bus_id(name.data(), name.size() - 1, handle_of(ordinal));
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return name.data();
+}
+
+int current_gpu_or(int fallback) {
   Context context = nullptr;
   cuda().current_context(&context);
-  int device = 0;
+  int device = fallback;
   if (context) cuda().context_device(&device);
   return device;
 }
@@ -104,6 +118,12 @@ Gpu::Gpu(int gpu_ordinal)
   zeroed_blocks.take(BlockPool::kSmallestBlock);
 }
 
+bool Gpu::offers(DeviceAttribute feature) const {
+  int value = 0;
+  return cuda().device_attribute.attempt(&value, feature, handle_of(ordinal)) == kSuccess &&
+         value != 0;
+}
+
 void* Gpu::allocate(std::size_t bytes) {
   const OutsideCapture scope(*this);
   void* address = nullptr;
@@ -120,16 +140,16 @@ void* Gpu::allocate_zeroed(std::size_t bytes) {
 }
 
 void Gpu::free(void* address) noexcept {
-  try {
-    {
-      const std::lock_guard lock(mutex_);
-      if (free_blockers_ > 0) return pending_frees_.push_back(address);
-    }
-    const OutsideCapture scope(*this);
-    cuda().free(address);
-  } catch (const Error&) {
-    // The context has failed or the process is ending. Either way the memory is gone.
+  release([address] { cuda().free(address); });
+}
+
+void Gpu::release(std::function<void()> give_back) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    pending_frees_.push_back(std::move(give_back));
+    if (free_blockers_ > 0) return;
   }
+  run_pending_frees();
 }
 
 std::shared_ptr<void> Gpu::put_off_frees() {
@@ -138,20 +158,36 @@ std::shared_ptr<void> Gpu::put_off_frees() {
   return {nullptr, [this](void*) {
             std::unique_lock guard(mutex_);
             if (--free_blockers_ > 0) return;
-            const std::vector<void*> addresses = std::exchange(pending_frees_, {});
             guard.unlock();
-            for (void* address : addresses) free(address);
+            run_pending_frees();
           }};
 }
 
+void Gpu::run_pending_frees() noexcept {
+  // What one of them holds may add more as it goes.
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const auto batch = std::exchange(pending_frees_, {});
+    lock.unlock();
+    if (batch.empty()) return;
+    for (const auto& give_back : batch) {
+      try {
+        const OutsideCapture scope(*this);
+        give_back();
+      } catch (const Error&) {
+        // The context has failed or the process is ending. Either way the memory is gone.
+      }
+    }
+  }
+}
+
 void Gpu::free_pending() {
-  std::unique_lock lock(mutex_);
-  const std::vector<void*> addresses = std::exchange(pending_frees_, {});
-  lock.unlock();
-  if (addresses.empty()) return;
-  const OutsideCapture scope(*this);
-  cuda().synchronize_context();
-  for (void* address : addresses) cuda().free(address);
+  {
+    const std::lock_guard lock(mutex_);
+    if (pending_frees_.empty()) return;
+  }
+  synchronize();
+  run_pending_frees();
 }
 
 void Gpu::synchronize() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -19,9 +20,14 @@ struct GpuProperties {
 
 int gpu_count();
 GpuProperties gpu_properties(int ordinal);
+/// The same in every process, whichever GPUs it sees.
+Uuid uuid_of(int ordinal);
+/// As sysfs spells it, such as "0000:3b:00.0".
+std::string bus_id_of(int ordinal);
 
-/// The GPU of the calling thread's context, or the first if it has none.
-int current_gpu();
+/// The GPU of the calling thread's context, or `fallback` if it has none.
+int current_gpu_or(int fallback);
+inline int current_gpu() { return current_gpu_or(0); }
 
 /// Streams that each run on their own `sm_count` SMs.
 struct Partitions {
@@ -43,6 +49,9 @@ class Gpu {
   BlockPool device_blocks;
   BlockPool zeroed_blocks;  // device memory that must be returned as zero as it was taken
 
+  /// False too where the driver is too old to know of the feature.
+  [[nodiscard]] bool offers(DeviceAttribute feature) const;
+
   /// Zeroed device memory, ready on return.
   void* allocate_zeroed(std::size_t bytes);
   void* allocate(std::size_t bytes);
@@ -50,6 +59,8 @@ class Gpu {
   /// `cuMemFree` waits for every running kernel, and one that spins may be waiting for the caller.
   /// So while anyone holds a `put_off_frees` token, this only notes the address.
   void free(void* address) noexcept;
+  /// Likewise for any other way to give memory back. `give_back` runs in the GPU's context.
+  void release(std::function<void()> give_back) noexcept;
   [[nodiscard]] std::shared_ptr<void> put_off_frees();
 
   /// Waits for the GPU to be idle, and then frees what was put off.
@@ -70,11 +81,12 @@ class Gpu {
  private:
   explicit Gpu(int gpu_ordinal);
   Partitions make_partitions(int count);
+  void run_pending_frees() noexcept;
 
   Stream utility_stream_ = nullptr;
   std::mutex mutex_;
   int free_blockers_ = 0;
-  std::vector<void*> pending_frees_;
+  std::vector<std::function<void()>> pending_frees_;
   std::vector<Partitions> idle_partitions_;
   std::map<Stream, int> partition_sm_counts_;
 };

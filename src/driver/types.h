@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -17,6 +18,9 @@ using UserObject = struct OpaqueUserObject*;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using NvrtcProgram = struct OpaqueNvrtcProgram*;
+using MemoryHandle = unsigned long long;
+using FabricHandle = std::array<unsigned char, 64>;
+using Uuid = std::array<char, 16>;
 
 /// GPUs past this many are not used.
 inline constexpr int kMaxGpus = 64;
@@ -37,13 +41,24 @@ inline constexpr unsigned kGreenContextDefaultStream = 1;
 inline constexpr unsigned kSplitIgnoringClusters = 1;
 inline constexpr unsigned kUserObjectWithoutSync = 1;
 inline constexpr unsigned kMoveUserObject = 1;
+inline constexpr int kReadAndWrite = 3;
 
 /// Handles 0 and 1 name the legacy default stream, and 2 the calling thread's own.
 inline constexpr std::uintptr_t kPerThreadStream = 2;
 
-enum class DeviceAttribute : int { sm_count = 16, l2_bytes = 38, major = 75, minor = 76 };
+enum class DeviceAttribute : int {
+  sm_count = 16,
+  l2_bytes = 38,
+  major = 75,
+  minor = 76,
+  descriptor_handles = 103,
+  fabric_handles = 128,
+  multicast = 132,
+};
 enum class PeerAttribute : int { access = 2, native_atomics = 3 };
-enum class PointerAttribute : int { device_ordinal = 9 };
+enum class PointerAttribute : int { device_ordinal = 9, access = 16 };
+enum class HandleType : int { none, descriptor, fabric = 8 };
+enum class Granularity : int { minimum, recommended };
 enum class FunctionAttribute : int { local_bytes = 3, max_dynamic_shared_bytes = 8 };
 enum class Limit : int { stack_bytes = 0 };
 enum class CaptureStatus : int { none, active, invalidated };
@@ -62,6 +77,36 @@ struct alignas(8) Resource {
   unsigned char rest[44];
 };
 static_assert(sizeof(Resource) == 144);
+
+/// `CUmemLocation`, of a device.
+struct MemoryLocation {
+  int type = 1;
+  int device = 0;
+};
+
+/// `CUmemAllocationProp`, of pinned memory.
+struct MemoryProperties {
+  int type = 1;
+  HandleType shared_by = HandleType::none;
+  MemoryLocation location;
+  void* windows_security = nullptr;
+  std::uint64_t flags = 0;
+};
+static_assert(sizeof(MemoryProperties) == 32);
+
+/// `CUmemAccessDesc`.
+struct MemoryAccess {
+  MemoryLocation location;
+  int rights = 0;
+};
+
+/// `CUmulticastObjectProp`.
+struct MulticastProperties {
+  unsigned devices = 0;
+  std::size_t bytes = 0;
+  unsigned long long shared_by = 0;
+  unsigned long long flags = 0;
+};
 
 /// `CUlaunchAttribute`, with the one member of its union that we set.
 struct LaunchAttribute {

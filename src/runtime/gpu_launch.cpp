@@ -90,7 +90,7 @@ class GpuLaunch {
                    {.stream = options_.stream,
                     .captured = graph_ != nullptr,
                     .can_wait = variant_.usage.can_wait,
-                    .has_collectives = variant_.usage.has_collectives},
+                    .takes_turns = takes_turns()},
                    [this] { enqueue(); });
   }
 
@@ -142,8 +142,12 @@ class GpuLaunch {
   /// where the kernel reads what the runtime orders for it: a list, an epoch, collective scratch.
   [[nodiscard]] bool may_start_early() const {
     return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
-           uploads_.empty() && !variant_.usage.has_collectives &&
-           std::ranges::none_of(variant_.usage.parameters, &passes::ParameterUsage::counts_epoch);
+           uploads_.empty() && !takes_turns();
+  }
+
+  [[nodiscard]] bool takes_turns() const {
+    return variant_.usage.has_collectives ||
+           std::ranges::any_of(variant_.usage.parameters, &passes::ParameterUsage::counts_epoch);
   }
 
   const Variant& variant_;

@@ -68,10 +68,12 @@ Place Place::on(Device device) {
 std::optional<cuda::Target> Place::target() const {
   if (!device.is_gpu()) return std::nullopt;
   const auto* world = static_cast<const comm::GpuWorld*>(pe.world);
-  return cuda::Target{.sm = driver::Gpu::get(device.gpu).properties.sm,
-                      .portable = portable_requested(),
-                      .n_pes = world ? world->n_pes() : 0,
-                      .system_scope = world && (world->spans_gpus() || system_scope_requested())};
+  return cuda::Target{
+      .sm = driver::Gpu::get(device.gpu).properties.sm,
+      .portable = portable_requested(),
+      .n_pes = world ? world->n_pes() : 0,
+      .system_scope = world && (world->needs_system_scope() || system_scope_requested()),
+      .multicast = world && world->has_multicast(pe.index)};
 }
 
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
@@ -92,8 +94,15 @@ std::int64_t prepare(const Variant& variant, const Place& place) {
 
 std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds) {
   if (!on_gpu) return comm::make_host_world(n_pes, timeout_seconds);
-  return std::make_shared<comm::GpuWorld>(comm::make_thread_rendezvous(n_pes, timeout_seconds),
-                                          cuda::collective_scratch_bytes);
+  return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds));
+}
+
+std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous) {
+  const auto scratch_bytes = [](int team_size, int /*sm_count*/) {
+    return cuda::collective_scratch_bytes(team_size);
+  };
+  return std::make_shared<comm::GpuWorld>(std::move(rendezvous), scratch_bytes,
+                                          comm::LinkOptions{.multicast = !multicast_forbidden()});
 }
 
 }  // namespace tilewire::runtime

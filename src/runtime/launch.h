@@ -37,4 +37,7 @@ std::int64_t prepare(const Variant& variant, const Place& place);
 /// A world for kernels of this runtime, on the GPU or on the CPU.
 std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds);
 
+/// A world on GPUs, for PEs that are threads or processes.
+std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous);
+
 }  // namespace tilewire::runtime

@@ -87,5 +87,6 @@ Settings Settings::from_environment() {
 
 bool portable_requested() { return is_on("TILEWIRE_PORTABLE"); }
 bool system_scope_requested() { return is_on("TILEWIRE_SYSTEM_SCOPE"); }
+bool multicast_forbidden() { return is_on("TILEWIRE_NO_MULTICAST"); }
 
 }  // namespace tilewire::runtime

@@ -26,4 +26,7 @@ bool portable_requested();
 /// Whether PEs that share a GPU are to get the code that separate GPUs would.
 bool system_scope_requested();
 
+/// Whether worlds are to make no multicast objects, even where the driver offers them.
+bool multicast_forbidden();
+
 }  // namespace tilewire::runtime

@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 from devices import Cpu, Gpu
 
+import tilewire as ct
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -81,6 +83,29 @@ def device(request):
 def gpu(request):
     """Like `device`, without the CPU."""
     yield from use_device(request)
+
+
+@pytest.fixture(params=["peer access", "multicast"])
+def gpus(request, gpu, monkeypatch):
+    """Two or more GPUs that reach each other's memory, without multicast and then with it."""
+    if gpu.name == "host_gpu":
+        monkeypatch.setenv("TILEWIRE_HOST_GPU_DEVICES", "4")
+        monkeypatch.setenv("TILEWIRE_HOST_GPU_MULTICAST", "1")
+    if request.param == "peer access":
+        monkeypatch.setenv("TILEWIRE_NO_MULTICAST", "1")
+    count = ct._core.gpu_count()
+    found = ct.comm.run(
+        lambda world: (world.transport, world.split_multicast().n_pes), count, "cuda"
+    )
+    if gpu.name != "host_gpu" and found[0] != (
+        "peer access",
+        count if request.param == "multicast" else 1,
+    ):
+        pytest.skip(f"needs several GPUs with {request.param}")
+    opened = [Gpu(gpu.name, ordinal) for ordinal in range(count)]
+    yield opened
+    for each in opened:
+        each.release_memory()
 
 
 @pytest.fixture(scope="session", autouse=True)

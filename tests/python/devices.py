@@ -1,5 +1,6 @@
 """The places where a test can run a kernel, behind one interface that needs only NumPy."""
 
+import contextlib
 import ctypes
 import os
 import weakref
@@ -10,6 +11,8 @@ import numpy as np
 import tilewire as ct
 
 ALIGNMENT = 256
+NON_BLOCKING = 1
+CAPTURE_GLOBAL, CAPTURE_THIS_THREAD = 0, 1
 
 
 def address_of(array):
@@ -86,14 +89,14 @@ class Gpu(Device):
     is_gpu = True
     stream = 0
 
-    def __init__(self, name):
+    def __init__(self, name, ordinal=0):
         """Raises OSError where there is no GPU."""
-        self.name = name
+        self.name, self.ordinal = name, ordinal
         self._driver = ctypes.CDLL(os.environ.get("TILEWIRE_LIBCUDA", "libcuda.so.1"))
         self._context = c_void_p()
         self._unused = []
         self._call("cuInit", 0)
-        self._call("cuDevicePrimaryCtxRetain", byref(self._context), 0)
+        self._call("cuDevicePrimaryCtxRetain", byref(self._context), ordinal)
 
     def _call(self, function, *args):
         if result := getattr(self._driver, function)(*args):
@@ -118,7 +121,7 @@ class Gpu(Device):
         self.call("cuMemAlloc_v2", byref(address), c_size_t(storage.size))
         self._copy("cuMemcpyHtoDAsync_v2", address.value, address_of(storage), storage.size)
         weakref.finalize(storage, self._unused.append, address)
-        return GpuArray(mirror, storage, address.value)
+        return GpuArray(mirror, storage, address.value, self.ordinal)
 
     def view(self, array, select):
         return array.view(select)
@@ -130,6 +133,33 @@ class Gpu(Device):
 
     def synchronize(self):
         self.call("cuCtxSynchronize")
+
+    def free_bytes(self):
+        free = c_size_t()
+        self.call("cuMemGetInfo_v2", byref(free), byref(c_size_t()))
+        return free.value
+
+    def new_stream(self):
+        stream = c_void_p()
+        self.call("cuStreamCreate", byref(stream), NON_BLOCKING)
+        return stream.value
+
+    @contextlib.contextmanager
+    def capture(self, stream, mode=CAPTURE_THIS_THREAD):
+        """Captures a graph. Once the block has ended, each call of the result replays it."""
+        stream, graph, executable = c_void_p(stream), c_void_p(), c_void_p()
+
+        def replay():
+            self.call("cuGraphLaunch", executable, stream)
+
+        self.call("cuStreamBeginCapture_v2", stream, mode)
+        try:
+            yield replay
+        finally:
+            self.call("cuStreamEndCapture", stream, byref(graph))
+        self.call("cuGraphInstantiateWithFlags", byref(executable), graph, c_uint64(0))
+        self.call("cuGraphDestroy", graph)
+        weakref.finalize(replay, self.call, "cuGraphExecDestroy", executable)
 
     def release_memory(self):
         """Put off until a test ends, because a free blocks while any kernel waits."""
@@ -170,7 +200,8 @@ exported_tensors = []
 class GpuArray:
     """Device memory, described by `mirror`: a NumPy view of `storage`, its copy on the host."""
 
-    def __init__(self, mirror, storage, base_address):
+    def __init__(self, mirror, storage, base_address, ordinal=0):
+        self.ordinal = ordinal
         self.mirror, self.storage, self.base_address = mirror, storage, base_address
         self.shape, self.dtype, self.ndim = mirror.shape, mirror.dtype, mirror.ndim
         self.address = base_address + address_of(mirror) - address_of(storage)
@@ -179,7 +210,7 @@ class GpuArray:
         mirror = select(self.mirror)
         if mirror.size and not np.may_share_memory(mirror, self.storage):
             raise ValueError("this selection is a copy, not a view")
-        return GpuArray(mirror, self.storage, self.base_address)
+        return GpuArray(mirror, self.storage, self.base_address, self.ordinal)
 
     def __getitem__(self, index):
         return self.view(lambda mirror: mirror[index])
@@ -189,13 +220,14 @@ class GpuArray:
         return self.view(np.transpose)
 
     def __dlpack_device__(self):
-        return DLPACK_CUDA, 0
+        return DLPACK_CUDA, self.ordinal
 
     def __dlpack__(self, **_options):
         name, size = self.dtype.name, self.dtype.itemsize
         tensor = ManagedTensor(
             data=self.address,
             device_type=DLPACK_CUDA,
+            device_id=self.ordinal,
             ndim=self.ndim,
             type_code=DLPACK_NAMES[name] if name in DLPACK_NAMES else DLPACK_KINDS[self.dtype.kind],
             bits=8 * size,

@@ -1,6 +1,5 @@
 """The host's side of `ct.comm`: worlds, symmetric arrays, and how a run fails."""
 
-import ctypes
 import gc
 import os
 import signal
@@ -373,13 +372,13 @@ def test_a_timeout_names_the_load_that_it_blocked(gpu):
 
 
 def test_collectives_on_several_streams_run_in_order(gpu):
-    streams = [ctypes.c_void_p() for _ in range(2)]
-    for stream in streams:
-        gpu.call("cuStreamCreate", ctypes.byref(stream), 1)
+    if ct._core.gpu_count() > 1:
+        pytest.skip("the test's streams are all on the first GPU")
+    streams = [gpu.new_stream() for _ in range(2)]
 
     def main(world):
         x = world.array(np.ones(16, np.int32))
-        side = streams[world.my_pe].value
+        side = streams[world.my_pe]
         for stream in (world.stream, side, side, world.stream, side):
             ct.launch(stream, (1,), sum_over_pes, (x,))
         with pytest.raises(CommError, match="default stream"):

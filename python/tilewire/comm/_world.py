@@ -46,6 +46,11 @@ class World(Team):
     def world(self) -> World:
         return self
 
+    @property
+    def transport(self) -> str:
+        """How this PE reaches its peers' memory, such as "peer access" or "VMM handles"."""
+        return self._shared.transport(self._pe)
+
     def prepare(self, kernel: _kernel.kernel, args: tuple[object, ...]) -> int:
         """Compiles and loads a kernel, and returns how many of its blocks can be resident."""
         self._own_pe()

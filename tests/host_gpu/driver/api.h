@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "driver/device.h"
+#include "driver/scheduler.h"
 #include "driver/types.h"
 
 /// What the files that implement libcuda's functions share.
@@ -10,12 +10,24 @@ namespace host_gpu {
 
 inline constexpr int kInvalidValue = 1;
 inline constexpr int kInvalidContext = 201;
+inline constexpr int kInvalidHandle = 400;
 
 /// Returns `result`, and keeps `message` for this thread's next `cuGetErrorString`.
 int refuse(int result, std::string message);
 /// The result of a call that reports what kernels did wrong.
 int report_fault();
 bool has_context();
+/// That of the current context, or the first.
+Device& current_device();
+int check_device(int ordinal);
+
+// What kind of machine it is. These read the environment each time, so that a test can change it.
+int device_count();
+/// Whether the devices can reach each other's memory.
+bool has_links();
+bool has_multicast();
+bool has_fabric();
+
 Stream& stream_of(tilewire::driver::Stream handle);
 
 }  // namespace host_gpu
@@ -28,7 +40,13 @@ extern "C" {
 #include "driver/libcuda.def"
 #undef TILEWIRE_FUNCTION
 int cuEventSynchronize(Event event);
-int cuEventElapsedTime(float* milliseconds, Event start, Event end);
+int cuMemGetInfo_v2(std::size_t* free, std::size_t* total);
+int cuStreamBeginCapture_v2(Stream stream, CaptureMode mode);
+int cuStreamEndCapture(Stream stream, Graph* graph);
+int cuGraphInstantiateWithFlags(Graph* executable, Graph graph, unsigned long long flags);
+int cuGraphLaunch(Graph executable, Stream stream);
+int cuGraphDestroy(Graph graph);
+int cuGraphExecDestroy(Graph executable);
 }
 }  // namespace tilewire::driver
 #pragma GCC visibility pop

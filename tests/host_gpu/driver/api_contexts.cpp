@@ -1,11 +1,14 @@
-// libcuda's errors, device, contexts and partitions.
+// libcuda's errors, devices, contexts and partitions.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <utility>
 #include <vector>
 
 #include "driver/api.h"
+#include "driver/graph.h"
+#include "machine/global_memory.h"
 
 namespace host_gpu {
 namespace {
@@ -21,30 +24,44 @@ int refuse(int result, std::string message) {
 }
 
 int report_fault() {
-  const std::optional<Fault> fault = Device::instance().take_fault();
+  const std::optional<Fault> fault = Scheduler::instance().take_fault();
   return fault ? refuse(fault->result, fault->message) : tilewire::driver::kSuccess;
 }
 
 bool has_context() { return !context_stack.empty() && context_stack.back() != nullptr; }
 
+Device& current_device() {
+  return has_context() ? *reinterpret_cast<Device*>(context_stack.back())
+                       : Scheduler::instance().devices[0];
+}
+
+int check_device(int ordinal) {
+  constexpr int kInvalidDevice = 101;
+  if (ordinal >= 0 && ordinal < device_count()) return tilewire::driver::kSuccess;
+  return refuse(kInvalidDevice, text("there is no device %d", ordinal));
+}
+
+int device_count() { return std::min<int>(setting("TILEWIRE_HOST_GPU_DEVICES", 1), kMaxDevices); }
+bool has_links() { return setting("TILEWIRE_HOST_GPU_UNLINKED", 0) == 0; }
+bool has_multicast() { return setting("TILEWIRE_HOST_GPU_MULTICAST", 0) != 0; }
+bool has_fabric() { return setting("TILEWIRE_HOST_GPU_FABRIC", 0) != 0; }
+
 }  // namespace host_gpu
 
 namespace tilewire::driver {
 
-using host_gpu::Device;
+using host_gpu::check_device;
+using host_gpu::current_device;
 using host_gpu::kInvalidValue;
 using host_gpu::Partition;
 using host_gpu::refuse;
+using host_gpu::Scheduler;
 
 namespace {
 
-constexpr int kInvalidDevice = 101;
-
 std::size_t stack_limit = 1024;
 
-int check_device(int device) {
-  return device == 0 ? kSuccess : refuse(kInvalidDevice, "the host version has one device");
-}
+host_gpu::Device& device_at(int ordinal) { return Scheduler::instance().devices.at(ordinal); }
 
 Resource resource_of(unsigned sms) { return {.type = ResourceType::sms, .sm_count = sms}; }
 
@@ -77,7 +94,7 @@ int cuGetErrorString(int result, const char** text) {
   return last.result == result ? give(text, last.message.c_str()) : cuGetErrorName(result, text);
 }
 
-int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGetCount(int* count) { return give(count, host_gpu::device_count()); }
 
 int cuDeviceGet(int* device, int ordinal) { return check_device(*device = ordinal); }
 
@@ -86,20 +103,40 @@ int cuDeviceGetName(char* name, int size, int device) {
   return check_device(device);
 }
 
+int cuDeviceGetUuid_v2(Uuid* uuid, int device) {
+  *uuid = {static_cast<char>(1 + device)};
+  return check_device(device);
+}
+
+int cuDeviceGetPCIBusId(char* name, int size, int device) {
+  std::snprintf(name, size, "FFFF:%02X:00.0", device);
+  return check_device(device);
+}
+
+int cuDeviceGetP2PAttribute(int* value, PeerAttribute, int from, int to) {
+  *value = host_gpu::has_links() ? 1 : 0;
+  return from == to ? refuse(kInvalidValue, "the devices must differ")
+                    : check_device(std::max(from, to));
+}
+
 int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
   if (const int result = check_device(device)) return result;
   switch (attribute) {
-    case DeviceAttribute::sm_count: return give(value, Device::instance().whole.sms);
+    case DeviceAttribute::sm_count: return give(value, device_at(device).whole.sms);
     case DeviceAttribute::l2_bytes: return give(value, 1 << 16);
     case DeviceAttribute::major: return give(value, 9);
     case DeviceAttribute::minor: return give(value, 0);
+    case DeviceAttribute::descriptor_handles: return give(value, 1);
+    case DeviceAttribute::fabric_handles:
+      return give(value, 1);  // a card's says so with no IMEX too
+    case DeviceAttribute::multicast: return give(value, host_gpu::has_multicast());
     default: return refuse(kInvalidValue, "the host version does not know this attribute");
   }
 }
 
 int cuDevicePrimaryCtxRetain(Context* context, int device) {
-  *context = reinterpret_cast<Context>(&Device::instance());
-  return check_device(device);
+  if (const int result = check_device(device)) return result;
+  return give(context, reinterpret_cast<Context>(&device_at(device)));
 }
 
 int cuCtxGetCurrent(Context* context) {
@@ -120,25 +157,35 @@ int cuCtxPopCurrent_v2(Context* context) {
 
 int cuCtxGetDevice(int* device) {
   HOST_GPU_NEEDS_CONTEXT();
-  return give(device, 0);
+  return give(device, current_device().ordinal);
+}
+
+int cuCtxEnablePeerAccess(Context peer, unsigned) {
+  HOST_GPU_NEEDS_CONTEXT();
+  const int from = current_device().ordinal;
+  const int to = reinterpret_cast<host_gpu::Device*>(peer)->ordinal;
+  if (from == to || !host_gpu::has_links()) return refuse(kInvalidValue, "these are not peers");
+  return host_gpu::global_memory::enable_peer_access(from, to) ? kSuccess
+                                                               : kPeerAccessAlreadyEnabled;
 }
 
 int cuCtxSynchronize() {
   HOST_GPU_NEEDS_CONTEXT();
-  Device::instance().await_all();
+  if (const int result = host_gpu::check_no_capture_minds("cuCtxSynchronize")) return result;
+  Scheduler::instance().await_all(current_device());
   return host_gpu::report_fault();
 }
 
 int cuCtxGetLimit(std::size_t* value, Limit) { return give(value, stack_limit); }
 
 int cuCtxSetLimit(Limit, std::size_t value) {
-  Device::instance().await_all();
+  Scheduler::instance().await_all(current_device());
   return give(&stack_limit, value);
 }
 
 int cuDeviceGetDevResource(int device, Resource* resource, ResourceType) {
-  *resource = resource_of(Device::instance().whole.sms);
-  return check_device(device);
+  if (const int result = check_device(device)) return result;
+  return give(resource, resource_of(device_at(device).whole.sms));
 }
 
 int cuDevSmResourceSplitByCount(Resource* groups, unsigned* count, const Resource* whole,
@@ -165,6 +212,7 @@ int cuDevResourceGenerateDesc(ResourceDescription* description, Resource* resour
 int cuGreenCtxCreate(GreenContext* context, ResourceDescription description, int device,
                      unsigned flags) {
   if (flags != kGreenContextDefaultStream) return refuse(kInvalidValue, "the flag is required");
+  reinterpret_cast<Partition*>(description)->device = device;
   *context = reinterpret_cast<GreenContext>(description);
   return check_device(device);
 }
@@ -175,13 +223,14 @@ int cuGreenCtxGetDevResource(GreenContext context, Resource* resource, ResourceT
 
 int cuGreenCtxStreamCreate(Stream* stream, GreenContext context, unsigned flags, int) {
   if (flags != kStreamNonBlocking) return refuse(kInvalidValue, "the stream must be non-blocking");
-  auto& created = Device::instance().create_stream(*reinterpret_cast<Partition*>(context), false);
+  auto& created =
+      Scheduler::instance().create_stream(*reinterpret_cast<Partition*>(context), false);
   return give(stream, reinterpret_cast<Stream>(&created));
 }
 
 int cuStreamGetGreenCtx(Stream stream, GreenContext* context) {
   Partition* partition = host_gpu::stream_of(stream).partition;
-  const bool green = partition != &Device::instance().whole;
+  const bool green = partition != &device_at(partition->device).whole;
   return give(context, green ? reinterpret_cast<GreenContext>(partition) : nullptr);
 }
 

@@ -4,14 +4,15 @@
 #include <span>
 
 #include "driver/api.h"
+#include "driver/graph.h"
 #include "driver/launch.h"
 
 namespace tilewire::driver {
 
-using host_gpu::Device;
 using host_gpu::Kernel;
 using host_gpu::kInvalidValue;
 using host_gpu::refuse;
+using host_gpu::Scheduler;
 using host_gpu::text;
 
 namespace {
@@ -20,7 +21,12 @@ constexpr int kNotFound = 500;
 constexpr int kCooperativeLaunchTooLarge = 720;
 constexpr unsigned kMaxParameterBytes = 32764;
 
-Kernel& kernel_of(void* handle) { return *static_cast<Kernel*>(handle); }
+struct LoadedKernel : Kernel {
+  using Kernel::Kernel;
+  int device = host_gpu::current_device().ordinal;
+};
+
+LoadedKernel& kernel_of(void* handle) { return *static_cast<LoadedKernel*>(handle); }
 
 bool has_attribute(const LaunchConfig& config, LaunchAttributeId id) {
   for (const LaunchAttribute& attribute : std::span(config.attributes, config.attribute_count)) {
@@ -72,9 +78,10 @@ std::string map_error(const host_gpu::TiledMap& map, const std::uint32_t* box) {
 
 int cuModuleLoadData(Module* module, const void* image) {
   HOST_GPU_NEEDS_CONTEXT();
-  Device::instance().await_all();  // as a card does, even for kernels of other partitions
+  // As a card does, even for kernels of other partitions.
+  Scheduler::instance().await_all(host_gpu::current_device());
   try {
-    *module = reinterpret_cast<Module>(new Kernel(image));
+    *module = reinterpret_cast<Module>(new LoadedKernel(image));
     return kSuccess;
   } catch (const host_gpu::Fault& fault) {
     return refuse(fault.result, fault.message);
@@ -130,23 +137,31 @@ int cuLaunchKernelEx(const LaunchConfig* config, Function function, void** param
                       .size = std::to_array(config->blocks),
                       .threads = config->threads[0],
                       .shared_bytes = config->shared_bytes};
+  std::vector<std::string> values;
   unsigned parameter_bytes = 0;
   for (const unsigned* size = kernel.entry->parameter_sizes; *size != 0; ++size) {
-    grid.parameters.push_back(*parameters++);
+    values.emplace_back(static_cast<const char*>(*parameters++), *size);
     parameter_bytes += *size;
   }
   if (parameter_bytes > kMaxParameterBytes) return refuse(kInvalidValue, "too many parameters");
 
   host_gpu::Stream& stream = host_gpu::stream_of(config->stream);
+  host_gpu::Partition* partition = stream.partition;
+  if (partition->device != kernel_of(function).device) {
+    return refuse(host_gpu::kInvalidHandle, "the function and the stream are of different devices");
+  }
   const unsigned room =
-      stream.partition->sms * host_gpu::blocks_per_sm(kernel, grid.threads, grid.shared_bytes);
-  auto launch = std::make_unique<host_gpu::Launch>(
-      std::move(grid), *stream.partition,
-      has_attribute(*config, LaunchAttributeId::programmatic_serialization));
-  if (has_attribute(*config, LaunchAttributeId::cooperative) && launch->blocks() > room) {
+      partition->sms * host_gpu::blocks_per_sm(kernel, grid.threads, grid.shared_bytes);
+  if (has_attribute(*config, LaunchAttributeId::cooperative) &&
+      std::uint64_t{grid.size[0]} * grid.size[1] * grid.size[2] > room) {
     return refuse(kCooperativeLaunchTooLarge, text("only %u blocks can be resident", room));
   }
-  Device::instance().submit(stream, std::move(launch));
+  const bool early = has_attribute(*config, LaunchAttributeId::programmatic_serialization);
+  enqueue(stream, [grid, values = std::move(values), partition, early]() mutable {
+    grid.parameters.clear();
+    for (std::string& value : values) grid.parameters.push_back(value.data());
+    return std::make_unique<host_gpu::Launch>(grid, *partition, early);
+  });
   return kSuccess;
 }
 

@@ -6,29 +6,36 @@
 #include <functional>
 
 #include "driver/api.h"
+#include "driver/graph.h"
 #include "machine/global_memory.h"
 
 host_gpu::Stream& host_gpu::stream_of(tilewire::driver::Stream handle) {
-  Device& device = Device::instance();
+  Device& device = current_device();
   const auto number = reinterpret_cast<std::uintptr_t>(handle);
   if (number < tilewire::driver::kPerThreadStream) return *device.default_stream;
   if (number > tilewire::driver::kPerThreadStream) return *reinterpret_cast<Stream*>(handle);
-  thread_local Stream& own = device.create_stream(device.whole, true);
-  return own;
+  thread_local std::array<Stream*, kMaxDevices> own_streams{};
+  Stream*& own = own_streams.at(device.ordinal);
+  if (own == nullptr) own = &Scheduler::instance().create_stream(device.whole, true);
+  return *own;
 }
 
 namespace tilewire::driver {
 
-using host_gpu::Device;
+using host_gpu::check_no_capture_minds;
+using host_gpu::check_not_captured;
+using host_gpu::current_device;
 using host_gpu::kInvalidValue;
 using host_gpu::Mark;
 using host_gpu::refuse;
+using host_gpu::Scheduler;
 using host_gpu::stream_of;
 namespace memory = host_gpu::global_memory;
 
 using Time = std::chrono::steady_clock::time_point;
 
 struct OpaqueEvent {
+  int device = current_device().ordinal;
   std::mutex mutex;
   Mark mark;
   std::shared_ptr<Time> time;
@@ -41,6 +48,7 @@ struct OpaqueEvent {
 
 namespace {
 
+/// Returns the point after it.
 Mark submit(Stream stream, std::function<void()> action) {
   struct Action : host_gpu::Work {
     std::function<void()> run;
@@ -49,9 +57,20 @@ Mark submit(Stream stream, std::function<void()> action) {
       return true;
     }
   };
-  auto work = std::make_unique<Action>();
-  work->run = std::move(action);
-  return Device::instance().submit(stream_of(stream), std::move(work));
+  enqueue(stream_of(stream), [action = std::move(action)] {
+    auto work = std::make_unique<Action>();
+    work->run = action;
+    return work;
+  });
+  return Scheduler::instance().end_of(stream_of(stream));
+}
+
+int allocate(void** address, std::size_t bytes, int owner) {
+  HOST_GPU_NEEDS_CONTEXT();
+  if (const int result = check_no_capture_minds("an allocation")) return result;
+  if (bytes == 0) return refuse(kInvalidValue, "cannot allocate zero bytes");
+  *address = memory::allocate(bytes, owner);
+  return *address != nullptr ? kSuccess : refuse(kOutOfMemory, "out of memory");
 }
 
 int check_range(const void* address, std::size_t bytes) {
@@ -62,19 +81,18 @@ int check_range(const void* address, std::size_t bytes) {
 }  // namespace
 
 int cuMemAlloc_v2(void** address, std::size_t bytes) {
-  HOST_GPU_NEEDS_CONTEXT();
-  if (bytes == 0) return refuse(kInvalidValue, "cannot allocate zero bytes");
-  *address = memory::allocate(bytes);
-  return *address != nullptr ? kSuccess : refuse(kOutOfMemory, "out of memory");
+  return allocate(address, bytes, current_device().ordinal);
 }
 
 int cuMemFree_v2(void* address) {
-  Device::instance().await_all();  // as a card does, even for kernels of other partitions
+  if (const int result = check_no_capture_minds("cuMemFree")) return result;
+  // As a card does, even for kernels of other partitions.
+  Scheduler::instance().await_all(current_device());
   return memory::release(address) ? kSuccess : refuse(kInvalidValue, "this was not allocated");
 }
 
 int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
-  return cuMemAlloc_v2(address, bytes);
+  return allocate(address, bytes, memory::kHost);
 }
 
 int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
@@ -101,33 +119,40 @@ int cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, Stream s
   if (const int result = check_range(from, bytes)) return result;
   const Mark copied = submit(stream, [=] { std::memcpy(to, from, bytes); });
   if (memory::contains(to, bytes)) return kSuccess;
-  Device::instance().await(copied);  // pageable memory is written before the call returns
+  Scheduler::instance().await(copied);  // pageable memory is written before the call returns
   return host_gpu::report_fault();
 }
 
 int cuPointerGetAttribute(void* value, PointerAttribute attribute, const void* address) {
-  if (attribute != PointerAttribute::device_ordinal) {
-    return refuse(kInvalidValue, "the host version does not know this attribute");
+  if (const int result = check_range(address, 1)) return result;
+  switch (attribute) {
+    case PointerAttribute::device_ordinal:
+      *static_cast<int*>(value) = std::max(memory::owner_of(address).value_or(0), 0);
+      return kSuccess;
+    case PointerAttribute::access:
+      *static_cast<int*>(value) =
+          memory::is_reached(address, current_device().ordinal) ? kReadAndWrite : 0;
+      return kSuccess;
+    default: return refuse(kInvalidValue, "the host version does not know this attribute");
   }
-  *static_cast<int*>(value) = 0;
-  return check_range(address, 1);
 }
 
 int cuStreamCreate(Stream* stream, unsigned flags) {
   HOST_GPU_NEEDS_CONTEXT();
-  Device& device = Device::instance();
-  *stream =
-      reinterpret_cast<Stream>(&device.create_stream(device.whole, flags != kStreamNonBlocking));
+  *stream = reinterpret_cast<Stream>(
+      &Scheduler::instance().create_stream(current_device().whole, flags != kStreamNonBlocking));
   return kSuccess;
 }
 
 int cuStreamSynchronize(Stream stream) {
-  Device::instance().await(submit(stream, [] {}));
+  if (const int result = check_not_captured(stream_of(stream), "a wait for it")) return result;
+  Scheduler::instance().await(submit(stream, [] {}));
   return host_gpu::report_fault();
 }
 
 int cuStreamWaitEvent(Stream stream, Event event, unsigned) {
-  Device::instance().order_after(stream_of(stream), event->recorded());
+  if (const int result = check_not_captured(stream_of(stream), "an event")) return result;
+  Scheduler::instance().order_after(stream_of(stream), event->recorded());
   return kSuccess;
 }
 
@@ -143,6 +168,10 @@ int cuEventDestroy_v2(Event event) {
 }
 
 int cuEventRecord(Event event, Stream stream) {
+  if (const int result = check_not_captured(stream_of(stream), "an event")) return result;
+  if (event->device != stream_of(stream).partition->device) {
+    return refuse(host_gpu::kInvalidHandle, "the event and the stream are of different devices");
+  }
   const std::lock_guard lock(event->mutex);
   event->time = std::make_shared<Time>();
   event->mark = submit(stream, [time = event->time] { *time = Time::clock::now(); });
@@ -150,11 +179,12 @@ int cuEventRecord(Event event, Stream stream) {
 }
 
 int cuEventQuery(Event event) {
-  return Device::instance().reached(event->recorded()) ? host_gpu::report_fault() : kNotReady;
+  if (const int result = check_no_capture_minds("cuEventQuery")) return result;
+  return Scheduler::instance().reached(event->recorded()) ? host_gpu::report_fault() : kNotReady;
 }
 
 int cuEventSynchronize(Event event) {
-  Device::instance().await(event->recorded());
+  Scheduler::instance().await(event->recorded());
   return host_gpu::report_fault();
 }
 
@@ -164,20 +194,6 @@ int cuEventElapsedTime(float* milliseconds, Event start, Event end) {
     if (const int result = cuEventQuery(event)) return result;
   }
   *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
-  return kSuccess;
-}
-
-// There are no graphs, so nothing is ever being captured.
-
-int cuStreamGetCaptureInfo_v2(Stream, CaptureStatus* status, std::uint64_t*, Graph*, const void**,
-                              std::size_t*) {
-  *status = CaptureStatus::none;
-  return kSuccess;
-}
-
-int cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
-  thread_local CaptureMode current = CaptureMode::global;
-  std::swap(*mode, current);
   return kSuccess;
 }
 

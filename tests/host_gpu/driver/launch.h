@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "driver/device.h"
+#include "driver/scheduler.h"
 #include "machine/block.h"
 
 namespace host_gpu {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -9,13 +11,16 @@
 
 #include "machine/fault.h"
 
-/// Streams, and the one host thread that runs their work a little at a time.
+/// Streams, and the one host thread that runs the work of every device a little at a time.
 namespace host_gpu {
+
+inline constexpr int kMaxDevices = 8;
 
 /// A set of SMs: the whole device, or a green context.
 struct Partition {
+  int device = 0;
   unsigned sms = 0;
-  double busy_sms = 0;  // only the device's thread touches it
+  double busy_sms = 0;  // only the scheduler's thread touches it
 };
 
 /// Something in a stream's queue.
@@ -43,9 +48,16 @@ struct Mark {
   std::uint64_t count = 0;
 };
 
-class Device {
+/// It is its own primary context.
+struct Device {
+  int ordinal = 0;
+  Partition whole;
+  Stream* default_stream = nullptr;
+};
+
+class Scheduler {
  public:
-  static Device& instance();
+  static Scheduler& instance();
 
   Stream& create_stream(Partition& partition, bool blocking);
   Mark submit(Stream& stream, std::unique_ptr<Work> work);
@@ -54,17 +66,20 @@ class Device {
   Mark end_of(Stream& stream);
   bool reached(Mark mark);
   void await(Mark mark);
-  void await_all();
+  void await_all(const Device& device);
+
+  /// From now on no work runs together with that of another process that has called this, so
+  /// that memory which they share stays sequentially consistent.
+  void take_turns_with_other_processes();
 
   /// A fault drops all work, queued or running, and all that is submitted until it is taken. Unlike
   /// a card the device then goes on, so one failed test does not fail the rest.
   std::optional<Fault> take_fault();
 
-  Partition whole;
-  Stream* default_stream = nullptr;
+  std::array<Device, kMaxDevices> devices;
 
  private:
-  Device();
+  Scheduler();
   void run();
   void advance(Stream& stream, std::unique_lock<std::mutex>& lock);
   Mark append(Stream& stream, std::unique_ptr<Work> work);
@@ -74,6 +89,7 @@ class Device {
   std::condition_variable completed_;
   std::vector<Stream*> streams_;
   std::optional<Fault> fault_;
+  std::atomic<int> turn_file_ = -1;  // its lock is the turn
 };
 
 /// The value of an environment variable that holds a positive number, or else `fallback`.

@@ -1,4 +1,8 @@
-#include "driver/device.h"
+#include "driver/scheduler.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <chrono>
@@ -8,6 +12,7 @@
 #include <utility>
 
 #include "machine/block.h"
+#include "machine/global_memory.h"
 
 namespace host_gpu {
 namespace {
@@ -19,10 +24,23 @@ bool is_reached(Mark mark) {
   return mark.stream == nullptr || mark.stream->completed >= mark.count;
 }
 
+class Turn {
+ public:
+  explicit Turn(int file) : file_(file) {
+    if (file_ >= 0) flock(file_, LOCK_EX);
+  }
+  ~Turn() {
+    if (file_ >= 0) flock(file_, LOCK_UN);
+  }
+
+ private:
+  int file_;
+};
+
 class Dependency : public Work {
  public:
   explicit Dependency(Mark mark) : mark_(mark) {}
-  // Only the device's thread changes what this reads.
+  // Only the scheduler's thread changes what this reads.
   bool advance(bool) override { return is_reached(mark_); }
 
  private:
@@ -36,30 +54,36 @@ unsigned setting(const char* name, unsigned fallback) {
   return value != nullptr && std::atoi(value) > 0 ? std::atoi(value) : fallback;
 }
 
-Device& Device::instance() {
-  static Device* const device = new Device;  // outlives every other thread
-  return *device;
+Scheduler& Scheduler::instance() {
+  static Scheduler* const scheduler = new Scheduler;  // outlives every other thread
+  return *scheduler;
 }
 
-Device::Device() : whole{setting("TILEWIRE_HOST_GPU_SMS", 32)} {
-  default_stream = &create_stream(whole, true);
+Scheduler::Scheduler() {
+  for (int ordinal = 0; ordinal < kMaxDevices; ++ordinal) {
+    Device& device =
+        devices.at(ordinal) = {ordinal, {ordinal, setting("TILEWIRE_HOST_GPU_SMS", 32)}};
+    device.default_stream = &create_stream(device.whole, true);
+  }
   std::thread([this] { run(); }).detach();
 }
 
-Stream& Device::create_stream(Partition& partition, bool blocking) {
+Stream& Scheduler::create_stream(Partition& partition, bool blocking) {
   const std::lock_guard lock(mutex_);
   return *streams_.emplace_back(new Stream{&partition, blocking});
 }
 
-Mark Device::append(Stream& stream, std::unique_ptr<Work> work) {
+Mark Scheduler::append(Stream& stream, std::unique_ptr<Work> work) {
   stream.queue.push_back(std::move(work));
   submitted_.notify_one();
   return {&stream, ++stream.submitted};
 }
 
-Mark Device::submit(Stream& stream, std::unique_ptr<Work> work) {
+Mark Scheduler::submit(Stream& stream, std::unique_ptr<Work> work) {
   const std::lock_guard lock(mutex_);
+  const Stream* default_stream = devices.at(stream.partition->device).default_stream;
   for (Stream* other : streams_) {
+    if (other->partition->device != stream.partition->device) continue;
     const bool one_is_default = (&stream == default_stream) != (other == default_stream);
     if (one_is_default && stream.blocking && other->blocking && !other->queue.empty()) {
       append(stream, std::make_unique<Dependency>(Mark{other, other->submitted}));
@@ -68,33 +92,43 @@ Mark Device::submit(Stream& stream, std::unique_ptr<Work> work) {
   return append(stream, std::move(work));
 }
 
-void Device::order_after(Stream& stream, Mark mark) {
+void Scheduler::order_after(Stream& stream, Mark mark) {
   submit(stream, std::make_unique<Dependency>(mark));
 }
 
-Mark Device::end_of(Stream& stream) {
+Mark Scheduler::end_of(Stream& stream) {
   const std::lock_guard lock(mutex_);
   return {&stream, stream.submitted};
 }
 
-bool Device::reached(Mark mark) {
+bool Scheduler::reached(Mark mark) {
   const std::lock_guard lock(mutex_);
   return is_reached(mark);
 }
 
-void Device::await(Mark mark) {
+void Scheduler::await(Mark mark) {
   std::unique_lock lock(mutex_);
   completed_.wait(lock, [&] { return is_reached(mark); });
 }
 
-void Device::await_all() {
+void Scheduler::await_all(const Device& device) {
   std::unique_lock lock(mutex_);
   std::vector<Mark> marks;
-  for (const Stream* stream : streams_) marks.push_back({stream, stream->submitted});
+  for (const Stream* stream : streams_) {
+    if (stream->partition->device == device.ordinal) marks.push_back({stream, stream->submitted});
+  }
   completed_.wait(lock, [&] { return std::ranges::all_of(marks, is_reached); });
 }
 
-std::optional<Fault> Device::take_fault() {
+void Scheduler::take_turns_with_other_processes() {
+  const std::lock_guard lock(mutex_);
+  Dl_info library{};
+  if (turn_file_ < 0 && dladdr(reinterpret_cast<void*>(&setting), &library) != 0) {
+    turn_file_ = open(library.dli_fname, O_RDONLY | O_CLOEXEC);
+  }
+}
+
+std::optional<Fault> Scheduler::take_fault() {
   std::unique_lock lock(mutex_);
   completed_.wait(lock, [&] {
     return !fault_ || std::ranges::all_of(streams_, [](Stream* s) { return s->queue.empty(); });
@@ -102,13 +136,15 @@ std::optional<Fault> Device::take_fault() {
   return std::exchange(fault_, std::nullopt);
 }
 
-void Device::advance(Stream& stream, std::unique_lock<std::mutex>& lock) {
+void Scheduler::advance(Stream& stream, std::unique_lock<std::mutex>& lock) {
   bool done = true;
   if (!fault_) {
     Work& first = *stream.queue[0];
     Work* second = stream.queue.size() > 1 ? stream.queue[1].get() : nullptr;
     lock.unlock();
+    global_memory::running_device = stream.partition->device;
     try {
+      const Turn turn(turn_file_);
       if (second && second->may_start_early() && first.lets_next_start()) second->advance(false);
       done = first.advance(true);
       lock.lock();
@@ -125,7 +161,7 @@ void Device::advance(Stream& stream, std::unique_lock<std::mutex>& lock) {
   completed_.notify_all();
 }
 
-void Device::run() {
+void Scheduler::run() {
   std::unique_lock lock(mutex_);
   for (int idle_rounds = 0;;) {
     const u64 work_before = work_done;

@@ -1,0 +1,130 @@
+#include "comm/gpu_links.h"
+
+#include <algorithm>
+#include <set>
+
+#include "comm/message.h"
+#include "support/format.h"
+
+namespace tilewire::comm {
+namespace {
+
+using driver::DeviceAttribute;
+using driver::HandleType;
+
+constexpr const char* kStart = "the start of the world";
+
+/// What a PE tells the others of its GPU.
+struct Card {
+  driver::Uuid uuid;
+  int sm_count;
+  bool descriptors;
+  bool fabric;
+  bool multicast;
+};
+
+std::vector<Card> gather_cards(const Team& everyone, const driver::Gpu& gpu, int sm_count,
+                               const LinkOptions& options) {
+  std::vector<Card> cards;
+  for (const std::string& bytes : everyone.world->together(everyone, kStart, [&] {
+         return to_bytes(Card{driver::uuid_of(gpu.ordinal), sm_count,
+                              gpu.offers(DeviceAttribute::descriptor_handles),
+                              gpu.offers(DeviceAttribute::fabric_handles),
+                              options.multicast && gpu.offers(DeviceAttribute::multicast)});
+       })) {
+    cards.push_back(from_bytes<Card>(bytes));
+  }
+  return cards;
+}
+
+bool can_multicast(const std::vector<Card>& cards) {
+  std::set<driver::Uuid> distinct;
+  for (const Card& card : cards) distinct.insert(card.uuid);
+  return cards.size() > 1 && distinct.size() == cards.size() &&
+         std::ranges::all_of(cards, &Card::multicast);
+}
+
+/// Collective. PCIe lets a peer's memory be mapped, but its atomics would silently lose updates. Of
+/// a GPU that this process cannot see, the driver cannot be asked.
+void require_atomics(const Team& everyone, const driver::Gpu& gpu, const std::vector<Card>& cards) {
+  everyone.world->together(everyone, "a check of the links", [&] {
+    for (int other = 0; other < driver::gpu_count(); ++other) {
+      const auto card = std::ranges::find(cards, driver::uuid_of(other), &Card::uuid);
+      if (other == gpu.ordinal || card == cards.end() || are_linked(gpu.ordinal, other)) continue;
+      throw Error(ErrorKind::comm, format("its GPU cannot run atomics on the memory of PE {}",
+                                          card - cards.begin()));
+    }
+    return "";
+  });
+}
+
+/// Runs collective steps that fail on all PEs or on none, and keeps the reasons.
+class Attempts {
+ public:
+  explicit Attempts(const Team& everyone) : everyone_(everyone) {}
+
+  bool succeeds(const std::function<void()>& step) {
+    try {
+      step();
+      return true;
+    } catch (const Error& error) {
+      everyone_.world->throw_if_failed(everyone_.pe);
+      note(error.what());
+      return false;
+    }
+  }
+
+  void note(const std::string& reason) { reasons_ += "\n  " + reason; }
+  [[nodiscard]] const std::string& reasons() const { return reasons_; }
+
+ private:
+  const Team& everyone_;
+  std::string reasons_;
+};
+
+}  // namespace
+
+bool are_linked(int gpu, int other) {
+  for (const auto& [from, to] : {std::pair(gpu, other), std::pair(other, gpu)}) {
+    for (auto needed : {driver::PeerAttribute::access, driver::PeerAttribute::native_atomics}) {
+      int present = 0;
+      driver::cuda().peer_attribute(&present, needed, from, to);
+      if (!present) return false;
+    }
+  }
+  return true;
+}
+
+Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const LinkOptions& options) {
+  const std::vector<Card> cards = gather_cards(everyone, gpu, sm_count, options);
+  const bool multicast = can_multicast(cards);
+  const Rendezvous& rendezvous = everyone.world->rendezvous();
+  bool one_process = true;
+  bool one_machine = true;
+  for (int pe = 0; pe < everyone.size; ++pe) {
+    one_process = one_process && rendezvous.is_local(pe);
+    one_machine = one_machine && rendezvous.is_neighbour(pe);
+  }
+
+  Links links{.smallest_sm_count = std::ranges::min(cards, {}, &Card::sm_count).sm_count};
+  Attempts attempts(everyone);
+  const auto can_share_by = [&](HandleType type, bool Card::*offered) {
+    return std::ranges::all_of(cards, offered) && attempts.succeeds([&] {
+      links.heap = make_virtual_heap(everyone, gpu, type, multicast);
+    });
+  };
+  if (one_process) {
+    // Only virtual memory can be bound to a multicast object.
+    if (multicast) can_share_by(HandleType::descriptor, &Card::descriptors);
+    return links;
+  }
+  if (attempts.succeeds([&] { require_atomics(everyone, gpu, cards); })) {
+    if (can_share_by(HandleType::fabric, &Card::fabric)) return links;
+    if (one_machine && can_share_by(HandleType::descriptor, &Card::descriptors)) return links;
+    if (!one_machine) attempts.note("they are on several machines");
+  }
+  throw Error(ErrorKind::comm,
+              "The PEs cannot reach each other's GPU memory:" + attempts.reasons());
+}
+
+}  // namespace tilewire::comm

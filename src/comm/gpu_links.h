@@ -1,0 +1,26 @@
+#pragma once
+
+#include "comm/gpu_heap.h"
+
+namespace tilewire::comm {
+
+struct LinkOptions {
+  /// Use multicast objects where the driver offers them.
+  bool multicast = true;
+};
+
+/// How one PE's GPU reaches the others'. Every PE of a world comes to the same answers.
+struct Links {
+  /// Null where what `cuMemAlloc` gives will do.
+  std::unique_ptr<GpuHeap> heap;
+  int smallest_sm_count = 0;
+};
+
+/// Collective: finds the best way that works among all PEs, or throws on all, with the reason why
+/// each way does not. This PE has `sm_count` SMs of `gpu`.
+Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const LinkOptions& options);
+
+/// Whether two GPUs of this process can run atomics on each other's memory.
+bool are_linked(int gpu, int other);
+
+}  // namespace tilewire::comm

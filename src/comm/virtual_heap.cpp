@@ -1,0 +1,139 @@
+#include "comm/gpu_heap.h"
+#include "comm/message.h"
+#include "driver/virtual_memory.h"
+
+namespace tilewire::comm {
+namespace {
+
+using driver::HandleType;
+using driver::VirtualMemory;
+
+/// A handle takes at least 2 MiB, and a switch has room for few multicast objects.
+constexpr std::size_t kSegmentBytes = 16 << 20;
+
+class VirtualHeap final : public GpuHeap {
+ public:
+  VirtualHeap(driver::Gpu& gpu, HandleType shared_by, int multicast_gpus)
+      : gpu_(gpu),
+        shared_by_(shared_by),
+        multicast_(multicast_gpus > 0),
+        granularity_(VirtualMemory::granularity(gpu, shared_by, multicast_gpus)) {}
+
+  World::Offer allocate(std::size_t bytes) override {
+    const std::size_t rounded = (bytes + granularity_ - 1) / granularity_ * granularity_;
+    const VirtualMemory::Pointer memory = VirtualMemory::create(gpu_, rounded, shared_by_);
+    World::Offer offer = offer_of(*memory);
+    offer.memory = memory->map();
+    latest_ = memory;
+    return offer;
+  }
+
+  std::vector<std::shared_ptr<std::byte>> map(const Team& team, const World::Offer& mine,
+                                              const std::vector<std::string>& handles) override {
+    const std::vector<Descriptor> descriptors = exchange(team, mine.descriptor);
+    std::vector<std::shared_ptr<std::byte>> mappings(team.size);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (rank != team.rank()) mappings[rank] = import(handles[rank], descriptors[rank])->map();
+    }
+    return mappings;
+  }
+
+  void complete(const Team& team, const std::string& call, Allocation& allocation) override {
+    if (!multicast_ || team.size == 1) return;
+    try {
+      const std::shared_ptr<std::byte> everywhere = map_multicast(team, call, latest_.lock());
+      allocation.holds.push_back(everywhere);
+      allocation.symmetric.multicast_offset = distance(allocation.data, everywhere.get());
+    } catch (const Error&) {
+      // Every member is here, and their kernels will loop over the copies instead.
+      team.world->throw_if_failed(team.pe);
+    }
+  }
+
+  [[nodiscard]] std::size_t segment_bytes() const override { return kSegmentBytes; }
+
+  [[nodiscard]] std::string transport() const override {
+    return shared_by_ == HandleType::fabric ? "fabric handles" : "VMM handles";
+  }
+
+ private:
+  [[nodiscard]] World::Offer offer_of(const VirtualMemory& memory) const {
+    World::Offer offer{.handle = to_bytes(memory.bytes())};
+    if (shared_by_ == HandleType::fabric) {
+      offer.handle += to_bytes(memory.export_fabric_handle());
+    } else {
+      offer.descriptor = Descriptor(memory.export_descriptor());
+    }
+    return offer;
+  }
+
+  [[nodiscard]] std::vector<Descriptor> exchange(const Team& team, const Descriptor& mine) const {
+    if (shared_by_ == HandleType::fabric) return std::vector<Descriptor>(team.size);
+    return team.world->rendezvous().exchange_descriptors(team.pe, team, mine);
+  }
+
+  [[nodiscard]] VirtualMemory::Pointer import(std::string_view handle,
+                                              const Descriptor& descriptor) const {
+    const auto bytes = take<std::size_t>(handle);
+    return shared_by_ == HandleType::fabric
+               ? VirtualMemory::import(gpu_, bytes, take<driver::FabricHandle>(handle))
+               : VirtualMemory::import(gpu_, bytes, descriptor.get());
+  }
+
+  /// The driver blocks a step until all have made the one before, so each ends in a meeting, where
+  /// a member's failure reaches the rest.
+  [[nodiscard]] std::shared_ptr<std::byte> map_multicast(const Team& team, const std::string& call,
+                                                         const VirtualMemory::Pointer& copy) const {
+    VirtualMemory::Pointer object;
+    World::Offer offer;
+    std::shared_ptr<std::byte> mapping;
+    const auto step = [&](const auto& work) {
+      return team.world->together(team, call, [&] {
+        work();
+        return offer.handle;
+      });
+    };
+    const std::vector<std::string> handles = step([&] {
+      if (team.rank() > 0) return;
+      object = VirtualMemory::create_multicast(gpu_, copy->bytes(), shared_by_, team.size);
+      offer = offer_of(*object);
+    });
+    step([&] {
+      const std::vector<Descriptor> descriptors = exchange(team, offer.descriptor);
+      if (!object) object = import(handles.front(), descriptors.front());
+      object->join();
+    });
+    step([&] { object->bind(copy); });
+    step([&] { mapping = object->map(); });
+    return mapping;
+  }
+
+  driver::Gpu& gpu_;
+  HandleType shared_by_;
+  bool multicast_;
+  std::size_t granularity_;
+  std::weak_ptr<VirtualMemory> latest_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuHeap> make_virtual_heap(const Team& everyone, driver::Gpu& gpu,
+                                           HandleType shared_by, bool multicast) {
+  // Only trying shows whether there is an IMEX channel, and a link between each pair of GPUs.
+  const std::string call =
+      shared_by == HandleType::fabric ? "a trial of fabric handles" : "a trial of VMM handles";
+  std::unique_ptr<GpuHeap> heap;
+  World::Offer trial;
+  const std::vector<std::string> handles = everyone.world->together(everyone, call, [&] {
+    heap = std::make_unique<VirtualHeap>(gpu, shared_by, multicast ? everyone.size : 0);
+    trial = heap->allocate(1);
+    return trial.handle;
+  });
+  everyone.world->together(everyone, call, [&] {
+    heap->map(everyone, trial, handles);
+    return "";
+  });
+  return heap;
+}
+
+}  // namespace tilewire::comm
