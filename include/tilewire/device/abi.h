@@ -1,5 +1,21 @@
 #pragma once
 
+#ifdef __CUDACC__
+#define TILEWIRE_DEVICE __device__ __forceinline__
+#define TILEWIRE_HOST_DEVICE __host__ __device__
+#else
+#define TILEWIRE_DEVICE inline
+#define TILEWIRE_HOST_DEVICE
+#endif
+
+// The architecture, as 900 for sm_90. nvcc also parses device code for the host, where there is
+// none.
+#ifdef __CUDA_ARCH__
+#define TILEWIRE_ARCH __CUDA_ARCH__
+#else
+#define TILEWIRE_ARCH 900
+#endif
+
 /// What the host and a kernel share. Plain C++ with no includes, so that NVRTC reads it too.
 namespace tilewire::device {
 
@@ -11,6 +27,8 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
+
+enum class Reduction { sum, min, max, prod, bit_and, bit_or, bit_xor };
 
 enum class FailureKind : u32 {
   none,

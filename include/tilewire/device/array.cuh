@@ -17,33 +17,33 @@ struct Array {
 
   /// Takes a coordinate of any integer type for each axis. A negative one is outside.
   template <class... At>
-  __forceinline__ bool contains(At... at) const {
+  TILEWIRE_DEVICE bool contains(At... at) const {
     [[maybe_unused]] int axis = 0;
     return (below(at, shape[axis++]) && ...);
   }
 
   template <class... At>
-  __forceinline__ T* address(At... at) const {
+  TILEWIRE_DEVICE T* address(At... at) const {
     i64 offset = 0;
     [[maybe_unused]] int axis = 0;
     ((offset += static_cast<i64>(at) * strides[axis++]), ...);
     return data + offset;
   }
 
-  __forceinline__ Array slice(int axis, Index start, Index stop) const {
+  TILEWIRE_DEVICE Array slice(int axis, Index start, Index stop) const {
     Array view = *this;
     view.data += static_cast<i64>(start) * strides[axis];
     view.shape[axis] = stop > start ? stop - start : 0;
     return view;
   }
 
-  __forceinline__ Array<T, 1, i64> raw_memory() const {
+  TILEWIRE_DEVICE Array<T, 1, i64> raw_memory() const {
     return {data, {0x7fffffffffffffff}, {1}, peer_offsets, displacement, epoch};
   }
 
  private:
   template <class At>
-  __forceinline__ static bool below(At at, Index extent) {
+  TILEWIRE_DEVICE static bool below(At at, Index extent) {
     using Unsigned = Choose<sizeof(At) <= 4 && sizeof(Index) == 4, u32, u64>;
     return static_cast<Unsigned>(at) < static_cast<Unsigned>(extent);
   }
@@ -58,7 +58,7 @@ struct List {
   /// The axes in `kUnitStrides` are known to have stride 1. An index out of range gives an array
   /// that contains nothing.
   template <u32 kUnitStrides>
-  __forceinline__ Array<T, kRank, Index> item(i32 i) const {
+  TILEWIRE_DEVICE Array<T, kRank, Index> item(i32 i) const {
     const bool exists = static_cast<u32>(i) < static_cast<u32>(length);
     const i64* row = words + static_cast<i64>(exists ? i : 0) * (1 + 2 * kRank);
     Array<T, kRank, Index> array{reinterpret_cast<T*>(row[0])};
@@ -78,7 +78,7 @@ template <class T, int kRank, class Index>
 struct Window {
   using Unsigned = WordFor<Index>;
 
-  __forceinline__ Window(const Array<T, kRank, Index>& array, const Index (&origin)[kRank],
+  TILEWIRE_DEVICE Window(const Array<T, kRank, Index>& array, const Index (&origin)[kRank],
                          const u32 (&own)[kRank])
       : first(array.data) {
 #pragma unroll
@@ -93,13 +93,13 @@ struct Window {
   }
 
   template <class... At>
-  __forceinline__ bool contains(At... at) const {
+  TILEWIRE_DEVICE bool contains(At... at) const {
     int axis = 0;
     return ((static_cast<Index>(at) < room[axis++]) && ...);
   }
 
   template <class... At>
-  __forceinline__ T* address(At... at) const {
+  TILEWIRE_DEVICE T* address(At... at) const {
     i64 offset = 0;
     int axis = 0;
     ((offset += static_cast<i64>(static_cast<i32>(at)) * strides[axis++]), ...);
@@ -108,7 +108,7 @@ struct Window {
 
   /// Whether the array's edge cuts none of this thread's vectors along `axis`, given that the
   /// thread reaches `span` elements far.
-  __forceinline__ bool has_whole_vectors(int axis, Index vector, Index span) const {
+  TILEWIRE_DEVICE bool has_whole_vectors(int axis, Index vector, Index span) const {
     return room[axis] >= span || (room[axis] & (vector - 1)) == 0;
   }
 
@@ -118,7 +118,7 @@ struct Window {
 };
 
 template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>
-__forceinline__ T load(const T* address) {
+TILEWIRE_DEVICE T load(const T* address) {
   if constexpr (kOrder == Order::weak) {
     T value;
     unpack(&value, 0, load_global<sizeof(T)>(address));
@@ -129,7 +129,7 @@ __forceinline__ T load(const T* address) {
 }
 
 template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>
-__forceinline__ void store(T* address, T value) {
+TILEWIRE_DEVICE void store(T* address, T value) {
   if constexpr (kOrder == Order::weak) {
     store_global(address, pack(&value));
   } else {
@@ -139,7 +139,7 @@ __forceinline__ void store(T* address, T value) {
 
 /// A vector with `value` in every element.
 template <int kBytes, class T>
-__forceinline__ Bits<kBytes> filled(T value) {
+TILEWIRE_DEVICE Bits<kBytes> filled(T value) {
   Bits<kBytes> bits{};
 #pragma unroll
   for (u32 j = 0; j < kBytes / sizeof(T); ++j) put_element(bits, j, value);
@@ -148,7 +148,7 @@ __forceinline__ Bits<kBytes> filled(T value) {
 
 /// These two move a vector that an array's edge cuts after `count` elements.
 template <int kBytes, class T, class Count>
-__forceinline__ Bits<kBytes> load_part(const T* address, Count count, T padding) {
+TILEWIRE_DEVICE Bits<kBytes> load_part(const T* address, Count count, T padding) {
   Bits<kBytes> bits{};
 #pragma unroll
   for (u32 j = 0; j < kBytes / sizeof(T); ++j)
@@ -157,7 +157,7 @@ __forceinline__ Bits<kBytes> load_part(const T* address, Count count, T padding)
 }
 
 template <class T, class Count, int kBytes>
-__forceinline__ void store_part(T* address, Count count, const Bits<kBytes>& bits) {
+TILEWIRE_DEVICE void store_part(T* address, Count count, const Bits<kBytes>& bits) {
 #pragma unroll
   for (u32 j = 0; j < kBytes / sizeof(T); ++j) {
     if (j < count) store(address + j, element_of<T>(bits, j));

@@ -7,14 +7,14 @@
 namespace tilewire::device {
 
 template <Order kOrder, Scope kScope, class T>
-__forceinline__ T compare_and_swap(T* address, T expected, T desired) {
+TILEWIRE_DEVICE T compare_and_swap(T* address, T expected, T desired) {
   auto* word = reinterpret_cast<WordFor<T>*>(address);
   return from_word<T>(
       compare_and_swap_word<kOrder, kScope>(word, to_word(expected), to_word(desired)));
 }
 
 template <Atomic kAtomic, Order kOrder, Scope kScope, class T>
-__forceinline__ T atomic(T* address, T operand) {
+TILEWIRE_DEVICE T atomic(T* address, T operand) {
   if constexpr (kAtomic == Atomic::add_bf16 && !kHasBf16Atomics) {
     T old = load<Order::relaxed, kScope>(address);
     for (;;) {

@@ -8,16 +8,16 @@ namespace tilewire::device {
 
 class Blocks {
  public:
-  __forceinline__ explicit Blocks(const Grid& grid) : grid_(grid) {}
+  TILEWIRE_DEVICE explicit Blocks(const Grid& grid) : grid_(grid) {}
 
   /// For a launch with a thread block for each block.
-  __forceinline__ void enter_own() {
+  TILEWIRE_DEVICE void enter_own() {
     id[0] = static_cast<i32>(cta_index<0>());
     id[1] = static_cast<i32>(cta_index<1>()) + grid_.first[1];
     id[2] = static_cast<i32>(cta_index<2>()) + grid_.first[2];
   }
 
-  __forceinline__ void enter(i32 block) {
+  TILEWIRE_DEVICE void enter(i32 block) {
     linear = block;
     const u32 row =
         grid_.size[0] > block ? 0 : static_cast<u32>(block) / static_cast<u32>(grid_.size[0]);
@@ -27,12 +27,12 @@ class Blocks {
     id[2] = static_cast<i32>(plane);
   }
 
-  __forceinline__ u32 count() const {
+  TILEWIRE_DEVICE u32 count() const {
     return static_cast<u32>(grid_.size[0]) * grid_.size[1] * grid_.size[2];
   }
 
   /// The next two give a linear id, or -1 once there is none left.
-  __forceinline__ i32 next_strided() {
+  TILEWIRE_DEVICE i32 next_strided() {
     const u32 block = cta_index<0>() + taken_++ * cta_count();
     return block < count() ? static_cast<i32>(block) : -1;
   }
@@ -43,7 +43,7 @@ class Blocks {
   /// One thread of a worker calls this. The launch's last draw, which comes after every worker has
   /// begun, runs `finish` and wraps the counter to zero for the next launch or a graph's replay.
   template <Order kOrder, class Finish>
-  __forceinline__ i32 next_counted(Finish finish) {
+  TILEWIRE_DEVICE i32 next_counted(Finish finish) {
     const bool one_each = count() <= cta_count();
     if (one_each && taken_++ > 0) return -1;
     const u32 last = (one_each ? 0 : count()) + cta_count() - 1;

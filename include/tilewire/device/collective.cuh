@@ -14,12 +14,12 @@ namespace tilewire::device {
 template <int kPes, Scope kScope, u32 kBarrier, u32 kThreads>
 class Collectives {
  public:
-  __forceinline__ Collectives(char* scratch, const Symmetric<kPes>& peers, const Blocks& blocks)
+  TILEWIRE_DEVICE Collectives(char* scratch, const Symmetric<kPes>& peers, const Blocks& blocks)
       : scratch_(scratch), peers_(peers), blocks_(blocks) {}
 
   /// One thread waits until the slot's earlier blocks are done. Returns what `round` must be set
   /// to.
-  __forceinline__ u32 claim(const Site& site) const {
+  TILEWIRE_DEVICE u32 claim(const Site& site) const {
     const u32 turn = blocks_.linear / kCollectiveSlots;
     Patience patience;
     while (load<Order::acquire, Scope::device>(&header()->turn) != turn) {
@@ -31,7 +31,7 @@ class Collectives {
   }
 
   /// The slot's last block leaves it ready for the next launch.
-  __forceinline__ void release(u32 thread) const {
+  TILEWIRE_DEVICE void release(u32 thread) const {
     sync_threads(kBarrier, kThreads);
     if (thread != 0) return;
     const u32 block = blocks_.linear;
@@ -44,7 +44,7 @@ class Collectives {
   /// `element(r)` is the number of `x[r]` among the tile's `kSize`. Of the threads that hold
   /// copies, one `owns` them. The PEs' values are combined in order, so all get the same bits.
   template <u32 kSize, int kRegisters, class T, class Element, class Combine>
-  __forceinline__ void all_reduce(const Site& site, u32 signature, u32 thread, bool owns, T* result,
+  TILEWIRE_DEVICE void all_reduce(const Site& site, u32 signature, u32 thread, bool owns, T* result,
                                   const T* x, Element element, Combine combine) {
     using Wide = Choose<Half<T>, float, T>;
     constexpr u32 kWords = sizeof(T) == 8 ? 2 : 1;
@@ -94,32 +94,32 @@ class Collectives {
   u32 round = 0;
 
  private:
-  __forceinline__ SlotHeader* header() const {
+  TILEWIRE_DEVICE SlotHeader* header() const {
     constexpr u64 kSlotBytes = sizeof(SlotHeader) + 2 * kPes * sizeof(Inbox);
     return reinterpret_cast<SlotHeader*>(scratch_ + static_cast<u32>(blocks_.linear) %
                                                         kCollectiveSlots * kSlotBytes);
   }
 
   /// Our own inbox for what `from` sends in this round.
-  __forceinline__ Inbox* inbox(i32 from) const {
+  TILEWIRE_DEVICE Inbox* inbox(i32 from) const {
     return reinterpret_cast<Inbox*>(header() + 1) + (round % 2 * kPes + from);
   }
 
-  __forceinline__ Inbox* inbox(i32 from, i32 to) const {
+  TILEWIRE_DEVICE Inbox* inbox(i32 from, i32 to) const {
     return reinterpret_cast<Inbox*>(reinterpret_cast<char*>(inbox(from)) + peers_.peer_offsets[to]);
   }
 
-  __forceinline__ void send(u64* line, u32 word) const {
+  TILEWIRE_DEVICE void send(u64* line, u32 word) const {
     store<Order::relaxed, kScope>(line, static_cast<u64>(round) << 32 | word);
   }
 
-  __forceinline__ bool arrived(const u64* line, u32& word) const {
+  TILEWIRE_DEVICE bool arrived(const u64* line, u32& word) const {
     const u64 seen = load<Order::relaxed, kScope>(line);
     word = static_cast<u32>(seen);
     return seen >> 32 == round;
   }
 
-  __forceinline__ void check_signature(const Site& site, i32 pe, u32 ours) const {
+  TILEWIRE_DEVICE void check_signature(const Site& site, i32 pe, u32 ours) const {
     u32 theirs;
     for (Patience patience; !arrived(&inbox(pe)->signature, theirs);) {
       if (patience.is_over(site.world)) return fail(site, FailureKind::collective_timeout, pe);
@@ -129,7 +129,7 @@ class Collectives {
 
   /// Polls all the PEs' lines together, so that their latencies overlap.
   template <int kBytes>
-  __forceinline__ void receive(const Site& site, u32 line, Bits<kBytes> (&values)[kPes]) const {
+  TILEWIRE_DEVICE void receive(const Site& site, u32 line, Bits<kBytes> (&values)[kPes]) const {
     for (Patience patience;;) {
       i32 late = -1;
 #pragma unroll

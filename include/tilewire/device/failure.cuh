@@ -15,13 +15,13 @@ struct Site {
 };
 
 /// Whether this thread block knows that the world is dead.
-__forceinline__ bool failed() { return load_shared_relaxed(shared_base()) != 0; }
+TILEWIRE_DEVICE bool failed() { return load_shared_relaxed(shared_base()) != 0; }
 
-__forceinline__ void set_failed(bool failed) {
+TILEWIRE_DEVICE void set_failed(bool failed) {
   store_shared_relaxed(shared_base(), failed ? 1 : 0);
 }
 
-__forceinline__ void fail(const Site& site, FailureKind kind, i32 other_pe, i64 index = 0,
+TILEWIRE_DEVICE void fail(const Site& site, FailureKind kind, i32 other_pe, i64 index = 0,
                           i64 awaited = 0, i64 seen = 0) {
   const World& world = site.world;
   // What a block computes after a failure means nothing, and must not be reported.
@@ -45,7 +45,7 @@ __forceinline__ void fail(const Site& site, FailureKind kind, i32 other_pe, i64 
 /// notes that, so that a `fail` which follows records nothing.
 class Watch {
  public:
-  __forceinline__ bool is_over(const World& world, bool has_deadline) {
+  TILEWIRE_DEVICE bool is_over(const World& world, bool has_deadline) {
     // The mark is in host memory, microseconds away, so a short wait never looks.
     constexpr u64 kNsBetweenLooks = 200'000;
     if (failed()) return true;
@@ -68,7 +68,7 @@ class Watch {
 class Patience {
  public:
   /// Call it after each poll that fails.
-  __forceinline__ bool is_over(const World& world) {
+  TILEWIRE_DEVICE bool is_over(const World& world) {
     constexpr u32 kPollsBetweenLooks = 64;
     return polls_++ % kPollsBetweenLooks == 0 && watch_.is_over(world, true);
   }

@@ -37,7 +37,7 @@ inline constexpr char kOrder<Order::acq_rel>[] = ".acq_rel";
 
 /// Weak accesses, which the compiler may reorder, merge and drop.
 template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> load_global(const void* address) {
+TILEWIRE_DEVICE Bits<kBytes> load_global(const void* address) {
   __builtin_assume(__isGlobal(address));
   if constexpr (kBytes == 1) {
     return {{*static_cast<const u8*>(address)}};
@@ -55,7 +55,7 @@ __device__ __forceinline__ Bits<kBytes> load_global(const void* address) {
 }
 
 template <int kBytes>
-__device__ __forceinline__ void store_global(void* address, const Bits<kBytes>& bits) {
+TILEWIRE_DEVICE void store_global(void* address, const Bits<kBytes>& bits) {
   const u32* w = bits.words;
   if constexpr (kBytes == 1) {
     asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(w[0]) : "memory");
@@ -74,7 +74,7 @@ __device__ __forceinline__ void store_global(void* address, const Bits<kBytes>& 
 }
 
 template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> load_shared(u32 address) {
+TILEWIRE_DEVICE Bits<kBytes> load_shared(u32 address) {
   Bits<kBytes> bits;
   u32* w = bits.words;
   if constexpr (kBytes == 1) {
@@ -98,7 +98,7 @@ __device__ __forceinline__ Bits<kBytes> load_shared(u32 address) {
 }
 
 template <int kBytes>
-__device__ __forceinline__ void store_shared(u32 address, const Bits<kBytes>& bits) {
+TILEWIRE_DEVICE void store_shared(u32 address, const Bits<kBytes>& bits) {
   const u32* w = bits.words;
   if constexpr (kBytes == 1) {
     asm volatile("st.shared.u8 [%0], %1;" ::"r"(address), "r"(w[0]) : "memory");
@@ -117,20 +117,20 @@ __device__ __forceinline__ void store_shared(u32 address, const Bits<kBytes>& bi
 }
 
 /// A word of shared memory that threads may read and write at the same time.
-__device__ __forceinline__ u32 load_shared_relaxed(u32 address) {
+TILEWIRE_DEVICE u32 load_shared_relaxed(u32 address) {
   u32 word;
   asm volatile("ld.relaxed.cta.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
   return word;
 }
 
-__device__ __forceinline__ void store_shared_relaxed(u32 address, u32 word) {
+TILEWIRE_DEVICE void store_shared_relaxed(u32 address, u32 word) {
   asm volatile("st.relaxed.cta.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
 }
 
 /// `ldmatrix.x4` and `stmatrix.x4` (sm_90) on 16-bit elements: lane l names row l % 8 of matrix
 /// l / 8, and word m belongs to matrix m.
 template <bool kTransposed>
-__device__ __forceinline__ Bits<16> load_matrices(u32 row_address) {
+TILEWIRE_DEVICE Bits<16> load_matrices(u32 row_address) {
   Bits<16> bits;
   u32* w = bits.words;
   if constexpr (kTransposed) {
@@ -148,7 +148,7 @@ __device__ __forceinline__ Bits<16> load_matrices(u32 row_address) {
 }
 
 template <bool kTransposed>
-__device__ __forceinline__ void store_matrices(u32 row_address, const Bits<16>& bits) {
+TILEWIRE_DEVICE void store_matrices(u32 row_address, const Bits<16>& bits) {
   const u32* w = bits.words;
   if constexpr (kTransposed) {
     asm volatile(
@@ -165,7 +165,7 @@ __device__ __forceinline__ void store_matrices(u32 row_address, const Bits<16>& 
 
 /// Atomic loads and stores of 1, 2, 4 or 8 bytes, held in the low end of a `u64`.
 template <int kBytes, Order kOrder, Scope kScope>
-__device__ __forceinline__ u64 load_ordered(const void* address) {
+TILEWIRE_DEVICE u64 load_ordered(const void* address) {
 #define TILEWIRE_LOAD(type, constraint)                                                 \
   asm volatile("ld%2%3.global" type " %0, [%1];"                                        \
                : constraint(value)                                                      \
@@ -186,7 +186,7 @@ __device__ __forceinline__ u64 load_ordered(const void* address) {
 }
 
 template <int kBytes, Order kOrder, Scope kScope>
-__device__ __forceinline__ void store_ordered(void* address, u64 value) {
+TILEWIRE_DEVICE void store_ordered(void* address, u64 value) {
 #define TILEWIRE_STORE(type, operand)                                     \
   asm volatile("st%2%3.global" type " [%0], %1;" ::"l"(address), operand, \
                "C"(detail::kOrder<kOrder>), "C"(detail::kScope<kScope>)   \
@@ -196,6 +196,28 @@ __device__ __forceinline__ void store_ordered(void* address, u64 value) {
   if constexpr (kBytes == 4) TILEWIRE_STORE(".u32", "r"(static_cast<u32>(value)));
   if constexpr (kBytes == 8) TILEWIRE_STORE(".u64", "l"(value));
 #undef TILEWIRE_STORE
+}
+
+/// Two 64-bit words that move in one access. Each is atomic, but the pair is not.
+struct alignas(16) Line {
+  u64 words[2];
+};
+
+template <Order kOrder, Scope kScope>
+TILEWIRE_DEVICE Line load_line(const Line* address) {
+  Line line;
+  asm volatile("ld%3%4.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(line.words[0]), "=l"(line.words[1])
+               : "l"(address), "C"(detail::kOrder<kOrder>), "C"(detail::kScope<kScope>)
+               : "memory");
+  return line;
+}
+
+template <Order kOrder, Scope kScope>
+TILEWIRE_DEVICE void store_line(Line* address, const Line& line) {
+  asm volatile("st%3%4.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(line.words[0]),
+               "l"(line.words[1]), "C"(detail::kOrder<kOrder>), "C"(detail::kScope<kScope>)
+               : "memory");
 }
 
 /// The read-modify-write instructions. The unsuffixed ones work on 32 or 64 bits.
@@ -240,7 +262,7 @@ TILEWIRE_NAME(increment, ".inc.u");
 
 /// Returns the old bits. `Word` is u16, u32 or u64.
 template <Atomic kAtomic, Order kOrder, Scope kScope, class Word>
-__device__ __forceinline__ Word atomic_word(Word* address, Word operand) {
+TILEWIRE_DEVICE Word atomic_word(Word* address, Word operand) {
   Word old;
 #define TILEWIRE_ATOMIC(bits, constraint)                                              \
   asm volatile("atom%3%4.global%5%6 %0, [%1], %2;"                                     \
@@ -256,7 +278,7 @@ __device__ __forceinline__ Word atomic_word(Word* address, Word operand) {
 }
 
 template <Order kOrder, Scope kScope, class Word>
-__device__ __forceinline__ Word compare_and_swap_word(Word* address, Word expected, Word desired) {
+TILEWIRE_DEVICE Word compare_and_swap_word(Word* address, Word expected, Word desired) {
   Word old;
 #define TILEWIRE_CAS(type, constraint)                                    \
   asm volatile("atom%4%5.global.cas" type " %0, [%1], %2, %3;"            \
@@ -272,10 +294,10 @@ __device__ __forceinline__ Word compare_and_swap_word(Word* address, Word expect
 }
 
 /// Whether `Atomic::add_bf16` exists.
-inline constexpr bool kHasBf16Atomics = __CUDA_ARCH__ >= 900;
+inline constexpr bool kHasBf16Atomics = TILEWIRE_ARCH >= 900;
 
 template <Scope kScope>
-__device__ __forceinline__ void fence() {
+TILEWIRE_DEVICE void fence() {
   asm volatile("fence.acq_rel%0;" ::"C"(detail::kScope<kScope>) : "memory");
 }
 

@@ -13,7 +13,7 @@ using Wrapping = Choose<sizeof(T) == 8, u64, u32>;
 
 /// The 16-bit floats compute in float.
 template <class T>
-__forceinline__ auto promote(T x) {
+TILEWIRE_DEVICE auto promote(T x) {
   return convert<Choose<Half<T>, float, T>>(x);
 }
 
@@ -24,7 +24,7 @@ concept Plain = kRound == Round::standard && !kFlush;
 enum : u16 { kHalfSign = 0x8000 };
 
 template <Half T>
-__forceinline__ T one() {
+TILEWIRE_DEVICE T one() {
   return {Same<T, f16> ? 0x3c00 : 0x3f80};
 }
 
@@ -32,7 +32,7 @@ __forceinline__ T one() {
 
 #define TILEWIRE_COMPARISON(name, symbol) \
   template <class T>                      \
-  __forceinline__ bool name(T x, T y) {   \
+  TILEWIRE_DEVICE bool name(T x, T y) {   \
     return promote(x) symbol promote(y);  \
   }
 TILEWIRE_COMPARISON(ge, >=)
@@ -44,7 +44,7 @@ TILEWIRE_COMPARISON(ne, !=)
 #undef TILEWIRE_COMPARISON
 
 template <class T>
-__forceinline__ bool isnan(T x) {
+TILEWIRE_DEVICE bool isnan(T x) {
   const auto wide = convert<Choose<Same<T, double>, double, float>>(x);
   return wide != wide;
 }
@@ -52,34 +52,34 @@ __forceinline__ bool isnan(T x) {
 // ---- Bits
 
 template <class T>
-__forceinline__ T bit_not(T x) {
+TILEWIRE_DEVICE T bit_not(T x) {
   return T(x ^ T(-1));
 }
 template <class T>
-__forceinline__ T bit_and(T x, T y) {
+TILEWIRE_DEVICE T bit_and(T x, T y) {
   return T(x & y);
 }
 template <class T>
-__forceinline__ T bit_or(T x, T y) {
+TILEWIRE_DEVICE T bit_or(T x, T y) {
   return T(x | y);
 }
 template <class T>
-__forceinline__ T bit_xor(T x, T y) {
+TILEWIRE_DEVICE T bit_xor(T x, T y) {
   return T(x ^ y);
 }
 template <class T>
-__forceinline__ T shl(T x, T y) {
+TILEWIRE_DEVICE T shl(T x, T y) {
   return T(Wrapping<T>(x) << (y & (8 * sizeof(Wrapping<T>) - 1)));
 }
 template <class T>
-__forceinline__ T shr(T x, T y) {
+TILEWIRE_DEVICE T shr(T x, T y) {
   return T(x >> (y & (8 * sizeof(Wrapping<T>) - 1)));
 }
 
 // ---- Arithmetic
 
 template <class T>
-__forceinline__ T neg(T x) {
+TILEWIRE_DEVICE T neg(T x) {
   if constexpr (Integer<T>) {
     return T(-Wrapping<T>(x));
   } else if constexpr (Half<T>) {
@@ -92,7 +92,7 @@ __forceinline__ T neg(T x) {
 }
 
 template <class T>
-__forceinline__ T abs(T x) {
+TILEWIRE_DEVICE T abs(T x) {
   if constexpr (Signed<T>) {
     return x < 0 ? neg(x) : x;
   } else if constexpr (Integer<T> || Same<T, bool>) {
@@ -107,7 +107,7 @@ __forceinline__ T abs(T x) {
 }
 
 template <Round kRound = Round::standard, bool kFlush = false, class T>
-__forceinline__ T fma(T x, T y, T z) {
+TILEWIRE_DEVICE T fma(T x, T y, T z) {
   if constexpr (Half<T> && Plain<kRound, kFlush>) {
     return native::half_fma(x, y, z);
   } else if constexpr (Same<T, float> && Plain<kRound, kFlush>) {
@@ -120,7 +120,7 @@ __forceinline__ T fma(T x, T y, T z) {
 // sm_80 has no bf16 addition or product, and later GPUs run those as this same fma.
 #define TILEWIRE_ARITHMETIC(name, symbol, ...)                                         \
   template <Round kRound = Round::standard, bool kFlush = false, class T>              \
-  __forceinline__ T name(T x, T y) {                                                   \
+  TILEWIRE_DEVICE T name(T x, T y) {                                                   \
     if constexpr (Integer<T>) {                                                        \
       return T(Wrapping<T>(x) symbol Wrapping<T>(y));                                  \
     } else if constexpr (!Plain<kRound, kFlush>) {                                     \
@@ -137,7 +137,7 @@ TILEWIRE_ARITHMETIC(mul, *, x, y, T{kHalfSign})
 #undef TILEWIRE_ARITHMETIC
 
 template <Round kRound = Round::standard, bool kFlush = false, class T>
-__forceinline__ T div(T x, T y) {
+TILEWIRE_DEVICE T div(T x, T y) {
   if constexpr (kRound == Round::approx) {
     return native::div_approx<kFlush>(x, y);
   } else if constexpr (kRound == Round::full) {
@@ -151,7 +151,7 @@ __forceinline__ T div(T x, T y) {
 
 /// A constant divisor leaves a shift or a product, and no test.
 template <class T>
-__forceinline__ T floordiv(T x, T y) {
+TILEWIRE_DEVICE T floordiv(T x, T y) {
   if (y > 0 && (y & (y - 1)) == 0) return T(x >> native::count_ones(y - 1));
   const T quotient = native::quotient(x, y);
   if constexpr (Signed<T>) {
@@ -163,7 +163,7 @@ __forceinline__ T floordiv(T x, T y) {
 }
 
 template <class T>
-__forceinline__ T mod(T x, T y) {
+TILEWIRE_DEVICE T mod(T x, T y) {
   if constexpr (Integer<T>) {
     return sub(x, mul(floordiv(x, y), y));
   } else {
@@ -174,13 +174,13 @@ __forceinline__ T mod(T x, T y) {
 }
 
 template <class T>
-__forceinline__ T ceildiv(T x, T y) {
+TILEWIRE_DEVICE T ceildiv(T x, T y) {
   return add(floordiv(x, y), T(mod(x, y) != 0));
 }
 
 #define TILEWIRE_EXTREMUM(name, symbol)                                      \
   template <bool kFlush = false, bool kPropagateNan = false, class T>        \
-  __forceinline__ T name(T x, T y) {                                         \
+  TILEWIRE_DEVICE T name(T x, T y) {                                         \
     if constexpr (Integer<T> || Same<T, bool>) {                             \
       return x symbol y ? x : y;                                             \
     } else if constexpr (Same<T, double>) {                                  \
@@ -199,7 +199,7 @@ TILEWIRE_EXTREMUM(max, >)
 
 #define TILEWIRE_LIBRARY_FUNCTION(name)                      \
   template <class T, class... Rest>                          \
-  __forceinline__ T name(T x, Rest... rest) {                \
+  TILEWIRE_DEVICE T name(T x, Rest... rest) {                \
     return convert<T>(::name(promote(x), promote(rest)...)); \
   }
 TILEWIRE_LIBRARY_FUNCTION(floor)
@@ -216,7 +216,7 @@ TILEWIRE_LIBRARY_FUNCTION(atan2)
 #undef TILEWIRE_LIBRARY_FUNCTION
 
 template <bool kFlush = false, class T>
-__forceinline__ T exp2(T x) {
+TILEWIRE_DEVICE T exp2(T x) {
   if constexpr (Same<T, double>) {
     return ::exp2(x);
   } else {
@@ -226,7 +226,7 @@ __forceinline__ T exp2(T x) {
 }
 
 template <Round kRound = Round::standard, class T>
-__forceinline__ T exp(T x) {
+TILEWIRE_DEVICE T exp(T x) {
   if constexpr (kRound == Round::approx || Half<T>) {
     constexpr float kLog2E = 1.4426950408889634f;
     return convert<T>(native::exp2_approx<Same<T, f16>>(promote(x) * kLog2E));
@@ -236,7 +236,7 @@ __forceinline__ T exp(T x) {
 }
 
 template <Round kRound = Round::standard, class T>
-__forceinline__ T tanh(T x) {
+TILEWIRE_DEVICE T tanh(T x) {
   if constexpr (kRound == Round::approx) {
     return native::tanh_approx(x);
   } else {
@@ -245,7 +245,7 @@ __forceinline__ T tanh(T x) {
 }
 
 template <Round kRound = Round::standard, bool kFlush = false, class T>
-__forceinline__ T sqrt(T x) {
+TILEWIRE_DEVICE T sqrt(T x) {
   if constexpr (kRound == Round::approx) {
     return native::sqrt_approx<kFlush>(x);
   } else {
@@ -254,7 +254,7 @@ __forceinline__ T sqrt(T x) {
 }
 
 template <bool kFlush = false, class T>
-__forceinline__ T rsqrt(T x) {
+TILEWIRE_DEVICE T rsqrt(T x) {
   if constexpr (Same<T, double>) {
     return ::rsqrt(x);
   } else {
@@ -264,7 +264,7 @@ __forceinline__ T rsqrt(T x) {
 
 /// By repeated squaring, which a constant exponent unrolls into a few products.
 template <class T>
-__forceinline__ T powi(T x, i32 exponent) {
+TILEWIRE_DEVICE T powi(T x, i32 exponent) {
   auto square = promote(x);
   decltype(square) power = 1;
   for (u32 rest = exponent < 0 ? -u32(exponent) : u32(exponent); rest != 0; rest >>= 1) {

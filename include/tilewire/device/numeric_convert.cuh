@@ -18,7 +18,7 @@ struct Format {
 };
 
 template <class T>
-constexpr Format format_of() {
+TILEWIRE_HOST_DEVICE constexpr Format format_of() {
   if (Same<T, f16>) return {10, 15, 0x8000, 0x7bff, 0x7c00, 0x7fff};
   if (Same<T, bf16>) return {7, 127, 0x8000, 0x7f7f, 0x7f80, 0x7fff};
   if (Same<T, e4m3>) return {3, 7, 0x80, 0x7e, 0x7e, 0x7f};
@@ -35,13 +35,13 @@ enum : u32 {
 };
 
 template <Round kRound>
-__forceinline__ bool rounds_toward_zero(bool negative) {
+TILEWIRE_DEVICE bool rounds_toward_zero(bool negative) {
   return kRound == Round::zero || kRound == (negative ? Round::up : Round::down);
 }
 
 /// A magnitude divided by 2^shift, for a shift from 1 to 30.
 template <Round kRound>
-__forceinline__ u32 shift_rounding(u32 magnitude, int shift, bool negative) {
+TILEWIRE_DEVICE u32 shift_rounding(u32 magnitude, int shift, bool negative) {
   const u32 half = 1u << (shift - 1);
   if constexpr (kRound == Round::standard) {
     return (magnitude + half - 1 + (magnitude >> shift & 1)) >> shift;
@@ -54,7 +54,7 @@ __forceinline__ u32 shift_rounding(u32 magnitude, int shift, bool negative) {
 
 /// Rounds with integer arithmetic, for the formats and modes that no instruction has.
 template <class To, Round kRound>
-__forceinline__ To encode(float x) {
+TILEWIRE_DEVICE To encode(float x) {
   constexpr Format kTo = format_of<To>();
   const u32 magnitude = bit_cast<u32>(x) & kFloatNan;
   const bool negative = kTo.sign != 0 && bit_cast<i32>(x) < 0;
@@ -74,7 +74,7 @@ __forceinline__ To encode(float x) {
 }
 
 template <Round kRound>
-__forceinline__ e8m0 encode_scale(float x) {
+TILEWIRE_DEVICE e8m0 encode_scale(float x) {
   const u32 magnitude = bit_cast<u32>(x) & kFloatNan;
   if (magnitude > kFloatInfinity) return {0xff};
   if (magnitude <= kSmallestE8m0) return {0};
@@ -87,7 +87,7 @@ __forceinline__ e8m0 encode_scale(float x) {
 
 /// For the formats without infinities.
 template <class From>
-__forceinline__ float decode(From x) {
+TILEWIRE_DEVICE float decode(From x) {
   constexpr Format kFrom = format_of<From>();
   const u32 magnitude = x.bits & (kFrom.largest | 1);
   if (magnitude > kFrom.largest) return bit_cast<float>(kFloatNan);
@@ -99,7 +99,7 @@ __forceinline__ float decode(From x) {
 /// Exact, except that a double or a wide integer is rounded to odd: toward zero, with the last bit
 /// set if anything was lost. Rounding that again to fewer bits is the same as rounding once.
 template <class From>
-__forceinline__ float widen(From x) {
+TILEWIRE_DEVICE float widen(From x) {
   if constexpr (Same<From, double>) {
     const float near = native::to_float<Round::zero>(x);
     return bit_cast<float>(bit_cast<u32>(near) | (near != x));
@@ -128,7 +128,7 @@ concept HasPairInstruction = kRound == Round::standard &&
                              (Half<To> || (OneOf<To, e4m3, e5m2> && bool(native::kConvertsFloat8)));
 
 template <class To>
-__forceinline__ void narrow_pair(To& a, To& b, float x, float y) {
+TILEWIRE_DEVICE void narrow_pair(To& a, To& b, float x, float y) {
   native::narrow_pair(a, b, x, y);
   if constexpr (Same<To, e5m2>) {
     // The instruction saturates; the pattern after the largest is infinity.
@@ -139,7 +139,7 @@ __forceinline__ void narrow_pair(To& a, To& b, float x, float y) {
 }
 
 template <class To, Round kRound>
-__forceinline__ To narrow(float x) {
+TILEWIRE_DEVICE To narrow(float x) {
   constexpr bool kHasInstruction = Half<To> || (Same<To, tf32> && native::kConvertsTf32);
   if constexpr (kRound == Round::standard && kHasInstruction) {
     return native::narrow<To>(x);
@@ -155,7 +155,7 @@ __forceinline__ To narrow(float x) {
 }
 
 template <class To, class From>
-__forceinline__ To truncate(From x) {
+TILEWIRE_DEVICE To truncate(From x) {
   const To result = To(native::truncate<Choose<(sizeof(To) < 4), i32, To>>(x));
   if constexpr (sizeof(To) == 8 || sizeof(From) == 8) return x == x ? result : To(0);
   return result;
@@ -167,7 +167,7 @@ __forceinline__ To truncate(From x) {
 /// and NaN becomes zero. A float that overflows becomes infinite, or the largest value of a format
 /// without infinities. The unsigned floats take the magnitude.
 template <class To, Round kRound = Round::standard, class From>
-__forceinline__ To convert(From x) {
+TILEWIRE_DEVICE To convert(From x) {
   constexpr bool kFromBuiltIn = Integer<From> || OneOf<From, bool, float, double>;
   if constexpr (Same<To, From>) {
     return x;
@@ -188,7 +188,7 @@ __forceinline__ To convert(From x) {
 
 /// `a = convert(x)` and `b = convert(y)`, in one instruction where there is one.
 template <class To, Round kRound = Round::standard, class From>
-__forceinline__ void convert_pair(To& a, To& b, From x, From y) {
+TILEWIRE_DEVICE void convert_pair(To& a, To& b, From x, From y) {
   if constexpr (conversion::HasPairInstruction<To, kRound> && !Same<To, From> && !Integer<From>) {
     conversion::narrow_pair(a, b, conversion::widen(x), conversion::widen(y));
   } else {

@@ -5,7 +5,7 @@
 /// The arithmetic instructions that C++ has no spelling for. `numeric.cuh` is the interface.
 namespace tilewire::device::native {
 
-enum : bool { kConvertsFloat8 = __CUDA_ARCH__ >= 890, kConvertsTf32 = __CUDA_ARCH__ >= 900 };
+enum : bool { kConvertsFloat8 = TILEWIRE_ARCH >= 890, kConvertsTf32 = TILEWIRE_ARCH >= 900 };
 
 // Emits `name.{rn,rz,rm,rp}tail`, as the constant `kRound` says.
 #define TILEWIRE_ROUNDED(name, tail, ...)       \
@@ -22,7 +22,7 @@ enum : bool { kConvertsFloat8 = __CUDA_ARCH__ >= 890, kConvertsTf32 = __CUDA_ARC
 // Defines `name` for a float or a double. The last arguments are the inputs of each.
 #define TILEWIRE_IEEE(name, parameters, operands, inputs32, inputs64)     \
   template <Round kRound, bool kFlush, class T>                           \
-  __forceinline__ T name parameters {                                     \
+  TILEWIRE_DEVICE T name parameters {                                     \
     T r;                                                                  \
     if constexpr (Same<T, double>) {                                      \
       TILEWIRE_ROUNDED(#name, ".f64 " operands, : "=d"(r) : inputs64)     \
@@ -46,7 +46,7 @@ TILEWIRE_IEEE(fma, (T x, T y, T z), "%0, %1, %2, %3;", TILEWIRE_XYZ("f"), TILEWI
 // Defines `name` on floats as one instruction, which flushes subnormals if `kFlush`.
 #define TILEWIRE_FLUSHABLE(name, parameters, head, tail, ...) \
   template <bool kFlush>                                      \
-  __forceinline__ float name parameters {                     \
+  TILEWIRE_DEVICE float name parameters {                     \
     float r;                                                  \
     if constexpr (kFlush) {                                   \
       asm(head ".ftz" tail : "=f"(r) : __VA_ARGS__);          \
@@ -67,14 +67,14 @@ TILEWIRE_FLUSHABLE(min_nan, (float x, float y), "min", ".NaN.f32 %0, %1, %2;", "
 TILEWIRE_FLUSHABLE(max_nan, (float x, float y), "max", ".NaN.f32 %0, %1, %2;", "f"(x), "f"(y))
 
 template <class = void>
-__forceinline__ float tanh_approx(float x) {
+TILEWIRE_DEVICE float tanh_approx(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
 /// x * y + z in f16 or bf16, rounded once to nearest-even.
 template <class T>
-__forceinline__ T half_fma(T x, T y, T z) {
+TILEWIRE_DEVICE T half_fma(T x, T y, T z) {
   if constexpr (Same<T, f16>) {
     asm("fma.rn.f16 %0, %0, %1, %2;" : "+h"(x.bits) : "h"(y.bits), "h"(z.bits));
   } else {
@@ -85,7 +85,7 @@ __forceinline__ T half_fma(T x, T y, T z) {
 
 /// f16, or e4m3 if `kConvertsFloat8`.
 template <class From>
-__forceinline__ float widen(From x) {
+TILEWIRE_DEVICE float widen(From x) {
   u16 half = x.bits;
   if constexpr (Same<From, e4m3>) {
     u32 pair;
@@ -99,7 +99,7 @@ __forceinline__ float widen(From x) {
 
 /// To nearest-even: f16, bf16, or tf32 if `kConvertsTf32`.
 template <class To>
-__forceinline__ To narrow(float x) {
+TILEWIRE_DEVICE To narrow(float x) {
   To r;
   if constexpr (Same<To, f16>) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r.bits) : "f"(x));
@@ -113,7 +113,7 @@ __forceinline__ To narrow(float x) {
 
 /// To nearest-even: f16, bf16, or, saturating and if `kConvertsFloat8`, e4m3 and e5m2.
 template <class To>
-__forceinline__ void narrow_pair(To& a, To& b, float x, float y) {
+TILEWIRE_DEVICE void narrow_pair(To& a, To& b, float x, float y) {
   if constexpr (Half<To>) {
     u32 pair;
     if constexpr (Same<To, f16>) {
@@ -136,7 +136,7 @@ __forceinline__ void narrow_pair(To& a, To& b, float x, float y) {
 }
 
 template <Round kRound>
-__forceinline__ float to_float(double x) {
+TILEWIRE_DEVICE float to_float(double x) {
   float r;
   TILEWIRE_ROUNDED("cvt", ".f32.f64 %0, %1;", : "=f"(r) : "d"(x))
   return r;
@@ -144,7 +144,7 @@ __forceinline__ float to_float(double x) {
 
 /// A float or a double to a 32- or 64-bit integer. Saturates; what NaN gives depends on the types.
 template <class To, class From>
-__forceinline__ To truncate(From x) {
+TILEWIRE_DEVICE To truncate(From x) {
   if constexpr (Same<To, i32>) {
     return Same<From, float> ? __float2int_rz(x) : __double2int_rz(x);
   } else if constexpr (Same<To, u32>) {
@@ -158,12 +158,12 @@ __forceinline__ To truncate(From x) {
 
 /// The quotient toward zero. A zero divisor or an overflow gives some value and no trap.
 template <class T>
-__forceinline__ T quotient(T x, T y) {
+TILEWIRE_DEVICE T quotient(T x, T y) {
   return x / y;
 }
 
 template <class T>
-__forceinline__ int count_ones(T x) {
+TILEWIRE_DEVICE int count_ones(T x) {
   return sizeof(T) == 8 ? __popcll(x) : __popc(x);
 }
 

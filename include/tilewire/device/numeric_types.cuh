@@ -53,7 +53,7 @@ template <bool kCondition, class Then, class Else>
 using Choose = typename Choice<kCondition, Then, Else>::Type;
 
 template <class To, class From>
-__forceinline__ To bit_cast(From x) {
+TILEWIRE_DEVICE To bit_cast(From x) {
   static_assert(sizeof(To) == sizeof(From));
   return __builtin_bit_cast(To, x);
 }

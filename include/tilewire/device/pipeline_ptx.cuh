@@ -6,24 +6,24 @@
 /// memory. What is not marked sm_90 also runs on sm_80.
 namespace tilewire::device {
 
-__device__ __forceinline__ void mbarrier_init(u32 barrier, u32 arrivals) {
+TILEWIRE_DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 /// Arrives, and releases this thread's earlier accesses to the thread block.
-__device__ __forceinline__ void mbarrier_arrive(u32 barrier) {
+TILEWIRE_DEVICE void mbarrier_arrive(u32 barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
                : "memory");
 }
 
 /// sm_90: arrives, and makes the phase wait for `bytes` more of TMA data.
-__device__ __forceinline__ void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+TILEWIRE_DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
 }
 
 /// Returns once the phase of this parity is over; on a new barrier, parity 1 is.
-__device__ __forceinline__ void mbarrier_wait(u32 barrier, u32 parity) {
+TILEWIRE_DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
 #if __CUDA_ARCH__ >= 900
 #define TILEWIRE_POLL "try_wait"
 #else
@@ -37,38 +37,38 @@ __device__ __forceinline__ void mbarrier_wait(u32 barrier, u32 parity) {
 }
 
 /// `cp.async` of 16 bytes: the first `valid_bytes` come from `source`, and the rest are zero.
-__device__ __forceinline__ void copy_async(u32 destination, const void* source, u32 valid_bytes) {
+TILEWIRE_DEVICE void copy_async(u32 destination, const void* source, u32 valid_bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
                "r"(valid_bytes)
                : "memory");
 }
 
 /// One of the barrier's counted arrivals happens when this thread's earlier `copy_async`s land.
-__device__ __forceinline__ void arrive_after_copies(u32 barrier) {
+TILEWIRE_DEVICE void arrive_after_copies(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 /// Returns when this thread's `copy_async`s have landed.
-__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+TILEWIRE_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 /// sm_90: orders ordinary accesses to shared memory with those of TMA and WGMMA.
-__device__ __forceinline__ void fence_async_shared() {
+TILEWIRE_DEVICE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 /// sm_90: the same for global memory.
-__device__ __forceinline__ void fence_async_global() {
+TILEWIRE_DEVICE void fence_async_global() {
   asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 
-__device__ __forceinline__ void prefetch_map(const TensorMap* map) {
+TILEWIRE_DEVICE void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
 /// sm_90: TMA moves the map's box whose first element is `at`, innermost axis first.
 template <int kRank>
-__device__ __forceinline__ void tma_load(u32 destination, const TensorMap* map,
-                                         const i32 (&at)[kRank], u32 barrier) {
+TILEWIRE_DEVICE void tma_load(u32 destination, const TensorMap* map, const i32 (&at)[kRank],
+                              u32 barrier) {
 #define TILEWIRE_LOAD(rank, list, ...)                                                   \
   if constexpr (kRank == rank)                                                           \
   asm volatile("cp.async.bulk.tensor." #rank                                             \
@@ -86,8 +86,7 @@ __device__ __forceinline__ void tma_load(u32 destination, const TensorMap* map,
 }
 
 template <int kRank>
-__device__ __forceinline__ void tma_store(const TensorMap* map, const i32 (&at)[kRank],
-                                          u32 source) {
+TILEWIRE_DEVICE void tma_store(const TensorMap* map, const i32 (&at)[kRank], u32 source) {
 #define TILEWIRE_STORE(rank, list, ...)                                                    \
   if constexpr (kRank == rank)                                                             \
   asm volatile("cp.async.bulk.tensor." #rank "d.global.shared::cta.bulk_group [%0, {" list \
@@ -103,20 +102,31 @@ __device__ __forceinline__ void tma_store(const TensorMap* map, const i32 (&at)[
 #undef TILEWIRE_STORE
 }
 
-/// sm_90: closes a group of this thread's `tma_store`s.
-__device__ __forceinline__ void commit_stores() {
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+/// sm_90: TMA moves a run of bytes. Their number and both addresses are multiples of 16.
+TILEWIRE_DEVICE void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(destination),
+      "l"(source), "r"(bytes), "r"(barrier)
+      : "memory");
 }
+
+TILEWIRE_DEVICE void bulk_store(void* destination, u32 source, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+               "r"(source), "r"(bytes)
+               : "memory");
+}
+
+/// sm_90: closes a group of this thread's `tma_store`s and `bulk_store`s.
+TILEWIRE_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// sm_90: all but this thread's newest `kPending` groups have read their shared memory.
 template <int kPending>
-__device__ __forceinline__ void await_store_sources() {
+TILEWIRE_DEVICE void await_store_sources() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 
 /// sm_90: all of this thread's groups have reached global memory.
-__device__ __forceinline__ void await_stores() {
-  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
-}
+TILEWIRE_DEVICE void await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 }  // namespace tilewire::device

@@ -13,13 +13,13 @@ using WordFor =
     Choose<sizeof(T) == 1, u8, Choose<sizeof(T) == 2, u16, Choose<sizeof(T) == 4, u32, u64>>>;
 
 template <class T>
-__forceinline__ WordFor<T> to_word(T value) {
+TILEWIRE_DEVICE WordFor<T> to_word(T value) {
   return bit_cast<WordFor<T>>(value);
 }
 
 /// Ignores the bits above the type's. Any byte but zero is true.
 template <class T, class Word>
-__forceinline__ T from_word(Word word) {
+TILEWIRE_DEVICE T from_word(Word word) {
   if constexpr (Same<T, bool>) {
     return static_cast<u8>(word) != 0;
   } else {
@@ -29,7 +29,7 @@ __forceinline__ T from_word(Word word) {
 
 /// The OR of the entries that the bits of `i` select.
 template <u32... kEntries>
-__forceinline__ constexpr u32 spread(u32 i) {
+TILEWIRE_DEVICE constexpr u32 spread(u32 i) {
   u32 result = 0;
   ((result |= (i & 1) * kEntries, i >>= 1), ...);
   return result;
@@ -37,14 +37,14 @@ __forceinline__ constexpr u32 spread(u32 i) {
 
 /// Sets element `j` of a vector in which it is still zero.
 template <int kBytes, class T>
-__forceinline__ void put_element(Bits<kBytes>& bits, u32 j, T value) {
+TILEWIRE_DEVICE void put_element(Bits<kBytes>& bits, u32 j, T value) {
   const auto word = to_word(value);
   bits.words[j * sizeof(T) / 4] |= static_cast<u32>(word) << (j * sizeof(T) % 4 * 8);
   if constexpr (sizeof(T) == 8) bits.words[2 * j + 1] = static_cast<u32>(word >> 32);
 }
 
 template <class T, int kBytes>
-__forceinline__ T element_of(const Bits<kBytes>& bits, u32 j) {
+TILEWIRE_DEVICE T element_of(const Bits<kBytes>& bits, u32 j) {
   if constexpr (sizeof(T) == 8) {
     return from_word<T>(bits.words[2 * j] | static_cast<u64>(bits.words[2 * j + 1]) << 32);
   } else {
@@ -54,7 +54,7 @@ __forceinline__ T element_of(const Bits<kBytes>& bits, u32 j) {
 
 /// Element j of the vector is `x[first | spread<kEntries...>(j)]`.
 template <u32... kEntries, class T>
-__forceinline__ auto pack(const T* x, u32 first = 0) {
+TILEWIRE_DEVICE auto pack(const T* x, u32 first = 0) {
   Bits<(sizeof(T) << sizeof...(kEntries))> bits{};
 #pragma unroll
   for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j)
@@ -63,14 +63,14 @@ __forceinline__ auto pack(const T* x, u32 first = 0) {
 }
 
 template <u32... kEntries, class T, int kBytes>
-__forceinline__ void unpack(T* x, u32 first, const Bits<kBytes>& bits) {
+TILEWIRE_DEVICE void unpack(T* x, u32 first, const Bits<kBytes>& bits) {
 #pragma unroll
   for (u32 j = 0; j < 1U << sizeof...(kEntries); ++j)
     x[first | spread<kEntries...>(j)] = element_of<T>(bits, j);
 }
 
 template <class T>
-__forceinline__ T shuffle_xor(T value, u32 lanes) {
+TILEWIRE_DEVICE T shuffle_xor(T value, u32 lanes) {
   auto bits = pack(&value);
   bits.words[0] = shuffle_xor_word(bits.words[0], lanes);
   if constexpr (sizeof(T) == 8) bits.words[1] = shuffle_xor_word(bits.words[1], lanes);
@@ -91,7 +91,7 @@ struct Item<First> {
 };
 
 template <class First, class... Rest>
-__forceinline__ Item<First, Rest...> shuffle_xor(Item<First, Rest...> item, u32 lanes) {
+TILEWIRE_DEVICE Item<First, Rest...> shuffle_xor(Item<First, Rest...> item, u32 lanes) {
   item.first = shuffle_xor(item.first, lanes);
   if constexpr (sizeof...(Rest) > 0) item.rest = shuffle_xor(item.rest, lanes);
   return item;
@@ -100,7 +100,7 @@ __forceinline__ Item<First, Rest...> shuffle_xor(Item<First, Rest...> item, u32 
 /// Combines `items`, which it overwrites, with those of the lanes that differ in the bits `kLanes`.
 /// Unless the function commutes, both lanes of a pair call it in one order, and so get one result.
 template <u32 kLanes, bool kCommutes, class T, int kCount, class Combine>
-__forceinline__ T reduce(T (&items)[kCount], Combine combine) {
+TILEWIRE_DEVICE T reduce(T (&items)[kCount], Combine combine) {
 #pragma unroll
   for (int step = 1; step < kCount; step *= 2) {
 #pragma unroll(kCount <= 256 ? kCount : 1)
@@ -121,7 +121,7 @@ __forceinline__ T reduce(T (&items)[kCount], Combine combine) {
 /// first: the lane bit that holds it, or 0 where it is the next bit of the item's index. Each step
 /// joins two neighbouring runs, and puts the first one's total in front of the second one's items.
 template <bool kReverse, u32... kSteps, class T, int kCount, class Combine>
-__forceinline__ void scan(T (&items)[kCount], Combine combine) {
+TILEWIRE_DEVICE void scan(T (&items)[kCount], Combine combine) {
   constexpr int kFlip = kReverse ? kCount - 1 : 0;
   T totals[kCount];
 #pragma unroll(kCount <= 64 ? kCount : 1)

@@ -14,10 +14,10 @@ namespace tilewire::device {
 template <u32 kStages, u32 kBytes>
 class Ring {
  public:
-  __forceinline__ Ring(u32 barriers, u32 data) : barriers_(barriers), data_(data) {}
+  TILEWIRE_DEVICE Ring(u32 barriers, u32 data) : barriers_(barriers), data_(data) {}
 
   /// One thread calls this, before a barrier among all.
-  __forceinline__ void initialise(u32 filling_threads, u32 reading_warps) const {
+  TILEWIRE_DEVICE void initialise(u32 filling_threads, u32 reading_warps) const {
     for (u32 stage = 0; stage < kStages; ++stage) {
       mbarrier_init(full(stage), filling_threads);
       mbarrier_init(empty(stage), reading_warps);
@@ -25,22 +25,22 @@ class Ring {
   }
 
   /// The next stage's address. A thread that `fills` it returns once it is free.
-  __forceinline__ u32 reserve(bool fills) const {
+  TILEWIRE_DEVICE u32 reserve(bool fills) const {
     if (fills) mbarrier_wait(empty(stage_), phase_ ^ 1);
     return data_ + stage_ * kBytes;
   }
 
   /// What the copies into the reserved stage complete on.
-  __forceinline__ u32 filling() const { return full(stage_); }
+  TILEWIRE_DEVICE u32 filling() const { return full(stage_); }
 
-  __forceinline__ void advance() {
+  TILEWIRE_DEVICE void advance() {
     if (++stage_ == kStages) {
       stage_ = 0;
       phase_ ^= 1;
     }
   }
 
-  __forceinline__ u32 acquire() {
+  TILEWIRE_DEVICE u32 acquire() {
     mbarrier_wait(full(stage_), phase_);
     const u32 address = data_ + stage_ * kBytes;
     advance();
@@ -49,7 +49,7 @@ class Ring {
 
   /// Frees the oldest stage that is held. Whole warps call it, or the one thread of a role.
   template <bool kWholeWarps = true>
-  __forceinline__ void release() {
+  TILEWIRE_DEVICE void release() {
     if constexpr (kWholeWarps) sync_warp();
     if (thread_index() % 32 == 0) mbarrier_arrive(empty(oldest_));
     if (++oldest_ == kStages) oldest_ = 0;
@@ -57,7 +57,7 @@ class Ring {
 
   /// The role's `leader` hands over a value, and with it the order of its earlier accesses.
   template <class T = u32>
-  __forceinline__ void send(bool leader, T value = 0) {
+  TILEWIRE_DEVICE void send(bool leader, T value = 0) {
     const u32 address = reserve(leader);
     if (leader) {
       store_shared(address, pack(&value));
@@ -67,7 +67,7 @@ class Ring {
   }
 
   template <bool kWholeWarps, class T = u32>
-  __forceinline__ T receive() {
+  TILEWIRE_DEVICE T receive() {
     T value;
     unpack(&value, 0, load_shared<sizeof(T)>(acquire()));
     release<kWholeWarps>();
@@ -75,8 +75,8 @@ class Ring {
   }
 
  private:
-  __forceinline__ u32 full(u32 stage) const { return barriers_ + 16 * stage; }
-  __forceinline__ u32 empty(u32 stage) const { return full(stage) + 8; }
+  TILEWIRE_DEVICE u32 full(u32 stage) const { return barriers_ + 16 * stage; }
+  TILEWIRE_DEVICE u32 empty(u32 stage) const { return full(stage) + 8; }
 
   u32 barriers_;
   u32 data_;

@@ -10,7 +10,7 @@ enum class Compare { ge, gt, le, lt, eq, ne };
 
 /// A `pe` out of range fails, and gives this PE's copy.
 template <int kPes, class T, int kRank, class Index>
-__forceinline__ Array<T, kRank, Index> peer(const Site& site, Array<T, kRank, Index> array,
+TILEWIRE_DEVICE Array<T, kRank, Index> peer(const Site& site, Array<T, kRank, Index> array,
                                             i32 pe) {
   const bool exists = static_cast<u32>(pe) < kPes;
   if (!exists) fail(site, FailureKind::pe_out_of_range, pe);
@@ -23,7 +23,7 @@ __forceinline__ Array<T, kRank, Index> peer(const Site& site, Array<T, kRank, In
 
 /// The flag's row-major number; where it is out of range, fails and gives -1.
 template <class T, int kRank, class Index, class... At>
-__forceinline__ i64 flag_number(const Site& site, const Array<T, kRank, Index>& flags, At... at) {
+TILEWIRE_DEVICE i64 flag_number(const Site& site, const Array<T, kRank, Index>& flags, At... at) {
   const i64 coordinates[] = {at..., 0};
   i64 number = 0;
 #pragma unroll
@@ -39,7 +39,7 @@ __forceinline__ i64 flag_number(const Site& site, const Array<T, kRank, Index>& 
 
 /// One thread calls this, after a barrier with those whose accesses it releases.
 template <bool kAdds, Scope kScope, class T, int kRank, class Index, class... At>
-__forceinline__ void signal(const Site& site, const Array<T, kRank, Index>& flags, T value,
+TILEWIRE_DEVICE void signal(const Site& site, const Array<T, kRank, Index>& flags, T value,
                             At... at) {
   if (flag_number(site, flags, at...) < 0 || failed()) return;
   if constexpr (kAdds) {
@@ -51,7 +51,7 @@ __forceinline__ void signal(const Site& site, const Array<T, kRank, Index>& flag
 
 /// Orders by the wrapping difference, so that a flag may count for ever.
 template <Compare kCompare, class T>
-__forceinline__ bool passes(T seen, T value) {
+TILEWIRE_DEVICE bool passes(T seen, T value) {
   const auto lead = static_cast<Choose<sizeof(T) == 4, i32, i64>>(to_word(seen) - to_word(value));
   switch (kCompare) {
     case Compare::ge: return lead >= 0;
@@ -66,7 +66,7 @@ __forceinline__ bool passes(T seen, T value) {
 
 /// One thread calls this, before a barrier with those that rely on it. Returns what it saw.
 template <Compare kCompare, Scope kScope, class T, int kRank, class Index, class... At>
-__forceinline__ T wait(const Site& site, const Array<T, kRank, Index>& flags, T value, At... at) {
+TILEWIRE_DEVICE T wait(const Site& site, const Array<T, kRank, Index>& flags, T value, At... at) {
   const i64 number = flag_number(site, flags, at...);
   if (number < 0) return value;
   for (Patience patience;;) {

@@ -43,7 +43,7 @@ inline constexpr char kOptions<16, false, kTransposeA, kTransposeB>[] = {
 /// `mma.sync.m16n8`: d[0..3] += a[0..3] x b[0..1], in the fragments of the PTX manual. The whole
 /// warp calls it. Not for the 8-bit floats.
 template <Input kA, Input kB, class Acc>
-__device__ __forceinline__ void mma_sync(Acc* d, const u32* a, const u32* b) {
+TILEWIRE_DEVICE void mma_sync(Acc* d, const u32* a, const u32* b) {
 #define TILEWIRE_MMA(type, constraint)                                                             \
   asm("mma.sync.aligned.m16n8k%10.row.col" type "%11%12" type                                      \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
@@ -61,24 +61,22 @@ __device__ __forceinline__ void mma_sync(Acc* d, const u32* a, const u32* b) {
 // The rest is sm_90a only, and a whole warpgroup calls it.
 
 /// Comes before the first `wgmma` that uses registers which ordinary code has touched.
-__device__ __forceinline__ void wgmma_fence() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
+TILEWIRE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-__device__ __forceinline__ void wgmma_commit() {
+TILEWIRE_DEVICE void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// All but the newest `kPending` groups are done with their registers and shared memory.
 template <int kPending>
-__device__ __forceinline__ void wgmma_wait() {
+TILEWIRE_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 /// Keeps the C++ compiler from moving an access to this register across a fence or a wait.
-__device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-__device__ __forceinline__ void pin(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
-__device__ __forceinline__ void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+TILEWIRE_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+TILEWIRE_DEVICE void pin(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
+TILEWIRE_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // An instruction names each of its N / 2 accumulator registers, so every N needs a text of its own.
 // The accumulators must be the first operands, which moves the numbers of the others.
@@ -125,7 +123,7 @@ __device__ __forceinline__ void pin(u32& value) { asm volatile("" : "+r"(value):
 /// of shared memory. `a` is one too (a `u64`), or for floats this thread's four words (a `const
 /// u32*`). A transposed operand is MN-major, which only 16-bit inputs can be.
 template <int kN, Input kA, Input kB, bool kTransposeA, bool kTransposeB, class Acc, class A>
-__device__ __forceinline__ void wgmma(Acc* d, A a, u64 b) {
+TILEWIRE_DEVICE void wgmma(Acc* d, A a, u64 b) {
   constexpr bool kSharedA = requires { a & 1; };
   TILEWIRE_SIZE(4, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13)
   TILEWIRE_SIZE(8, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17)

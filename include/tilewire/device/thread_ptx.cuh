@@ -7,28 +7,28 @@ namespace tilewire::device {
 
 extern __shared__ __align__(1024) char dynamic_shared_memory[];
 
-__device__ __forceinline__ u32 thread_index() { return threadIdx.x; }
+TILEWIRE_DEVICE u32 thread_index() { return threadIdx.x; }
 
 template <int kAxis>
-__device__ __forceinline__ u32 cta_index() {
+TILEWIRE_DEVICE u32 cta_index() {
   return kAxis == 0 ? blockIdx.x : kAxis == 1 ? blockIdx.y : blockIdx.z;
 }
 
 /// The launch's extent along x.
-__device__ __forceinline__ u32 cta_count() { return gridDim.x; }
+TILEWIRE_DEVICE u32 cta_count() { return gridDim.x; }
 
 /// Where dynamic shared memory starts, a multiple of 1024. Shared addresses are 32-bit numbers.
-__device__ __forceinline__ u32 shared_base() {
+TILEWIRE_DEVICE u32 shared_base() {
   return static_cast<u32>(__cvta_generic_to_shared(dynamic_shared_memory));
 }
 
 /// Named barrier `id` (0 to 15) among `threads` threads, in whole warps. Orders their accesses.
-__device__ __forceinline__ void sync_threads(u32 id, u32 threads) {
+TILEWIRE_DEVICE void sync_threads(u32 id, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 /// `sync_threads`, which also tells every thread whether any had `predicate` true.
-__device__ __forceinline__ bool sync_threads_any(u32 id, u32 threads, bool predicate) {
+TILEWIRE_DEVICE bool sync_threads_any(u32 id, u32 threads, bool predicate) {
   u32 any;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
@@ -38,42 +38,40 @@ __device__ __forceinline__ bool sync_threads_any(u32 id, u32 threads, bool predi
   return any != 0;
 }
 
-__device__ __forceinline__ void sync_warp() { __syncwarp(); }
+TILEWIRE_DEVICE void sync_warp() { __syncwarp(); }
 
 /// The `value` of the lane whose number is ours XOR `lanes`. The whole warp calls these two.
-__device__ __forceinline__ u32 shuffle_xor_word(u32 value, u32 lanes) {
+TILEWIRE_DEVICE u32 shuffle_xor_word(u32 value, u32 lanes) {
   return __shfl_xor_sync(~0U, value, lanes);
 }
 
-__device__ __forceinline__ u32 shuffle_word(u32 value, u32 lane) {
-  return __shfl_sync(~0U, value, lane);
-}
+TILEWIRE_DEVICE u32 shuffle_word(u32 value, u32 lane) { return __shfl_sync(~0U, value, lane); }
 
 /// A whole warpgroup gives registers back, or waits until it can take more. sm_90a only.
 template <int kRegisters>
-__device__ __forceinline__ void shrink_registers() {
+TILEWIRE_DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 template <int kRegisters>
-__device__ __forceinline__ void grow_registers() {
+TILEWIRE_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-__device__ __forceinline__ u64 now_ns() {
+TILEWIRE_DEVICE u64 now_ns() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
 
 /// Programmatic dependent launch. Before sm_90 launches never overlap, so these do nothing.
-__device__ __forceinline__ void await_previous_grid() {
+TILEWIRE_DEVICE void await_previous_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-__device__ __forceinline__ void launch_next_grid() {
+TILEWIRE_DEVICE void launch_next_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -81,13 +79,13 @@ __device__ __forceinline__ void launch_next_grid() {
 
 /// C's `printf`, with at most 32 arguments.
 template <class... Arguments>
-__device__ __forceinline__ void print(const char* format, Arguments... arguments) {
+TILEWIRE_DEVICE void print(const char* format, Arguments... arguments) {
   printf(format, arguments...);
 }
 
 /// Fails the launch, and with it the CUDA context. What was printed still reaches the host.
-__device__ __forceinline__ void fail_launch(const char* message, const char* file, u32 line,
-                                            const char* function) {
+TILEWIRE_DEVICE void fail_launch(const char* message, const char* file, u32 line,
+                                 const char* function) {
   __assertfail(message, file, line, function, 1);
 }
 

@@ -173,10 +173,24 @@ void await_copies() {
 
 void fence_async_shared() { running->block->shared.fence_proxies(running->warp->index); }
 
-void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
+namespace {
+
+std::vector<BoxChunk> locate_run(const void* global, u32 shared, u32 bytes) {
+  if ((reinterpret_cast<std::uintptr_t>(global) | shared | bytes) % kChunk != 0) {
+    fault(text("a bulk copy of %u bytes between %p and offset %u is misaligned", bytes, global,
+               shared - kSharedBase));
+  }
+  global_memory::check("a bulk copy", global, bytes);
+  std::vector<BoxChunk> chunks;
+  for (u32 at = 0; at < bytes; at += kChunk)
+    chunks.push_back({shared + at, kChunk, static_cast<u8*>(const_cast<void*>(global)) + at});
+  return chunks;
+}
+
+void start_load(std::vector<BoxChunk> chunks, u32 barrier) {
   use_mbarrier(barrier);
   Block& block = *running->block;
-  BulkLoad load{running->warp->index, barrier, false, locate_box(map, at, rank, destination)};
+  BulkLoad load{running->warp->index, barrier, false, std::move(chunks)};
   for (const BoxChunk& chunk : load.chunks) {
     block.shared.begin_async_write(load.warp, chunk.shared, nullptr);
   }
@@ -185,11 +199,8 @@ void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u3
   block.loads.push_back(std::move(load));
 }
 
-void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
-  if (std::any_of(at, at + rank, [](i32 coordinate) { return coordinate < 0; })) {
-    fault("a TMA store cannot start at a negative coordinate");
-  }
-  BulkStore store{.group = running->store_groups, .chunks = locate_box(map, at, rank, source)};
+void start_store(std::vector<BoxChunk> chunks) {
+  BulkStore store{.group = running->store_groups, .chunks = std::move(chunks)};
   for (const BoxChunk& chunk : store.chunks) {
     if (chunk.valid_bytes != 0) global_memory::check("a TMA store", chunk.global, kChunk);
     const u8* bytes =
@@ -197,6 +208,27 @@ void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
     store.bytes.insert(store.bytes.end(), bytes, bytes + kChunk);
   }
   running->stores.push_back(std::move(store));
+}
+
+}  // namespace
+
+void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
+  start_load(locate_box(map, at, rank, destination), barrier);
+}
+
+void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
+  if (std::any_of(at, at + rank, [](i32 coordinate) { return coordinate < 0; })) {
+    fault("a TMA store cannot start at a negative coordinate");
+  }
+  start_store(locate_box(map, at, rank, source));
+}
+
+void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {
+  start_load(locate_run(source, destination, bytes), barrier);
+}
+
+void bulk_store(void* destination, u32 source, u32 bytes) {
+  start_store(locate_run(destination, source, bytes));
 }
 
 void commit_stores() { ++running->store_groups; }

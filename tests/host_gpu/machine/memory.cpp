@@ -41,6 +41,21 @@ void store_global(void* address, const void* value, u32 bytes) {
   std::memcpy(address, value, bytes);
 }
 
+void store_torn(void* address, const u64* words) {
+  check_global("a store", address, 2 * sizeof(u64));
+  const auto choice = running->block->grid.random() % 32;
+  const auto store_word = [&](std::size_t i) {
+    store_global(static_cast<u64*>(address) + i, words + i, sizeof(u64));
+  };
+  store_word(choice % 2);
+  if (choice < 2) poll();
+  store_word(1 - choice % 2);
+}
+
+void* multicast_copy(const void* address, u32 bytes, u32 copy) {
+  return global_memory::multicast_copy(address, bytes, copy);
+}
+
 void load_shared(void* value, u32 address, u32 bytes) {
   running->block->shared.load(running->warp->index, value, address, bytes);
 }

@@ -43,6 +43,10 @@ void break_assumption();
 
 void load_global(void* value, const void* address, u32 bytes);
 void store_global(void* address, const void* value, u32 bytes);
+/// Two 64-bit words, in either order, and now and then with other threads' accesses between them.
+void store_torn(void* address, const u64* words);
+/// The unicast address of one of the copies behind a multicast address; null after the last.
+void* multicast_copy(const void* address, u32 bytes, u32 copy);
 /// Lets other threads run, as before any access that may be polling. Nothing runs between two
 /// instructions otherwise, so a load and a store after this are one atomic step.
 void poll();
@@ -64,6 +68,8 @@ void await_copies();
 void fence_async_shared();
 void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier);
 void tma_store(const TensorMap* map, const i32* at, int rank, u32 source);
+void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier);
+void bulk_store(void* destination, u32 source, u32 bytes);
 void commit_stores();
 void await_stores(u32 pending_groups, bool sources_only);
 

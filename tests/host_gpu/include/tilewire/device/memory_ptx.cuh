@@ -67,6 +67,23 @@ void store_ordered(void* address, u64 value) {
   host_gpu::store_global(address, &value, kBytes);
 }
 
+struct alignas(16) Line {
+  u64 words[2];
+};
+
+template <Order, Scope>
+Line load_line(const Line* address) {
+  Line line;
+  host_gpu::poll();
+  host_gpu::load_global(&line, address, sizeof line);
+  return line;
+}
+
+template <Order, Scope>
+void store_line(Line* address, const Line& line) {
+  host_gpu::store_torn(address, line.words);
+}
+
 enum class Atomic {
   add,
   exchange,

@@ -6,6 +6,8 @@ namespace tilewire::device {
 
 using host_gpu::arrive_after_copies;
 using host_gpu::await_copies;
+using host_gpu::bulk_load;
+using host_gpu::bulk_store;
 using host_gpu::commit_stores;
 using host_gpu::copy_async;
 using host_gpu::fence_async_shared;
