@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tilewire/device/abi.h"
+#include "tilewire/device/numeric_types.cuh"
 
 /// Accesses to global and shared memory. Each needs an address that is a multiple of its size.
 namespace tilewire::device {
@@ -291,6 +291,33 @@ TILEWIRE_DEVICE Word compare_and_swap_word(Word* address, Word expected, Word de
   if constexpr (sizeof(Word) == 8) TILEWIRE_CAS(".b64", "l");
 #undef TILEWIRE_CAS
   return old;
+}
+
+/// sm_90: adds 4, 8 or 16 bytes of f16, bf16 or float. It is relaxed, and atomic for each element.
+template <class T, Scope kScope, int kBytes>
+TILEWIRE_DEVICE void add_vector(void* address, const Bits<kBytes>& bits) {
+  const u32* w = bits.words;
+#define TILEWIRE_ADD(text, ...)                                                             \
+  asm volatile("red.relaxed%1.global.add" text ::"l"(address), "C"(detail::kScope<kScope>), \
+               __VA_ARGS__                                                                  \
+               : "memory")
+#define TILEWIRE_ADD_WORDS(head, type)                                                      \
+  if constexpr (kBytes == 4) TILEWIRE_ADD(head type " [%0], %2;", "r"(w[0]));               \
+  if constexpr (kBytes == 8)                                                                \
+    TILEWIRE_ADD(head ".v2" type " [%0], {%2, %3};", "r"(w[0]), "r"(w[1]));                 \
+  if constexpr (kBytes == 16)                                                               \
+  TILEWIRE_ADD(head ".v4" type " [%0], {%2, %3, %4, %5};", "r"(w[0]), "r"(w[1]), "r"(w[2]), \
+               "r"(w[3]))
+  if constexpr (Same<T, float>) {
+    TILEWIRE_ADD_WORDS("", ".f32");
+  } else if constexpr (Same<T, f16>) {
+    TILEWIRE_ADD_WORDS(".noftz", ".f16x2");
+  } else {
+    static_assert(Same<T, bf16>);
+    TILEWIRE_ADD_WORDS(".noftz", ".bf16x2");
+  }
+#undef TILEWIRE_ADD_WORDS
+#undef TILEWIRE_ADD
 }
 
 /// Whether `Atomic::add_bf16` exists.

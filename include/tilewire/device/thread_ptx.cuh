@@ -2,6 +2,12 @@
 
 #include "tilewire/device/abi.h"
 
+#ifndef __CUDACC_RTC__
+// The driver provides it, and only NVRTC declares it.
+extern "C" __device__ void __assertfail(const char*, const char*, unsigned, const char*,
+                                        decltype(sizeof(0)));
+#endif
+
 /// Threads, warps and thread blocks. A thread block is one-dimensional.
 namespace tilewire::device {
 

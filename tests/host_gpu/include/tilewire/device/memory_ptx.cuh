@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host_gpu/instructions.h"
+#include "tilewire/device/numeric_types.cuh"
 
 namespace tilewire::device {
 
@@ -146,6 +147,21 @@ Word compare_and_swap_word(Word* address, Word expected, Word desired) {
   const Word old = load_ordered<sizeof(Word), kOrder, kScope>(address);
   if (old == expected) host_gpu::store_global(address, &desired, sizeof(Word));
   return old;
+}
+
+template <class T, Scope kScope, int kBytes>
+void add_vector(void* address, const Bits<kBytes>& bits) {
+  using Word = Choose<Half<T>, u16, u32>;
+  constexpr Atomic kAdd = Same<T, f16> ? Atomic::add_f16
+                          : Half<T>    ? Atomic::add_bf16
+                                       : Atomic::add_float;
+  static_assert(kBytes >= 4 && __CUDA_ARCH__ >= 900);
+  host_gpu::poll();
+  Word words[kBytes / sizeof(T)];
+  host_gpu::load_global(words, address, kBytes);
+  for (u32 j = 0; j < kBytes / sizeof(T); ++j)
+    words[j] = combine_words<kAdd>(words[j], reinterpret_cast<const Word*>(bits.words)[j]);
+  host_gpu::store_global(address, words, kBytes);
 }
 
 inline constexpr bool kHasBf16Atomics = __CUDA_ARCH__ >= 900;
