@@ -10,8 +10,9 @@
 namespace tilewire::cuda {
 
 /// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
-/// and strides; the grid; in a world, the `World` and a `Symmetric` for each of `symmetric`; with
-/// collectives, their scratch and its `Symmetric`; and the tensor maps.
+/// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
+/// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; and the tensor
+/// maps.
 struct Interface {
   struct Map {
     std::size_t parameter;
@@ -27,18 +28,17 @@ struct Interface {
     Location location;
     std::string array;
     ir::Compare compare;
+    std::string text;
   };
 
   std::vector<ir::Type> parameters;
   int n_pes = 0;  // zero if the kernel does not use its world
   std::vector<std::size_t> symmetric;
-  bool collectives = false;
+  bool takes_everyone = false;
+  /// Its blocks may wait for later ones, and so cannot take turns in the slots of a team's scratch.
+  bool needs_slot_each = false;
   std::vector<Map> maps;
   std::vector<Site> sites;
 };
-
-/// What the PEs of a collective must agree on, in the 32 bits that travel with it.
-std::uint32_t collective_signature(const ir::Op& collective);
-std::string describe_signature(std::uint32_t signature);
 
 }  // namespace tilewire::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <vector>
 
 #include "cuda/interface.h"
@@ -36,10 +37,12 @@ class Parameters {
     return *new (reserve(sizeof(T), alignof(T))) T(value);
   }
 
-  void add_symmetric(std::uint32_t* epoch, std::span<const std::int64_t> peer_offsets) {
-    std::byte* place = reserve(sizeof(epoch) + peer_offsets.size_bytes());
-    std::memcpy(place, static_cast<void*>(&epoch), sizeof(epoch));
-    std::memcpy(place + sizeof(epoch), peer_offsets.data(), peer_offsets.size_bytes());
+  /// One parameter that is `head` followed by `words`.
+  template <class T>
+  void add(const T& head, std::span<const std::int64_t> words) {
+    std::byte* place = reserve(sizeof(T) + words.size_bytes());
+    std::memcpy(place, static_cast<const void*>(&head), sizeof(T));
+    std::memcpy(place + sizeof(T), words.data(), words.size_bytes());
   }
 
   void** pointers() { return pointers_.data(); }
@@ -50,13 +53,44 @@ class Parameters {
   std::vector<void*> pointers_;
 };
 
-void add_list(Parameters& parameters, std::span<const ArrayArgument> list,
+static_assert(ir::kNoCopy == device::kAbsent);
+
+/// The words of a `device::Copies` of every `stride`-th PE from `start` on.
+std::vector<std::int64_t> copies_of(const ir::Symmetric& symmetric, int count, int start = 0,
+                                    int stride = 1) {
+  std::vector<std::int64_t> words(count + 1, symmetric.multicast_offset);
+  for (int i = 0; i < count; ++i) words[i] = symmetric.peer_offsets[start + i * stride];
+  return words;
+}
+
+void add_team(Parameters& parameters, const ir::Team& team, std::span<const ir::Argument> arguments,
+              const LaunchResources& resources) {
+  std::uint32_t number = 0;
+  for (const ir::Argument& argument : arguments) {
+    if (team.id == 0 || argument.team == nullptr) continue;
+    ++number;
+    if (argument.team->id == team.id) break;
+  }
+  parameters.add(
+      device::Membership{
+          .rank = team.size == 1 ? 0 : (resources.world.my_pe - team.start) / team.stride,
+          .start = team.start,
+          .stride = team.stride,
+          .number = number,
+          .slots = static_cast<std::uint32_t>(resources.collective_slots),
+          .scratch = static_cast<char*>(team.scratch)},
+      copies_of(*team.scratch_copies, team.size, team.start, team.stride));
+}
+
+/// `n_pes` is zero unless the arrays are used as symmetric ones.
+void add_list(Parameters& parameters, std::span<const ArrayArgument> list, int n_pes,
               const LaunchResources& resources) {
   std::vector<std::int64_t> words;
   for (const ArrayArgument& array : list) {
     words.push_back(reinterpret_cast<std::intptr_t>(array.data));
     words.insert(words.end(), array.shape.begin(), array.shape.end());
     words.insert(words.end(), array.strides.begin(), array.strides.end());
+    if (n_pes > 0) std::ranges::copy(copies_of(*array.symmetric, n_pes), std::back_inserter(words));
   }
   parameters.add(resources.upload(words));
   parameters.add(list.size());
@@ -80,9 +114,17 @@ TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& arr
 
 }  // namespace
 
-std::size_t collective_scratch_bytes(int n_pes) {
-  return device::kCollectiveSlots *
-         (sizeof(device::SlotHeader) + sizeof(device::Inbox) * 2 * n_pes);
+int collective_slots(int sm_count) {
+  constexpr int kFewest = 16;
+  return std::max(kFewest, 2 * sm_count);
+}
+
+std::size_t collective_scratch_bytes(int members, int slots) {
+  return slots * device::slot_bytes(members);
+}
+
+std::int64_t most_cooperative_blocks(const Program& program, std::int64_t resident, int slots) {
+  return program.interface->needs_slot_each ? std::min<std::int64_t>(resident, slots) : resident;
 }
 
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
@@ -97,21 +139,22 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
       parameters.add(argument.array.data);
       for (const std::int64_t extent : argument.array.shape) parameters.add(extent);
       for (const std::int64_t stride : argument.array.strides) parameters.add(stride);
+    } else if (interface.parameters[i].is_team()) {
+      add_team(parameters, *argument.team, arguments, resources);
     } else {
-      add_list(parameters, argument.list, resources);
+      const bool symmetric = std::ranges::count(interface.symmetric, i) > 0;
+      add_list(parameters, argument.list, symmetric ? interface.n_pes : 0, resources);
     }
   }
   device::Grid& place =
       parameters.add(device::Grid{{grid[0], grid[1], grid[2]}, {}, resources.counter});
   if (interface.n_pes > 0) parameters.add(resources.world);
   for (const std::size_t i : interface.symmetric) {
-    parameters.add_symmetric(arguments[i].array.symmetric->epoch,
-                             arguments[i].array.symmetric->peer_offsets);
+    if (!interface.parameters[i].is_array()) continue;
+    const ir::Symmetric& symmetric = *arguments[i].array.symmetric;
+    parameters.add(symmetric.epoch, copies_of(symmetric, interface.n_pes));
   }
-  if (interface.collectives) {
-    parameters.add(resources.collective_scratch);
-    parameters.add_symmetric(nullptr, resources.collective_peer_offsets);
-  }
+  if (interface.takes_everyone) add_team(parameters, *resources.everyone, arguments, resources);
   for (const Interface::Map& map : interface.maps) {
     const int element_bytes = byte_width(interface.parameters[map.parameter].dtype);
     resources.encode_map(
@@ -120,6 +163,12 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
   }
 
   const double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];
+  if (interface.needs_slot_each && blocks > resources.collective_slots) {
+    throw Error(ErrorKind::argument_value,
+                format("The grid has {:.0f} blocks, but a cooperative kernel that waits before or "
+                       "between its collectives can have only {} here",
+                       blocks, resources.collective_slots));
+  }
   if (program.schedule != ir::Schedule::direct) {
     if (blocks > INT32_MAX) {
       throw Error(ErrorKind::argument_value,

@@ -27,8 +27,12 @@ struct TensorMapRequest {
   bool operator==(const TensorMapRequest&) const = default;
 };
 
-/// The bytes of symmetric, zeroed memory that a world's tile collectives need on each PE.
-std::size_t collective_scratch_bytes(int n_pes);
+/// How many blocks of a PE can be in collectives at once, in a world whose smallest PE has these
+/// SMs.
+int collective_slots(int sm_count);
+
+/// The bytes of symmetric, zeroed memory that a team's tile collectives need on each member.
+std::size_t collective_scratch_bytes(int members, int slots);
 
 /// What the runtime lends to one launch. Addresses are the device's.
 struct LaunchResources {
@@ -41,9 +45,9 @@ struct LaunchResources {
   std::byte* nowhere = nullptr;
   /// For a kernel compiled for a world.
   device::World world{};
-  /// For a kernel with collectives: this PE's scratch, and the way to the other PEs'.
-  std::byte* collective_scratch = nullptr;
-  std::span<const std::int64_t> collective_peer_offsets;
+  /// For a kernel with collectives: the world as a team, and the slots in every team's scratch.
+  const ir::Team* everyone = nullptr;
+  int collective_slots = 0;
 
   std::function<void(const TensorMapRequest&, device::TensorMap&)> encode_map;
   /// Gives the device a copy of `words` that lasts as long as the launch; for list arguments.
@@ -57,6 +61,9 @@ using Submit = std::function<void(const std::array<unsigned, 3>& blocks, void** 
 /// empty grid.
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
             const LaunchResources& resources, const Submit& submit);
+
+/// The largest grid of a cooperative kernel of which `resident` thread blocks fit.
+std::int64_t most_cooperative_blocks(const Program& program, std::int64_t resident, int slots);
 
 /// The error to raise for what a kernel of `program` recorded on PE `pe`.
 Error explain(const Program& program, const device::Failure& failure, int pe, double timeout_s);

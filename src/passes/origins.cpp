@@ -25,7 +25,8 @@ Origins::Origins(const Kernel& kernel) {
     changed = false;
     walk(*kernel.body, [&](Op& op) {
       if (op.has(kPure) && !op.operands.empty()) {
-        spread(op.operands[0], op.result(), op.code == OpCode::peer);
+        spread(op.operands[0], op.result(),
+               op.code == OpCode::peer || op.code == OpCode::multicast);
       }
       for (const Flow& flow : flows_from(op)) spread(flow.from(), flow.to, false);
     });

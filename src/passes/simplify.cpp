@@ -36,10 +36,10 @@ void fuse_products(Region& body) {
 
 }  // namespace
 
-void simplify(Kernel& kernel) {
+void simplify(Kernel& kernel, bool has_switch) {
   verify(kernel);
   remove_dead_code(*kernel.body);
-  expand_multicasts(kernel);
+  expand_multicasts(kernel, has_switch);
   fuse_products(*kernel.body);
   merge_common_values(*kernel.body);
   remove_dead_code(*kernel.body);

@@ -82,9 +82,8 @@ class GpuLaunch {
                                 const device::Failure& failure, int pe) {
                               return cuda::explain(*program, failure, pe, seconds);
                             });
-    const comm::Team& everyone = world_->whole_team(pe_);
-    resources_.collective_scratch = static_cast<std::byte*>(everyone.scratch);
-    resources_.collective_peer_offsets = everyone.scratch_copies->peer_offsets;
+    resources_.everyone = &world_->whole_team(pe_);
+    resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (graph_) keep_symmetric_memory();
     world_->submit(pe_,
                    {.stream = options_.stream,
@@ -179,7 +178,11 @@ std::int64_t prepare_on_gpu(const Variant& variant, const Place& place) {
   const comm::GpuWorld* world = world_of(place);
   const int sm_count = world ? shared.gpu.sm_count_of(world->stream(place.pe.index), false)
                              : shared.gpu.properties.sm_count;
-  return std::int64_t{sm_count} * load(variant, place, shared).blocks_per_sm;
+  const std::int64_t resident = std::int64_t{sm_count} * load(variant, place, shared).blocks_per_sm;
+  if (!world) return resident;
+  return cuda::most_cooperative_blocks(
+      *variant.gpu_program, resident,
+      cuda::collective_slots(world->smallest_sm_count(place.pe.index)));
 }
 
 }  // namespace tilewire::runtime

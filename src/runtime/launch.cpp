@@ -98,8 +98,8 @@ std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_s
 }
 
 std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous) {
-  const auto scratch_bytes = [](int team_size, int /*sm_count*/) {
-    return cuda::collective_scratch_bytes(team_size);
+  const auto scratch_bytes = [](int team_size, int sm_count) {
+    return cuda::collective_scratch_bytes(team_size, cuda::collective_slots(sm_count));
   };
   return std::make_shared<comm::GpuWorld>(std::move(rendezvous), scratch_bytes,
                                           comm::LinkOptions{.multicast = !multicast_forbidden()});

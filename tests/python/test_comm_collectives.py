@@ -260,7 +260,7 @@ def chosen_call(choice, root):
         ((0, 0, 1), (4, 0, 1), ["all_reduce", "all_gather"]),
         ((0, 0, 1), (5, 0, 1), ["all_reduce", "barrier"]),
         ((6, 0, 1), (6, 3, 1), ["root=0", "root=3"]),
-        ((0, 0, 1), (0, 0, 2), ["(1, 1, 1)", "(2, 1, 1)"]),
+        ((0, 0, 1), (0, 0, 2), ["equal grids", "PE 1 is"]),
     ],
 )
 def test_pes_that_disagree_all_hear_both_sides(device, usual, odd, both_sides):

@@ -33,11 +33,36 @@ enum class Reduction { sum, min, max, prod, bit_and, bit_or, bit_xor };
 enum class FailureKind : u32 {
   none,
   wait_timeout,         // `index` of the flag, `awaited`, `seen`
-  collective_timeout,   // `other_pe` never arrived
-  collective_mismatch,  // `awaited` is our signature, and `seen` is that of `other_pe`
-  pe_out_of_range,      // `other_pe`
-  flag_out_of_range,    // `index` along axis `seen`, whose extent is `awaited`
+  wait_any_timeout,     // there are `index` flags; `awaited`, and `seen` in the first
+  collective_timeout,   // `other_pe` never made the call `ours`
+  collective_mismatch,  // `other_pe` made the call `theirs`
+  slot_timeout,         // the block with linear id `index` kept its slot of a team's scratch
   loop_timeout,         // a loop polled memory until the deadline
+  pe_out_of_range,      // `other_pe`, where there are `awaited`
+  no_copy,              // `other_pe` is outside the team that allocated the array
+  flag_out_of_range,    // `index` along axis `seen`, whose extent is `awaited`
+  second_arrive,
+  await_without_arrive,
+  assertion,
+};
+
+enum class Collective : u32 {
+  barrier,
+  all_reduce,
+  broadcast,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  exchange,  // a round that hand-written code fills
+};
+
+/// What the members of a collective must agree on. It travels with every round, in 60 bits a word.
+struct Call {
+  enum : int { kTypeBit = 3, kReductionBit = 8, kRootBit = 11, kBlocksBit = 27, kBits = 60 };
+
+  u64 what;  // the `Collective`, and from the bits above: DType, `Reduction`, root, grid size
+  /// From the high end, for each axis: a one, then as many zeros as its extent's logarithm.
+  u64 shape;
 };
 
 /// The first thing that went wrong on a PE. `kind` is written last.
@@ -50,6 +75,8 @@ struct Failure {
   i64 index;
   i64 awaited;
   i64 seen;
+  Call ours;
+  Call theirs;
 };
 
 /// One PE's view of its world.
@@ -57,16 +84,43 @@ struct World {
   i32 my_pe;
   u32 kernel;  // the host's name for the running kernel, copied into a failure
   u64 timeout_ns;
-  u32* dead;           // mapped host memory, one word for the world; not zero ends every wait
+  /// Two zeroed words of mapped host memory for the world, aligned to 8 bytes. The first ends every
+  /// wait once it is set. While the second is set, no wait's time runs.
+  u32* dead;
   Failure* failure;    // mapped host memory, zeroed
   u32* failure_claim;  // device memory, zeroed; the thread that sets it writes `failure`
 };
 
-/// A symmetric allocation: the word that counts its epochs, and the bytes to each PE's copy.
+/// An offset that leads nowhere.
+enum : i64 { kAbsent = -0x7fffffffffffffff - 1 };
+
+/// The bytes from this PE's copy of an allocation to each copy, and to their multicast address.
+template <int kCount>
+struct Copies {
+  i64 offsets[kCount];
+  i64 multicast_offset = kAbsent;
+};
+
+/// A symmetric allocation, and the word that counts its epochs.
 template <int kPes>
 struct Symmetric {
   u32* epoch;
-  i64 peer_offsets[kPes];
+  Copies<kPes> copies;
+};
+
+/// A PE's place in a team, whose member i is PE `start + i * stride`.
+struct Membership {
+  i32 rank;
+  i32 start;
+  i32 stride;
+  u32 number;     // among the kernel's teams; two that are the same team have one number
+  u32 slots;      // in `scratch`. Blocks whose ids are equal modulo this take turns in one
+  char* scratch;  // symmetric, zeroed once, `slots * slot_bytes(members)` long
+};
+
+template <int kMembers>
+struct Team : Membership {
+  Copies<kMembers> scratch_copies;  // by rank
 };
 
 struct Grid {
@@ -85,23 +139,25 @@ enum : int {
   /// The start of shared memory holds the word that says the thread block has seen a failure.
   kReservedSharedBytes = 16,
 
-  /// Blocks whose ids are equal modulo this take turns in one slot of the collectives' scratch.
-  kCollectiveSlots = 64,
-  /// A tile travels in rounds of this many 32-bit words.
-  kRoundWords = 2048,
+  /// An inbox holds what a block receives in one round of a collective: a 16-byte place for each
+  /// vector, in an area for each `Wire`. A flagged place takes two lines.
+  kFlaggedPlaces = 1024,
+  kLamportPlaces = 2048,
+  kPlainPlaces = 4096,
+  kMostMembers = kFlaggedPlaces,
+  kSlotHeaderBytes = 128,
 };
 
-/// What one PE has sent in one round. A line holds a word and the round's number, so it vouches for
-/// itself and needs no fence.
-struct alignas(128) Inbox {
-  u64 lines[kRoundWords];
-  u64 signature;  // a line that says which collective the sender is in
-};
+/// After the three areas come a spare plain place and a line for the `Call` of each member.
+TILEWIRE_HOST_DEVICE constexpr u64 inbox_lines(int members) {
+  const int padded = (members + 7) / 8 * 8;
+  return 2 * kFlaggedPlaces + kLamportPlaces + kPlainPlaces + 2 * padded;
+}
 
-/// Followed by two `Inbox`es for each PE, which successive rounds use in turn.
-struct alignas(128) SlotHeader {
-  u32 turn;   // how many blocks of this launch are done with the slot
-  u32 round;  // the last one's number
-};
+/// A slot starts with a word whose low half is its last round's number, and whose high half counts
+/// the blocks of this launch that are done with it. Successive rounds use its two inboxes in turn.
+TILEWIRE_HOST_DEVICE constexpr u64 slot_bytes(int members) {
+  return kSlotHeaderBytes + inbox_lines(members) * 2 * 16;
+}
 
 }  // namespace tilewire::device

@@ -11,8 +11,8 @@ struct Array {
   Index shape[kRank > 0 ? kRank : 1];
   Index strides[kRank > 0 ? kRank : 1];
   // For a symmetric array:
-  const i64* peer_offsets;
-  i64 displacement;  // the bytes from this PE's copy to the one that `data` is in
+  const i64* peer_offsets;  // the start of its `Copies`
+  i64 displacement;         // the bytes from this PE's copy to the one that `data` is in
   i32 epoch;
 
   /// Takes a coordinate of any integer type for each axis. A negative one is outside.
@@ -49,19 +49,21 @@ struct Array {
   }
 };
 
-/// For each array: its address, extents and strides.
+/// For each array: its address, extents and strides, and then its `Copies` if it is symmetric.
 template <class T, int kRank, class Index>
 struct List {
   const i64* words;
   i32 length;
+  i32 copies_words = 0;
 
   /// The axes in `kUnitStrides` are known to have stride 1. An index out of range gives an array
   /// that contains nothing.
   template <u32 kUnitStrides>
   TILEWIRE_DEVICE Array<T, kRank, Index> item(i32 i) const {
     const bool exists = static_cast<u32>(i) < static_cast<u32>(length);
-    const i64* row = words + static_cast<i64>(exists ? i : 0) * (1 + 2 * kRank);
+    const i64* row = words + static_cast<i64>(exists ? i : 0) * (1 + 2 * kRank + copies_words);
     Array<T, kRank, Index> array{reinterpret_cast<T*>(row[0])};
+    array.peer_offsets = row + 1 + 2 * kRank;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
       array.shape[axis] = exists ? static_cast<Index>(row[1 + axis]) : 0;

@@ -28,4 +28,14 @@ TILEWIRE_DEVICE T atomic(T* address, T operand) {
   }
 }
 
+/// For integers of 32 and 64 bits, f16, bf16, float and double.
+template <Order kOrder = Order::relaxed, Scope kScope = Scope::system, class T>
+TILEWIRE_DEVICE T atomic_add(T* address, T operand) {
+  constexpr Atomic kAdd = Integer<T>     ? Atomic::add
+                          : Same<T, f16> ? Atomic::add_f16
+                          : Half<T>      ? Atomic::add_bf16
+                                         : Atomic::add_float;
+  return atomic<kAdd, kOrder, kScope>(address, operand);
+}
+
 }  // namespace tilewire::device

@@ -220,6 +220,27 @@ TILEWIRE_DEVICE void store_line(Line* address, const Line& line) {
                : "memory");
 }
 
+/// Leaves zeros, and returns what was there. It is relaxed.
+template <Scope kScope>
+TILEWIRE_DEVICE Line take_line(Line* address) {
+  Line line;
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .b128 zero, old; mov.b128 zero, {%4, %4}; "
+      "atom.relaxed%3.global.exch.b128 old, [%2], zero; mov.b128 {%0, %1}, old; }"
+      : "=l"(line.words[0]), "=l"(line.words[1])
+      : "l"(address), "C"(detail::kScope<kScope>), "l"(0ULL)
+      : "memory");
+#else
+  asm volatile(
+      "atom.relaxed%3.global.exch.b64 %0, [%2], 0; atom.relaxed%3.global.exch.b64 %1, [%2 + 8], 0;"
+      : "=l"(line.words[0]), "=l"(line.words[1])
+      : "l"(address), "C"(detail::kScope<kScope>)
+      : "memory");
+#endif
+  return line;
+}
+
 /// The read-modify-write instructions. The unsuffixed ones work on 32 or 64 bits.
 enum class Atomic {
   add,

@@ -1,53 +1,13 @@
 #pragma once
 
 #include "tilewire/device/atomic.cuh"
-#include "tilewire/device/failure.cuh"
+#include "tilewire/device/symmetric.cuh"
 
-/// Other PEs' copies of symmetric arrays, and flags.
+/// Flags: integers of 32 or 64 bits. One thread makes each call, a `signal` after a barrier with
+/// those whose accesses it releases, and the others before a barrier with those that rely on them.
 namespace tilewire::device {
 
 enum class Compare { ge, gt, le, lt, eq, ne };
-
-/// A `pe` out of range fails, and gives this PE's copy.
-template <int kPes, class T, int kRank, class Index>
-TILEWIRE_DEVICE Array<T, kRank, Index> peer(const Site& site, Array<T, kRank, Index> array,
-                                            i32 pe) {
-  const bool exists = static_cast<u32>(pe) < kPes;
-  if (!exists) fail(site, FailureKind::pe_out_of_range, pe);
-  const i64 displacement = exists ? array.peer_offsets[pe] : 0;
-  array.data = reinterpret_cast<T*>(reinterpret_cast<char*>(array.data) +
-                                    (displacement - array.displacement));
-  array.displacement = displacement;
-  return array;
-}
-
-/// The flag's row-major number; where it is out of range, fails and gives -1.
-template <class T, int kRank, class Index, class... At>
-TILEWIRE_DEVICE i64 flag_number(const Site& site, const Array<T, kRank, Index>& flags, At... at) {
-  const i64 coordinates[] = {at..., 0};
-  i64 number = 0;
-#pragma unroll
-  for (int axis = 0; axis < kRank; ++axis) {
-    if (coordinates[axis] < 0 || coordinates[axis] >= flags.shape[axis]) {
-      fail(site, FailureKind::flag_out_of_range, -1, coordinates[axis], flags.shape[axis], axis);
-      return -1;
-    }
-    number = number * flags.shape[axis] + coordinates[axis];
-  }
-  return number;
-}
-
-/// One thread calls this, after a barrier with those whose accesses it releases.
-template <bool kAdds, Scope kScope, class T, int kRank, class Index, class... At>
-TILEWIRE_DEVICE void signal(const Site& site, const Array<T, kRank, Index>& flags, T value,
-                            At... at) {
-  if (flag_number(site, flags, at...) < 0 || failed()) return;
-  if constexpr (kAdds) {
-    atomic<Atomic::add, Order::release, kScope>(flags.address(at...), value);
-  } else {
-    store<Order::release, kScope>(flags.address(at...), value);
-  }
-}
 
 /// Orders by the wrapping difference, so that a flag may count for ever.
 template <Compare kCompare, class T>
@@ -64,13 +24,27 @@ TILEWIRE_DEVICE bool passes(T seen, T value) {
   return false;
 }
 
-/// One thread calls this, before a barrier with those that rely on it. Returns what it saw.
-template <Compare kCompare, Scope kScope, class T, int kRank, class Index, class... At>
-TILEWIRE_DEVICE T wait(const Site& site, const Array<T, kRank, Index>& flags, T value, At... at) {
-  const i64 number = flag_number(site, flags, at...);
-  if (number < 0) return value;
+/// Adds to a flag or sets it, and releases.
+template <bool kAdds = true, Scope kScope = Scope::system, class T>
+TILEWIRE_DEVICE void signal(T* flag, T value) {
+  if (failed()) return;
+  if constexpr (kAdds) {
+    atomic<Atomic::add, Order::release, kScope>(flag, value);
+  } else {
+    store<Order::release, kScope>(flag, value);
+  }
+}
+
+template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class T>
+TILEWIRE_DEVICE bool test(const T* flag, T value) {
+  return passes<kCompare>(load<Order::acquire, kScope>(flag), value);
+}
+
+/// Acquires, and returns what it saw. A timeout calls the flag `number`.
+template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class T>
+TILEWIRE_DEVICE T wait(const Site& site, const T* flag, T value, i64 number = 0) {
   for (Patience patience;;) {
-    const T seen = load<Order::acquire, kScope>(flags.address(at...));
+    const T seen = load<Order::acquire, kScope>(flag);
     if (passes<kCompare>(seen, value)) return seen;
     if (patience.is_over(site.world)) {
       fail(site, FailureKind::wait_timeout, -1, number, static_cast<i64>(value),
@@ -78,6 +52,60 @@ TILEWIRE_DEVICE T wait(const Site& site, const Array<T, kRank, Index>& flags, T 
       return value;
     }
   }
+}
+
+/// Acquires, and returns the lowest index of the flags that one sweep saw pass.
+template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class T>
+TILEWIRE_DEVICE i32 wait_any(const Site& site, const T* flags, i64 count, T value, i64 stride = 1) {
+  constexpr int kTogether = 4;  // loads whose latencies overlap
+  if (count == 0) {
+    fail(site, FailureKind::flag_out_of_range);
+    return 0;
+  }
+  i64 first = 0;
+  for (Patience patience; !patience.is_over(site.world);) {
+    i64 found = -1;
+#pragma unroll
+    for (int i = kTogether - 1; i >= 0; --i) {
+      const i64 at = first + i < count ? first + i : first;
+      if (passes<kCompare>(load<Order::relaxed, kScope>(flags + at * stride), value) &&
+          at == first + i)
+        found = at;
+    }
+    if (found >= 0) {
+      fence<kScope>();
+      return static_cast<i32>(found);
+    }
+    first = first + kTogether < count ? first + kTogether : 0;
+  }
+  fail(site, FailureKind::wait_any_timeout, -1, count, static_cast<i64>(value),
+       static_cast<i64>(load<Order::relaxed, kScope>(flags)));
+  return 0;
+}
+
+/// An element of an array of flags.
+template <class T>
+struct Flag {
+  T* address;
+  i64 number;  // row-major
+
+  TILEWIRE_DEVICE explicit operator bool() const { return number >= 0; }
+};
+
+/// Where a coordinate is out of range, fails and gives a flag that is false.
+template <class T, int kRank, class Index, class... At>
+TILEWIRE_DEVICE Flag<T> flag_at(const Site& site, const Array<T, kRank, Index>& flags, At... at) {
+  const i64 coordinates[] = {at..., 0};
+  i64 number = 0;
+#pragma unroll
+  for (int axis = 0; axis < kRank; ++axis) {
+    if (coordinates[axis] < 0 || coordinates[axis] >= flags.shape[axis]) {
+      fail(site, FailureKind::flag_out_of_range, -1, coordinates[axis], flags.shape[axis], axis);
+      return {nullptr, -1};
+    }
+    number = number * flags.shape[axis] + coordinates[axis];
+  }
+  return {flags.address(at...), number};
 }
 
 }  // namespace tilewire::device

@@ -103,6 +103,7 @@ std::string type_name(DType dtype) {
 std::string type_name(const Type& type) {
   if (type.is_tile()) return type_name(type.dtype);
   if (type.kind == Type::Kind::shared) return "u32";
+  if (type.is_team()) return format("TeamPointer<{}>", type.members);
   return format("{}<{}, {}, {}>", type.is_array() ? "Array" : "List", type_name(type.dtype),
                 type.rank, type_name(type.index_dtype));
 }

@@ -1,71 +1,97 @@
 #include "cuda/emit/emitter.h"
 
+// Peers, flags, fences and the deadlines of loops.
 namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
 
-/// The arguments of `signal` and `wait`: the site, the flags, the value and the coordinates.
-std::string flag_arguments(Emitter& out, const Op& op) {
-  Values operands{op.operands.front(), op.operands.back()};
-  operands.insert(operands.end(), op.operands.begin() + 1, op.operands.end() - 1);
-  return out.site(op) + ", " + out.list(operands);
+/// The arguments that turn a rank in the operation's team into a PE.
+std::string team_arguments(const Emitter& out, const Op& op) {
+  return team_of(op) != nullptr ? format(", {0}->start, {0}->stride", out.at(team_of(op))) : "";
 }
 
-void all_reduce(Emitter& out, const Op& op) {
-  const Layout layout = out.layout(op.result());
-  const auto combine = op.attrs.get<Combine>(Attr::combine);
-  const std::string input = out.registers(op.operands[0]);
-  const std::string result = out.declare(op.result());
-  const bool bitwise =
-      combine == Combine::bit_and || combine == Combine::bit_or || combine == Combine::bit_xor;
-  out.code.line("collectives.all_reduce<{}, {}>({}, {:#x}U, thread, {}, {}, {},",
-                op.result()->type.size(), layout.register_count(), out.site(op),
-                collective_signature(op), Emitter::owns(layout), result, input);
-  out.code.line(
-      "    [&](u32 r) -> u32 {{ return {}; }}, [](auto x, auto y) {{ return op::{}{}(x, y); }});",
-      Emitter::element(layout), bitwise ? "bit_" : "", choice(op, Attr::combine));
+void multicast(Emitter& out, const Op& op) {
+  const std::string site = out.site(op);
+  out.include("multicast.cuh");
+  out.define(op.result(), format("peer<{}>({}, {}, world.my_pe)", out.interface.n_pes, site,
+                                 out.at(op.operands[0])));
+  out.code.line("const Multicast<{0}, {1}> {2}_all({3}, {2}.peer_offsets, {4}{5});",
+                members_of(op, out.kernel), out.fabric(), out.at(op.result()), site,
+                out.interface.n_pes, team_arguments(out, op));
+}
+
+/// The leader signals, waits or tests, unless the flag is out of range.
+void use_flag(Emitter& out, const Op& op) {
+  const std::string site = out.site(op);
+  const std::string value = out.at(op.operands.back());
+  const std::string all = out.through_multicast(op.operands[0]);
+  std::string call;
+  if (op.code == OpCode::signal) {
+    call = format("{}signal<{}{}>(flag.address, {})", all,
+                  op.attrs.get<Combine>(Attr::combine) == Combine::add,
+                  all.empty() ? ", " + out.scope() : "", value);
+  } else {
+    out.declare(op.result());
+    call = format("{} = {}<Compare::{}, {}>({})", out.at(op.result()), info(op.code).name,
+                  choice(op, Attr::compare), out.scope(),
+                  op.code == OpCode::wait ? format("{}, flag.address, {}, flag.number", site, value)
+                                          : "flag.address, " + value);
+  }
+  out.code.open("if (thread == 0)");
+  out.code.line("if (const auto flag = flag_at({}, {})) {};", site,
+                out.list({op.operands.begin(), op.operands.end() - 1}), call);
+  out.code.close();
+}
+
+void give_up(Emitter& out, const Op& op) {
+  out.define(op.result(), format("sync_threads_any({}, {}, thread == 0 && {}.is_over(world, {}))",
+                                 out.barrier_id(), out.role_threads(), out.list(op.operands),
+                                 op.attrs.flag(Attr::unchecked) ? 0 : 1));
+  out.code.line("if ({} && thread == 0) fail({}, FailureKind::loop_timeout);", out.at(op.result()),
+                out.site(op));
 }
 
 }  // namespace
 
 bool emit_communication(Emitter& out, const Op& op) {
   Code& code = out.code;
+  const auto operand = [&](std::size_t i) { return out.at(op.operands[i]); };
   switch (op.code) {
-    case OpCode::my_pe: out.alias(op.result(), "world.my_pe"); break;
-    case OpCode::epoch: out.define(op.result(), out.list(op.operands) + ".epoch"); break;
+    case OpCode::my_pe:
+      if (team_of(op) == nullptr) out.alias(op.result(), "world.my_pe");
+      if (team_of(op) != nullptr) out.define(op.result(), operand(0) + "->rank");
+      break;
+    case OpCode::epoch: out.define(op.result(), operand(0) + ".epoch"); break;
     case OpCode::peer:
-      out.define(op.result(), format("peer<{}>({}, {})", out.interface.n_pes, out.site(op),
-                                     out.list(op.operands)));
-      break;
-    case OpCode::signal:
-      code.line("if (thread == 0) signal<{}, {}>({});",
-                op.attrs.get<Combine>(Attr::combine) == Combine::add, out.scope(),
-                flag_arguments(out, op));
-      break;
-    case OpCode::wait:
       out.define(op.result(),
-                 format("thread == 0 ? wait<Compare::{}, {}>({}) : 0", choice(op, Attr::compare),
-                        out.scope(), flag_arguments(out, op)));
+                 format("peer<{}>({}, {}, {}{})", members_of(op, out.kernel), out.site(op),
+                        operand(0), operand(1), team_arguments(out, op)));
       break;
-    case OpCode::all_reduce: all_reduce(out, op); break;
-    case OpCode::claim_slot:
-      out.define(op.result(), format("thread == 0 ? collectives.claim({}) : 0", out.site(op)));
-      break;
-    case OpCode::start_rounds: code.line("collectives.round = {};", out.list(op.operands)); break;
-    case OpCode::release_slot: code.line("collectives.release(thread);"); break;
-    case OpCode::clock:
-      out.alias(op.result(), out.fresh("watch"));
-      code.line("Watch {};", out.at(op.result()));
-      break;
-    case OpCode::give_up:
+    case OpCode::multicast: multicast(out, op); break;
+    case OpCode::signal:
+    case OpCode::wait:
+    case OpCode::test: use_flag(out, op); break;
+    case OpCode::wait_any:
       out.define(
           op.result(),
-          format("sync_threads_any({}, {}, thread == 0 && {}.is_over(world, {}))", out.barrier_id(),
-                 out.role_threads(), out.list(op.operands), !op.attrs.flag(Attr::unchecked)));
-      code.line("if ({} && thread == 0) fail({}, FailureKind::loop_timeout, -1);",
-                out.at(op.result()), out.site(op));
+          format("thread == 0 ? wait_any<Compare::{0}, {1}>({2}, {3}.data, {3}.shape[0], {4}, "
+                 "{3}.strides[0]) : 0",
+                 choice(op, Attr::compare), out.scope(), out.site(op), operand(0), operand(1)));
       break;
+    // The passes have put barriers around these two, and the wait for TMA stores before them.
+    case OpCode::fence:
+    case OpCode::quiet: code.line("if (thread == 0) fence<{}>();", out.scope()); break;
+    // The passes order every write to a copy's source after the copy.
+    case OpCode::flush: break;
+    case OpCode::clock:
+      out.alias(op.result(), out.fresh("watch"));
+      code.line("LoopWatch {};", out.at(op.result()));
+      break;
+    case OpCode::observe:
+      code.line("{}.observe({});", operand(0), out.at(op.operands[1], "0"));
+      break;
+    case OpCode::give_up: give_up(out, op); break;
     default: return false;
   }
   out.include("signal.cuh");

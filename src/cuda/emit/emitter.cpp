@@ -99,13 +99,28 @@ std::string Emitter::site(const Op& op) {
     array = join(origins.of(op.operands[0]).parameters, " or ",
                  [&](std::size_t i) { return kernel.body->argument(i)->name; });
   }
-  interface.sites.push_back({op.location, array, op.attrs.get<Compare>(Attr::compare)});
-  return format("Site{{world, blocks, {}}}", interface.sites.size() - 1);
+  interface.sites.push_back(
+      {op.location, array, op.attrs.get<Compare>(Attr::compare), op.attrs.text(Attr::text)});
+  return format("Site{{world, blocks.id, {}}}", interface.sites.size() - 1);
 }
 
 std::string Emitter::scope(Scope asked) const {
   const Scope widened = asked == Scope::device && plan.target.system_scope ? Scope::system : asked;
   return format("Scope::{}", info(Attr::scope).choices[static_cast<int>(widened)]);
+}
+
+std::string Emitter::fabric() const {
+  if (plan.target.multicast) return "Fabric::switched";
+  return plan.target.system_scope ? "Fabric::peers" : "Fabric::one_gpu";
+}
+
+std::string Emitter::team(const Op& op) const {
+  return team_of(op) != nullptr ? format("(*{})", at(team_of(op))) : "everyone";
+}
+
+std::string Emitter::through_multicast(const Value* array) const {
+  const Op* multicast = multicast_of(array);
+  return multicast != nullptr ? at(multicast->result()) + "_all." : "";
 }
 
 std::string Emitter::may_write(const Value* array) const {
@@ -115,10 +130,10 @@ std::string Emitter::may_write(const Value* array) const {
 void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);
-    const bool known = emit_arithmetic(*this, *op) || emit_control(*this, *op) ||
-                       emit_global_access(*this, *op) || emit_shared_access(*this, *op) ||
-                       emit_pipeline(*this, *op) || emit_product(*this, *op) ||
-                       emit_communication(*this, *op) || emit_output(*this, *op);
+    const bool known =
+        emit_arithmetic(*this, *op) || emit_control(*this, *op) || emit_global_access(*this, *op) ||
+        emit_shared_access(*this, *op) || emit_pipeline(*this, *op) || emit_product(*this, *op) ||
+        emit_communication(*this, *op) || emit_collective(*this, *op) || emit_output(*this, *op);
     if (!known)
       throw Error(ErrorKind::internal, format("`{}` was not lowered", info(op->code).name),
                   op->location);

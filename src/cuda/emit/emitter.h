@@ -80,6 +80,12 @@ class Emitter {
   std::string site(const ir::Op& op);
   /// The scope for memory that other PEs may use.
   [[nodiscard]] std::string scope(ir::Scope asked = ir::Scope::device) const;
+  /// The `Fabric` between the PEs.
+  [[nodiscard]] std::string fabric() const;
+  /// The `Team` that an operation names, or else the world as one.
+  [[nodiscard]] std::string team(const ir::Op& op) const;
+  /// For a multicast view, its `Multicast` and a dot; for any other array, nothing.
+  [[nodiscard]] std::string through_multicast(const ir::Value* array) const;
   /// The condition under which a write to `array` may go ahead, or "true".
   [[nodiscard]] std::string may_write(const ir::Value* array) const;
 
@@ -114,6 +120,7 @@ bool emit_shared_access(Emitter& out, const ir::Op& op);
 bool emit_pipeline(Emitter& out, const ir::Op& op);
 bool emit_product(Emitter& out, const ir::Op& op);
 bool emit_communication(Emitter& out, const ir::Op& op);
+bool emit_collective(Emitter& out, const ir::Op& op);
 bool emit_output(Emitter& out, const ir::Op& op);
 
 /// A move between registers and a buffer in shared memory.

@@ -54,7 +54,8 @@ class TileAccess {
         layout_(out.layout(tile_)),
         ordered_(op.attrs.flag(Attr::order)),
         checked_(!op.attrs.flag(Attr::unchecked)),
-        axis_(out.alignment.contiguous_axis(op).value_or(0)) {
+        axis_(out.alignment.contiguous_axis(op).value_or(0)),
+        all_(out.through_multicast(op.operands[0])) {
     const Shape& shape = tile_->type.shape;
     const int longest = out.alignment.row_alignment(op) / byte_width(tile_->type.dtype);
     if (longest > 1 && !ordered_) vector_ = vector_registers(layout_, shape, axis_, longest);
@@ -69,20 +70,22 @@ class TileAccess {
   void load() {
     Code& code = out_.code;
     const std::string registers = out_.declare(tile_);
+    if (!all_.empty()) code.line("{}fence();", all_);
     if (vector_.empty()) {
       open("true");
       const std::string guard = both(ordered_ ? Emitter::owns(layout_) : "true", inside_);
-      code.line("{} {}[i] = {} ? load{}({}) : {};", each_, registers, guard, order_, address_,
-                padding(op_));
+      code.line("{} {}[i] = {} ? {}load{}({}) : {};", each_, registers, guard, all_, order_,
+                address_, padding(op_));
       return code.close();
     }
     // The two paths meet on whole vectors. Unpacking in each would make it wait for its loads.
     const int bytes = byte_width(tile_->type.dtype) << vector_.size();
     open("true");
     code.line("Bits<{}> vectors[{}];", bytes, 1 << firsts_.size());
-    move_vectors(format("vectors[i] = {} ? load_global<{}>({}) : filled<{}>({})", inside_, bytes,
-                        address_, bytes, padding(op_)),
-                 format("vectors[i] = load_part<{}>({}, {}, {})", bytes, address_,
+    move_vectors(format("vectors[i] = {} ? {}<{}>({}) : filled<{}>({})", inside_,
+                        all_.empty() ? "load_global" : all_ + "load_vector", bytes, address_, bytes,
+                        padding(op_)),
+                 format("vectors[i] = {}load_part<{}>({}, {}, {})", all_, bytes, address_,
                         elements_inside(), padding(op_)));
     code.line("{} unpack<{}>({}, {}, vectors[i]);", each_, join(vector_), registers,
               applied(firsts_, "i"));
@@ -93,13 +96,16 @@ class TileAccess {
     const std::string registers = out_.registers(tile_);
     open(both(Emitter::owns(layout_), out_.may_write(op_.operands[0])));
     if (vector_.empty()) {
-      out_.code.line("{} if ({}) store{}({}, {}[i]);", each_, inside_, order_, address_, registers);
+      out_.code.line("{} if ({}) {}store{}({}, {}[i]);", each_, inside_, all_, order_, address_,
+                     registers);
     } else {
       const std::string vector =
           format("pack<{}>({}, {})", join(vector_), registers, applied(firsts_, "i"));
-      move_vectors(format("if ({}) store_global({}, {})", inside_, address_, vector),
-                   format("store_part({}, {}, {})", address_, elements_inside(), vector));
+      move_vectors(format("if ({}) {}({}, {})", inside_,
+                          all_.empty() ? "store_global" : all_ + "store_vector", address_, vector),
+                   format("{}store_part({}, {}, {})", all_, address_, elements_inside(), vector));
     }
+    if (!all_.empty()) out_.code.line("{}fence();", all_);
     out_.code.close();
   }
 
@@ -136,6 +142,7 @@ class TileAccess {
   bool ordered_;
   bool checked_;
   std::size_t axis_;
+  std::string all_;
   LinearMap vector_;  // the register bits within a vector
   LinearMap firsts_;  // and those that choose one
   // The parts of a loop over vectors:

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/collectives.h"
 #include "cuda/emit/emitter.h"
 #include "cuda/lower/effects.h"
 #include "passes/usage.h"
@@ -20,9 +21,16 @@ class KernelWriter {
       if (op->code == OpCode::role) roles_.push_back(op.get());
       if (op->code == OpCode::ring) rings_.push_back(op.get());
     }
-    const bool in_world = usage_.needs_world != nullptr || contains(*kernel.body, OpCode::give_up);
+    const bool in_world = usage_.needs_world != nullptr ||
+                          contains(*kernel.body, OpCode::give_up) ||
+                          contains(*kernel.body, OpCode::assert_);
     out_.interface.n_pes = in_world ? plan.target.n_pes : 0;
-    out_.interface.collectives = usage_.has_collectives;
+    walk(*kernel.body, [&](const Op& op) {
+      if (op.code != OpCode::claim_slot) return;
+      ++claims_;
+      if (team_of(op) == nullptr) out_.interface.takes_everyone = true;
+      if (!op.attrs.flag(Attr::unchecked)) out_.interface.needs_slot_each = true;
+    });
     if (usage_.needs_world != nullptr && plan.target.n_pes == 0) {
       throw Error(ErrorKind::comm, "this call needs PEs: use the kernel inside ct.comm.run",
                   usage_.needs_world->location);
@@ -54,13 +62,25 @@ class KernelWriter {
     out_.alias(parameter, name);
     if (type.is_tile()) return parameters_.push_back(format("{} {}", type_name(type), name));
     if (type.is_array()) return bind_array(i, type, name);
-    if (const Op* op = usage_.parameters[i].needs_symmetric) {
+    if (!type.is_team()) return bind_list(i, type, name);
+    out_.include("symmetric.cuh");
+    parameters_.push_back(format("const __grid_constant__ Team<{}> {}_team", type.members, name));
+    out_.code.line("const {0} {1} = &{1}_team;", type_name(type), name);
+  }
+
+  void bind_list(std::size_t i, const Type& type, const std::string& name) {
+    const passes::ParameterUsage& usage = usage_.parameters[i];
+    if (usage.counts_epoch) {
       throw Error(ErrorKind::unsupported,
-                  "on a GPU, the arrays of a list cannot be used as symmetric arrays",
-                  op->location);
+                  format("on a GPU, epoch() cannot take an item of the list {}; pass that array "
+                         "as an argument of its own",
+                         out_.kernel.body->argument(i)->name),
+                  usage.needs_symmetric->location);
     }
+    if (usage.needs_symmetric != nullptr) out_.interface.symmetric.push_back(i);
     parameters_.push_back(format("const i64* {0}_words, i32 {0}_length", name));
-    out_.code.line("const {0} {1}{{{1}_words, {1}_length}};", type_name(type), name);
+    out_.code.line("const {0} {1}{{{1}_words, {1}_length, {2}}};", type_name(type), name,
+                   usage.needs_symmetric != nullptr ? out_.interface.n_pes + 1 : 0);
   }
 
   void bind_array(std::size_t i, const Type& type, const std::string& name) {
@@ -81,7 +101,7 @@ class KernelWriter {
     std::string symmetric;
     if (usage_.parameters[i].needs_symmetric != nullptr) {
       out_.interface.symmetric.push_back(i);
-      symmetric = format(", {}_peers.peer_offsets, 0", name);
+      symmetric = format(", {}_peers.copies.offsets, 0", name);
     }
     if (usage_.parameters[i].counts_epoch) {
       symmetric += format(
@@ -152,8 +172,11 @@ class KernelWriter {
     code.line("const u32 thread = thread_index() % {};", out_.role_threads());
     if (contains(role.region(), OpCode::claim_slot)) {
       out_.include("collective.cuh");
-      code.line("Collectives<{}, {}, {}, {}> collectives(scratch, scratch_peers, blocks);",
-                out_.interface.n_pes, out_.scope(), out_.barrier_id(), out_.role_threads());
+      // A team's number is 0 for the world, or else counts the parameters that are teams.
+      const auto teams = 1 + std::ranges::count_if(out_.interface.parameters, &Type::is_team);
+      code.line("Collectives<Group<{}, {}>, {}, {}, {}> collectives;", out_.role_threads(),
+                out_.barrier_id(), out_.fabric(), claims_ == 1 ? 1 : teams,
+                splits_barriers(role.region()));
     }
     out_.region(role.region());
     if (contains(role.region(), OpCode::tma_store)) code.line("if (thread == 0) await_stores();");
@@ -177,13 +200,11 @@ class KernelWriter {
     constant("Grid grid");
     if (interface.n_pes > 0) constant("World world");
     for (const std::size_t i : interface.symmetric) {
+      if (!interface.parameters[i].is_array()) continue;
       constant(format("Symmetric<{}> {}_peers", interface.n_pes,
                       out_.at(out_.kernel.body->argument(i))));
     }
-    if (interface.collectives) {
-      parameters_.emplace_back("char* scratch");
-      constant(format("Symmetric<{}> scratch_peers", interface.n_pes));
-    }
+    if (interface.takes_everyone) constant(format("Team<{}> everyone", interface.n_pes));
     for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
 
     Code code;
@@ -207,6 +228,7 @@ class KernelWriter {
   std::vector<const Op*> rings_;
   std::vector<std::string> parameters_;
   std::string epoch_stores_;
+  int claims_ = 0;
 };
 
 }  // namespace

@@ -118,6 +118,11 @@ void assertion(Emitter& out, const Op& op) {
   Code& code = out.code;
   code.open("{} if ({})", out.each_register(condition),
             both(Emitter::owns(out.layout(condition)), "!" + out.at(condition)));
+  if (out.interface.n_pes > 0) {
+    // A trap would take the context from every PE, and a call would serialise WGMMA.
+    code.line("fail({}, FailureKind::assertion);", out.site(op));
+    return code.close();
+  }
   code.line(
       "print(\"%s:%d: block (%d, %d, %d): assertion failed%s\\n\", {}, {}, blocks.id[0], "
       "blocks.id[1], blocks.id[2], {});",

@@ -17,10 +17,11 @@ bool gives_one_copy(const Op& op) {
     case OpCode::atomic:
     case OpCode::atomic_cas:
     case OpCode::wait:
-    case OpCode::claim_slot: return true;
+    case OpCode::wait_any:
+    case OpCode::test: return true;
     case OpCode::load: return op.attrs.get<Order>(Attr::order) != Order::weak;
     case OpCode::next_block: return op.attrs.get<Schedule>(Attr::schedule) == Schedule::counted;
-    default: return false;
+    default: return op.has(kCollective);
   }
 }
 

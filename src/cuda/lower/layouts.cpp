@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "cuda/access_layouts.h"
+#include "cuda/collectives.h"
 #include "cuda/element_bits.h"
 #include "cuda/lower/passes.h"
 #include "cuda/product_layouts.h"
@@ -25,7 +26,7 @@ bool on_tensor_cores(const Op& op) {
 bool in_step(const Op& op, std::size_t i) {
   if (op.code == OpCode::wgmma) return i == 2;
   if (op.code == OpCode::wgmma_wait) return i < op.results.size();
-  return !op.has(kControl) && !op.has(kTerminator) && !moves_elements(op) &&
+  return !op.has(kControl) && !op.has(kTerminator) && !moves_elements(op) && !op.has(kCollective) &&
          op.code != OpCode::print;
 }
 
@@ -171,7 +172,12 @@ class Assigner {
     };
     for (Op* op : ops_) {
       const Value* tile = subject(*op);
-      if (tile != nullptr && is_access(*op)) {
+      if (op->has(kCollective) && !op->results.empty()) {
+        constexpr int kAboveAnyAccess = 32;
+        const auto [in, out] = wire_layouts(*op, thread_bits_);
+        wishes.push_back({{op->operands[0]->type.size(), kAboveAnyAccess}, op->operands[0], in});
+        wishes.push_back({{op->result()->type.size(), kAboveAnyAccess}, op, out});
+      } else if (tile != nullptr && is_access(*op)) {
         const int vector = alignment_.row_alignment(*op) / byte_width(tile->type.dtype);
         wishes.push_back(
             {{tile->type.size(), 1 + vector}, op, coalesced_layout(*op, alignment_, thread_bits_)});
@@ -242,6 +248,11 @@ class Assigner {
         classes_.offer(result.get(), blocked_layout(result->type.shape, {}, 1, thread_bits_));
         result->type.layout = classes_.layout(result.get());
       }
+    }
+    if (op.has(kCollective) && !op.results.empty()) {
+      const auto [in, out] = wire_layouts(op, thread_bits_);
+      op.operands[0] = in_layout(op.operands[0], in, op);
+      return set_layouts(op, out);
     }
     if (subject(op) == nullptr) return;
     const Layout layout = working_layout(op);

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "cuda/collectives.h"
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
 #include "passes/flow.h"
@@ -18,37 +21,92 @@ void break_if(Cursor& at, Value* condition, const Op& loop) {
   Cursor::at_end(branch.add_region(), at.location()).add(OpCode::yield);
 }
 
+/// What a loop holds that bears on when it may be stopped.
+struct LoopBody {
+  LoopBody(const Op& loop, const passes::Uses& uses) {
+    walk(loop.region(), [&](Op& op) {
+      const bool ordered = op.has(kReads) && op.attrs.get<Order>(Attr::order) != Order::weak;
+      if ((ordered || op.code == OpCode::test) && uses.contains(op.result())) polls.push_back(&op);
+      if (awaits_flag(op)) waits.push_back(&op);
+      falls_through = falls_through || op.has(kWaits) || op.code == OpCode::assert_;
+      works = works || op.has(kWaits) || (op.has(kWrites) && !op.has(kReads)) ||
+              op.code == OpCode::ring_acquire;
+    });
+  }
+
+  std::vector<Op*> polls;
+  std::vector<Op*> waits;
+  bool falls_through = false;  // something that a failure no longer stops
+  bool works = false;
+};
+
 /// In a dead world waits fall through, so a loop around one could spin for ever. A loop that only
-/// polls is itself a wait, and has a deadline; one that also works may take as long as it needs.
+/// polls is itself a wait, and has a deadline. One that also works may take as long as it needs, so
+/// its time starts again whenever a poll gives something new, or a wait is for something new.
 void bound_loops(Kernel& kernel) {
+  const passes::Uses uses = passes::find_uses(*kernel.body);
   for (Op* loop : all_ops(*kernel.body)) {
     if (loop->code != OpCode::loop) continue;
-    bool waits = false;
-    bool works = false;
-    walk(loop->region(), [&](const Op& op) {
-      waits = waits || op.has(kWaits);
-      works = works || (op.has(kWrites) && !op.has(kReads)) || op.code == OpCode::ring_acquire;
-    });
-    if (!waits && !passes::polls_memory(*loop)) continue;
+    const LoopBody body(*loop, uses);
+    if (!body.falls_through && !passes::polls_memory(*loop)) continue;
     Value* watch = Cursor::before(*loop).value(OpCode::clock, {}, Type::scalar(DType::uint64));
     Cursor at = Cursor::at_start(loop->region(), loop->location);
     break_if(at,
              at.value(OpCode::give_up, {watch}, Type::scalar(DType::bool_),
-                      {{Attr::unchecked, waits || works}}),
+                      {{Attr::unchecked, body.polls.empty()}}),
              *loop);
+    if (!body.works || body.polls.empty()) continue;
+    for (Op* poll : body.polls) Cursor::after(*poll).add(OpCode::observe, {watch, poll->result()});
+    for (Op* wait : body.waits) {
+      for (std::size_t i = 1; i < wait->operands.size(); ++i)
+        Cursor::before(*wait).add(OpCode::observe, {watch, wait->operands[i]});
+    }
   }
 }
 
-/// A block holds its slot of the scratch from its first collective to its last.
-void claim_slots(const Region& body) {
-  std::vector<Op*> holders;
-  walk(body, [&](Op& op) {
-    if (op.code == OpCode::all_reduce) holders.push_back(passes::ancestor_in(body, op));
+/// The operands of a `claim_slot` for each team that the collectives may be given.
+std::vector<Values> teams_of(const std::vector<Op*>& collectives, const Region& body) {
+  std::vector<Values> teams;
+  if (std::ranges::any_of(collectives, [](const Op* op) { return team_of(*op) == nullptr; }))
+    teams.emplace_back();
+  for (const auto& parameter : body.arguments) {
+    const auto may_take_it = [&](const Op* op) {
+      const Value* team = team_of(*op);
+      const bool is_chosen = team != nullptr && team->region != &body;
+      return team == parameter.get() || (is_chosen && team->type == parameter->type);
+    };
+    if (std::ranges::any_of(collectives, may_take_it)) teams.push_back({parameter.get()});
+  }
+  return teams;
+}
+
+/// A block holds its slots of the scratch from its first collective to its last, or to its end if
+/// that may have a barrier to complete.
+void claim_slots(const Kernel& kernel) {
+  const Region& body = *kernel.body;
+  std::vector<Op*> collectives = all_ops(body);
+  std::erase_if(collectives, [](const Op* op) { return !op->has(kCollective); });
+  if (collectives.empty()) return;
+  Op& end = splits_barriers(body)
+                ? body.terminator()
+                : **std::next(passes::ancestor_in(body, *collectives.back())->position);
+
+  // Only a cooperative block may wait for a later one, which may in turn be waiting for the slot.
+  bool may_share = true;
+  const passes::ProgramOrder order(body);
+  walk(body, [&](const Op& op) {
+    const bool waits = awaits_flag(op) || passes::polls_memory(op);
+    if (kernel.hints.cooperative && waits && order.index(op) < order.index(end)) may_share = false;
   });
-  if (holders.empty()) return;
-  Cursor at = Cursor::before(*holders.front());
-  at.add(OpCode::start_rounds, {at.value(OpCode::claim_slot, {}, Type::scalar(DType::uint32))});
-  Cursor::after(*holders.back()).add(OpCode::release_slot);
+
+  Cursor first = Cursor::before(*passes::ancestor_in(body, *collectives.front()));
+  first.set_location(collectives.front()->location);
+  Cursor last = Cursor::before(end);
+  last.set_location(collectives.back()->location);
+  for (const Values& team : teams_of(collectives, body)) {
+    first.add(OpCode::claim_slot, team, {}, {{Attr::unchecked, may_share}});
+    last.add(OpCode::release_slot, team);
+  }
 }
 
 }  // namespace
@@ -56,7 +114,7 @@ void claim_slots(const Region& body) {
 Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   const passes::Usage usage = passes::analyse_usage(kernel);
   if (plan.target.n_pes > 0) bound_loops(kernel);
-  claim_slots(*kernel.body);
+  claim_slots(kernel);
   // The worker that draws the last id also counts the epoch, so that too needs the counter.
   const bool counted = usage.can_wait || contains(*kernel.body, OpCode::epoch);
   if (!counted && !contains(*kernel.body, OpCode::ring)) return Schedule::direct;

@@ -53,7 +53,10 @@ void store_torn(void* address, const u64* words) {
 }
 
 void* multicast_copy(const void* address, u32 bytes, u32 copy) {
-  return global_memory::multicast_copy(address, bytes, copy);
+  if (reinterpret_cast<std::uintptr_t>(address) % bytes != 0)
+    fault(text("a multimem access of %u bytes at %p is misaligned", bytes, address));
+  const std::vector<void*> copies = global_memory::multicast_copies(address, bytes);
+  return copy < copies.size() ? copies[copy] : nullptr;
 }
 
 void load_shared(void* value, u32 address, u32 bytes) {

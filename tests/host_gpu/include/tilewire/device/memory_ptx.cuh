@@ -85,6 +85,14 @@ void store_line(Line* address, const Line& line) {
   host_gpu::store_torn(address, line.words);
 }
 
+template <Scope kScope>
+Line take_line(Line* address) {
+  const Line line = load_line<Order::relaxed, kScope>(address);
+  const Line zeros{};
+  host_gpu::store_global(address, &zeros, sizeof zeros);
+  return line;
+}
+
 enum class Atomic {
   add,
   exchange,

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "tilewire/device/memory_ptx.cuh"
+#include "tilewire/device/thread_ptx.cuh"
+
+/// Who makes a call, and how far it must reach.
+namespace tilewire::device {
+
+/// Threads that make a call together, with equal arguments. They start at a multiple of their
+/// number, and if they are several warps they meet at the named barrier `kBarrier`.
+template <u32 kThreads, u32 kBarrier = 0>
+struct Group {
+  static_assert(kThreads == 1 || kThreads % 32 == 0);
+  enum : u32 { kSize = kThreads };
+
+  TILEWIRE_DEVICE static u32 thread() { return thread_index() % kThreads; }
+
+  TILEWIRE_DEVICE static void sync() {
+    if constexpr (kThreads == 32) sync_warp();
+    if constexpr (kThreads > 32) sync_threads(kBarrier, kThreads);
+  }
+};
+
+using Thread = Group<1>;
+using Warp = Group<32>;
+
+/// What lies between the PEs.
+enum class Fabric {
+  one_gpu,   // nothing: they are partitions or streams of one GPU, in one process
+  peers,     // NVLink or PCIe
+  switched,  // an NVSwitch, so memory may have a multicast address; sm_90
+};
+
+TILEWIRE_DEVICE constexpr Scope scope_of(Fabric fabric) {
+  return fabric == Fabric::one_gpu ? Scope::device : Scope::system;
+}
+
+}  // namespace tilewire::device

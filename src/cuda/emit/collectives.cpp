@@ -1,0 +1,67 @@
+#include "cuda/collectives.h"
+
+#include "cuda/emit/emitter.h"
+#include "tilewire/device/abi.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+std::string reduction(const Op& op) {
+  switch (op.attrs.get<Combine>(Attr::combine)) {
+    case Combine::add: return "Reduction::sum";
+    case Combine::mul: return "Reduction::prod";
+    case Combine::min: return "Reduction::min";
+    case Combine::max: return "Reduction::max";
+    default: return format("Reduction::bit_{}", choice(op, Attr::combine));
+  }
+}
+
+void tile_collective(Emitter& out, const Op& op) {
+  std::vector<std::string> options;
+  if (op.code == OpCode::all_reduce || op.code == OpCode::reduce_scatter)
+    options.push_back(reduction(op));
+  for (const std::int64_t extent : row_shape(op)) options.push_back(std::to_string(extent));
+  const bool rooted = op.code == OpCode::pe_broadcast;
+  const std::string operand = out.registers(op.operands[0]);
+  const std::string result = out.declare(op.result());
+  const int members = members_of(op, out.kernel);
+  const bool gives_rows = op.code == OpCode::all_gather || op.code == OpCode::all_to_all;
+  if (gives_rows && rows_for(members) != members)
+    out.code.line("{} {} = {{}};", out.each_register(op.result()), out.at(op.result()));
+  out.code.line("collectives.{}<{}>({}, {}, {}, {}{});", rooted ? "broadcast" : info(op.code).name,
+                join(options), out.site(op), out.team(op), result, operand,
+                rooted ? ", " + out.at(op.operands[1]) : "");
+}
+
+void claim_slot(Emitter& out, const Op& op) {
+  if (members_of(op, out.kernel) > device::kMostMembers) {
+    throw Error(ErrorKind::unsupported,
+                format("on a GPU, a collective can have at most {} members, and this has {}",
+                       int{device::kMostMembers}, members_of(op, out.kernel)),
+                op.location);
+  }
+  out.code.line("collectives.claim({}, {}, blocks.linear, blocks.count());", out.site(op),
+                out.team(op));
+}
+
+}  // namespace
+
+bool emit_collective(Emitter& out, const Op& op) {
+  const auto call = [&](std::string_view method) {
+    out.code.line("collectives.{}({}, {});", method, out.site(op), out.team(op));
+  };
+  switch (op.code) {
+    case OpCode::claim_slot: claim_slot(out, op); break;
+    case OpCode::release_slot: call("release"); break;
+    case OpCode::arrive:
+    case OpCode::await_arrivals: call(info(op.code).name); break;
+    default:
+      if (!op.has(kCollective)) return false;
+      tile_collective(out, op);
+  }
+  return true;
+}
+
+}  // namespace tilewire::cuda
