@@ -14,6 +14,7 @@
 #include "errors.h"
 #include "ir/text.h"
 #include "runtime/assembler.h"
+#include "signals.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -91,12 +92,11 @@ driver::Stream read_stream(nb::handle stream) {
   return reinterpret_cast<driver::Stream>(address);
 }
 
-/// Lets Ctrl-C through while the GIL is released. Python gives signals only to the main thread,
-/// which is never a PE; a PE hears of them as the failure of its world.
+/// Lets Ctrl-C through while the GIL is released. A PE on a thread of its own hears of it as the
+/// failure of its world.
 void poll_for_interrupt() {
-  if (const comm::Pe pe = comm::current_pe(); pe.world) return pe.world->throw_if_failed(pe.index);
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+  if (const comm::Pe pe = comm::current_pe(); pe.world) pe.world->throw_if_failed(pe.index);
+  check_signals();
 }
 
 /// The variant for the bound arguments, which `kernel._variant` compiles if there is none.

@@ -7,6 +7,7 @@ void bind_builder(nanobind::module_& module);
 void bind_arrays(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
+void bind_processes(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
@@ -22,6 +23,7 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_launch(module);
   bind_world(module);
+  bind_processes(module);
   bind_environment(module);
   bind_export(module);
   bind_memory(module);

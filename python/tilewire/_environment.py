@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 import os
 import platform
 from collections.abc import Iterator
 
 from tilewire import _core
+from tilewire.comm import _launchers, _mpi_library
 
-_PARTNERS = ("numpy", "ml_dtypes", "torch", "jax")
+_PARTNERS = ("numpy", "ml_dtypes", "torch", "jax", "mpi4py")
 _HOPPER, _OLDEST_SM = 90, 80
 
 
@@ -27,13 +29,17 @@ def _gpus() -> Iterator[tuple[str, str]]:
         found = [_core.gpu_properties(ordinal) for ordinal in range(_core.gpu_count())]
     except RuntimeError as error:
         yield "GPU", f"none. {error}"
-        yield "PEs", "threads on the CPU"
+        yield "PEs", "threads or processes on the CPU"
         return
     for ordinal, gpu in enumerate(found):
         path = "TMA and WGMMA" if gpu.sm == _HOPPER else "the portable path"
         support = path if gpu.sm >= _OLDEST_SM else f"unsupported: older than sm_{_OLDEST_SM}"
         yield f"GPU {ordinal}", f"{gpu.name}, sm_{gpu.sm}, {gpu.sm_count} SMs, {support}"
-    yield "PEs", "threads on the CPU; partitions of one GPU" + "; a GPU each" * (len(found) > 1)
+    yield (
+        "PEs",
+        "threads or processes on the CPU; partitions of one GPU"
+        + "; a GPU each" * (len(found) > 1),
+    )
 
 
 def _nvrtc() -> str:
@@ -41,6 +47,29 @@ def _nvrtc() -> str:
         return "{}.{}, {}".format(*_core.nvrtc_version())
     except RuntimeError as error:
         return f"none. {error}"
+
+
+def _launcher() -> str:
+    try:
+        place = _launchers.find_place()
+    except ValueError as error:
+        return f"unknown. {error}"
+    if place is None:
+        return "none. Under torchrun, mpirun or srun each process is a PE"
+    return f"{place.launcher}: this is PE {place.pe} of {place.n_pes}"
+
+
+def _mpi() -> str:
+    try:
+        return "{}, {}".format(*_mpi_library.find())
+    except RuntimeError as error:
+        return f"none. {error}"
+
+
+def _torch() -> str:
+    if importlib.util.find_spec("torch") is None:
+        return "none. Only torchrun and process groups need it"
+    return "torch.distributed can start a job, and its store can join several machines"
 
 
 def _cache() -> str:
@@ -57,6 +86,9 @@ def report() -> str:
         ("CPU", f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores"),
         *_gpus(),
         ("NVRTC", _nvrtc()),
+        ("Launcher", _launcher()),
+        ("MPI", _mpi()),
+        ("torch", _torch()),
         ("Cache", _cache()),
     ]
     return "\n".join(f"{label:<13}{text}" for label, text in rows)

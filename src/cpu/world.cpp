@@ -36,6 +36,21 @@ std::string describe_pes(const std::vector<int>& pes) {
   return format("{} {}", pes.size() == 1 ? "PE" : "PEs", join(pes));
 }
 
+std::string deadlock_message(const std::vector<std::string>& blockages) {
+  std::string message = "deadlock: every PE waits or has finished";
+  std::vector<int> finished;
+  for (int pe = 0; pe < std::ssize(blockages); ++pe) {
+    if (blockages[pe].empty()) {
+      finished.push_back(pe);
+    } else {
+      message += "\n  " + blockages[pe];
+    }
+  }
+  if (finished.empty()) return message;
+  return format("{}\n  {} {} finished", message, describe_pes(finished),
+                finished.size() == 1 ? "has" : "have");
+}
+
 class World::State::GatheringBlockage final : public Blockage {
  public:
   GatheringBlockage(const State& world, int pe, const Gathering& gathering, std::string_view what)
@@ -108,22 +123,14 @@ void World::State::check_for_deadlock(int pe) {
     const Blockage* blockage = member.blockage;
     if (blockage != nullptr && blockage->is_over()) return member.woken.notify_one();
   }
-  std::string message = "deadlock: every PE waits or has finished";
   Location location = members_[pe].blockage.load()->location();
-  std::vector<int> finished;
-  for (int other = 0; other < n_pes; ++other) {
-    if (const Blockage* blockage = members_[other].blockage) {
-      message += "\n  " + blockage->describe();
-      if (!location) location = blockage->location();
-    } else {
-      finished.push_back(other);
-    }
+  std::vector<std::string> blockages;
+  for (const Member& member : members_) {
+    const Blockage* blockage = member.blockage;
+    blockages.push_back(blockage != nullptr ? blockage->describe() : "");
+    if (blockage != nullptr && !location) location = blockage->location();
   }
-  if (!finished.empty()) {
-    message +=
-        format("\n  {} {} finished", describe_pes(finished), finished.size() == 1 ? "has" : "have");
-  }
-  throw Error(ErrorKind::deadlock, message, location);
+  throw Error(ErrorKind::deadlock, deadlock_message(blockages), location);
 }
 
 void World::State::wake_all() {

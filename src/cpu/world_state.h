@@ -22,6 +22,9 @@ std::string timeout_message(double timeout_seconds, const std::string& awaited);
 /// Such as "PE 2" or "PEs 1, 2, 5".
 std::string describe_pes(const std::vector<int>& pes);
 
+/// `blockages` describes what each PE waits for, and is empty for one that has finished.
+std::string deadlock_message(const std::vector<std::string>& blockages);
+
 /// Why a PE can do nothing. While it sleeps on this, other threads call these too.
 class Blockage {
  public:
@@ -48,6 +51,9 @@ class World::State {
                                       std::string bytes, const InterruptPoll& poll);
   [[nodiscard]] std::shared_ptr<void> note_compile();
   [[nodiscard]] bool excuses_delay() const;
+  /// Whether a PE of this process is compiling; and the news that a PE of another one is.
+  [[nodiscard]] bool is_compiling() const { return compiles_ > 0; }
+  void note_distant_compile() { last_compile_end_ = Clock::now(); }
   void finish(int pe);
   void fail(int pe, std::exception_ptr error);
   [[nodiscard]] std::optional<Failure> failure() const;

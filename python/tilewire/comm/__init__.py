@@ -30,6 +30,7 @@ from tilewire._language.comm import (
     wait_any,
 )
 from tilewire.comm._array import SymmetricArray
+from tilewire.comm._init import init
 from tilewire.comm._run import run
 from tilewire.comm._team import Team
 from tilewire.comm._world import World
@@ -54,6 +55,7 @@ __all__ = [
     "fence",
     "flush",
     "get",
+    "init",
     "multicast",
     "my_pe",
     "n_pes",

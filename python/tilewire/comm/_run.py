@@ -1,25 +1,24 @@
-"""`comm.run`: PEs as threads of this process."""
+"""`comm.run`: runs a program on each PE of this process, and reports how it ended."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
-import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from tilewire import _core
 from tilewire._errors import CommError, PeerFailedError, TileUnsupportedFeatureError
-from tilewire.comm._world import World
+from tilewire.comm import _launchers
+from tilewire.comm._joining import join
+from tilewire.comm._options import LONGEST_TIMEOUT, MAX_PES, check_options, count_gpus
+from tilewire.comm._world import World, summarise
 
 _T = TypeVar("_T")
 
-_MAX_PES = 64
-_LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds fit 64 bits
-_LAUNCHER_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _POLL_SECONDS = 0.05
 # How long a PE has to notice that its world failed, before its Python code is interrupted.
 _GRACE_SECONDS = 2.0
@@ -39,61 +38,32 @@ def run(
     there are enough, and otherwise an equal share of one. `n_pes` defaults to the number of GPUs,
     and to no fewer than 2. `timeout` bounds each wait, in seconds. The first PE to raise stops
     them all, and its exception is raised here.
+
+    Under torchrun, mpirun or srun this process is one PE instead, and the list has one result. It
+    returns once every PE has, and raises `PeerFailedError` if another process raised.
     """
-    if device not in (None, "cpu", "cuda"):
-        raise ValueError(f'device must be "cpu", "cuda" or None, not {device!r}')
-    if not timeout > 0:
-        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    check_options(device, timeout)
     if check:
         raise TileUnsupportedFeatureError("check=True needs a race checker, which Tilewire lacks")
     if _core.current_world()[0]:
         raise CommError("comm.run cannot be called by a PE")
 
-    gpus = 0 if device == "cpu" else _count_gpus(required=device == "cuda")
-    if n_pes is None:
-        _refuse_launchers()
-        n_pes = max(gpus, 2)
-    if not 1 <= n_pes <= _MAX_PES:
-        raise ValueError(f"n_pes must be from 1 to {_MAX_PES}, not {n_pes}")
-    shared = _core.make_world(gpus > 0, n_pes, min(timeout, _LONGEST_TIMEOUT))
-    return _Run(shared, main, tuple(args)).results()
-
-
-def _count_gpus(required: bool) -> int:
-    # Streams share this many hardware queues, and a kernel that spins stalls its whole queue. The
-    # driver reads the variable once, as it starts.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-    try:
-        return _core.gpu_count()
-    except RuntimeError:
-        if required:
-            raise
-        return 0
-
-
-def _refuse_launchers() -> None:
-    for variable in _LAUNCHER_SIZES:
-        if os.environ.get(variable, "1") not in ("", "1"):
-            raise TileUnsupportedFeatureError(
-                f"{variable} says that this is one of several processes, but a world cannot span "
-                "processes; give n_pes to start PEs inside this one"
+    gpus = count_gpus(device)
+    if (place := _launchers.find_place()) is not None:
+        if n_pes not in (None, place.n_pes) and place.pe == 0:
+            warnings.warn(
+                f"n_pes={n_pes} is ignored: {place.launcher} started {place.n_pes} PEs",
+                stacklevel=2,
             )
+        with join(place, None, gpus > 0, timeout) as (shared, pe):
+            return _ProcessRun(shared, [pe], main, tuple(args)).results()
 
-
-@contextlib.contextmanager
-def _as_current_stream(world: World) -> Iterator[None]:
-    """Points torch and CuPy, where they are loaded, at the PE's GPU and stream."""
-    with contextlib.ExitStack() as scopes:
-        if world.stream is not None and _core.uses_system_driver():
-            if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_available():
-                scopes.enter_context(torch.cuda.device(world._gpu))
-                stream = torch.cuda.ExternalStream(int(world.stream), world._gpu)
-                scopes.enter_context(torch.cuda.stream(stream))
-            if (cupy := sys.modules.get("cupy")) is not None:
-                scopes.enter_context(cupy.cuda.Device(world._gpu))
-                wrap = getattr(cupy.cuda.Stream, "from_external", None) or cupy.cuda.ExternalStream
-                scopes.enter_context(wrap(world.stream))
-        yield
+    if n_pes is None:
+        n_pes = max(gpus, 2)
+    if not 1 <= n_pes <= MAX_PES:
+        raise ValueError(f"n_pes must be from 1 to {MAX_PES}, not {n_pes}")
+    shared = _core.make_world(gpus > 0, n_pes, min(timeout, LONGEST_TIMEOUT))
+    return _Run(shared, range(n_pes), main, tuple(args)).results()
 
 
 class _Stopped(BaseException):
@@ -101,8 +71,15 @@ class _Stopped(BaseException):
 
 
 class _Run(Generic[_T]):
-    def __init__(self, shared: _core.World, main: Callable[..., _T], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self,
+        shared: _core.World,
+        pes: Sequence[int],
+        main: Callable[..., _T],
+        args: tuple[Any, ...],
+    ) -> None:
         self._shared = shared
+        self._pes = pes
         self._main = main
         self._args = args
         self._returned: dict[int, _T] = {}
@@ -116,11 +93,11 @@ class _Run(Generic[_T]):
 
     def results(self) -> list[_T]:
         try:
-            for pe in range(self._shared.n_pes):
+            for pe in self._pes:
                 threading.Thread(
                     target=self._run_pe, args=(pe,), name=f"PE {pe}", daemon=True
                 ).start()
-            for _ in range(self._shared.n_pes):
+            for _ in self._pes:
                 self._starts.acquire()
             self._wait()
         except BaseException as error:
@@ -131,15 +108,18 @@ class _Run(Generic[_T]):
             self._raise_first_failure()
         finally:
             self._raised.clear()  # A traceback holds this object, and the PEs' arrays.
-        return [self._returned[pe] for pe in range(self._shared.n_pes)]
+        return [self._returned[pe] for pe in self._pes]
 
     def _cancel(self, cause: BaseException) -> None:
         with self._lock:
             self._cancelled = True
-        self._shared.fail(-1, f"comm.run was stopped by {type(cause).__name__}")
+        self._stop_all(-1, f"comm.run was stopped by {type(cause).__name__}")
         self._wait()  # A second Ctrl-C leaves the PEs behind, and their world open.
         self._shared.close()
         self._raised.clear()
+
+    def _stop_all(self, culprit: int, reason: str) -> None:
+        self._shared.fail(culprit, reason)
 
     def _run_pe(self, pe: int) -> None:
         done = threading.Event()
@@ -151,14 +131,13 @@ class _Run(Generic[_T]):
         self._starts.release()
         try:
             world = World(self._shared, self._shared.enter(pe))
-            with world._as_current(), _as_current_stream(world), self._interruptible():
+            with world._as_current(), self._interruptible():
                 self._returned[pe] = self._main(world, *self._args)
         except _Stopped:
             pass
         except BaseException as error:
             self._raised[pe] = error
-            summary = f"{type(error).__name__}: {getattr(error, 'message', error)}"
-            self._shared.fail(pe, summary.encode(errors="replace").decode())
+            self._stop_all(pe, summarise(error))
         finally:
             self._shared.leave(pe)
             done.set()
@@ -204,3 +183,18 @@ class _Run(Generic[_T]):
                 raise error
         if self._raised:
             self._shared.raise_failure(culprit)
+
+
+class _ProcessRun(_Run[_T]):
+    """The one PE of this process, which sees no exception of the others but only its summary."""
+
+    def _stop_all(self, culprit: int, reason: str) -> None:
+        super()._stop_all(culprit, reason)
+        _core.abandon(self._shared)
+
+    def _raise_first_failure(self) -> None:
+        (pe,) = self._pes
+        if pe in self._raised:
+            raise self._raised[pe]
+        if _core.is_abandoned(self._shared) or self._shared.has_unreported_failure:
+            self._shared.raise_failure(pe)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -16,6 +17,12 @@ _this_thread = threading.local()
 def current() -> World | None:
     """The world of the PE that the calling thread is, if it is one."""
     return getattr(_this_thread, "world", None)
+
+
+def summarise(error: BaseException) -> str:
+    """What the other PEs are told of an exception."""
+    summary = f"{type(error).__name__}: {getattr(error, 'message', error)}"
+    return summary.encode(errors="replace").decode()
 
 
 class Stream(int):
@@ -64,9 +71,25 @@ class World(Team):
     def _as_current(self) -> Iterator[None]:
         _this_thread.world = self
         try:
-            yield
+            with self._as_current_stream():
+                yield
         finally:
             _this_thread.world = None
+
+    @contextlib.contextmanager
+    def _as_current_stream(self) -> Iterator[None]:
+        """Points torch and CuPy, where they are loaded, at the PE's GPU and stream."""
+        with contextlib.ExitStack() as scopes:
+            if self.stream is not None and _core.uses_system_driver():
+                if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_available():
+                    scopes.enter_context(torch.cuda.device(self._gpu))
+                    stream = torch.cuda.ExternalStream(int(self.stream), self._gpu)
+                    scopes.enter_context(torch.cuda.stream(stream))
+                if (cupy := sys.modules.get("cupy")) is not None:
+                    scopes.enter_context(cupy.cuda.Device(self._gpu))
+                    wrap = getattr(cupy.cuda.Stream, "from_external", None)
+                    scopes.enter_context((wrap or cupy.cuda.ExternalStream)(self.stream))
+            yield
 
     def _own_pe(self) -> int:
         if threading.current_thread() is not self._thread:

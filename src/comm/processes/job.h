@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/descriptor.h"
+
 namespace tilewire::comm {
 
 /// This process's place among those that are to be the PEs of one world.
@@ -17,24 +19,45 @@ struct Job {
   std::vector<int> neighbours;
   /// All that they must have in common, such as Tilewire's version, in words for an error.
   std::string terms;
-  /// How long to wait for the others to start.
-  double start_seconds = 60;
+  /// Bounds each wait, that for the others to start too.
+  double timeout_seconds = 60;
+  /// Whether a PE leaves the world only as its process exits.
+  bool lasts_until_exit = false;
 };
 
 /// Throws unless `terms`, which are those of `pe`, are the job's.
 void require_same_terms(const Job& job, int pe, std::string_view terms);
 
+/// The error of a PE that has waited for `awaited` until the job's timeout.
+[[noreturn]] void throw_timeout(const Job& job, const std::string& awaited);
+
 /// What a message between two processes is about.
 enum class Topic : std::uint8_t {
+  // These three can end a wait.
   gathering,   // a part of an all-gather on the host
   collective,  // a block's part in a tile collective
   descriptor,
-  update,  // a request to change memory atomically
-  updated,
-  probe,  // a step in the search for a deadlock
+
+  put,  // requests for memory that the sender cannot map
+  get,
+  update,
+  served,
+
+  probe,  // the search for a deadlock
   idle,
+
+  compiling,
+  alive,
   failed,
+  abandoned,
   finished,
+};
+
+struct Message {
+  int from;
+  Topic topic;
+  std::string bytes;
+  Descriptor descriptor;
 };
 
 }  // namespace tilewire::comm

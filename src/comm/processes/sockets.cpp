@@ -92,7 +92,7 @@ struct Packet {
 };
 
 std::optional<Packet> take_packet(const Descriptor& socket) {
-  Packet taken{std::string(Sockets::kLongestMessage + sizeof(Topic), 0)};
+  Packet taken{std::string(Sockets::kLongestMessage, 0)};
   iovec part{taken.bytes.data(), taken.bytes.size()};
   DescriptorSpace space{};
   msghdr packet{
@@ -156,7 +156,7 @@ class Introductions {
  private:
   bool call(int pe) {
     Descriptor socket = make_socket();
-    limit_sends(socket, job_.start_seconds);
+    limit_sends(socket, job_.timeout_seconds);
     if (!use_address(connect, socket, job_, pe)) return false;
     if (const uid_t user = peer_of(socket).uid; user != geteuid()) {
       throw Error(ErrorKind::comm,
@@ -169,7 +169,7 @@ class Introductions {
 
   /// Every version must keep this form, so that it can refuse the others.
   void greet(Descriptor socket) {
-    limit_sends(socket, job_.start_seconds);
+    limit_sends(socket, job_.timeout_seconds);
     send_packet(socket, pack(std::int32_t{job_.pe}, job_.terms));
     strangers_.push_back(std::move(socket));
   }
@@ -196,7 +196,7 @@ Sockets::Sockets(const Job& job, const cpu::InterruptPoll& poll) {
   Introductions introductions(job);
   const auto since = cpu::Clock::now();
   // Terms are compared last, so that every PE hears of a difference.
-  while (!introductions.absent().empty() && !cpu::has_timed_out(since, job.start_seconds)) {
+  while (!introductions.absent().empty() && !cpu::has_timed_out(since, job.timeout_seconds)) {
     introductions.advance();
     if (poll) poll();
   }
@@ -206,14 +206,13 @@ Sockets::Sockets(const Job& job, const cpu::InterruptPoll& poll) {
     connections_[pe] = {std::move(peer.socket), std::move(process)};
   }
   if (const std::vector<int> absent = introductions.absent(); !absent.empty()) {
-    const std::string awaited = cpu::describe_pes(absent) + " to start, on this machine";
-    throw Error(ErrorKind::comm_timeout,
-                format("PE {}: {}", job.pe, cpu::timeout_message(job.start_seconds, awaited)));
+    throw_timeout(job, cpu::describe_pes(absent) + " to start");
   }
 }
 
-void Sockets::send(int pe, Topic topic, std::string_view bytes, int descriptor) const {
-  send_packet(connections_.at(pe).socket, pack(topic).append(bytes), descriptor);
+// An empty packet could not be told from the end of the connection.
+void Sockets::send(int pe, std::string_view bytes, const Descriptor& descriptor) const {
+  send_packet(connections_.at(pe).socket, pack(bytes), descriptor.get());
 }
 
 void Sockets::receive(std::chrono::microseconds patience,
@@ -238,9 +237,8 @@ void Sockets::receive(std::chrono::microseconds patience,
         ended = true;
         break;
       }
-      Unpacker fields(packet->bytes);
-      const auto topic = fields.value<Topic>();
-      deliver({pe, topic, std::string(fields.rest()), std::move(packet->descriptor)});
+      deliver({pe, Topic::descriptor, std::string(Unpacker(packet->bytes).text()),
+               std::move(packet->descriptor)});
     }
     if (!ended) continue;
     connection.lost = true;

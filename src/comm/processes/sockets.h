@@ -18,21 +18,14 @@ namespace tilewire::comm {
 /// their process. Anybody may connect to such a name, so both ends check the other's user.
 class Sockets {
  public:
-  struct Message {
-    int from;
-    Topic topic;
-    std::string bytes;
-    Descriptor descriptor;
-  };
-
-  static constexpr std::size_t kLongestMessage = 32 << 10;
+  static constexpr std::size_t kLongestMessage = 1 << 10;
 
   /// Returns once all the job's neighbours are connected. Throws if one is late, naming it, or has
   /// other terms.
   Sockets(const Job& job, const cpu::InterruptPoll& poll);
 
   /// Thread-safe. A message to a PE that has gone is dropped: `receive` reports the loss.
-  void send(int pe, Topic topic, std::string_view bytes, int descriptor = -1) const;
+  void send(int pe, std::string_view bytes, const Descriptor& descriptor) const;
 
   /// Hands over what has arrived, waiting at most `patience` for something. After a PE's last
   /// message it calls `lost`, once. For one thread at a time.

@@ -1,0 +1,92 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "comm/processes/mpi_network.h"
+#include "comm/processes/process_world.h"
+#include "comm/processes/relay.h"
+#include "runtime/launch.h"
+#include "signals.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilewire::python {
+namespace {
+
+using comm::Job;
+using comm::Network;
+using comm::ProcessRendezvous;
+using comm::Relay;
+
+constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
+
+ProcessRendezvous& processes_of(const comm::World& world) {
+  return dynamic_cast<ProcessRendezvous&>(world.rendezvous());
+}
+
+std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network> network,
+                                        bool on_gpu) {
+  auto rendezvous = ProcessRendezvous::join(job, std::move(network), check_signals);
+  return on_gpu ? runtime::make_gpu_world(std::move(rendezvous))
+                : comm::make_process_world(std::move(rendezvous));
+}
+
+void bind_networks(nb::module_& module) {
+  const nb::class_<Network> network(module, "Network");
+  nb::class_<Relay, Network>(module, "Relay")
+      .def(nb::init<std::string>(), "carrier"_a)
+      .def_prop_ro("closed", &Relay::closed)
+      .def("take_outgoing",
+           [](Relay& relay) {
+             std::vector<std::pair<int, nb::bytes>> letters;
+             for (const auto& [pe, bytes] : relay.take_outgoing()) {
+               letters.emplace_back(pe, nb::bytes(bytes.data(), bytes.size()));
+             }
+             return letters;
+           })
+      .def("deliver",
+           [](Relay& relay, int from, const nb::bytes& bytes) {
+             relay.deliver({from, std::string(bytes.c_str(), bytes.size())});
+           })
+      .def("break_down", &Relay::break_down);
+
+  module.def("load_mpi", [](const std::string& path) {
+    const driver::Mpi& mpi = driver::load_mpi(path);
+    return std::pair(mpi.name, mpi.path);
+  });
+  module.def(
+      "make_mpi_network",
+      [](const Job& job, const std::string& path, std::optional<std::uintptr_t> communicator) {
+        return comm::make_mpi_network(job, driver::load_mpi(path), communicator, check_signals);
+      },
+      "job"_a, "path"_a, "communicator"_a.none(), kBlocks);
+  module.def("finalize_mpi", &comm::finalize_mpi, kBlocks);
+}
+
+}  // namespace
+}  // namespace tilewire::python
+
+void bind_processes(nb::module_& module) {
+  using namespace tilewire;
+  using namespace tilewire::python;
+
+  nb::class_<Job>(module, "Job")
+      .def(nb::init<>())
+      .def_rw("pe", &Job::pe)
+      .def_rw("n_pes", &Job::n_pes)
+      .def_rw("name", &Job::name)
+      .def_rw("terms", &Job::terms)
+      .def_rw("timeout_seconds", &Job::timeout_seconds)
+      .def_rw("lasts_until_exit", &Job::lasts_until_exit);
+  bind_networks(module);
+
+  module.def("join_world", &join_world, "job"_a, "network"_a.none(), "on_gpu"_a, kBlocks);
+  module.def(
+      "abandon", [](const comm::World& world) { processes_of(world).abandon(); }, kBlocks);
+  module.def("is_abandoned",
+             [](const comm::World& world) { return processes_of(world).is_abandoned(); });
+}

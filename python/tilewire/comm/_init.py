@@ -1,0 +1,97 @@
+"""`comm.init`: the world of a program that is already one process for each PE."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import secrets
+import sys
+
+from tilewire import _core
+from tilewire._errors import CommError, TileUnsupportedFeatureError
+from tilewire.comm import _launchers
+from tilewire.comm._joining import join, place_in, uncaught_exception
+from tilewire.comm._options import check_options, count_gpus
+from tilewire.comm._world import World, summarise
+
+
+def init(
+    device: str | None = None, group: object = None, timeout: float = 60.0, check: bool = False
+) -> ProcessWorld:
+    """Collective: makes the calling thread a PE, until the process exits or the world is closed.
+
+    The PEs are the processes of `group`, a torch process group or an mpi4py communicator; or else
+    those that torchrun, mpirun or srun started; or else this one alone. `device` and `timeout` are
+    as in `comm.run`.
+    """
+    check_options(device, timeout)
+    if _core.current_world()[0]:
+        raise CommError("comm.init cannot be called by a PE; close its world first")
+    if check:
+        raise TileUnsupportedFeatureError(
+            "check=True needs all the PEs in one process: use comm.run, without a launcher"
+        )
+    place = place_in(group) if group is not None else _launchers.find_place()
+    place = place or _launchers.Place("none", 0, 1, secrets.token_hex())
+    on_gpu = count_gpus(device) > 0
+    with contextlib.ExitStack() as scopes:
+        shared, pe = scopes.enter_context(join(place, group, on_gpu, timeout, until_exit=True))
+        scopes.callback(shared.close)
+        scopes.callback(shared.leave, pe)
+        try:
+            world = ProcessWorld(shared, shared.enter(pe))
+            _finish_earlier_work(world)
+            scopes.enter_context(world._as_current())
+        except BaseException as error:
+            _abandon(shared, pe, error)
+            raise
+        world._scopes = scopes.pop_all()
+    atexit.register(world._close_at_exit)
+    return world
+
+
+def _finish_earlier_work(world: World) -> None:
+    """The PE's stream is about to become torch's, and follows no other."""
+    torch = sys.modules.get("torch")
+    if world.stream is not None and torch is not None and torch.cuda.is_initialized():
+        torch.cuda.synchronize(world._gpu)
+
+
+def _abandon(shared: _core.World, pe: int, error: BaseException) -> None:
+    shared.fail(pe, summarise(error))
+    _core.abandon(shared)
+
+
+class ProcessWorld(World):
+    """What `comm.init` gives. It is a context manager, which closes it."""
+
+    def __init__(self, shared: _core.World, everyone: _core.Team) -> None:
+        super().__init__(shared, everyone)
+        self._process = os.getpid()
+        self._scopes = contextlib.ExitStack()
+
+    def close(self) -> None:
+        """Collective: waits for every PE to close, and raises if one failed instead."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> ProcessWorld:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not self._shared.closed:
+            self._own_pe()
+            self._leave(error)
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._process:
+            self._leave(uncaught_exception())
+
+    def _leave(self, error: BaseException | None) -> None:
+        atexit.unregister(self._close_at_exit)
+        if error is not None:
+            _abandon(self._shared, self._pe, error)
+        self._scopes.close()
+        has_failed = _core.is_abandoned(self._shared) or self._shared.has_unreported_failure
+        if has_failed and error is None:
+            self._shared.raise_failure(self._pe)

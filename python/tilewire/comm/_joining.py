@@ -1,0 +1,95 @@
+"""Makes this process one PE of a world whose other PEs are processes too."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import hashlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from tilewire import _core
+from tilewire._errors import CommError, TileUnsupportedFeatureError
+from tilewire.comm import _launchers, _mpi_library, _store
+from tilewire.comm._launchers import Place
+from tilewire.comm._options import LONGEST_TIMEOUT, MAX_PES
+
+_in_a_world = threading.Lock()
+# Every process of a job makes its worlds in the same order, so the count names each.
+_worlds_of_job: collections.Counter[str] = collections.Counter()
+
+
+def place_in(group: Any) -> Place:
+    """`group` is a torch process group or an mpi4py communicator."""
+    if _is_communicator(group):
+        if not group or group.Is_inter():
+            raise ValueError("group must be an intracommunicator that holds this process")
+        return Place("mpi4py", group.Get_rank(), group.Get_size(), None)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not isinstance(group, distributed.ProcessGroup):
+        raise TypeError(
+            "group must be an mpi4py communicator or a torch process group that holds this "
+            f"process, not {group!r}"
+        )
+    return Place("torch.distributed", group.rank(), group.size(), None)
+
+
+def _is_communicator(group: object) -> bool:
+    mpi4py = sys.modules.get("mpi4py.MPI")
+    return mpi4py is not None and isinstance(group, mpi4py.Comm)
+
+
+@contextlib.contextmanager
+def join(
+    place: Place, group: Any, on_gpu: bool, timeout: float, until_exit: bool = False
+) -> Iterator[tuple[_core.World, int]]:
+    """Collective: gives the world and this process's PE, which has yet to enter it."""
+    if place.n_pes > MAX_PES:
+        raise TileUnsupportedFeatureError(
+            f"A world has at most {MAX_PES} PEs, but this job has {place.n_pes} processes; pass "
+            "smaller groups to comm.init"
+        )
+    job = _core.Job()
+    job.pe, job.n_pes = place.pe, place.n_pes
+    job.terms = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
+    job.timeout_seconds = min(timeout, LONGEST_TIMEOUT)
+    job.lasts_until_exit = until_exit
+    if not _in_a_world.acquire(blocking=False):
+        raise CommError("This process is a PE already, and cannot be one in two worlds at once")
+    with contextlib.ExitStack() as scopes:
+        scopes.callback(_in_a_world.release)
+        network = None
+        if place.name is not None:
+            _worlds_of_job[place.name] += 1
+            name = f"{place.name} {_worlds_of_job[place.name]}"
+            job.name = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:32]
+        elif group is not None and not _is_communicator(group):
+            network = scopes.enter_context(_store.network_over(_store.of_group(group), job))
+        elif place.launcher == _launchers.TORCHRUN:
+            store = _store.of_launcher(job.pe, timeout)
+            network = scopes.enter_context(_store.network_over(store, job))
+        else:
+            _, library = _mpi_library.find(place.launcher)
+            handle = None if group is None else sys.modules["mpi4py.MPI"]._handleof(group)
+            network = _core.make_mpi_network(job, library, handle)
+        yield _core.join_world(job, network, on_gpu), job.pe
+
+
+def uncaught_exception() -> BaseException | None:
+    """For an exit handler: the exception that is ending the program, if one is."""
+    is_interactive = hasattr(sys, "ps1")
+    error: BaseException | None = getattr(sys, "last_value", None)
+    # A test runner also leaves its last failure there, but not with the program's own frame first.
+    traceback = error.__traceback__ if error is not None else None
+    reached_the_top = traceback is not None and traceback.tb_frame.f_back is None
+    return error if reached_the_top and not is_interactive else None
+
+
+@atexit.register
+def _finalize_mpi() -> None:
+    # That would wait for the other processes, which may be waiting for this one.
+    if uncaught_exception() is None:
+        _core.finalize_mpi()

@@ -1,0 +1,170 @@
+#include "comm/processes/distant_memory.h"
+
+#include <algorithm>
+
+#include "cpu/world_state.h"
+#include "support/format.h"
+#include "support/packing.h"
+
+namespace tilewire::comm {
+namespace {
+
+using namespace std::chrono_literals;
+using Run = cpu::RemoteMemory::Run;
+
+constexpr std::uintptr_t kDisguise = std::uintptr_t{1} << 61;
+/// Bounds the copies that puts leave in the network's queues.
+constexpr std::size_t kMostBytesUnderWay = 16 << 20;
+
+std::byte* reveal(const std::byte* disguised) {
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(disguised) - kDisguise);
+}
+
+std::vector<Run> reveal(std::span<const Run> runs) {
+  std::vector<Run> revealed(runs.begin(), runs.end());
+  for (Run& run : revealed) run.remote = reveal(run.remote);
+  return revealed;
+}
+
+std::string_view text_at(const std::byte* address, std::size_t bytes) {
+  return {reinterpret_cast<const char*>(address), bytes};
+}
+
+/// Does what a request asks of this PE's memory, and gives the answer.
+std::string serve(Topic topic, Unpacker fields) {
+  std::string answer;
+  if (topic == Topic::update) {
+    const auto operation = fields.value<cpu::Atomic>();
+    const auto dtype = fields.value<DType>();
+    while (!fields.rest().empty()) {
+      auto access = fields.value<cpu::AtomicAccess>();
+      cpu::apply(operation, dtype, {&access, 1});
+      answer += pack(access.operand);
+    }
+  }
+  while (!fields.rest().empty()) {
+    auto* const address = fields.value<std::byte*>();
+    if (topic == Topic::get) {
+      answer += text_at(address, fields.value<std::size_t>());
+    } else {
+      const std::string_view bytes = fields.text();
+      std::memcpy(address, bytes.data(), bytes.size());
+    }
+  }
+  return answer;
+}
+
+}  // namespace
+
+std::byte* DistantMemory::disguise(std::uintptr_t owners) {
+  return reinterpret_cast<std::byte*>(owners + kDisguise);
+}
+
+std::shared_ptr<std::byte> DistantMemory::expose(std::shared_ptr<std::byte> memory,
+                                                 std::size_t bytes) {
+  return window_ != nullptr ? window_->expose(std::move(memory), bytes) : memory;
+}
+
+template <class Holdout>
+void DistantMemory::await(Holdout holdout) {
+  for (const auto since = cpu::Clock::now();; post_.progress()) {
+    std::unique_lock lock(mutex_);
+    const int pe = holdout();
+    lock.unlock();
+    if (pe < 0) return;
+    world_.throw_if_dead(job_.pe);
+    if (cpu::has_timed_out(since, job_.timeout_seconds)) {
+      throw_timeout(job_, format("PE {} to answer an access to its memory", pe));
+    }
+    cpu::Clock::now() - since < 200us ? std::this_thread::yield()
+                                      : std::this_thread::sleep_for(50us);
+  }
+}
+
+std::int64_t DistantMemory::request(int pe, Topic topic, std::string_view bytes) {
+  std::unique_lock lock(mutex_);
+  const std::int64_t number = ++requests_made_;
+  bytes_under_way_ += requests_[number].put_bytes = topic == Topic::put ? bytes.size() : 0;
+  requests_[number].pe = pe;
+  const bool is_congested = bytes_under_way_ > kMostBytesUnderWay;
+  lock.unlock();
+  post_.send(pe, topic, pack(number), bytes);
+  if (is_congested) quiet();
+  return number;
+}
+
+std::string DistantMemory::await_answer(std::int64_t number) {
+  std::string answer;
+  await([&] {
+    Request& request = requests_.at(number);
+    if (!request.answer) return request.pe;
+    answer = std::move(*request.answer);
+    requests_.erase(number);
+    return -1;
+  });
+  return answer;
+}
+
+void DistantMemory::put(int pe, std::span<const Run> runs) {
+  if (runs.empty()) return;
+  if (window_ != nullptr) return window_->put(pe, reveal(runs));
+  std::string bytes;
+  for (const Run& run : runs) bytes += pack(reveal(run.remote), text_at(run.local, run.bytes));
+  request(pe, Topic::put, bytes);
+}
+
+void DistantMemory::get(int pe, std::span<const Run> runs) {
+  if (runs.empty()) return;
+  if (window_ != nullptr) return window_->get(pe, reveal(runs));
+  std::string places;
+  for (const Run& run : runs) places += pack(reveal(run.remote), run.bytes);
+  const std::string answer = await_answer(request(pe, Topic::get, places));
+  const char* next = answer.data();
+  for (const Run& run : runs) {
+    std::memcpy(run.local, next, run.bytes);
+    next += run.bytes;
+  }
+}
+
+void DistantMemory::update(int pe, cpu::Atomic operation, DType dtype,
+                           std::span<cpu::AtomicAccess> accesses) {
+  if (accesses.empty()) return;
+  if (window_ != nullptr) window_->complete(pe);
+  std::string bytes = pack(operation, dtype);
+  for (cpu::AtomicAccess access : accesses) {
+    access.address = reveal(access.address);
+    bytes += pack(access);
+  }
+  const std::string answer = await_answer(request(pe, Topic::update, bytes));
+  Unpacker old_values(answer);
+  for (cpu::AtomicAccess& access : accesses) access.operand = old_values.value<std::uint64_t>();
+}
+
+void DistantMemory::quiet() {
+  if (window_ != nullptr) {
+    for (int pe = 0; pe < job_.n_pes; ++pe) window_->complete(pe);
+    return;
+  }
+  std::optional<std::int64_t> last;
+  await([&] {
+    if (!last) last = requests_made_;
+    const auto put = std::ranges::find_if(
+        requests_, [](const auto& entry) { return entry.second.put_bytes > 0; });
+    return put != requests_.end() && put->first <= *last ? put->second.pe : -1;
+  });
+}
+
+void DistantMemory::hear(Message message) {
+  Unpacker fields(message.bytes);
+  const auto number = fields.value<std::int64_t>();
+  if (message.topic != Topic::served) {
+    return post_.send(message.from, Topic::served, pack(number), serve(message.topic, fields));
+  }
+  const std::lock_guard lock(mutex_);
+  Request& request = requests_.at(number);
+  request.answer = fields.rest();
+  bytes_under_way_ -= request.put_bytes;
+  if (request.put_bytes > 0) requests_.erase(number);
+}
+
+}  // namespace tilewire::comm

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "comm/processes/job.h"
+#include "cpu/peers.h"
+
+namespace tilewire::comm {
+
+/// One-sided access to the memory of PEs on other machines, by the owner's addresses. Every member
+/// is thread-safe.
+class Window {
+ public:
+  using Runs = std::span<const cpu::RemoteMemory::Run>;
+
+  /// Lets the others reach `memory` for as long as the result, which also owns it, is held.
+  virtual std::shared_ptr<std::byte> expose(std::shared_ptr<std::byte> memory,
+                                            std::size_t bytes) = 0;
+
+  /// As in `cpu::RemoteMemory`.
+  virtual void put(int pe, Runs runs) = 0;
+  virtual void get(int pe, Runs runs) = 0;
+  /// Returns once this process's puts to `pe` have landed.
+  virtual void complete(int pe) = 0;
+
+ protected:
+  ~Window() = default;
+};
+
+/// Another library's way of carrying bytes between the processes of a job. Every member is
+/// thread-safe.
+class Network {
+ public:
+  static constexpr int kAnyone = -1;
+
+  struct Letter {
+    int from;
+    std::string bytes;
+  };
+
+  virtual ~Network() = default;
+
+  /// Such as "MPI messages".
+  [[nodiscard]] virtual std::string describe() const = 0;
+
+  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call waits for a peer.
+  virtual void send(int pe, std::string bytes) = 0;
+  virtual std::optional<Letter> receive(int from) = 0;
+
+  /// Collective. Null if the library offers none.
+  virtual Window* open_window() { return nullptr; }
+
+  /// If `together`, every PE makes this call. Otherwise some PE never will, and nothing may wait.
+  virtual void close(bool /*together*/) noexcept {}
+};
+
+/// Gives `job` its name and neighbours, by a first letter from each PE to each. Throws if a PE is
+/// late, naming it, or has other terms.
+void introduce(Job& job, Network& network, const cpu::InterruptPoll& poll);
+
+}  // namespace tilewire::comm

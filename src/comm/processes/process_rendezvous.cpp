@@ -1,0 +1,328 @@
+#include "comm/processes/process_rendezvous.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/team_operand.h"
+#include "support/format.h"
+#include "support/packing.h"
+
+namespace tilewire::comm {
+namespace {
+
+using namespace std::chrono_literals;
+using cpu::Clock;
+
+/// A wait first spins, then gives its core to whoever wants it, and only then sleeps, since being
+/// woken takes tens of microseconds.
+constexpr auto kSpin = 4us;
+constexpr auto kSpinAndYield = 200us;
+/// A flag may also be written by a plain store, or by the host, and neither wakes anyone.
+constexpr auto kLongestDoze = 10ms;
+/// Shorter waits take no part in the search for a deadlock.
+constexpr auto kSuspiciousWait = 20ms;
+/// How long the PEs of an abandoned world wait for each other. A launcher kills them all when the
+/// first exits, and each should have raised its own error by then.
+constexpr auto kGrace = 2s;
+constexpr int kTicksBetweenSignsOfLife = 10;
+constexpr double kShortestFatalSilenceSeconds = 10;
+
+std::exception_ptr comm_error(const std::string& message) {
+  return std::make_exception_ptr(Error(ErrorKind::comm, message));
+}
+
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+  } catch (const Error& known) {
+    return known.what();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): Python's message would need its lock
+  }
+  return "it was interrupted";
+}
+
+/// The members of `team` but `pe` that pass `keep`.
+template <class Keep>
+std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
+  std::vector<int> pes;
+  for (int rank = 0; rank < team.size; ++rank) {
+    const int member = cpu::member_of(team, rank);
+    if (member != pe && keep(member)) pes.push_back(member);
+  }
+  return pes;
+}
+
+}  // namespace
+
+class ProcessRendezvous::Gathering final : public cpu::Blockage {
+ public:
+  Gathering(ProcessRendezvous& owner, Topic topic, std::int32_t team,
+            const std::vector<int>& senders, std::string_view what)
+      : owner_(owner), topic_(topic), team_(team), senders_(senders), what_(what) {}
+
+  [[nodiscard]] bool is_over() const override { return absent().empty(); }
+  [[nodiscard]] std::string describe() const override {
+    return format("PE {} waits for {}", owner_.job_.pe, awaited());
+  }
+  void check_deadline() const override {
+    if (cpu::has_timed_out(since_, owner_.job_.timeout_seconds) && !is_over()) {
+      throw_timeout(owner_.job_, awaited());
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<int> absent() const {
+    const std::lock_guard lock(owner_.mutex_);
+    std::vector<int> pes = senders_;
+    std::erase_if(pes, [&](int pe) { return owner_.parts_.contains({topic_, team_, pe}); });
+    return pes;
+  }
+  [[nodiscard]] std::string awaited() const {
+    return format("{} to reach {}", cpu::describe_pes(absent()), what_);
+  }
+
+  ProcessRendezvous& owner_;
+  Topic topic_;
+  std::int32_t team_;
+  const std::vector<int>& senders_;
+  std::string_view what_;
+  Clock::time_point since_ = Clock::now();
+};
+
+std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
+                                                           std::shared_ptr<Network> network,
+                                                           cpu::InterruptPoll poll) {
+  job.neighbours.resize(job.n_pes);
+  std::iota(job.neighbours.begin(), job.neighbours.end(), 0);
+  if (network) {
+    introduce(job, *network, poll);
+    if (std::ssize(job.neighbours) == job.n_pes) std::exchange(network, nullptr)->close(true);
+  }
+  return std::make_unique<ProcessRendezvous>(std::move(job), std::move(network), std::move(poll));
+}
+
+ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
+                                     cpu::InterruptPoll poll)
+    : Rendezvous(job.n_pes, job.timeout_seconds),
+      job_(std::move(job)),
+      poll_(std::move(poll)),
+      post_(job_, std::move(network), poll_),
+      others_(job_.n_pes) {
+  if (post_.network() != nullptr) distant_.emplace(job_, post_, threads());
+  threads().state().peers = this;
+  post_.start(*this);
+}
+
+std::string ProcessRendezvous::describe_transport() const {
+  if (post_.network() == nullptr) return "shared memory";
+  return (job_.neighbours.size() > 1 ? "shared memory and " : "") + post_.network()->describe();
+}
+
+std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& team,
+                                                       std::string_view what, std::string bytes,
+                                                       const cpu::InterruptPoll& poll) {
+  throw_if_dead(pe);
+  const std::vector<int> others = others_in(team, pe, [](int) { return true; });
+  for (const int other : others) post_.send(other, Topic::gathering, bytes, pack(team.id));
+  std::vector<std::string> given(team.size);
+  given[cpu::rank_of(team, pe)] = std::move(bytes);
+  for (Message& part : collect(Topic::gathering, team, others, what, poll)) {
+    given[cpu::rank_of(team, part.from)] = std::move(part.bytes);
+  }
+  return given;
+}
+
+std::vector<Descriptor> ProcessRendezvous::exchange_descriptors(int pe, const ir::Team& team,
+                                                                const Descriptor& mine) {
+  throw_if_dead(pe);
+  const std::vector<int> others = others_in(team, pe, [&](int to) { return is_neighbour(to); });
+  for (const int other : others) post_.send_descriptor(other, pack(team.id), mine);
+  std::vector<Descriptor> given(team.size);
+  for (Message& part : collect(Topic::descriptor, team, others, "the exchange of memory", {})) {
+    given[cpu::rank_of(team, part.from)] = std::move(part.descriptor);
+  }
+  return given;
+}
+
+std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& team,
+                                                const std::vector<int>& senders,
+                                                std::string_view what,
+                                                const cpu::InterruptPoll& poll) {
+  sleep(Gathering(*this, topic, team.id, senders, what), poll ? poll : poll_);
+  const std::lock_guard lock(mutex_);
+  std::vector<Message> parts;
+  for (const int sender : senders) {
+    const auto queue = parts_.find({topic, team.id, sender});
+    parts.push_back(std::move(queue->second.front()));
+    queue->second.pop_front();
+    if (queue->second.empty()) parts_.erase(queue);
+  }
+  return parts;
+}
+
+void ProcessRendezvous::post(int pe, std::string_view header, std::span<const std::byte> tile) {
+  post_.send(pe, Topic::collective, header,
+             {reinterpret_cast<const char*>(tile.data()), tile.size()});
+}
+
+void ProcessRendezvous::quiet() {
+  if (distant_) distant_->quiet();
+}
+
+cpu::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
+  return is_neighbour(pe) ? nullptr : distant_memory();
+}
+
+bool ProcessRendezvous::spin(const cpu::Blockage& blockage) {
+  for (const auto since = Clock::now();;) {
+    post_.progress();
+    if (blockage.is_over()) return true;
+    const auto waited = Clock::now() - since;
+    if (waited > kSpinAndYield) return false;
+    if (waited > kSpin) std::this_thread::yield();
+  }
+}
+
+template <class IsOver>
+bool ProcessRendezvous::doze(IsOver is_over) {
+  Doorbell& bell = post_.bell();
+  bell.listen();
+  post_.progress();
+  const bool over = is_over();
+  if (!over) bell.wait(kLongestDoze);
+  bell.ignore();
+  return over;
+}
+
+void ProcessRendezvous::sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) {
+  try {
+    if (spin(blockage)) return;
+    quiet();  // The search for a deadlock cannot count puts.
+    search_.fall_asleep();
+    const auto since = Clock::now();
+    for (auto polled = since, searched = since; !doze([&] { return blockage.is_over(); });) {
+      // What ended the wait may have come just ahead of a failure.
+      if (failure() && blockage.is_over()) return;
+      throw_if_dead(job_.pe);
+      const auto now = Clock::now();
+      if (now - since > kSuspiciousWait) search_.answer(&blockage);
+      if (now - searched > kSuspiciousWait) {
+        search_.search(blockage);
+        searched = now;
+      }
+      if (!threads().excuses_delay()) blockage.check_deadline();
+      if (poll && now - polled >= cpu::kInterruptPollInterval) {
+        poll();
+        polled = Clock::now();
+      }
+    }
+  } catch (...) {
+    fail(job_.pe, std::current_exception());
+    throw;
+  }
+}
+
+void ProcessRendezvous::announce(const cpu::World::Failure& failure) noexcept {
+  try {
+    // What was heard is passed on too: only its neighbours see a process end.
+    const std::int32_t culprit = failure.pe < 0 ? job_.pe : failure.pe;
+    post_.send_to_all(Topic::failed, pack(culprit, message_of(failure.error)));
+  } catch (...) {
+    abandoned_ = true;
+  }
+  post_.bell().ring();
+}
+
+void ProcessRendezvous::abandon() {
+  if (!abandoned_.exchange(true)) post_.send_to_all(Topic::abandoned);
+  post_.bell().ring();
+}
+
+void ProcessRendezvous::hear(Message message) {
+  switch (message.topic) {
+    case Topic::gathering:
+    case Topic::descriptor: {
+      const std::size_t length = message.bytes.size() - sizeof(std::int32_t);
+      const auto team = Unpacker(std::string_view(message.bytes).substr(length)).value<int32_t>();
+      message.bytes.resize(length);
+      const std::lock_guard lock(mutex_);
+      return parts_[{message.topic, team, message.from}].push_back(std::move(message));
+    }
+    case Topic::collective: return threads().state().meetings().receive(std::move(message.bytes));
+    case Topic::put:
+    case Topic::get:
+    case Topic::update:
+    case Topic::served: return distant_memory()->hear(std::move(message));
+    case Topic::probe:
+    case Topic::idle: return search_.hear(message);
+    case Topic::compiling: return threads().state().note_distant_compile();
+    case Topic::alive: others_[message.from].last_alive = Clock::now(); return;
+    case Topic::failed: {
+      Unpacker fields(message.bytes);
+      const int culprit = fields.value<std::int32_t>();
+      return fail(culprit, comm_error(std::string(fields.text())));
+    }
+    case Topic::abandoned: abandoned_ = true; return;
+    case Topic::finished: others_[message.from].finished = true; return;
+  }
+}
+
+void ProcessRendezvous::lose(int pe) {
+  others_[pe].lost = true;
+  if (others_[pe].finished) return;
+  fail(pe, comm_error("its process was killed, crashed or exited without leaving the world"));
+  abandon();
+}
+
+void ProcessRendezvous::break_down(std::exception_ptr error) noexcept {
+  fail(job_.pe, error);
+  abandoned_ = true;
+}
+
+void ProcessRendezvous::tick() {
+  if (threads().state().is_compiling()) post_.send_to_all(Topic::compiling);
+  if (++ticks_ % kTicksBetweenSignsOfLife != 0) return;
+  for (int pe = 0; pe < job_.n_pes; ++pe) {
+    if (others_[pe].finished && !is_neighbour(pe)) post_.send(pe, Topic::alive);
+  }
+}
+
+void ProcessRendezvous::finish(int pe) noexcept {
+  try {
+    others_[pe].finished = true;
+    post_.send_to_all(Topic::finished);
+    await_others();
+  } catch (...) {
+    break_down(std::current_exception());
+  }
+  post_.stop(std::ranges::all_of(others_, [](const Peer& peer) { return peer.finished.load(); }));
+}
+
+/// A PE may work on for any time after the others have finished, so this has no timeout. It ends
+/// all the same, since a neighbour's death is seen, and a PE elsewhere must give signs of life.
+void ProcessRendezvous::await_others() {
+  const auto is_gone = [](const Peer& peer) { return peer.finished || peer.lost; };
+  const auto is_over = [&] {
+    return std::ranges::all_of(others_, is_gone) && post_.has_sent_all();
+  };
+  const double patience = std::max(job_.timeout_seconds, kShortestFatalSilenceSeconds);
+  auto hopeful_until = Clock::now();
+  for (Peer& peer : others_) peer.last_alive = hopeful_until;
+  search_.fall_asleep();
+  while (!doze(is_over)) {
+    search_.answer(nullptr);
+    if (poll_) poll_();
+    if (!abandoned_) hopeful_until = Clock::now();
+    if (Clock::now() - hopeful_until > kGrace) return;
+    for (int pe = 0; pe < job_.n_pes; ++pe) {
+      const Peer& peer = others_[pe];
+      if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_alive, patience)) {
+        continue;
+      }
+      fail(pe, comm_error(format("it has given no sign of life for {:g} s", patience)));
+      abandon();
+    }
+  }
+}
+
+}  // namespace tilewire::comm

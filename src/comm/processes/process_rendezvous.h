@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <tuple>
+
+#include "comm/processes/deadlock_search.h"
+#include "comm/processes/distant_memory.h"
+#include "comm/processes/post.h"
+#include "comm/rendezvous.h"
+
+namespace tilewire::comm {
+
+/// For a world in which this process is one PE. It serves that PE's host, and its kernels on the
+/// CPU.
+class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
+ public:
+  /// Collective. Without a network all the PEs are on this machine, and `job` has a name. `poll` is
+  /// for the waits that are given none.
+  static std::unique_ptr<ProcessRendezvous> join(Job job, std::shared_ptr<Network> network,
+                                                 cpu::InterruptPoll poll);
+  ProcessRendezvous(Job job, std::shared_ptr<Network> network, cpu::InterruptPoll poll);
+  ~ProcessRendezvous() override { post_.stop(false); }
+
+  [[nodiscard]] bool is_local(int pe) const override { return pe == job_.pe; }
+  [[nodiscard]] bool is_neighbour(int pe) const override { return post_.is_neighbour(pe); }
+
+  std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
+                                      std::string bytes, const cpu::InterruptPoll& poll) override;
+  std::vector<Descriptor> exchange_descriptors(int pe, const ir::Team& team,
+                                               const Descriptor& mine) override;
+
+  /// Returns once every PE has finished, since they may still reach this one's memory and how the
+  /// run ends depends on them. In an abandoned world it waits only briefly.
+  void finish(int pe) noexcept override;
+
+  /// Says that this PE's program has ended in an error. A failure alone does not, since a program
+  /// may catch it.
+  void abandon();
+  /// Whether any PE has said so, or been lost.
+  [[nodiscard]] bool is_abandoned() const { return abandoned_; }
+
+  [[nodiscard]] const Job& job() const { return job_; }
+  /// Null if all the PEs are on this machine.
+  [[nodiscard]] DistantMemory* distant_memory() { return distant_ ? &*distant_ : nullptr; }
+  /// Such as "shared memory and MPI one-sided operations".
+  [[nodiscard]] std::string describe_transport() const;
+
+ private:
+  class Gathering;
+
+  struct Peer {
+    std::atomic<bool> finished = false;
+    std::atomic<bool> lost = false;
+    std::atomic<cpu::Clock::time_point> last_alive{};
+  };
+
+  void post(int pe, std::string_view header, std::span<const std::byte> tile) override;
+  void progress() override { post_.progress(); }
+  void sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) override;
+  void wake(int pe) override { post_.wake(pe); }
+  void quiet() override;
+  void announce(const cpu::World::Failure& failure) noexcept override;
+  cpu::RemoteMemory* memory_of(int pe) override;
+
+  void hear(Message message) override;
+  void lose(int pe) override;
+  void break_down(std::exception_ptr error) noexcept override;
+  void tick() override;
+
+  /// Takes the next message on `topic` for the team from each of `senders`, in their order.
+  std::vector<Message> collect(Topic topic, const ir::Team& team, const std::vector<int>& senders,
+                               std::string_view what, const cpu::InterruptPoll& poll);
+  bool spin(const cpu::Blockage& blockage);
+  /// Sleeps for a short while, unless `is_over` or a message comes.
+  template <class IsOver>
+  bool doze(IsOver is_over);
+  void await_others();
+
+  const Job job_;
+  const cpu::InterruptPoll poll_;
+  Post post_;
+  DeadlockSearch search_{job_, post_};
+  std::optional<DistantMemory> distant_;
+  std::vector<Peer> others_;  // by PE
+  std::atomic<bool> abandoned_ = false;
+  std::int64_t ticks_ = 0;
+
+  std::mutex mutex_;
+  /// What has come for the host's collectives, by topic, team and sender.
+  std::map<std::tuple<Topic, std::int32_t, int>, std::deque<Message>> parts_;
+};
+
+}  // namespace tilewire::comm
