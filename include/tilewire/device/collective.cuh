@@ -245,8 +245,10 @@ class Collectives {
         detail::at_most(In::kVectors, 1U << detail::log2_floor(kPlainPlaces / kSenders));
     constexpr u32 kEach = detail::at_least_one(kPart / Threads::kSize);
     constexpr u32 kItems = kEach * kSenders;
-    // Polling many lines at once takes many registers, of which a large group has few.
-    constexpr u32 kTogether = detail::at_most(kItems, Threads::kSize > 256 ? 4 : 8);
+    // Polling many lines at once takes many registers, of which a large group or tile leaves few.
+    constexpr u32 kMostLines = Threads::kSize > 256 || In::kCount > 16 ? 8 : 16;
+    constexpr u32 kTogether =
+        detail::at_most(kItems, kMostLines / (kWire == Wire::flagged ? 2 : 1));
     constexpr bool kUnrolls = In::kUnrolls && In::kHeld * kSenders <= 256;
     const u32 me = team.rank - first_sender;
 
@@ -256,7 +258,7 @@ class Collectives {
       if (first >= 0 && me < kSenders) {
 #pragma unroll(kUnrolls ? kEach : 1)
         for (u32 i = 0; i < kEach; ++i) {
-          const u32 place = me * kPart + first + i * Threads::kSize;
+          const Place place(me * kPart + first, i * Threads::kSize);
           if constexpr (kScatters) {
 #pragma unroll(kUnrolls ? kMembers : 1)
             for (u32 member = 0; member < kMembers; ++member) {
@@ -274,19 +276,22 @@ class Collectives {
       const u32 kept = !kScatters && round.template echoes<kWire>() ? kSenders : me;
 #pragma unroll(kUnrolls ? (kItems + kTogether - 1) / kTogether : 1)
       for (u32 batch = 0; batch < kItems; batch += kTogether) {
+        const u32 count = detail::at_most(kTogether, kItems - batch);
+        const auto sender = [&](u32 j) { return (batch + j) % kSenders; };
+        const auto step = [&](u32 j) { return (batch + j) / kSenders; };
         typename In::Vector vectors[kTogether] = {};
-        round.template receive<kWire>(vectors, [&](u32 j) -> i32 {
-          const u32 sender = (batch + j) % kSenders;
-          if (first < 0 || batch + j >= kItems || sender == kept) return -1;
-          return sender * kPart + first + (batch + j) / kSenders * Threads::kSize;
+#pragma unroll
+        for (u32 j = 0; j < kTogether; ++j) {
+          if (j < count)
+            vectors[j] = in.vectors[(kScatters ? sender(j) * In::kHeld : 0) + held + step(j)];
+        }
+        round.template receive<kWire>(vectors, [&](u32 j) {
+          return Place(first, sender(j) * kPart + step(j) * Threads::kSize,
+                       first >= 0 && j < count && sender(j) != kept);
         });
 #pragma unroll
         for (u32 j = 0; j < kTogether; ++j) {
-          const u32 sender = (batch + j) % kSenders;
-          const u32 index = held + (batch + j) / kSenders;
-          if (first < 0 || batch + j >= kItems) continue;
-          if (sender == kept) vectors[j] = in.vectors[(kScatters ? sender * In::kHeld : 0) + index];
-          take(sender, index, vectors[j]);
+          if (first >= 0 && j < count) take(sender(j), held + step(j), vectors[j]);
         }
       }
     });
@@ -327,9 +332,10 @@ class Collectives {
     constexpr u32 kShare = (kPart + kMembers - 1) / kMembers;
     constexpr u32 kSteps = (kShare + Threads::kSize - 1) / Threads::kSize;
     const u32 mine = team.rank * kShare;
-    const auto place_in_share = [&](u32 step) -> i32 {
-      const u32 place = Threads::thread() + step * Threads::kSize;
-      return place < kShare && mine + place < kPart ? place : -1;
+    const auto in_share = [&](u32 start, u32 step) {
+      const u32 number = Threads::thread() + step * Threads::kSize;
+      return Place(start + Threads::thread(), step * Threads::kSize,
+                   number < kShare && mine + number < kPart);
     };
 
     detail::each_part<Threads, Row::kVectors, kPart, Row::kUnrolls>([&](u32 held, i32 first) {
@@ -346,21 +352,21 @@ class Collectives {
 #pragma unroll(kSteps <= 16 ? kSteps : 1)
       for (u32 step = 0; step < kSteps; ++step) {
         totals[step] = scatter.template receive_and_reduce<kHow, T, 16, Wire::plain>(
-            place_in_share(step), kShare);
+            in_share(0, step), kShare);
       }
 
       auto gather = begin(site, team, call);
 #pragma unroll(kSteps <= 16 ? kSteps : 1)
       for (u32 step = 0; step < kSteps; ++step) {
-        if (place_in_share(step) >= 0)
-          gather.template broadcast<Wire::plain>(mine + place_in_share(step), totals[step]);
+        const Place place = in_share(mine, step);
+        if (place.is_wanted) gather.template broadcast<Wire::plain>(place, totals[step]);
       }
       gather.publish();
 #pragma unroll(Row::kUnrolls ? kEach : 1)
       for (u32 i = 0; i < kEach; ++i) {
         if (first < 0) continue;
         out.vectors[held + i] =
-            gather.template receive<16, Wire::plain>(first + i * Threads::kSize);
+            gather.template receive<16, Wire::plain>(Place(first, i * Threads::kSize));
       }
     });
   }

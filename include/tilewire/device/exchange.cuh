@@ -11,8 +11,8 @@ namespace tilewire::device {
 enum class Wire {
   /// Every 32 bits travel in one atomic word with the round's number. Half the bytes are flags.
   flagged,
-  /// A word has arrived when it is not zero, and the receiver swaps the zero back. Words travel
-  /// masked, and one that would then be 0 or 1 travels as 1, with a flagged line to say which.
+  /// A 64-bit word has arrived when it is not zero, and the receiver swaps the zero back. Words
+  /// travel masked. One whose high half is then zero travels as 1, and its low half flagged.
   lamport,
   /// It does not: `publish` releases all of a round's vectors at once.
   plain,
@@ -20,6 +20,17 @@ enum class Wire {
 
 /// Any pattern is right. This one is unlikely in data, so the Lamport wire's detour is rare.
 enum : u64 { kLamportMask = 0x7ff5'7fa3'ffc9'7f9b };
+
+/// The number of a place in an inbox, as a sum. With its constant part kept apart, the accesses to
+/// a thread's places share one address register.
+struct Place {
+  TILEWIRE_DEVICE Place(u32 number, u32 constant = 0, bool is_wanted = true)
+      : number(number), constant(constant), is_wanted(is_wanted) {}
+
+  u32 number;
+  u32 constant;
+  bool is_wanted;  // otherwise `receive` leaves it out
+};
 
 /// A block's turn in a slot of a team's scratch.
 struct Slot {
@@ -88,29 +99,35 @@ class Exchange {
   /// Starts the next round. `announce` or `publish` must follow.
   TILEWIRE_DEVICE static Exchange begin(const Site& site, const Team<kMembers>& team, Slot& slot,
                                         Call call = {static_cast<u64>(Collective::exchange)}) {
+    // A block that has failed stays silent, or it might overwrite a call that others have yet to
+    // see.
+    const bool speaks = Threads::thread() < kMembers && !failed();
     Threads::sync();
     if (++slot.round - Slot::kLastEvenRound <= 2) wrap(slot);
-    return {site, team, slot, call};
+    Exchange round(site, team, slot, call);
+    round.speaks_ = speaks;
+    return round;
   }
 
   /// Tells every member the call. With `Order::release`, whoever acquires that sees all that the
   /// group did before `begin`.
   template <Order kOrder = Order::relaxed>
   TILEWIRE_DEVICE void announce() const {
-    if (Threads::thread() >= kMembers || failed()) return;
+    if (!speaks_) return;
     Line* line = call_line(team_.rank);
     if (multicasts()) {
       if (Threads::thread() == 0) store_to_all<kOrder>(line, stamped_call());
       return;
     }
     for (u32 member = Threads::thread(); member < kMembers; member += Threads::kSize)
-      store_line<kOrder, scope_of(kFabric)>(on(member, line), stamped_call());
+      store_line<kOrder, scope_of(kFabric)>(displaced(line, team_.scratch_copies.offsets[member]),
+                                            stamped_call());
   }
 
   /// Hears whichever members are still to be heard. Every thread ends a round with this.
   template <Order kOrder = Order::relaxed>
   TILEWIRE_DEVICE void finish() {
-    if (unheard_ < kMembers) poll<kOrder>([] { return true; });
+    if (unheard_ < kMembers) poll<kOrder>([] {}, [] { return true; });
   }
 
   /// In place of `announce` and `finish`, between sending and receiving on the plain wire.
@@ -123,14 +140,9 @@ class Exchange {
   }
 
   template <Wire kWire = Wire::flagged, int kBytes>
-  TILEWIRE_DEVICE void send(i32 member, u32 place, const Bits<kBytes>& vector) const {
-    encode<kWire>(place, vector, [&](Line* line, const Line& content) {
-      if constexpr (kWire == Wire::plain) {
-        store_global(on(member, line), bit_cast<Bits<16>>(content));
-      } else {
-        store_line<Order::relaxed, scope_of(kFabric)>(on(member, line), content);
-      }
-    });
+  TILEWIRE_DEVICE void send(i32 member, Place place, const Bits<kBytes>& vector) const {
+    encode<kWire>(place, vector,
+                  [&](Place line, const Line& content) { write<kWire>(member, line, content); });
   }
 
   /// Whether `broadcast` is one multimem store, and so reaches the sender, wanted or not.
@@ -140,55 +152,56 @@ class Exchange {
   }
 
   template <Wire kWire = Wire::flagged, int kBytes>
-  TILEWIRE_DEVICE void broadcast(u32 place, const Bits<kBytes>& vector, bool to_self = true) const {
-    if (echoes<kWire>()) {
-      return encode<kWire>(place, vector, [&](Line* line, const Line& content) {
-        store_to_all<Order::relaxed>(line, content);
-      });
-    }
+  TILEWIRE_DEVICE void broadcast(Place place, const Bits<kBytes>& vector,
+                                 bool to_self = true) const {
+    encode<kWire>(place, vector, [&](Place line, const Line& content) {
+      if (echoes<kWire>()) return store_to_all<Order::relaxed>(at(line), content);
 #pragma unroll(kMembers <= 8 ? kMembers : 1)
-    for (i32 member = 0; member < kMembers; ++member) {
-      if (to_self || member != team_.rank) send<kWire>(member, place, vector);
-    }
+      for (i32 member = 0; member < kMembers; ++member) {
+        if (to_self || member != team_.rank) write<kWire>(member, line, content);
+      }
+    });
   }
 
-  /// Polls `place_of(i)` for each `vectors[i]`, all together, so that their latencies overlap. A
-  /// negative place is left out. Lanes of a warp that have nothing to receive should call it too:
-  /// each listens for a member's call meanwhile.
+  /// Polls the `place_of(i)` of every `vectors[i]` together, so that their latencies overlap. One
+  /// that is not wanted keeps its value. Lanes of a warp that have nothing to receive should call
+  /// it too: each listens for a member's call meanwhile.
   template <Wire kWire = Wire::flagged, int kBytes, int kCount, class PlaceOf>
   TILEWIRE_DEVICE void receive(Bits<kBytes> (&vectors)[kCount], PlaceOf place_of) {
     if constexpr (kWire == Wire::flagged) {
-      poll<Order::relaxed>([&] { return try_flagged(vectors, place_of); });
+      receive_flagged(vectors, place_of);
     } else if constexpr (kWire == Wire::lamport) {
       receive_lamport(vectors, place_of);
     } else {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (place_of(i) >= 0) vectors[i] = load_global<16>(plain_line(place_of(i)));
+      for (u32 i = 0; i < kCount; ++i) {
+        const Place place = place_of(i);
+        if (place.is_wanted) vectors[i] = load_global<16>(at(in(kPlainArea, place)));
       }
     }
   }
 
   template <int kBytes, Wire kWire = Wire::flagged>
-  TILEWIRE_DEVICE Bits<kBytes> receive(i32 place) {
+  TILEWIRE_DEVICE Bits<kBytes> receive(Place place) {
     Bits<kBytes> vector[1] = {};
-    receive<kWire>(vector, [&](int) { return place; });
+    receive<kWire>(vector, [&](u32) { return place; });
     return vector[0];
   }
 
   /// Combines the vectors at `place + member * stride`, in the members' order.
   template <Reduction kHow, class T, int kBytes, Wire kWire = Wire::flagged>
-  TILEWIRE_DEVICE Bits<kBytes> receive_and_reduce(i32 place, i32 stride) {
-    constexpr int kTogether = kMembers < 8 ? kMembers : 8;
+  TILEWIRE_DEVICE Bits<kBytes> receive_and_reduce(Place place, u32 stride) {
+    constexpr u32 kTogether = kMembers < 8 ? kMembers : 8;
     Total<kHow, T, kBytes> total;
 #pragma unroll 1
-    for (int first = 0; first < kMembers; first += kTogether) {
+    for (u32 first = 0; first < kMembers; first += kTogether) {
       Bits<kBytes> vectors[kTogether] = {};
-      receive<kWire>(vectors, [&](int i) {
-        return place >= 0 && first + i < kMembers ? place + (first + i) * stride : -1;
+      receive<kWire>(vectors, [&](u32 i) {
+        return Place(place.number + first * stride, place.constant + i * stride,
+                     place.is_wanted && first + i < kMembers);
       });
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
+      for (u32 i = 0; i < kTogether; ++i) {
         if (first + i < kMembers) total.take(first + i == 0, vectors[i]);
       }
     }
@@ -196,6 +209,14 @@ class Exchange {
   }
 
  private:
+  // The lines at which the areas start. A flagged vector's second line is in an area of its own.
+  enum : u32 {
+    kFlaggedArea = 0,
+    kSecondFlaggedArea = kFlaggedPlaces,
+    kLamportArea = 2 * kFlaggedPlaces,
+    kPlainArea = kLamportArea + kLamportPlaces,
+  };
+
   TILEWIRE_DEVICE static Line* inbox_of(const Slot& slot, u32 round) {
     return reinterpret_cast<Line*>(slot.start + kSlotHeaderBytes) +
            round % 2 * inbox_lines(kMembers);
@@ -208,25 +229,33 @@ class Exchange {
     if (slot.round == 0) slot.round = Slot::kRoundAfterWrap;
     Line* resting = inbox_of(slot, slot.round + 1);
 #pragma unroll 1
-    for (u32 i = Threads::thread(); i < 2 * kFlaggedPlaces; i += Threads::kSize)
+    for (u32 i = Threads::thread(); i < kLamportArea; i += Threads::kSize)
       store_global(resting + i, Bits<16>{});
     fence<scope_of(kFabric)>();
     Threads::sync();
   }
 
-  TILEWIRE_DEVICE Line* flagged_line(u32 place, int half = 0) const {
-    return inbox_ + place + half * kFlaggedPlaces;
-  }
-  TILEWIRE_DEVICE Line* lamport_line(u32 place) const {
-    return inbox_ + 2 * kFlaggedPlaces + place;
-  }
-  TILEWIRE_DEVICE Line* plain_line(u32 place) const { return lamport_line(kLamportPlaces) + place; }
-  TILEWIRE_DEVICE Line* call_line(u32 member) const {
-    return inbox_ + inbox_lines(kMembers) - kMembers + member;
+  /// From a place to the number of its line.
+  TILEWIRE_DEVICE static Place in(u32 area, Place place) {
+    return {place.number, area + place.constant};
   }
 
-  TILEWIRE_DEVICE Line* on(i32 member, Line* line) const {
-    return displaced(line, team_.scratch_copies.offsets[member]);
+  TILEWIRE_DEVICE Line* at(Place line, i64 displacement = 0) const {
+    return displaced(inbox_ + line.number, displacement) + line.constant;
+  }
+
+  TILEWIRE_DEVICE Line* call_line(u32 member) const {
+    return at({member, inbox_lines(kMembers) - kMembers});
+  }
+
+  template <Wire kWire>
+  TILEWIRE_DEVICE void write(i32 member, Place line, const Line& content) const {
+    Line* address = at(line, team_.scratch_copies.offsets[member]);
+    if constexpr (kWire == Wire::plain) {
+      store_global(address, bit_cast<Bits<16>>(content));
+    } else {
+      store_line<Order::relaxed, scope_of(kFabric)>(address, content);
+    }
   }
 
   TILEWIRE_DEVICE bool multicasts() const {
@@ -245,49 +274,72 @@ class Exchange {
     return {{u64{round_} << 32 | low, u64{round_} << 32 | high}};
   }
 
-  TILEWIRE_DEVICE bool is_new(const Line& line) const {
-    return (line.words[0] >> 32 == round_) & (line.words[1] >> 32 == round_);
+  TILEWIRE_DEVICE static u32 low(u64 word) { return static_cast<u32>(word); }
+  TILEWIRE_DEVICE static u32 high(u64 word) { return static_cast<u32>(word >> 32); }
+
+  /// Zero if the line is this round's.
+  TILEWIRE_DEVICE u32 staleness(const Line& line) const {
+    return (high(line.words[0]) ^ round_) | (high(line.words[1]) ^ round_);
   }
 
-  /// Calls `write(line, content)` for each line of this PE's inbox that stands for the vector.
+  template <int kBytes>
+  TILEWIRE_DEVICE Line flagged(const Bits<kBytes>& vector, u32 half) const {
+    return flagged(vector.words[2 * half], vector.words[kBytes > 4 ? 2 * half + 1 : 0]);
+  }
+
+  TILEWIRE_DEVICE static Line masked(const Line& line) {
+    return {{line.words[0] ^ kLamportMask, line.words[1] ^ kLamportMask}};
+  }
+
+  TILEWIRE_DEVICE static bool needs_no_detour(const Line& line) {
+    return (high(line.words[0]) != 0) & (high(line.words[1]) != 0);
+  }
+
+  /// Calls `write(line, content)` for each line that stands for the vector.
   template <Wire kWire, int kBytes, class Write>
-  TILEWIRE_DEVICE void encode(u32 place, const Bits<kBytes>& vector, Write write) const {
+  TILEWIRE_DEVICE void encode(Place place, const Bits<kBytes>& vector, Write write) const {
     static_assert(kWire == Wire::flagged || kBytes == 16);
-    const u32* words = vector.words;
     if constexpr (kWire == Wire::flagged) {
-      write(flagged_line(place), flagged(words[0], words[kBytes > 4 ? 1 : 0]));
-      if constexpr (kBytes > 8) write(flagged_line(place, 1), flagged(words[2], words[3]));
+      write(in(kFlaggedArea, place), flagged(vector, 0));
+      if constexpr (kBytes > 8) write(in(kSecondFlaggedArea, place), flagged(vector, 1));
     } else if constexpr (kWire == Wire::lamport) {
-      Line line = bit_cast<Line>(vector);
-      for (u64& word : line.words) word ^= kLamportMask;
-      if (line.words[0] <= 1 || line.words[1] <= 1) {
-        write(flagged_line(place), flagged(line.words[0] & 1, line.words[1] & 1));
-        for (u64& word : line.words) word = word == 0 ? 1 : word;
+      Line line = masked(bit_cast<Line>(vector));
+      if (!needs_no_detour(line)) [[unlikely]] {
+        write(in(kFlaggedArea, place), flagged(low(line.words[0]), low(line.words[1])));
+        for (u64& word : line.words) word = high(word) == 0 ? 1 : word;
       }
-      write(lamport_line(place), line);
+      write(in(kLamportArea, place), line);
     } else {
-      write(plain_line(place), bit_cast<Line>(vector));
+      write(in(kPlainArea, place), bit_cast<Line>(vector));
     }
   }
 
   template <int kBytes, int kCount, class PlaceOf>
-  TILEWIRE_DEVICE bool try_flagged(Bits<kBytes> (&vectors)[kCount], PlaceOf place_of) const {
-    constexpr int kLines = kBytes > 8 ? 2 : 1;
+  TILEWIRE_DEVICE void receive_flagged(Bits<kBytes> (&vectors)[kCount], PlaceOf place_of) {
+    constexpr u32 kLines = kBytes > 8 ? 2 : 1;
     Line lines[kCount * kLines];
 #pragma unroll
-    for (int i = 0; i < kCount * kLines; ++i) {
-      const i32 place = place_of(i / kLines);
-      lines[i] = place < 0 ? flagged(0, 0) : load_relaxed(flagged_line(place, i % kLines));
-    }
-    bool complete = true;
+    for (u32 i = 0; i < kCount * kLines; ++i) lines[i] = flagged(vectors[i / kLines], i % kLines);
+    const auto look = [&] {
 #pragma unroll
-    for (int i = 0; i < kCount * kLines; ++i) {
-      complete &= is_new(lines[i]);
+      for (u32 i = 0; i < kCount * kLines; ++i) {
+        const Place place = place_of(i / kLines);
+        if (place.is_wanted)
+          lines[i] = load_relaxed(at(in(i % kLines * kSecondFlaggedArea, place)));
+      }
+    };
+    poll<Order::relaxed>(look, [&] {
+      u32 stale = 0;
+#pragma unroll
+      for (u32 i = 0; i < kCount * kLines; ++i) stale |= staleness(lines[i]);
+      return stale == 0;
+    });
+#pragma unroll
+    for (u32 i = 0; i < kCount * kLines; ++i) {
       u32* words = vectors[i / kLines].words + i % kLines * 2;
-      words[0] = static_cast<u32>(lines[i].words[0]);
-      if constexpr (kBytes > 4) words[1] = static_cast<u32>(lines[i].words[1]);
+      words[0] = low(lines[i].words[0]);
+      if constexpr (kBytes > 4) words[1] = low(lines[i].words[1]);
     }
-    return complete;
   }
 
   /// Taking a word and clearing it are one atomic step, so the clearing needs no fence to precede
@@ -295,38 +347,48 @@ class Exchange {
   template <int kCount, class PlaceOf>
   TILEWIRE_DEVICE void receive_lamport(Bits<16> (&vectors)[kCount], PlaceOf place_of) {
     static_assert(kCount <= 32);
-    Line lines[kCount] = {};
+    Line lines[kCount];
+    Line taken[kCount];
     u32 missing = 0;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) missing |= place_of(i) >= 0 ? 1U << i : 0;
-    poll<Order::relaxed>([&] {
-      Line taken[kCount];
+    for (u32 i = 0; i < kCount; ++i) {
+      const bool is_wanted = Place(place_of(i)).is_wanted;
+      lines[i] = is_wanted ? Line{} : masked(bit_cast<Line>(vectors[i]));
+      missing |= is_wanted ? 1U << i : 0;
+    }
+    const auto look = [&] {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        taken[i] = (missing >> i & 1) != 0 ? take_line<scope_of(kFabric)>(lamport_line(place_of(i)))
-                                           : Line{};
+      for (u32 i = 0; i < kCount; ++i) {
+        taken[i] = take_line<scope_of(kFabric)>(at(in(kLamportArea, place_of(i))),
+                                                (missing & 1U << i) != 0);
       }
+    };
+    poll<Order::relaxed>(look, [&] {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        u64(&words)[2] = lines[i].words;
-        words[0] |= taken[i].words[0];
-        words[1] |= taken[i].words[1];
-        if (words[0] > 1 && words[1] > 1) {
+      for (u32 i = 0; i < kCount; ++i) {
+        for (int w = 0; w < 2; ++w) lines[i].words[w] |= taken[i].words[w];
+        if (needs_no_detour(lines[i])) missing &= ~(1U << i);
+      }
+      if (missing == 0) return true;
+#pragma unroll
+      for (u32 i = 0; i < kCount; ++i) {
+        const bool has_come = lines[i].words[0] != 0 && lines[i].words[1] != 0;
+        if ((missing & 1U << i) != 0 && has_come && end_detour(place_of(i), lines[i]))
           missing &= ~(1U << i);
-        } else if ((missing >> i & 1) != 0 && words[0] != 0 && words[1] != 0) {
-          const Line bits = load_relaxed(flagged_line(place_of(i)));
-          if (!is_new(bits)) continue;
-          for (int w = 0; w < 2; ++w) words[w] = words[w] == 1 ? bits.words[w] & 1 : words[w];
-          missing &= ~(1U << i);
-        }
       }
       return missing == 0;
     });
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      for (u64& word : lines[i].words) word ^= kLamportMask;
-      vectors[i] = bit_cast<Bits<16>>(lines[i]);
-    }
+    for (u32 i = 0; i < kCount; ++i) vectors[i] = bit_cast<Bits<16>>(masked(lines[i]));
+  }
+
+  /// Puts the low halves in place of the ones that stand for them, if they have come.
+  TILEWIRE_DEVICE bool end_detour(Place place, Line& line) const {
+    const Line lows = load_relaxed(at(in(kFlaggedArea, place)));
+    if (staleness(lows) != 0) return false;
+    for (int w = 0; w < 2; ++w)
+      line.words[w] = line.words[w] == 1 ? low(lows.words[w]) : line.words[w];
+    return true;
   }
 
   TILEWIRE_DEVICE static Line load_relaxed(const Line* line) {
@@ -344,19 +406,21 @@ class Exchange {
     return ((line.words[0] ^ ours.words[0]) | (line.words[1] ^ ours.words[1])) >> Call::kBits == 0;
   }
 
-  /// Repeats `attempt` until it succeeds and this thread has heard its members. Their calls are
+  /// Repeats `look` until `is_complete` and this thread has heard its members. Their calls are
   /// polled along with the data, so hearing them takes no time of its own.
-  template <Order kOrder, class Attempt>
-  TILEWIRE_DEVICE void poll(Attempt attempt) {
+  template <Order kOrder, class Look, class IsComplete>
+  TILEWIRE_DEVICE void poll(Look look, IsComplete is_complete) {
     const Line ours = stamped_call();
-    Line heard;
     for (Patience patience;;) {
-      heard =
+      Line heard =
           unheard_ < kMembers ? load_line<kOrder, scope_of(kFabric)>(call_line(unheard_)) : ours;
-      const bool complete = attempt();
+      look();
+      pin_line(heard);
+      const bool complete = is_complete();
       if (heard.words[0] == ours.words[0] && heard.words[1] == ours.words[1]) {
-        unheard_ = unheard_ + Threads::kSize < kMembers ? unheard_ + Threads::kSize : kMembers;
-        if (complete && unheard_ >= kMembers) return;
+        const bool has_more = kMembers > Threads::kSize && unheard_ + Threads::kSize < kMembers;
+        unheard_ = has_more ? unheard_ + Threads::kSize : kMembers;
+        if (complete && !has_more) return;
       } else if (is_new_call(heard)) {
         break;
       }
@@ -399,6 +463,7 @@ class Exchange {
   Line* inbox_;
   Call call_;
   u32 unheard_;  // the next member that this thread listens for
+  bool speaks_ = false;
 };
 
 }  // namespace tilewire::device

@@ -220,24 +220,30 @@ TILEWIRE_DEVICE void store_line(Line* address, const Line& line) {
                : "memory");
 }
 
-/// Leaves zeros, and returns what was there. It is relaxed.
+/// Keeps the compiler from using a loaded line, and so from waiting for it, before this point.
+TILEWIRE_DEVICE void pin_line(Line& line) {
+  asm volatile("" : "+l"(line.words[0]), "+l"(line.words[1]));
+}
+
+/// Leaves zeros and returns what was there, or unless `takes` only returns zeros. It is relaxed.
+/// Behind a branch in place of the predicate, ptxas would wait for each before it starts the next.
 template <Scope kScope>
-TILEWIRE_DEVICE Line take_line(Line* address) {
-  Line line;
+TILEWIRE_DEVICE Line take_line(Line* address, bool takes) {
+  Line line{};
 #if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "{ .reg .b128 zero, old; mov.b128 zero, {%4, %4}; "
-      "atom.relaxed%3.global.exch.b128 old, [%2], zero; mov.b128 {%0, %1}, old; }"
-      : "=l"(line.words[0]), "=l"(line.words[1])
-      : "l"(address), "C"(detail::kScope<kScope>), "l"(0ULL)
-      : "memory");
+#define TILEWIRE_EXCHANGE                                                               \
+  ".reg .b128 both; mov.b128 both, {%0, %1}; @p atom.relaxed%4.global.exch.b128 both, " \
+  "[%2], both; mov.b128 {%0, %1}, both;"
 #else
-  asm volatile(
-      "atom.relaxed%3.global.exch.b64 %0, [%2], 0; atom.relaxed%3.global.exch.b64 %1, [%2 + 8], 0;"
-      : "=l"(line.words[0]), "=l"(line.words[1])
-      : "l"(address), "C"(detail::kScope<kScope>)
-      : "memory");
+#define TILEWIRE_EXCHANGE                           \
+  "@p atom.relaxed%4.global.exch.b64 %0, [%2], 0; " \
+  "@p atom.relaxed%4.global.exch.b64 %1, [%2 + 8], 0;"
 #endif
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; " TILEWIRE_EXCHANGE " }"
+               : "+l"(line.words[0]), "+l"(line.words[1])
+               : "l"(address), "r"(static_cast<u32>(takes)), "C"(detail::kScope<kScope>)
+               : "memory");
+#undef TILEWIRE_EXCHANGE
   return line;
 }
 

@@ -85,8 +85,11 @@ void store_line(Line* address, const Line& line) {
   host_gpu::store_torn(address, line.words);
 }
 
+inline void pin_line(Line&) {}
+
 template <Scope kScope>
-Line take_line(Line* address) {
+Line take_line(Line* address, bool takes) {
+  if (!takes) return {};
   const Line line = load_line<Order::relaxed, kScope>(address);
   const Line zeros{};
   host_gpu::store_global(address, &zeros, sizeof zeros);
