@@ -114,7 +114,8 @@ const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handl
   if (const auto found = dispatcher.variants.find(key); found != dispatcher.variants.end()) {
     return *found->second;
   }
-  const auto compiling = place.pe.world ? place.pe.world->threads().note_compile() : nullptr;
+  comm::World* world = comm::current_pe().world;  // wherever the kernel runs, it delays that PE
+  const auto compiling = world ? world->threads().note_compile() : nullptr;
   const Binder described(kernel, dispatcher.signature, values, true);
   const nb::object variant = kernel.attr("_variant")(nb::bytes(key.data(), key.size()),
                                                      described.descriptions, target, n_pes);
