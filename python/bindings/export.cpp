@@ -18,8 +18,9 @@ using NamedKernel = std::pair<std::string, const ir::Kernel*>;
 
 /// One cubin that holds every kernel under its symbol, and each kernel's own program.
 std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
-    const std::vector<NamedKernel>& kernels, const cuda::Target& target,
+    const std::vector<NamedKernel>& kernels, cuda::Target target,
     std::optional<double> timeout_seconds) {
+  target.switches_maps = false;  // the user launches these
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {

@@ -10,11 +10,23 @@ using namespace ir;
 
 Layout blocked_layout(const Shape& shape, std::optional<std::size_t> fastest, int vector,
                       int thread_bits) {
-  const LinearMap first = fastest ? axis_bits(shape, *fastest) : LinearMap{};
-  const LinearMap bits = first + (identity_map(log2_of(element_count(shape))) - first);
+  return blocked_layout(element_count(shape), fastest ? axis_bits(shape, *fastest) : LinearMap{},
+                        vector, thread_bits);
+}
+
+Layout blocked_layout(std::int64_t size, const LinearMap& fastest, int vector, int thread_bits) {
+  const LinearMap bits = fastest + (identity_map(log2_of(size)) - fastest);
   const int in_vector = std::clamp(static_cast<int>(bits.size()) - thread_bits, 0, log2_of(vector));
   Layout layout{entries(bits, 0, in_vector) + entries(bits, in_vector + thread_bits),
                 entries(bits, in_vector, in_vector + thread_bits)};
+  layout.threads.resize(thread_bits);
+  return layout;
+}
+
+Layout copying_layout(const Type& tile, const LinearMap& fastest, int thread_bits) {
+  const int vector = 16 / byte_width(tile.dtype);
+  Layout layout = blocked_layout(tile.size(), fastest, vector,
+                                 std::min(thread_bits, log2_of(tile.size() / vector)));
   layout.threads.resize(thread_bits);
   return layout;
 }
@@ -35,10 +47,9 @@ LinearMap holders(const Layout& layout, const LinearMap& elements) {
   return registers;
 }
 
-LinearMap vector_registers(const Layout& layout, const Shape& shape, std::size_t axis,
-                           int longest) {
+LinearMap vector_registers(const Layout& layout, const LinearMap& along, int longest) {
   LinearMap registers;
-  for (const std::uint32_t bit : entries(axis_bits(shape, axis), 0, log2_of(longest))) {
+  for (const std::uint32_t bit : entries(along, 0, log2_of(longest))) {
     const auto holder = preimage(layout.registers, bit);
     if (!holder) break;
     registers.push_back(*holder);
@@ -46,11 +57,10 @@ LinearMap vector_registers(const Layout& layout, const Shape& shape, std::size_t
   return registers;
 }
 
-int contiguous_run(const Layout& layout, const Shape& shape, std::size_t axis) {
-  const LinearMap bits = axis_bits(shape, axis);
+int contiguous_run(const Layout& layout, const LinearMap& along) {
   const std::uint32_t lanes = reach(entries(layout.threads, 0, Layout::kLaneBits));
-  std::size_t run = vector_registers(layout, shape, axis, static_cast<int>(shape[axis])).size();
-  while (run < bits.size() && (bits[run] & lanes) != 0) ++run;
+  std::size_t run = vector_registers(layout, along, 1 << along.size()).size();
+  while (run < along.size() && (along[run] & lanes) != 0) ++run;
   return 1 << run;
 }
 

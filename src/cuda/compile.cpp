@@ -27,13 +27,16 @@ Lowered lower(const ir::Kernel& source, const Plan& plan) {
   expand_rearrangements(kernel);
   passes::merge_common_values(*kernel.body);
   passes::remove_dead_code(*kernel.body);
-  lower_products(kernel, plan, remarks);
+  choose_units(kernel, plan, remarks);
+  stage_loads(kernel, plan, remarks);
+  place_operands(kernel, plan);
   assign_layouts(kernel, plan, remarks);
   use_tma_stores(kernel, plan, remarks);
   overlap_products(kernel, plan, remarks);
   order_producer(kernel, remarks);
   const ir::Schedule schedule = schedule_blocks(kernel, plan);
   split_roles(kernel, plan);
+  switch_maps(kernel);
   lower_exchanges(kernel, plan);
   // Barriers follow from the bytes that buffers share, so they come after the plan.
   const int shared_bytes = plan_shared_memory(kernel, plan);
@@ -78,6 +81,56 @@ void read_report(Program& program, const Location& kernel) {
   }
 }
 
+Program build(const Lowered& lowered, const Plan& plan, const Assembler& assemble,
+              const std::string& entry) {
+  Program program;
+  program.entry = entry;
+  Emitted emitted = emit(lowered.kernel, plan, lowered.schedule, program.entry);
+  program.lowered_ir = ir::to_text(lowered.kernel);
+  program.source = emitted.code.annotated();
+  program.remarks = lowered.remarks.all();
+  program.threads = emitted.threads;
+  program.shared_bytes = lowered.shared_bytes;
+  program.schedule = lowered.schedule;
+  program.interface = std::make_shared<Interface>(std::move(emitted.interface));
+  program.binary =
+      assemble(emitted.code.with_directives(), compiler_options(plan.target, lowered.kernel.hints));
+  read_report(program, lowered.kernel.location);
+  return program;
+}
+
+/// What ptxas had to give up: whether it serialised the products, then the bytes that it spilled.
+std::pair<bool, int> losses(const Program& program) {
+  const std::string& log = program.binary.log;
+  // C7510 comes from a call, such as a print's, which every plan has.
+  const bool serialised =
+      log.find("serialized") != std::string::npos && log.find("(C7510") == std::string::npos;
+  return {serialised, program.spilled_bytes};
+}
+
+/// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
+Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
+                   const Assembler& assemble, const std::string& entry) {
+  Program best = build(first, plan, assemble, entry);
+  for (const Plan& leaner : leaner_plans(kernel, plan)) {
+    if (losses(best) == std::pair{false, 0}) break;
+    const Lowered lowered = lower(kernel, leaner);
+    if (lowered.shared_bytes > plan.target.max_shared_bytes() ||
+        ir::to_text(lowered.kernel) == best.lowered_ir) {
+      continue;
+    }
+    Program next = build(lowered, leaner, assemble, entry);
+    if (losses(next) >= losses(best)) continue;
+    best = std::move(next);
+    best.remarks.push_back(
+        {kernel.location,
+         leaner.threads != plan.threads
+             ? format("registers ran short, so a block has {} threads", leaner.threads)
+             : "registers ran short, so products do not overlap the arithmetic between them"});
+  }
+  return best;
+}
+
 }  // namespace
 
 Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
@@ -91,22 +144,8 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   for (const Plan& plan : plans_for(kernel, target)) {
     const Lowered lowered = lower(kernel, plan);
     needed = lowered.shared_bytes;
-    if (needed > target.max_shared_bytes()) continue;
-
-    Program program;
-    program.entry = entry_of(kernel, symbol);
-    Emitted emitted = emit(lowered.kernel, plan, lowered.schedule, program.entry);
-    program.lowered_ir = ir::to_text(lowered.kernel);
-    program.source = emitted.code.annotated();
-    program.remarks = lowered.remarks.all();
-    program.threads = emitted.threads;
-    program.shared_bytes = lowered.shared_bytes;
-    program.schedule = lowered.schedule;
-    program.interface = std::make_shared<Interface>(std::move(emitted.interface));
-    program.binary =
-        assemble(emitted.code.with_directives(), compiler_options(target, kernel.hints));
-    read_report(program, kernel.location);
-    return program;
+    if (needed <= target.max_shared_bytes())
+      return build_best(kernel, lowered, plan, assemble, entry_of(kernel, symbol));
   }
   throw Error(ErrorKind::unsupported,
               format("the kernel needs {} bytes of shared memory, and {} has {}: use smaller tiles",

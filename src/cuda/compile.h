@@ -20,6 +20,8 @@ struct Target {
   /// `multimem` may be used. Each array under a `multicast` operation then has a multicast address
   /// for exactly that operation's team; a team's scratch may still lack one.
   bool multicast = false;
+  /// The launch lends memory in which the kernel writes tensor maps for views, peers and lists.
+  bool switches_maps = true;
 
   [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
   /// NVRTC's name for it, such as "sm_90a".

@@ -19,6 +19,7 @@ struct Interface {
     std::vector<std::size_t> axes;  // innermost first
     ir::Shape box;                  // by the array's axes
     bool stores;
+    bool is_seed;  // it describes no array; the kernel makes maps of its own from it
 
     bool operator==(const Map&) const = default;
   };
@@ -38,6 +39,7 @@ struct Interface {
   /// Its blocks may wait for later ones, and so cannot take turns in the slots of a team's scratch.
   bool needs_slot_each = false;
   std::vector<Map> maps;
+  int map_switches = 0;  // if there are any, the address of their slots comes last
   std::vector<Site> sites;
 };
 

@@ -99,7 +99,7 @@ void add_list(Parameters& parameters, std::span<const ArrayArgument> list, int n
 TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& array,
                              int element_bytes, std::byte* nowhere) {
   constexpr std::size_t kNowhereBytes = 256;
-  const bool empty = std::ranges::count(array.shape, 0) > 0;
+  const bool empty = map.is_seed || std::ranges::count(array.shape, 0) > 0;
   TensorMapRequest request{empty ? nowhere + (map.stores ? kNowhereBytes : 0) : array.data,
                            element_bytes, static_cast<int>(map.axes.size())};
   for (std::size_t i = 0; i < map.axes.size(); ++i) {
@@ -160,6 +160,10 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
     resources.encode_map(
         request_for(map, arguments[map.parameter].array, element_bytes, resources.nowhere),
         parameters.add(device::TensorMap{}));
+  }
+  if (interface.map_switches > 0) {
+    parameters.add(resources.workspace(sizeof(device::TensorMap) * device::kMapSlots *
+                                       interface.map_switches * resources.workers));
   }
 
   const double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];

@@ -52,6 +52,8 @@ struct LaunchResources {
   std::function<void(const TensorMapRequest&, device::TensorMap&)> encode_map;
   /// Gives the device a copy of `words` that lasts as long as the launch; for list arguments.
   std::function<const void*(std::span<const std::int64_t> words)> upload;
+  /// Device memory, aligned to 128 bytes, that no concurrent launch uses; for tensor maps.
+  std::function<void*(std::size_t bytes)> workspace;
 };
 
 /// Receives a grid of thread blocks and the `kernelParams` for it.

@@ -1,6 +1,7 @@
 #include "cuda/plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cuda/element_bits.h"
 
@@ -30,6 +31,12 @@ int choose_threads(const Kernel& kernel) {
   return static_cast<int>(std::clamp(largest / 32, few, most));
 }
 
+/// For measuring what one optimisation gains.
+bool is_left_out(std::string_view optimisation) {
+  const char* names = std::getenv("TILEWIRE_LEAVE_OUT");
+  return names != nullptr && std::string_view(names).find(optimisation) != std::string_view::npos;
+}
+
 }  // namespace
 
 int Plan::thread_bits() const { return log2_of(threads); }
@@ -37,12 +44,28 @@ int Plan::thread_bits() const { return log2_of(threads); }
 std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   const int threads = choose_threads(kernel);
   const int shared = target.max_shared_bytes();
-  return {
+  std::vector<Plan> plans{
       {target, threads, true, true, 32 * kKiB, shared - 2 * kKiB},
       {target, threads, true, false, 16 * kKiB, shared - 18 * kKiB},
       {target, threads, false, false, 16 * kKiB, shared / 2},
       {target, threads, false, false, 4 * kKiB, 16 * kKiB},
   };
+  for (Plan& plan : plans) {
+    plan.rotate = !is_left_out("rotation");
+    plan.take_turns = !is_left_out("turns");
+    plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
+  }
+  return plans;
+}
+
+std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
+  if (is_left_out("retries")) return {};
+  std::vector<Plan> plans{plan};
+  plans[0].rotate = false;
+  // Two warpgroups can use the whole register file, so more threads would gain nothing.
+  if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
+    plans.emplace_back(plan).threads = 2 * kWarpgroup;
+  return plans;
 }
 
 void Remarks::add(const Op& op, std::string text) {

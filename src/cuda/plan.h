@@ -19,6 +19,8 @@ struct Plan {
   bool overlap = true;        // products and stores stay in flight, which takes more buffers
   int scratch_bytes = 0;      // the most that one exchange between layouts may use
   int max_operand_bytes = 0;  // a product with larger operands is split
+  bool rotate = true;         // a loop's last product runs beside the next iteration's arithmetic
+  bool take_turns = true;     // and two warpgroups issue their products by turns
 
   [[nodiscard]] int thread_bits() const;
 
@@ -28,6 +30,9 @@ struct Plan {
 
 /// The plans for a kernel, the fastest first.
 std::vector<Plan> plans_for(const ir::Kernel& kernel, const Target& target);
+
+/// Plans like `plan` that ask for fewer registers a thread, the fastest first.
+std::vector<Plan> leaner_plans(const ir::Kernel& kernel, const Plan& plan);
 
 /// Collects what the passes have to tell the user, each line's remark once.
 class Remarks {

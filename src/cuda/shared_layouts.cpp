@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/element_bits.h"
+#include "passes/flow.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -82,22 +83,36 @@ std::optional<std::string> obstacle_to_boxes(const Op& access, const passes::Ali
   if (alignment.row_alignment(access) < kVectorBytes) {
     return "its rows are not known to start at multiples of 16 bytes";
   }
-  const Boxes boxes(passes::accessed_tile(access)->type, *axis);
+  return obstacle_to_boxes(passes::accessed_tile(access)->type, *axis);
+}
+
+std::optional<std::string> obstacle_to_boxes(const Type& tile, std::size_t axis) {
+  const Boxes boxes(tile, axis);
   if (boxes.row_bytes < 2 * kVectorBytes || boxes.box_bytes < 8 * boxes.row_bytes) {
     return "the tile has fewer than 8 rows of 32 bytes";
   }
   return std::nullopt;
 }
 
-std::optional<std::string> obstacle_to_tma(const Op& access) {
+std::optional<std::string> obstacle_to_tma(const Op& access, const Target& target) {
   const Value* array = access.operands[0];
   if (access.attrs.flag(Attr::no_tma)) return "allow_tma is False";
-  if (array->op != nullptr || array->region->parent != nullptr) {
-    return "the array is not a parameter itself, but a view, a peer's copy or chosen at run time";
-  }
   if (array->type.rank > 5) return "the array has more than 5 axes";
   if (array->type.index_dtype != DType::int32) return "the array has 64-bit indices";
+  if (is_parameter(array)) return std::nullopt;
+  if (!target.switches_maps)
+    return "the array is not a parameter itself, but a view, a peer's copy or chosen at run time";
+  // Switching a tensor map takes longer than the products of one stage.
+  const Op* loop = passes::loop_around(access);
+  if (access.code == OpCode::load && loop != nullptr && passes::varies_in(array, *loop))
+    return "each iteration of its loop may read another array";
   return std::nullopt;
+}
+
+LinearMap bits_by_offset(const Type& buffer) {
+  LinearMap bits = identity_map(log2_of(buffer.size()));
+  std::ranges::sort(bits, {}, [&](std::uint32_t bit) { return evaluate(buffer.offsets, bit); });
+  return bits;
 }
 
 std::vector<int> stage_offsets(const Op& op) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cuda/compile.h"
 #include "ir/ir.h"
 #include "passes/alignment.h"
 
@@ -35,8 +36,19 @@ ir::LinearMap exchange_offsets(const ir::Layout& writer, const ir::Layout& reade
 std::optional<std::string> obstacle_to_boxes(const ir::Op& access,
                                              const passes::Alignment& alignment);
 
-/// Why TMA cannot make an access that has no `obstacle_to_boxes`; none if it can.
-std::optional<std::string> obstacle_to_tma(const ir::Op& access);
+/// The same for any tile that is contiguous along `axis`.
+std::optional<std::string> obstacle_to_boxes(const ir::Type& tile, std::size_t axis);
+
+/// Why TMA cannot, or should not, make an access that has no `obstacle_to_boxes`; none if it can.
+std::optional<std::string> obstacle_to_tma(const ir::Op& access, const Target& target);
+
+/// Whether the host knows the array, and so can encode its tensor map.
+inline bool is_parameter(const ir::Value* array) {
+  return array->op == nullptr && array->region->parent == nullptr;
+}
+
+/// The bits of a buffer's element number, in the order of their offsets.
+ir::LinearMap bits_by_offset(const ir::Type& buffer);
 
 int tile_bytes(const ir::Type& type);
 

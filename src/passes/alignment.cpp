@@ -105,15 +105,18 @@ std::optional<std::size_t> Alignment::contiguous_axis(const Op& access) const {
   return std::nullopt;
 }
 
-int Alignment::row_alignment(const Op& access) const {
-  const Type& array = access.operands[0]->type;
-  const ArrayFacts known = facts(access.operands[0]);
-  const int element = byte_width(array.dtype);
-  const auto contiguous = contiguous_axis(access);
-  if (!contiguous || !known.aligned) return element;
-  for (std::size_t axis = 0; axis < static_cast<std::size_t>(array.rank); ++axis) {
-    if (axis != *contiguous && !has_axis(known.aligned_strides, axis)) return element;
+bool Alignment::rows_are_aligned(const Value* array, std::size_t axis) const {
+  const ArrayFacts known = facts(array);
+  for (std::size_t other = 0; other < static_cast<std::size_t>(array->type.rank); ++other) {
+    if (other != axis && !has_axis(known.aligned_strides, other)) return false;
   }
+  return known.aligned;
+}
+
+int Alignment::row_alignment(const Op& access) const {
+  const int element = byte_width(access.operands[0]->type.dtype);
+  const auto contiguous = contiguous_axis(access);
+  if (!contiguous || !rows_are_aligned(access.operands[0], *contiguous)) return element;
   const int zeros = std::min(zero_bits(access.operands[1 + *contiguous]), zeros_of(kWidestAccess));
   return std::min(element << zeros, kWidestAccess);
 }

@@ -23,6 +23,9 @@ class Alignment {
   /// For a `load` or `store` of a tile: its last axis that is longer than 1 and has unit stride.
   [[nodiscard]] std::optional<std::size_t> contiguous_axis(const ir::Op& access) const;
 
+  /// Whether each row of `array` along `axis` starts at a multiple of 16 bytes.
+  [[nodiscard]] bool rows_are_aligned(const ir::Value* array, std::size_t axis) const;
+
   /// The power of two, at most 16, that divides the address of each of the tile's contiguous rows.
   [[nodiscard]] int row_alignment(const ir::Op& access) const;
 

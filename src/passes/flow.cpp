@@ -1,6 +1,7 @@
 #include "passes/flow.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace tilewire::passes {
 
@@ -35,6 +36,28 @@ Op* ancestor_in(const Region& region, Op& op) {
   Op* ancestor = &op;
   while (ancestor != nullptr && ancestor->parent != &region) ancestor = ancestor->parent->parent;
   return ancestor;
+}
+
+Op* loop_around(const Op& op) {
+  Op* owner = op.parent->parent;
+  while (owner != nullptr && !is_loop(*owner)) owner = owner->parent->parent;
+  return owner;
+}
+
+bool varies_in(const Value* value, const Op& loop) {
+  std::unordered_set<const Value*> seen{value};
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    const Region* home = next->op != nullptr ? next->op->parent : next->region;
+    while (home->parent != nullptr && home->parent != &loop) home = home->parent->parent;
+    if (home->parent == nullptr) continue;
+    if (next->op == nullptr || !next->op->has(kPure) || !next->op->regions.empty()) return true;
+    for (const Value* operand : next->op->operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return false;
 }
 
 bool leaves_early(Op& op) {

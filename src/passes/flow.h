@@ -26,6 +26,12 @@ bool is_loop(const ir::Op& op);
 /// The operation of `region` that is `op` or holds it; null if there is none.
 ir::Op* ancestor_in(const ir::Region& region, ir::Op& op);
 
+/// The innermost loop around `op`; null if there is none.
+ir::Op* loop_around(const ir::Op& op);
+
+/// Whether `value` may differ from one iteration of `loop` to the next.
+bool varies_in(const ir::Value* value, const ir::Op& loop);
+
 /// Whether `op` is, or holds, a `break` or `continue` of a loop around it.
 bool leaves_early(ir::Op& op);
 

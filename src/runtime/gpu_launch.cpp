@@ -62,6 +62,10 @@ class GpuLaunch {
     resources_.upload = [this](std::span<const std::int64_t> words) {
       return uploads_.emplace_back(shared_.upload(words, options_.stream)).get();
     };
+    resources_.workspace = [this](std::size_t bytes) {
+      has_workspace_ = true;
+      return shared_.workspace(bytes, options_.stream, graph_);
+    };
     world_ ? enqueue_in_world() : enqueue();
   }
 
@@ -138,10 +142,10 @@ class GpuLaunch {
   }
 
   /// Starting before the previous kernel ends is a permission, so it can always be declined. It is
-  /// where the kernel reads what the runtime orders for it: a list, an epoch, collective scratch.
+  /// where the kernel reads what the runtime orders for it: a list, an epoch, any scratch.
   [[nodiscard]] bool may_start_early() const {
     return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
-           uploads_.empty() && !takes_turns();
+           uploads_.empty() && !has_workspace_ && !takes_turns();
   }
 
   [[nodiscard]] bool takes_turns() const {
@@ -162,6 +166,7 @@ class GpuLaunch {
 
   driver::Graph graph_ = nullptr;
   int sm_count_ = 0;
+  bool has_workspace_ = false;
   cuda::LaunchResources resources_;
   std::vector<std::shared_ptr<const void>> uploads_;
 };

@@ -75,16 +75,32 @@ const LoadedFunction& GpuResources::load(const cuda::Program& program) {
   return functions_.emplace(key, loaded).first->second;
 }
 
+GpuResources::StreamKey GpuResources::key_of(driver::Stream stream) {
+  const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == driver::kPerThreadStream;
+  return {stream, per_thread ? std::this_thread::get_id() : std::thread::id()};
+}
+
+void* GpuResources::workspace(std::size_t bytes, driver::Stream stream, driver::Graph graph) {
+  if (graph) {
+    const driver::Block own = gpu.device_blocks.take(bytes);
+    driver::attach_to_graph(graph, own);
+    return own.get();
+  }
+  const std::lock_guard lock(mutex_);
+  // Another thread may be about to launch with a smaller one, so none is ever given back.
+  driver::Block& memory = workspaces_[{key_of(stream), std::bit_ceil(bytes)}];
+  if (!memory) memory = gpu.device_blocks.take(bytes);
+  return memory.get();
+}
+
 std::uint32_t* GpuResources::counter(driver::Stream stream, driver::Graph graph) {
   if (graph) {
     const driver::Block own = gpu.zeroed_blocks.take(sizeof(std::uint32_t));
     driver::attach_to_graph(graph, own);
     return reinterpret_cast<std::uint32_t*>(own.get());
   }
-  const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == driver::kPerThreadStream;
   const std::lock_guard lock(mutex_);
-  CounterRing& ring =
-      counters_[{stream, per_thread ? std::this_thread::get_id() : std::thread::id()}];
+  CounterRing& ring = counters_[key_of(stream)];
   if (!ring.words) ring.words = gpu.zeroed_blocks.take(kCountersInRing * sizeof(std::uint32_t));
   return reinterpret_cast<std::uint32_t*>(ring.words.get()) + ring.launches++ % kCountersInRing;
 }

@@ -35,6 +35,9 @@ class GpuResources {
   /// that graph lives.
   std::uint32_t* counter(driver::Stream stream, driver::Graph graph);
 
+  /// Likewise `bytes` of any content, for a launch that does not start before the last has ended.
+  void* workspace(std::size_t bytes, driver::Stream stream, driver::Graph graph);
+
   /// Device memory that the stream fills with `words`. It is given back when all that hold it are
   /// gone, so it must go to `keep`.
   std::shared_ptr<const void> upload(std::span<const std::int64_t> words, driver::Stream stream);
@@ -55,6 +58,10 @@ class GpuResources {
     unsigned launches = 0;
   };
 
+  /// Each thread has a per-thread stream of its own, under one handle.
+  using StreamKey = std::pair<driver::Stream, std::thread::id>;
+  static StreamKey key_of(driver::Stream stream);
+
   struct InFlight {
     driver::OwnedEvent done;
     std::shared_ptr<const void> memory;
@@ -64,7 +71,8 @@ class GpuResources {
   std::mutex load_mutex_;  // apart, since a load may block for as long as kernels run
   std::unordered_map<std::string, LoadedFunction> functions_;
   std::mutex mutex_;
-  std::map<std::pair<driver::Stream, std::thread::id>, CounterRing> counters_;
+  std::map<StreamKey, CounterRing> counters_;
+  std::map<std::pair<StreamKey, std::size_t>, driver::Block> workspaces_;  // by size
   std::deque<InFlight> in_flight_;
 };
 

@@ -49,22 +49,38 @@ class Pipeline:
     def index(self):
         return f"({self.rng.choice(self.counters[-2:])} + {self.rng.randrange(TILES)}) % {TILES}"
 
+    def view(self, array):
+        """The array, or a slice that starts a whole tile in, which needs a tensor map of its own."""
+        if array in "ab" and self.rng.random() < 0.25:
+            axis, start = ("ba".index(array), f"{self.index()} * {self.k // 2}")
+            return f"{array}.slice({axis}, {start}, {array}.shape[{axis}])"
+        return array
+
     def load(self, array):
-        index, shape = {
-            "a": (f"0, {self.index()}", (self.m, self.k)),
-            "b": (f"{self.index()}, 0", (self.k, self.n)),
-            "scratch": (f"me * {TILES} + {self.index()}, 0", (self.m, self.k)),
-            "out": (f"me * {TILES} + {self.index()}, 0", (self.m, self.n)),
+        row, column, shape = {
+            "a": ("0", self.index(), (self.m, self.k)),
+            "b": (self.index(), "0", (self.k, self.n)),
+            "scratch": (f"me * {TILES} + {self.index()}", "0", (self.m, self.k)),
+            "out": (f"me * {TILES} + {self.index()}", "0", (self.m, self.n)),
         }[array]
-        tma = self.rng.choice([None] * 5 + [False])
-        return f"ct.load({array}, ({index}), {shape}, padding_mode=ZERO, allow_tma={tma})"
+        if self.rng.random() < 0.2:
+            rows, columns = (f"ct.arange({size}, dtype=ct.int32)" for size in shape)
+            if array == "a":
+                rows = f"{rows} + ct.gather(numbers, {rows} % 4)"
+            rows, columns = f"({row}) * {shape[0]} + {rows}", f"({column}) * {shape[1]} + {columns}"
+            return f"ct.gather({self.view(array)}, (({rows})[:, None], ({columns})[None, :]))"
+        options = f"padding_mode=ZERO, allow_tma={self.rng.choice([None] * 5 + [False])}"
+        return f"ct.load({self.view(array)}, ({row}, {column}), {shape}, {options})"
 
     def tamed(self):
         return f"({self.rng.choice(self.sums)} % 3 - 1)"
 
     def left(self):
+        negated = f"(-{self.load('a')}.astype(ct.float32)).astype(a.dtype)"
         chained = [f"{self.tamed()}.astype(a.dtype)"] * (self.n == self.k)
-        return self.rng.choice([self.load("a")] * 3 + [self.load("scratch"), "x", *chained])
+        return self.rng.choice(
+            [self.load("a")] * 3 + [self.load("scratch"), "x", negated, *chained]
+        )
 
     def scalar(self):
         return self.rng.choice(
@@ -79,11 +95,13 @@ class Pipeline:
     def block(self, depth, length, in_loop):
         for _ in range(length):
             kinds = ["product"] * 4 + ["other"] * 3 + ["for", "for", "while", "if"] * (depth < 4)
-            kind = self.rng.choice(kinds + ["leave"] * in_loop)
+            kind = self.rng.choice(kinds + ["leave"] * in_loop + ["chain"] * 2 * (self.n == self.k))
             total = self.rng.choice(self.sums)
             if kind == "product":
                 right = self.rng.choice([self.load("b")] * 3 + ["y"])
                 self.write(depth, f"{total} = ct.mma({self.left()}, {right}, {total})")
+            elif kind == "chain":
+                self.chain(depth, total)
             elif kind == "other":
                 self.write(depth, self.rng.choice(self.statements(total)))
             elif kind == "leave":
@@ -96,6 +114,21 @@ class Pipeline:
             else:
                 self.loop(depth, kind)
 
+    def chain(self, depth, total):
+        """A loop whose second product takes the first one's result, as in attention."""
+        counter = f"i{len(self.lines)}"
+        self.write(depth, f"for {counter} in range({self.scalar()} % 5):")
+        self.counters.append(counter)
+        left, zeros = self.rng.choice(["x", self.load("a")]), f"ct.zeros({total}.shape, ct.float32)"
+        self.write(depth + 1, f"keys = {self.load('b')}")
+        self.write(depth + 1, f"weights = ct.mma({left}, keys, {zeros}) % 3 - 1")
+        if self.rng.random() < 0.4:
+            self.block(depth + 1, 1, in_loop=True)
+        right = self.rng.choice([self.load("b")] * 3 + ["keys", "y"])
+        faded = self.rng.choice([total, f"{total} * ct.min(weights, 1, keepdims=True)"])
+        self.write(depth + 1, f"{total} = ct.mma(weights.astype(a.dtype), {right}, {faded})")
+        self.counters.pop()
+
     def statements(self, total):
         row = f"me * {TILES} + {self.index()}"
         axis = self.rng.randrange(2)
@@ -106,6 +139,7 @@ class Pipeline:
             f"place = {self.scalar()}",
             f"ct.store(scratch, ({row}, 0), {spilled})",
             f"ct.store(out, ({row}, 0), {total})",
+            f"ct.store(out.slice(0, ({row}) * {self.m}, ({row} + 1) * {self.m} - 3), (0, 0), {total})",
             f"{total} = {self.tamed()} + {self.load('out')} % 5",
             f"{total} = {self.tamed()} - ct.max({total} % 7, {axis}, keepdims=True)",
         ]
@@ -150,7 +184,7 @@ def test_random_pipelines_agree_with_the_cpu(gpu, seed, tmp_path, monkeypatch):
     path = tmp_path / "pipeline.py"
     path.write_text(program.source)
     names = runpy.run_path(str(path), {"ct": ct, "ZERO": ct.PaddingMode.ZERO})
-    kernel = ct.kernel(names["program"])
+    kernel = ct.kernel(names["program"], maps_in_shared=seed % 4 == 1)
     actual, expected = program.arguments(), program.arguments()
     ct.launch(None, (program.blocks,), kernel, tuple(expected))
     gpu.run((program.blocks,), kernel, *actual)

@@ -74,3 +74,26 @@ def test_other_architectures_get_the_portable_path(name, arch):
     assert compiled.cubin.startswith(b"\x7fELF")
     assert "mma.sync" in compiled.ptx
     assert "wgmma" not in compiled.ptx
+
+
+def test_attention_computes_its_softmax_beside_a_product():
+    compiled = ct.inspect(*KERNELS["attention"], arch="sm_90a")
+    loop = compiled.ptx[compiled.ptx.index("wgmma.wait_group.sync.aligned 1") :]
+    assert "ex2" in loop[: loop.index("wgmma.wait_group.sync.aligned 0")]
+    assert "bar.arrive" in compiled.ptx
+
+
+def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
+    def compile_anew():
+        arguments = *[matrix(bfloat16, (2, 256, 256))] * 4, 128, 64, 256, False
+        return ct.inspect(ct.kernel(attention._function), arguments, arch="sm_90a")
+
+    chosen = compile_anew()
+    monkeypatch.setenv("TILEWIRE_LEAVE_OUT", "retries")
+    assert chosen.spilled_bytes < compile_anew().spilled_bytes
+    assert any("registers ran short" in str(remark) for remark in chosen.remarks)
+
+
+def test_converted_operands_are_pipelined():
+    arguments = *[matrix(np.float32)] * 3, 128, 128, 32
+    assert_fast_on_hopper(ct.inspect(make_matmul(ct.tfloat32), arguments, arch="sm_90a"))

@@ -134,6 +134,9 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
+/// A `MapSwitch` takes turns among this many maps: more than a ring has stages in flight.
+enum : int { kMapSlots = 8 };
+
 // Enumerators, because NVRTC puts a constant variable in device memory.
 enum : int {
   /// The start of shared memory holds the word that says the thread block has seen a failure.

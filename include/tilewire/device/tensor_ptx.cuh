@@ -28,15 +28,17 @@ inline constexpr int kDepth = kA <= Input::bf16   ? 16
                               : kA == Input::tf32 ? 8
                                                   : 32;
 
-// What follows WGMMA's scale-d operand: the signs, then for 16-bit inputs the transposes.
-template <int kDepth, bool kSharedA, bool kTransposeA, bool kTransposeB>
-inline constexpr char kOptions[] = ", 1, 1";
-template <bool kTransposeA, bool kTransposeB>
-inline constexpr char kOptions<16, true, kTransposeA, kTransposeB>[] = {
-    ',', '1', ',', '1', ',', '0' + kTransposeA, ',', '0' + kTransposeB, '\0'};
-template <bool kTransposeA, bool kTransposeB>
-inline constexpr char kOptions<16, false, kTransposeA, kTransposeB>[] = {
-    ',', '1', ',', '1', ',', '0' + kTransposeB, '\0'};
+// WGMMA's last operands: scale-d, for floats the signs, then for 16-bit inputs the transposes.
+template <bool kAdds>
+inline constexpr char kScale[] = {'0' + kAdds, '\0'};
+template <int kDepth, bool kSharedA, bool kAdds, bool kTransposeA, bool kTransposeB>
+inline constexpr char kOptions[] = {'0' + kAdds, ',', '1', ',', '1', '\0'};
+template <bool kAdds, bool kTransposeA, bool kTransposeB>
+inline constexpr char kOptions<16, true, kAdds, kTransposeA, kTransposeB>[] = {
+    '0' + kAdds, ',', '1', ',', '1', ',', '0' + kTransposeA, ',', '0' + kTransposeB, '\0'};
+template <bool kAdds, bool kTransposeA, bool kTransposeB>
+inline constexpr char kOptions<16, false, kAdds, kTransposeA, kTransposeB>[] = {
+    '0' + kAdds, ',', '1', ',', '1', ',', '0' + kTransposeB, '\0'};
 
 }  // namespace detail
 
@@ -99,30 +101,32 @@ TILEWIRE_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory");
 
 #define TILEWIRE_SIZE(count, n, k, ta, tb, options, db, a0, a1, a2, a3)                          \
   if constexpr (kN == 2 * count) {                                                               \
-    TILEWIRE_FORMS(count, "%" #n "k%" #k, "%" #ta "%" #tb, "%" #options, "%" #db, "%" #a0,       \
+    TILEWIRE_FORMS(count, "%" #n "k%" #k, "%" #ta "%" #tb, "%" #db ", %" #options, "%" #a0,      \
                    "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}")                                      \
   }
-#define TILEWIRE_WGMMA(count, name, c, a_text, b_text, tail, ...)                                \
+#define TILEWIRE_WGMMA(count, name, c, a_text, rest, options, ...)                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" name " {" TILEWIRE_LIST##count "}, "          \
-               a_text ", " b_text ", 1" tail ";"                                                 \
+               a_text ", " rest ";"                                                              \
                : TILEWIRE_D##count(c, 0)                                                         \
                : "n"(kN), "n"(detail::kDepth<kA>), "C"(detail::kInput<kA>),                      \
-                 "C"(detail::kInput<kB>),                                                        \
-                 "C"(detail::kOptions<detail::kDepth<kA>, kSharedA, kTransposeA, kTransposeB>),  \
-                 "l"(b), __VA_ARGS__);
-#define TILEWIRE_FORMS(count, shape, inputs, options, b_text, shared_a, register_a)              \
+                 "C"(detail::kInput<kB>), "C"(options), "l"(b), __VA_ARGS__);
+#define TILEWIRE_OPTIONS (detail::kOptions<detail::kDepth<kA>, kSharedA, kAdds, kTransposeA, kTransposeB>)
+#define TILEWIRE_FORMS(count, shape, inputs, rest, shared_a, register_a)                         \
   if constexpr (kSharedA && kA >= Input::s8)                                                     \
-    TILEWIRE_WGMMA(count, shape ".s32" inputs, "+r", shared_a, b_text, "", "l"(a))               \
+    TILEWIRE_WGMMA(count, shape ".s32" inputs, "+r", shared_a, rest, detail::kScale<kAdds>,      \
+                   "l"(a))                                                                       \
   else if constexpr (kSharedA)                                                                   \
-    TILEWIRE_WGMMA(count, shape ".f32" inputs, "+f", shared_a, b_text, options, "l"(a))          \
+    TILEWIRE_WGMMA(count, shape ".f32" inputs, "+f", shared_a, rest, TILEWIRE_OPTIONS, "l"(a))   \
   else                                                                                           \
-    TILEWIRE_WGMMA(count, shape ".f32" inputs, "+f", register_a, b_text, options,                \
+    TILEWIRE_WGMMA(count, shape ".f32" inputs, "+f", register_a, rest, TILEWIRE_OPTIONS,         \
                    "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 /// Starts d[0..N/2) += A[64, K] x B[K, N], for N a power of two from 8 to 256. `b` is a descriptor
 /// of shared memory. `a` is one too (a `u64`), or for floats this thread's four words (a `const
-/// u32*`). A transposed operand is MN-major, which only 16-bit inputs can be.
-template <int kN, Input kA, Input kB, bool kTransposeA, bool kTransposeB, class Acc, class A>
+/// u32*`). A transposed operand is MN-major, which only 16-bit inputs can be. Unless it `kAdds`, it
+/// overwrites d.
+template <int kN, Input kA, Input kB, bool kTransposeA, bool kTransposeB, bool kAdds = true,
+          class Acc, class A>
 TILEWIRE_DEVICE void wgmma(Acc* d, A a, u64 b) {
   constexpr bool kSharedA = requires { a & 1; };
   TILEWIRE_SIZE(4, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13)

@@ -33,6 +33,11 @@ TILEWIRE_DEVICE void sync_threads(u32 id, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// Counts this warp among the barrier's `threads`, and goes on at once.
+TILEWIRE_DEVICE void arrive_at_barrier(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
 /// `sync_threads`, which also tells every thread whether any had `predicate` true.
 TILEWIRE_DEVICE bool sync_threads_any(u32 id, u32 threads, bool predicate) {
   u32 any;

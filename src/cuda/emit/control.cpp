@@ -9,6 +9,16 @@ namespace {
 
 using namespace ir;
 
+/// Moves a counted loop's variable into its words, or out of them, if it has any.
+void repack(Emitter& out, const Value* variable, bool into_words) {
+  if (!out.packed.contains(variable)) return;
+  const std::string each = counting("i", out.layout(variable).register_count() / 2);
+  const std::string& words = out.packed.at(variable);
+  if (into_words)
+    return out.code.line("{} {}[i] = pack<1>({}, 2 * i);", each, words, out.registers(variable));
+  out.code.line("{} unpack<1>({}, 2 * i, {}[i]);", each, out.registers(variable), words);
+}
+
 /// Assigns a terminator's operands, all at once, to the variables of its target.
 void hand_over(Emitter& out, const Op& terminator) {
   const Op& target = *target_of(terminator);
@@ -28,6 +38,7 @@ void hand_over(Emitter& out, const Op& terminator) {
     sources[i] = &saved[i];
   }
   for (std::size_t i = 0; i < sources.size(); ++i) out.assign(variables[i].get(), sources[i]);
+  for (const auto& variable : variables) repack(out, variable.get(), true);
 }
 
 void branch(Emitter& out, const Op& op) {
@@ -48,6 +59,15 @@ void counted_loop(Emitter& out, const Op& op) {
     out.declare(body.argument(i + 1));
     out.assign(body.argument(i + 1), op.operands[i + 3]);
     out.share(op.result(i), body.argument(i + 1));
+    // The compiler would give each element a register, and pack them anew in every iteration.
+    const bool is_factor =
+        std::ranges::any_of(out.users(body.argument(i + 1)), [&](const Op* user) {
+          return user->code == OpCode::wgmma && user->operands[0] == body.argument(i + 1);
+        });
+    if (!is_factor || !op.result(i)->type.is_tile()) continue;
+    const std::string& words = out.packed[op.result(i)] = out.fresh("words");
+    out.code.line("Bits<4> {}[{}];", words, out.layout(op.result(i)).register_count() / 2);
+    repack(out, op.result(i), true);
   }
   const Value* counter = body.argument(0);
   out.alias(counter, out.fresh(counter->name));
@@ -68,8 +88,10 @@ void counted_loop(Emitter& out, const Op& op) {
         "{2})",
         head, name, stop, step);
   }
+  for (const auto& variable : op.results) repack(out, variable.get(), false);
   out.region(body);
   out.code.close();
+  for (const auto& variable : op.results) repack(out, variable.get(), false);
 }
 
 void endless_loop(Emitter& out, const Op& op) {

@@ -11,6 +11,7 @@ Emitter::Emitter(const Kernel& kernel, const Plan& plan)
     : kernel(kernel),
       plan(plan),
       alignment(kernel),
+      patterns(kernel, alignment),
       origins(kernel),
       uses_(passes::find_uses(*kernel.body)) {}
 
@@ -130,10 +131,11 @@ std::string Emitter::may_write(const Value* array) const {
 void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);
-    const bool known =
-        emit_arithmetic(*this, *op) || emit_control(*this, *op) || emit_global_access(*this, *op) ||
-        emit_shared_access(*this, *op) || emit_pipeline(*this, *op) || emit_product(*this, *op) ||
-        emit_communication(*this, *op) || emit_collective(*this, *op) || emit_output(*this, *op);
+    const bool known = emit_arithmetic(*this, *op) || emit_control(*this, *op) ||
+                       emit_global_access(*this, *op) || emit_shared_access(*this, *op) ||
+                       emit_indexed_access(*this, *op) || emit_tma(*this, *op) ||
+                       emit_pipeline(*this, *op) || emit_product(*this, *op) ||
+                       emit_communication(*this, *op) || emit_collective(*this, *op) || emit_output(*this, *op);
     if (!known)
       throw Error(ErrorKind::internal, format("`{}` was not lowered", info(op->code).name),
                   op->location);

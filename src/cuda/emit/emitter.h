@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cuda/emit/code.h"
+#include "cuda/index_patterns.h"
 #include "cuda/interface.h"
 #include "cuda/plan.h"
 #include "passes/alignment.h"
@@ -38,6 +39,7 @@ class Emitter {
   /// A pointer to a tile's registers, which it first fills in if the tile is one variable.
   std::string registers(const ir::Value* value);
   [[nodiscard]] bool is_uniform(const ir::Value* value) const { return names_.at(value).uniform; }
+  [[nodiscard]] const std::vector<ir::Op*>& users(const ir::Value* value) { return uses_[value]; }
 
   /// Declares a variable that can be assigned, and returns a pointer to its registers.
   std::string declare(const ir::Value* value);
@@ -95,11 +97,14 @@ class Emitter {
   const ir::Kernel& kernel;
   const Plan& plan;
   const passes::Alignment alignment;
+  const IndexPatterns patterns;
   const passes::Origins origins;
   Code code;
   Interface interface;
   std::set<std::string> headers;
   const ir::Op* role = nullptr;
+  /// The 32-bit words in which a loop's variable of 16-bit elements crosses the back edge.
+  std::unordered_map<const ir::Value*, std::string> packed;
 
  private:
   struct Name {
@@ -116,6 +121,8 @@ class Emitter {
 bool emit_control(Emitter& out, const ir::Op& op);
 bool emit_arithmetic(Emitter& out, const ir::Op& op);
 bool emit_global_access(Emitter& out, const ir::Op& op);
+bool emit_indexed_access(Emitter& out, const ir::Op& op);
+bool emit_tma(Emitter& out, const ir::Op& op);
 bool emit_shared_access(Emitter& out, const ir::Op& op);
 bool emit_pipeline(Emitter& out, const ir::Op& op);
 bool emit_product(Emitter& out, const ir::Op& op);

@@ -1,17 +1,12 @@
 #include "cuda/access_layouts.h"
 #include "cuda/element_bits.h"
-#include "cuda/emit/emitter.h"
+#include "cuda/emit/access.h"
 
-// Arrays, and the accesses to them that threads make themselves.
+// Arrays, and the loads and stores of tiles that threads make themselves.
 namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
-
-std::string ordering(const Emitter& out, const Op& op) {
-  return format("Order::{}, {}", choice(op, Attr::order),
-                out.scope(op.attrs.get<Scope>(Attr::scope)));
-}
 
 std::string padding(const Op& load) {
   const char* bits = nullptr;
@@ -31,11 +26,6 @@ std::string coordinates(const Shape& shape, const LinearMap& map, std::string_vi
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     along.push_back(applied(compose(coordinate_map(shape, axis), map), variable));
   return join(along);
-}
-
-std::string origin(const Emitter& out, const Op& op) {
-  const auto first = op.operands.begin() + 1;
-  return out.list(Values(first, first + op.operands[0]->type.rank));
 }
 
 void open_window(Emitter& out, const Op& op, const Shape& shape, const Layout& layout) {
@@ -58,7 +48,8 @@ class TileAccess {
         all_(out.through_multicast(op.operands[0])) {
     const Shape& shape = tile_->type.shape;
     const int longest = out.alignment.row_alignment(op) / byte_width(tile_->type.dtype);
-    if (longest > 1 && !ordered_) vector_ = vector_registers(layout_, shape, axis_, longest);
+    if (longest > 1 && !ordered_)
+      vector_ = vector_registers(layout_, axis_bits(shape, axis_), longest);
     firsts_ = identity_map(static_cast<int>(layout_.registers.size())) - vector_;
     const std::string at = coordinates(shape, compose(layout_.registers, firsts_), "i");
     each_ = out.loop("i", 1 << firsts_.size(), layout_);
@@ -152,64 +143,20 @@ class TileAccess {
   std::string order_;
 };
 
-std::string atomic_name(const Op& op) {
-  const DType dtype = op.result()->type.dtype;
-  const std::string name(choice(op, Attr::combine));
-  switch (op.attrs.get<Combine>(Attr::combine)) {
-    case Combine::set: return "exchange";
-    case Combine::min:
-    case Combine::max: return name + (is_signed_integer(dtype) ? "_signed" : "_unsigned");
-    case Combine::add:
-      return !is_float(dtype)         ? "add"
-             : byte_width(dtype) == 2 ? "add_" + type_name(dtype)
-                                      : "add_float";
-    default: return "bit_" + name;
-  }
-}
-
-/// A gather, a scatter or an atomic.
-void indexed_access(Emitter& out, const Op& op) {
-  const std::string array = out.at(op.operands[0]);
-  const std::size_t mask = op.operands[0]->type.rank + 1;
-  const Value* operand = op.operands[mask + 1];
-  const std::string address = format("{}.address({})", array, origin(out, op));
-  std::string guard = out.at(op.operands[mask]);
-  if (!op.attrs.flag(Attr::unchecked))
-    guard = both(guard, format("{}.contains({})", array, origin(out, op)));
-  if (op.has(kWrites))
-    guard = both(both(Emitter::owns(out.layout(operand)), out.may_write(op.operands[0])), guard);
-  if (op.code == OpCode::scatter) {
-    return out.code.line("{} if ({}) store({}, {});", out.each_register(operand), guard, address,
-                         out.at(operand));
-  }
-  std::string access = format("load({})", address);
-  if (op.has(kWrites)) out.include("atomic.cuh");
-  if (op.code == OpCode::atomic) {
-    access = format("atomic<Atomic::{}, {}>({}, {})", atomic_name(op), ordering(out, op), address,
-                    out.at(operand));
-  } else if (op.code == OpCode::atomic_cas) {
-    access = format("compare_and_swap<{}>({}, {}, {})", ordering(out, op), address, out.at(operand),
-                    out.at(op.operands.back()));
-  }
-  out.define_each(op.result(), format("{} ? {} : {}", guard, access, out.at(operand)));
-}
-
 void async_copy(Emitter& out, const Op& op) {
   const Value* buffer = op.operands[op.operands.size() - 2];
   const Shape& shape = buffer->type.shape;
   const auto axis = op.attrs.get<std::size_t>(Attr::axis);
   const int element = byte_width(buffer->type.dtype);
   const int vector = 16 / element;
-  // A small tile leaves threads idle, since a piece cannot be shorter than 16 bytes.
-  const int thread_bits =
-      std::min(log2_of(out.role_threads()), log2_of(buffer->type.size() / vector));
-  const Layout layout = blocked_layout(shape, axis, vector, thread_bits);
+  const Layout layout =
+      copying_layout(buffer->type, axis_bits(shape, axis), log2_of(out.role_threads()));
   const LinearMap pieces = entries(layout.registers, log2_of(vector));
   const std::string at = coordinates(shape, pieces, "i");
   const std::string along = applied(compose(coordinate_map(shape, axis), pieces), "i");
 
   Code& code = out.code;
-  code.open("if (thread < {})", 1 << thread_bits);
+  code.open_if(Emitter::owns(layout));
   open_window(out, op, shape, layout);
   code.line("const u32 own = {};",
             applied(compose(buffer->type.offsets, layout.threads), "thread"));
@@ -246,10 +193,6 @@ bool emit_global_access(Emitter& out, const Op& op) {
       break;
     case OpCode::load: TileAccess(out, op).load(); break;
     case OpCode::store: TileAccess(out, op).store(); break;
-    case OpCode::gather:
-    case OpCode::scatter:
-    case OpCode::atomic:
-    case OpCode::atomic_cas: indexed_access(out, op); break;
     case OpCode::async_copy: async_copy(out, op); break;
     default: return false;
   }

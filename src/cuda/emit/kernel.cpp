@@ -178,9 +178,10 @@ class KernelWriter {
                 out_.barrier_id(), out_.fabric(), claims_ == 1 ? 1 : teams,
                 splits_barriers(role.region()));
     }
+    if (contains(role.region(), OpCode::take_turn)) code.line("open_turns(thread);");
     out_.region(role.region());
     if (contains(role.region(), OpCode::tma_store)) code.line("if (thread == 0) await_stores();");
-    if (contains(role.region(), OpCode::async_copy)) code.line("await_copies();");
+    if (copies_by_thread(role.region())) code.line("await_copies();");
   }
 
   [[nodiscard]] std::string launch_bounds() const {
@@ -206,6 +207,7 @@ class KernelWriter {
     }
     if (interface.takes_everyone) constant(format("Team<{}> everyone", interface.n_pes));
     for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
+    if (interface.map_switches > 0) parameters_.emplace_back("TensorMap* map_slots");
 
     Code code;
     for (const std::string& header : out_.headers)

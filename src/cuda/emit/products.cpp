@@ -81,7 +81,10 @@ void warpgroup_product(Emitter& out, const Op& op) {
   const int width = instruction_width(op, acc);
   const LinearMap instructions = entries(acc.registers, log2_of(width / 2));
   const int depth_bits = log2_of(step_depth(op));
-  out.take_over(op, 2);
+  // The first step can overwrite the accumulator, which saves clearing it.
+  const bool from_zero = is_zero(op.operands[2]);
+  if (from_zero) out.declare(op.result());
+  if (!from_zero) out.take_over(op, 2);
 
   Code& code = out.code;
   std::vector<std::string> operands;
@@ -117,12 +120,16 @@ void warpgroup_product(Emitter& out, const Op& op) {
     transposed.at(side) = descriptor->transposed;
   }
 
-  pin(out, op.result());
+  if (!from_zero) pin(out, op.result());
   code.line("wgmma_fence();");
   code.open("{} {}", counting("k", op.operands[0]->type.shape.back() >> depth_bits),
             counting("i", 1 << instructions.size()));
-  code.line("wgmma<{}, {}, {}>(&{}, {});", width, inputs(op), join(transposed),
-            out.at(op.result(), format("{} * i", width / 2)), join(operands));
+  const auto instruction = [&](bool adds) {
+    return format("wgmma<{}, {}, {}, {}>(&{}, {});", width, inputs(op), join(transposed), adds,
+                  out.at(op.result(), format("{} * i", width / 2)), join(operands));
+  };
+  if (from_zero) code.line("if (k == 0) {}", instruction(false));
+  code.line("{}{}", from_zero ? "else " : "", instruction(true));
   code.close();
   code.line("wgmma_commit();");
 }

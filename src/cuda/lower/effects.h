@@ -31,6 +31,11 @@ inline bool releases(const ir::Op& op) {
 
 inline bool touches_array(const ir::Op& op) { return op.has(ir::kReads) || op.has(ir::kWrites); }
 
+inline bool is_product(const ir::Op& op) {
+  return op.code == ir::OpCode::wgmma || op.code == ir::OpCode::warp_mma ||
+         op.code == ir::OpCode::scalar_mma;
+}
+
 inline bool fills_ring(const ir::Op& op) {
   return op.code == ir::OpCode::tma_load || op.code == ir::OpCode::async_copy ||
          op.code == ir::OpCode::async_gather;
@@ -40,6 +45,11 @@ inline bool contains(const ir::Region& region, ir::OpCode code) {
   bool found = false;
   ir::walk(region, [&](const ir::Op& op) { found = found || op.code == code; });
   return found;
+}
+
+/// Whether a producer copies with all of its threads, by `cp.async`.
+inline bool copies_by_thread(const ir::Region& region) {
+  return contains(region, ir::OpCode::async_copy) || contains(region, ir::OpCode::async_gather);
 }
 
 }  // namespace tilewire::cuda

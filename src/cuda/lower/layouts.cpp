@@ -1,11 +1,13 @@
 #include <algorithm>
-#include <deque>
 
 #include "cuda/access_layouts.h"
 #include "cuda/collectives.h"
 #include "cuda/element_bits.h"
+#include "cuda/index_patterns.h"
+#include "cuda/lower/layout_classes.h"
 #include "cuda/lower/passes.h"
 #include "cuda/product_layouts.h"
+#include "cuda/shared_layouts.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
 
@@ -25,60 +27,29 @@ bool on_tensor_cores(const Op& op) {
 /// Whether operand `i` has the layout in which `op` works. The others have one of their own.
 bool in_step(const Op& op, std::size_t i) {
   if (op.code == OpCode::wgmma) return i == 2;
+  if (op.code == OpCode::async_gather) return false;
   if (op.code == OpCode::wgmma_wait) return i < op.results.size();
   return !op.has(kControl) && !op.has(kTerminator) && !moves_elements(op) && !op.has(kCollective) &&
          op.code != OpCode::print;
 }
 
-/// Sets of tiles and operations that share a layout, and the maps that lead from one set to
-/// another.
-class Classes {
- public:
-  using Node = const void*;
-
-  void join(Node a, Node b) {
-    if (root(a) != root(b)) parents_[root(a)] = root(b);
-  }
-
-  /// Call once all is joined.
-  void link(Node from, Node to, LinearMap map) {
-    links_[root(from)].emplace_back(to, std::move(map));
-  }
-
-  /// Gives `layout` to a set that has none, and what follows from it to the sets linked to that.
-  void offer(Node node, const Layout& layout) {
-    std::deque<std::pair<Node, Layout>> offers{{node, layout}};
-    for (; !offers.empty(); offers.pop_front()) {
-      const auto& [to, offered] = offers.front();
-      if (!layouts_.try_emplace(root(to), offered).second) continue;
-      for (const auto& [next, map] : links_[root(to)])
-        offers.emplace_back(next, offered.through(map));
-    }
-  }
-
-  const Layout& layout(Node node) { return layouts_.at(root(node)); }
-
- private:
-  Node root(Node node) {
-    Node top = node;
-    for (auto up = parents_.find(top); up != parents_.end(); up = parents_.find(top))
-      top = up->second;
-    while (node != top) node = std::exchange(parents_[node], top);
-    return top;
-  }
-
-  std::unordered_map<Node, Node> parents_;
-  std::unordered_map<Node, std::vector<std::pair<Node, LinearMap>>> links_;
-  std::unordered_map<Node, Layout> layouts_;
-};
-
 class Assigner {
  public:
   Assigner(Kernel& kernel, const Plan& plan, Remarks& remarks)
-      : thread_bits_(plan.thread_bits()),
+      : plan_(plan),
+        thread_bits_(plan.thread_bits()),
         remarks_(remarks),
         alignment_(kernel),
-        ops_(all_ops(*kernel.body)) {}
+        ops_(all_ops(*kernel.body)) {
+    const IndexPatterns patterns(kernel, alignment_);
+    const passes::Uses uses = passes::find_uses(*kernel.body);
+    for (const Op* op : ops_) {
+      if (!is_indexed(*op)) continue;
+      Run& run = runs_[op] = patterns.run_of(*op);
+      const bool used = !op->results.empty() && uses.contains(op->result());
+      if (!moves_vectors(*op, used, plan.target)) run.vector = 1;
+    }
+  }
 
   void run() {
     for (const Op* op : ops_) note_if_recomputable(*op);
@@ -131,7 +102,8 @@ class Assigner {
       if (in_step(op, i) && held(op.operands[i])) classes_.join(op.operands[i], &op);
     }
     for (const auto& result : op.results) {
-      classes_.join(result.get(), op.code == OpCode::reduce ? Classes::Node{op.result()} : &op);
+      classes_.join(result.get(),
+                    op.code == OpCode::reduce ? LayoutClasses::Node{op.result()} : &op);
     }
   }
 
@@ -162,13 +134,13 @@ class Assigner {
     // access by index, which wants neighbouring lanes on neighbouring elements.
     struct Wish {
       std::pair<std::int64_t, int> weight;
-      Classes::Node node;
+      LayoutClasses::Node node;
       Layout layout;
     };
     std::vector<Wish> wishes;
-    const auto wish = [&](Classes::Node node, const Type& tile, int weight, int vector) {
+    const auto wish = [&](LayoutClasses::Node node, const Type& tile, int weight) {
       wishes.push_back(
-          {{tile.size(), weight}, node, blocked_layout(tile.shape, {}, vector, thread_bits_)});
+          {{tile.size(), weight}, node, blocked_layout(tile.shape, {}, 4, thread_bits_)});
     };
     for (Op* op : ops_) {
       const Value* tile = subject(*op);
@@ -177,20 +149,59 @@ class Assigner {
         const auto [in, out] = wire_layouts(*op, thread_bits_);
         wishes.push_back({{op->operands[0]->type.size(), kAboveAnyAccess}, op->operands[0], in});
         wishes.push_back({{op->result()->type.size(), kAboveAnyAccess}, op, out});
-      } else if (tile != nullptr && is_access(*op)) {
-        const int vector = alignment_.row_alignment(*op) / byte_width(tile->type.dtype);
-        wishes.push_back(
-            {{tile->type.size(), 1 + vector}, op, coalesced_layout(*op, alignment_, thread_bits_)});
+      } else if (tile != nullptr && (is_access(*op) || is_indexed(*op))) {
+        const int vector = is_access(*op)
+                               ? alignment_.row_alignment(*op) / byte_width(tile->type.dtype)
+                               : runs_.at(op).vector;
+        wishes.push_back({{tile->type.size(), vector + (is_access(*op) || vector > 1 ? 1 : 0)},
+                          op,
+                          best_for(*op)});
+      } else if (tile != nullptr && op->code == OpCode::shared_load) {
+        wishes.push_back({{tile->type.size(), 1}, op, best_for_staged(*op)});
       } else if (tile != nullptr) {
-        const bool indexed = op->has(kReads) || op->has(kWrites);
-        wish(op, tile->type, indexed ? 1 : 0, indexed ? 1 : 4);
+        wish(op, tile->type, 0);
       }
       for (const passes::Flow& flow : passes::flows_from(*op)) {
-        if (needs_layout(flow.to->type)) wish(flow.to, flow.to->type, -1, 4);
+        if (needs_layout(flow.to->type)) wish(flow.to, flow.to->type, -1);
       }
     }
     std::ranges::stable_sort(wishes, std::greater<>(), &Wish::weight);
     for (const Wish& next : wishes) classes_.offer(next.node, next.layout);
+  }
+
+  /// The bits of an access's element number along which addresses follow one another.
+  [[nodiscard]] LinearMap neighbours(const Op& access) const {
+    if (is_indexed(access)) return runs_.at(&access).bits;
+    const auto axis = alignment_.contiguous_axis(access);
+    return axis ? axis_bits(subject(access)->type.shape, *axis) : LinearMap{};
+  }
+
+  [[nodiscard]] Layout best_for(const Op& access) const {
+    if (is_access(access)) return coalesced_layout(access, alignment_, thread_bits_);
+    const Run& run = runs_.at(&access);
+    return blocked_layout(subject(access)->type.size(), run.bits, run.vector, thread_bits_);
+  }
+
+  /// A tile that leaves a ring's stage may go into a buffer of another order. A thread then takes
+  /// small blocks, so that both moves are of vectors.
+  Layout best_for_staged(const Op& load) {
+    const Type& stage = load.operands[0]->type;
+    const LinearMap reads = bits_by_offset(stage);
+    const int vector_bits = log2_of(16 / byte_width(stage.dtype));
+    const auto store = std::ranges::find_if(ops_, [&](const Op* op) {
+      return op->code == OpCode::shared_store && classes_.together(op, &load);
+    });
+    const LinearMap writes =
+        store == ops_.end() ? reads : bits_by_offset((*store)->operands[0]->type);
+    if (writes[0] == reads[0])
+      return blocked_layout(stage.size(), reads, 1 << vector_bits, thread_bits_);
+    const int side = std::min(vector_bits, 2);
+    LinearMap order;
+    for (const auto& [first, last] : {std::pair{0, side}, {side, side + 2}}) {
+      order = order + (entries(reads, first, last) - order);
+      order = order + (entries(writes, first, last) - order);
+    }
+    return blocked_layout(stage.size(), order, 1 << 2 * side, thread_bits_);
   }
 
   [[nodiscard]] Layout left_layout(const Op& product) const {
@@ -203,15 +214,14 @@ class Assigner {
     if (op.code == OpCode::wgmma_wait) return op.operands[0]->type.layout.value_or(Layout{});
     Layout layout = classes_.layout(&op);
     if (op.code == OpCode::scan) return within_warps(layout, combined_bits(op));
-    if (!is_access(op)) return layout;
-    const auto axis = alignment_.contiguous_axis(op);
-    const Type& tile = passes::accessed_tile(op)->type;
-    if (!axis || tile.size() <= std::int64_t{2} << thread_bits_) return layout;
+    if (!is_access(op) && !is_indexed(op)) return layout;
+    if (subject(op)->type.size() <= std::int64_t{2} << thread_bits_) return layout;
     // A load needs whole 32-byte sectors. A store has no cache to gather its pieces in.
-    const int enough = (op.code == OpCode::load ? 32 : 64) / byte_width(tile.dtype);
-    const Layout best = coalesced_layout(op, alignment_, thread_bits_);
-    const int wanted = std::min(enough, contiguous_run(best, tile.shape, *axis));
-    return contiguous_run(layout, tile.shape, *axis) < wanted ? best : layout;
+    const int enough = (op.has(kWrites) ? 64 : 32) / byte_width(op.operands[0]->type.dtype);
+    const LinearMap along = neighbours(op);
+    const Layout best = best_for(op);
+    const int wanted = std::min(enough, contiguous_run(best, along));
+    return contiguous_run(layout, along) < wanted ? best : layout;
   }
 
   /// Moves `bits` out of the warp's number, which takes other bits from the registers if it can.
@@ -254,6 +264,11 @@ class Assigner {
       op.operands[0] = in_layout(op.operands[0], in, op);
       return set_layouts(op, out);
     }
+    if (op.code == OpCode::async_gather) {
+      const Layout layout = copying_layout(op.operands[op.operands.size() - 2]->type,
+                                           runs_.at(&op).bits, log2_of(plan_.copying_threads()));
+      for (Value*& operand : op.operands) operand = for_producer(operand, layout);
+    }
     if (subject(op) == nullptr) return;
     const Layout layout = working_layout(op);
     set_layouts(op, layout);
@@ -273,15 +288,54 @@ class Assigner {
     }
   }
 
+  /// The producer computes its indices itself, from copies of the operations that give them.
+  Value* for_producer(Value* value, const Layout& layout) {
+    if (!needs_layout(value->type)) return value;
+    value = original(value);
+    for (Value* version : producers_versions_[value]) {
+      if (version->type.layout == layout) return version;
+    }
+    Cursor at = Cursor::after(*value->op);
+    ValueMap copies;
+    Op& copy = clone(*value->op, at, copies);
+    copy.result()->type.layout = layout;
+    for (Value*& operand : copy.operands)
+      operand =
+          for_producer(operand, moves_elements(copy) ? layout.through(source_map(copy)) : layout);
+    return producers_versions_[value].emplace_back(copy.result());
+  }
+
+  [[nodiscard]] Value* original(Value* value) const {
+    const auto found = originals_.find(value);
+    return found == originals_.end() ? value : found->second;
+  }
+
+  /// Index arithmetic on a smaller tile: only that needs to change its layout.
+  [[nodiscard]] bool grows_from_less(Value* value, int depth = 0) const {
+    constexpr int kDeepest = 6;
+    value = original(value);
+    if (!held(value)) return true;
+    const Op* op = value->op;
+    if (op == nullptr || depth > kDeepest) return false;
+    if (op->code == OpCode::broadcast && op->operands[0]->type.size() < value->type.size())
+      return true;
+    const bool cheap = op->has(kElementwise) || moves_elements(*op) || op->code == OpCode::reshape;
+    return cheap && !is_float(value->type.dtype) &&
+           std::ranges::all_of(op->operands,
+                               [&](Value* operand) { return grows_from_less(operand, depth + 1); });
+  }
+
   /// `value` in `layout`: itself, converted or recomputed, next to its definition and only once.
   Value* in_layout(Value* value, const Layout& layout, const Op& user) {
     if (!needs_layout(value->type) || value->type.layout == layout) return value;
+    value = original(value);
+    if (value->type.layout == layout) return value;
     for (Value* version : versions_[value]) {
       if (version->type.layout == layout) return version;
     }
     Cursor at = Cursor::after_definition(*value, user.location);
     Value* version = nullptr;
-    if (recomputable(value)) {
+    if (grows_from_less(value)) {
       ValueMap copies;
       Op& copy = clone(*value->op, at, copies);
       set_layouts(copy, layout);
@@ -290,21 +344,26 @@ class Assigner {
       version = at.value(OpCode::convert_layout, {value}, value->type);
       version->type.layout = layout;
       version->name = value->name;
-      if (value->type.layout.value_or(layout).threads != layout.threads &&
-          user.code != OpCode::store) {
+      if (value->type.layout.value_or(layout).threads != layout.threads && !user.has(kWrites) &&
+          value->type.size() > std::int64_t{1} << thread_bits_) {
         remarks_.add(user, "a tile changes its layout through shared memory here");
       }
     }
+    originals_[version] = value;
     return versions_[value].emplace_back(version);
   }
 
+  const Plan& plan_;
   int thread_bits_;
   Remarks& remarks_;
   passes::Alignment alignment_;
   std::vector<Op*> ops_;
   std::unordered_map<const Value*, int> depths_;  // of the chain that recomputes a value
+  std::unordered_map<const Op*, Run> runs_;
   std::unordered_map<const Value*, Values> versions_;
-  Classes classes_;
+  std::unordered_map<const Value*, Values> producers_versions_;
+  ValueMap originals_;  // of the versions
+  LayoutClasses classes_;
 };
 
 }  // namespace

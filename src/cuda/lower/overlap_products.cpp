@@ -18,14 +18,13 @@ class Overlap {
     }
   }
 
-  void run(Remarks& remarks) {
+  void run(const Plan& plan, Remarks& remarks) {
     if (products_.empty()) return;
-    if (const char* reason = obstacle()) {
-      remarks.add(*products_[0],
-                  std::string("each product of this loop is awaited at once: ") + reason);
-    } else {
-      rewrite();
-    }
+    const char* reason = obstacle();
+    if (reason == nullptr) return rewrite();
+    if (plan.rotate && rotate_last_product(loop_, plan)) return;
+    remarks.add(*products_[0],
+                std::string("each product of this loop is awaited at once: ") + reason);
   }
 
  private:
@@ -136,7 +135,7 @@ void overlap_products(Kernel& kernel, const Plan& plan, Remarks& remarks) {
   });
   for (Op* loop : loops) {
     const passes::Uses uses = passes::find_uses(loop->region());
-    Overlap(*loop, uses).run(remarks);
+    Overlap(*loop, uses).run(plan, remarks);
   }
 }
 

@@ -14,9 +14,16 @@ void legalise_products(ir::Kernel& kernel, const Plan& plan);
 /// rules are general. Where the parts already lie in one thread, the selects fold away.
 void expand_rearrangements(ir::Kernel& kernel);
 
-/// Gives each product its unit, and puts its operands where that unit reads them. A load that only
-/// feeds products becomes an asynchronous copy into a ring.
-void lower_products(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+/// Gives each product its unit: WGMMA, `mma.sync` or plain multiply-adds.
+void choose_units(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+
+/// Turns the loads and gathers that feed products into asynchronous copies into rings. A product
+/// reads its stage in place where it can; otherwise the tile goes on from there into registers.
+void stage_loads(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+
+/// Puts the operands that are still in registers where their unit reads them, and awaits each
+/// WGMMA.
+void place_operands(ir::Kernel& kernel, const Plan& plan);
 
 /// Gives every tile a layout, and inserts `convert_layout` where two disagree. Products come first,
 /// then the largest accesses; index arithmetic is recomputed in each layout that needs it.
@@ -26,7 +33,12 @@ void assign_layouts(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 void use_tma_stores(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
 /// In a loop whose WGMMAs only accumulate, lets each run on while the next iteration's is issued.
+/// Any other loop of products is rotated, if it can be.
 void overlap_products(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+
+/// If a loop's last WGMMA only accumulates, moves it behind the next iteration's earlier WGMMAs, so
+/// that it runs beside the arithmetic on their results. Returns whether it did.
+bool rotate_last_product(ir::Op& loop, const Plan& plan);
 
 /// Makes the producer wait where its loads depend on what the consumers did earlier in the block.
 /// Runs before `schedule_blocks`, whose loop would make every block seem to depend on the last.
@@ -39,6 +51,10 @@ ir::Schedule schedule_blocks(ir::Kernel& kernel, const Plan& plan);
 /// Wraps the body in one role, or, if it has rings, in a producer that runs the copies and the
 /// waits that guard them, and consumers that run the rest. Scalars are computed by both, or sent.
 void split_roles(ir::Kernel& kernel, const Plan& plan);
+
+/// Gives each TMA operation on a view, a peer's copy or a list's item a tensor map of its own,
+/// which the role rewrites whenever the array changes.
+void switch_maps(ir::Kernel& kernel);
 
 /// Moves through shared memory whatever crosses threads: layout conversions, reductions across
 /// warps, and results that only one of several copies has.

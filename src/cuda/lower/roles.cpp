@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
+#include "cuda/shared_layouts.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
 #include "passes/origins.h"
@@ -50,7 +52,7 @@ class Splitter {
   void run() {
     Region& body = *kernel_.body;
     const bool has_producer = contains(body, OpCode::ring_reserve);
-    const int copying = contains(body, OpCode::async_copy) ? plan_.copying_threads() : 1;
+    const int copying = producer_threads();
     Op& consumers = Cursor::before(body.terminator())
                         .add(OpCode::role, {}, {}, {{Attr::threads, plan_.threads}});
     Cursor at = Cursor::at_end(consumers.add_region(), kernel_.location);
@@ -62,6 +64,7 @@ class Splitter {
     if (!has_producer) return;
 
     ops_ = all_ops(consumers.region());
+    find_gathers_indices();
     for (const Op* op : ops_) sides_.push_back(side_of(*op));
     ValueMap copies;
     Cursor before = Cursor::before(consumers);
@@ -73,7 +76,8 @@ class Splitter {
     forward_missing_values(producer.region());
     if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup) {
       // Three warpgroups start with 168 registers a thread, 504 in all.
-      const bool busy = copying > 1 || contains(producer.region(), OpCode::wait) ||
+      const bool busy = copying > 1 || switches_maps() ||
+                        contains(producer.region(), OpCode::wait) ||
                         contains(producer.region(), OpCode::wait_any);
       producer.attrs.set({Attr::registers, busy ? 56 : 40});
       consumers.attrs.set({Attr::registers, busy ? 224 : 232});
@@ -81,11 +85,35 @@ class Splitter {
   }
 
  private:
+  [[nodiscard]] bool switches_maps() const {
+    return std::ranges::any_of(all_ops(*kernel_.body), [](const Op* op) {
+      return op->code == OpCode::tma_load && !is_parameter(op->operands[0]);
+    });
+  }
+
+  [[nodiscard]] int producer_threads() const {
+    if (copies_by_thread(*kernel_.body)) return plan_.copying_threads();
+    // It takes a warp to copy a tensor map out of shared memory.
+    return kernel_.hints.maps_in_shared && switches_maps() ? kWarp : 1;
+  }
+
+  /// `assign_layouts` has given the producer tiles of its own for these.
+  void find_gathers_indices() {
+    for (std::size_t i = ops_.size(); i-- > 0;) {
+      if (ops_[i]->code != OpCode::async_gather && !for_gathers_.contains(ops_[i])) continue;
+      for (const Value* operand : ops_[i]->operands) {
+        if (!is_single(operand)) for_gathers_.insert(operand->op);
+      }
+    }
+  }
+
   [[nodiscard]] Side side_of(const Op& op) const {
+    if (for_gathers_.contains(&op)) return Side::producer;
     switch (op.code) {
       case OpCode::ring_reserve:
       case OpCode::tma_load:
       case OpCode::async_copy:
+      case OpCode::async_gather:
       case OpCode::ring_publish:
       case OpCode::receive: return Side::producer;
       case OpCode::fence_async:
@@ -180,6 +208,7 @@ class Splitter {
   std::vector<const Value*> writes_;
   bool synchronises_ = false;
   std::vector<Op*> ops_;  // the consumers', before any is dropped
+  std::unordered_set<const Op*> for_gathers_;
   std::vector<Side> sides_;
   Values missing_;          // the consumers' values, by the number in their placeholders
   std::vector<Op*> sends_;  // for each of those

@@ -11,6 +11,7 @@ namespace {
 using namespace ir;
 
 constexpr int kMostStages = 6;
+static_assert(kMostStages < device::kMapSlots);
 constexpr int kSmallBuffer = 256;        // these get room of their own, which saves a barrier,
 constexpr int kRoomForSmall = 2 * 1024;  // while this lasts
 
@@ -106,11 +107,10 @@ class Planner {
 
   /// Whether a block fills the ring more than once.
   bool refilled(const Op& ring) {
-    int loops = 0;
-    for (const Op* at = uses_[ring.result()].front(); at != nullptr; at = at->parent->parent) {
-      loops += passes::is_loop(*at) ? 1 : 0;
-    }
-    return loops > 1;
+    return std::ranges::any_of(uses_[ring.result()], [](const Op* user) {
+      const Op* loop = passes::loop_around(*user);
+      return loop != nullptr && passes::loop_around(*loop) != nullptr;
+    });
   }
 
   void add_stages(const std::vector<Op*>& rings) {
@@ -127,10 +127,12 @@ class Planner {
     };
     // A lone warpgroup cannot hide its own epilogue, so it leaves room for a second thread block
     // once it has three stages. Each thread block also costs the driver 1 KiB.
-    const int hint = kernel_.hints.occupancy;
     const int whole = plan_.target.max_shared_bytes();
-    const int sharers = hint > 0 ? hint : plan_.threads == kWarpgroup ? 2 : 1;
-    const int share = (whole + 1024) / sharers - 1024;
+    const auto share_of = [&](int sharers) { return (whole + 1024) / sharers - 1024; };
+    // A hint that the registers or the fewest stages rule out would only cost stages.
+    int hint = plan_.target.hopper() && plan_.threads > kWarpgroup ? 0 : kernel_.hints.occupancy;
+    while (hint > 1 && used > share_of(hint)) --hint;
+    const int share = share_of(hint > 0 ? hint : plan_.threads == kWarpgroup ? 2 : 1);
     for (int stages = 2; stages <= kMostStages; ++stages)
       grow(true, stages, stages <= 3 && hint == 0 ? whole : share);
     grow(false, 2, share);

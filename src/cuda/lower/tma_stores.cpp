@@ -24,25 +24,6 @@ struct Candidate {
   bool repeats = false;
 };
 
-/// TMA writes the whole 16 bytes in which a row ends, even past the array's extent. So an array
-/// whose rows end inside such a piece gets the ordinary store, and the cursor is where others go.
-Cursor where_rows_are_whole(Op& store, Value* tile, std::size_t axis) {
-  Cursor at = Cursor::before(store);
-  const Type index = Type::scalar(DType::int32);
-  Value* extent = at.value(OpCode::extent, {store.operands[0]}, index, {{Attr::axis, axis}});
-  Value* rest = at.value(
-      OpCode::bit_and, {extent, at.constant(index, 16 / byte_width(tile->type.dtype) - 1)}, index);
-  Op& branch =
-      at.add(OpCode::if_, {at.value(OpCode::compare, {rest, at.constant(index, 0)},
-                                    Type::scalar(DType::bool_), {{Attr::compare, Compare::eq}})});
-  Op& end = Cursor::at_end(branch.add_region(), store.location).add(OpCode::yield);
-  Cursor otherwise = Cursor::at_end(branch.add_region(), store.location);
-  store.operands.back() = tile;
-  otherwise.take(store);
-  otherwise.add(OpCode::yield);
-  return Cursor::before(end);
-}
-
 void rewrite(const Candidate& candidate) {
   Op& store = *candidate.store;
   Value* array = store.operands[0];
@@ -51,7 +32,7 @@ void rewrite(const Candidate& candidate) {
   const int bytes = std::min(tile_bytes(tile->type), std::max(kPartBytes, boxes.box_bytes));
   const int parts = tile_bytes(tile->type) / bytes;
 
-  Cursor at = where_rows_are_whole(store, tile, candidate.axis);
+  Cursor at = Cursor::before(store);
   Values buffers;
   for (int i = 0; i < std::min(parts, 2); ++i) {
     buffers.push_back(at.value(OpCode::shared_alloc, {},
@@ -74,6 +55,7 @@ void rewrite(const Candidate& candidate) {
             {Attr::order, part == 0 && candidate.follows_others ? Order::relaxed : Order::weak}});
   }
   if (candidate.precedes_others) at.add(OpCode::store_wait, {array});
+  store.erase();
 }
 
 }  // namespace
@@ -91,7 +73,7 @@ void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
     const Op* source = store->operands.back()->op;
     if (source == nullptr || source->code != OpCode::convert_layout) continue;
     auto obstacle = obstacle_to_boxes(*store, alignment);
-    if (!obstacle) obstacle = obstacle_to_tma(*store);
+    if (!obstacle) obstacle = obstacle_to_tma(*store, plan.target);
     if (obstacle) {
       remarks.add(*store, "this store does not use TMA: " + *obstacle);
       continue;

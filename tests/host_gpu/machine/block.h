@@ -37,6 +37,7 @@ struct BulkStore {
   bool holds_source = true;
   std::vector<BoxChunk> chunks;
   std::vector<u8> bytes;
+  const TensorMap* map = nullptr;
 };
 
 /// A cp.async into `address`, or an arrival on that mbarrier once the earlier ones have landed.
@@ -106,7 +107,8 @@ struct NamedBarrier {
   u32 threads = 0;
   bool any = false;
   Clock clock;
-  std::vector<Thread*> sleepers;  // one for each warp that has arrived
+  u32 arrived_warps = 0;          // a bit for each
+  std::vector<Thread*> sleepers;  // one for each of those that waits
 };
 
 struct Mbarrier {
@@ -125,6 +127,7 @@ struct BulkLoad {
   u32 barrier = 0;
   bool has_read = false;
   std::vector<BoxChunk> chunks;
+  const TensorMap* map = nullptr;
 };
 
 class Block {
@@ -168,6 +171,8 @@ extern u64 work_done;
 
 /// Lands one asynchronous copy for which a thread is waiting. False if there is none.
 bool land_awaited_copy(Block& block);
+/// Whether a TMA operation of the block may still read `map`.
+bool is_in_use(const Block& block, const TensorMap* map);
 /// Lands what may outlive a block's threads, and faults on what may not.
 void finish_copies(Block& block);
 void finish_products(Block& block);

@@ -106,6 +106,16 @@ bool land_awaited_copy(Block& block) {
   return false;
 }
 
+bool is_in_use(const Block& block, const TensorMap* map) {
+  const auto reads_it = [&](const BulkStore& store) {
+    return store.map == map && store.holds_source;
+  };
+  return std::ranges::count(block.loads, map, &BulkLoad::map) > 0 ||
+         std::ranges::any_of(block.threads, [&](const Thread& thread) {
+           return std::ranges::any_of(thread.stores, reads_it);
+         });
+}
+
 void finish_copies(Block& block) {
   if (!block.loads.empty()) {
     fault(text("the block ended with no wait for a TMA load on the mbarrier at offset %u",
@@ -214,6 +224,7 @@ void start_store(std::vector<BoxChunk> chunks) {
 
 void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
   start_load(locate_box(map, at, rank, destination), barrier);
+  running->block->loads.back().map = map;
 }
 
 void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
@@ -221,6 +232,7 @@ void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
     fault("a TMA store cannot start at a negative coordinate");
   }
   start_store(locate_box(map, at, rank, source));
+  running->stores.back().map = map;
 }
 
 void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {

@@ -208,14 +208,14 @@ void start_product(Matrices<Number>& m, Lanes lane) {
     if (fingerprint(lane(l)) != fingerprint(op)) fault("lanes give a WGMMA different descriptors");
     if (op.a_words != nullptr) m.set_a_fragment(op.a_type, l, lane(l).a_words);
     for (u32 i = 0; i < registers; ++i) {
-      const u32 word = static_cast<u32*>(lane(l).d)[i];
+      const u32 word = op.adds ? static_cast<u32*>(lane(l).d)[i] : 0;
       const auto* earlier = issuer(products, word);
       assign_bits(m.d_register(l, i), earlier ? redeem(*earlier, l, word) : word);
     }
   }
   m.multiply(op.n, kDepthBytes / bytes_of(op.a_type));
 
-  const u32 slot = choose_accumulator(products, *static_cast<u32*>(op.d), registers);
+  const u32 slot = choose_accumulator(products, op.adds ? *static_cast<u32*>(op.d) : 0, registers);
   Products::Accumulator& accumulator = products.accumulators[slot];
   accumulator.group = products.groups;
   accumulator.in_flight = true;

@@ -15,6 +15,8 @@ std::vector<BoxChunk> locate_box(const TensorMap* opaque, const i32* at, int ran
   TiledMap map;
   std::memcpy(static_cast<void*>(&map), opaque, sizeof map);
   if (map.magic != TiledMap::kMagic) fault("TMA was given a tensor map that was never encoded");
+  if (map.lacks != TiledMap::Fence::none)
+    fault("TMA was given a tensor map that was edited, but not released and acquired since");
   if (map.rank != rank) fault(text("TMA of rank %d was given a map of rank %d", rank, map.rank));
   if (shared % 128 != 0) fault(text("TMA needs a shared address that 128 divides, not %u", shared));
   const auto element_bytes = static_cast<i64>(map.stride_bytes[0]);

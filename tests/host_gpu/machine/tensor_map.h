@@ -17,6 +17,7 @@ struct TiledMap {
   u16 box[5] = {};
   u16 rank = 0;
   u16 swizzle_bytes = 16;
+  enum class Fence : u8 { none, release, acquire } lacks = Fence::none;  // since a kernel edited it
 };
 static_assert(sizeof(TiledMap) <= sizeof(TensorMap));
 

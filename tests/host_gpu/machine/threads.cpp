@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <cstdarg>
 #include <cstdio>
@@ -24,7 +25,7 @@ void poll() {
 namespace {
 
 /// The running thread stands for its warp.
-bool meet_at_barrier(u32 id, u32 threads, bool any) {
+bool meet_at_barrier(u32 id, u32 threads, bool any, bool waits = true) {
   Thread& self = *running;
   Block& block = *self.block;
   if (id >= block.barriers.size() || threads % kLanes != 0 || threads == 0 ||
@@ -33,16 +34,19 @@ bool meet_at_barrier(u32 id, u32 threads, bool any) {
                block.grid.threads));
   }
   NamedBarrier& barrier = block.barriers[id];
-  if (!barrier.sleepers.empty() && barrier.threads != threads) {
+  if (barrier.arrived_warps != 0 && barrier.threads != threads) {
     fault(
         text("barrier %u is used for %u threads and for %u at once", id, barrier.threads, threads));
   }
   barrier.threads = threads;
   barrier.any |= any;
   block.shared.release(self.warp->index, barrier.clock);
-  barrier.sleepers.push_back(&self);
-  if (barrier.sleepers.size() * kLanes < threads) {
-    self.sleep("barrier", id);
+  if ((barrier.arrived_warps >> self.warp->index & 1U) != 0)
+    fault(text("a warp arrives at barrier %u twice before it completes", id));
+  barrier.arrived_warps |= 1U << self.warp->index;
+  if (waits) barrier.sleepers.push_back(&self);
+  if (std::popcount(barrier.arrived_warps) * kLanes < threads) {
+    if (waits) self.sleep("barrier", id);
     return self.warp->barrier_result;
   }
   for (Thread* thread : barrier.sleepers) {
@@ -75,6 +79,10 @@ bool sync_threads(u32 id, u32 threads, bool predicate) {
     }
   });
   return mine.predicate;
+}
+
+void arrive_at_barrier(u32 id, u32 threads) {
+  converge("bar.arrive", [&] { meet_at_barrier(id, threads, false, false); });
 }
 
 void sync_warp() {

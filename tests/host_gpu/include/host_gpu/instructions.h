@@ -29,6 +29,7 @@ u32 block_index(int axis);
 u32 block_count();
 u32 shared_base();
 bool sync_threads(u32 id, u32 threads, bool predicate);
+void arrive_at_barrier(u32 id, u32 threads);
 void sync_warp();
 u32 shuffle(u32 value, u32 lane);
 void set_registers(u32 registers, bool grow);
@@ -73,6 +74,16 @@ void bulk_store(void* destination, u32 source, u32 bytes);
 void commit_stores();
 void await_stores(u32 pending_groups, bool sources_only);
 
+// ---- Tensor maps
+
+enum class MapField { address, extent, stride };
+
+void replace_in_map(TensorMap* map, MapField field, int axis, u64 value);
+void replace_in_map(u32 address, MapField field, int axis, u64 value);
+void release_map(TensorMap* map);
+void release_map(TensorMap* destination, u32 source);
+void acquire_map(const TensorMap* map);
+
 // ---- Tensor cores
 
 enum class Input { f16, bf16, tf32, e4m3, e5m2, s8, u8 };
@@ -80,7 +91,7 @@ enum class Input { f16, bf16, tf32, e4m3, e5m2, s8, u8 };
 struct Wgmma {
   int n;
   Input a_type, b_type;
-  bool transpose_a, transpose_b;
+  bool transpose_a, transpose_b, adds;
   void* d;
   const u32* a_words;  // null if A is in shared memory
   u64 a_descriptor, b_descriptor;

@@ -22,12 +22,13 @@ inline void pin(float& value) { host_gpu::pin(&value); }
 inline void pin(i32& value) { host_gpu::pin(&value); }
 inline void pin(u32&) {}
 
-template <int kN, Input kA, Input kB, bool kTransposeA, bool kTransposeB, class Acc, class A>
+template <int kN, Input kA, Input kB, bool kTransposeA, bool kTransposeB, bool kAdds = true,
+          class Acc, class A>
 void wgmma(Acc* d, A a, u64 b) {
   if constexpr (requires { a & 1; }) {
-    host_gpu::wgmma({kN, kA, kB, kTransposeA, kTransposeB, d, nullptr, a, b});
+    host_gpu::wgmma({kN, kA, kB, kTransposeA, kTransposeB, kAdds, d, nullptr, a, b});
   } else {
-    host_gpu::wgmma({kN, kA, kB, false, kTransposeB, d, a, 0, b});
+    host_gpu::wgmma({kN, kA, kB, false, kTransposeB, kAdds, d, a, 0, b});
   }
 }
 

@@ -1,0 +1,162 @@
+#include <algorithm>
+
+#include "cuda/element_bits.h"
+#include "cuda/emit/emitter.h"
+#include "cuda/shared_layouts.h"
+
+// The TMA copies into and out of shared memory, and their tensor maps.
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+/// The threads of a role that rewrite its tensor maps.
+std::string map_writers(const Emitter& out) {
+  return out.kernel.hints.maps_in_shared ? "thread < 32" : "thread == 0";
+}
+
+class BoxCopy {
+ public:
+  BoxCopy(Emitter& out, const Op& op)
+      : out_(out),
+        code_(out.code),
+        op_(op),
+        array_(op.operands[0]),
+        buffer_(op.operands[1 + array_->type.rank]),
+        stores_(op.code == OpCode::tma_store),
+        boxes_(buffer_->type, op.attrs.get(Attr::axis)),
+        axes_{op.attrs.get<std::size_t>(Attr::axis)},
+        bytes_(stores_ ? buffer_->op->attrs.get<int>(Attr::bytes) : tile_bytes(buffer_->type)) {
+    for (std::size_t axis = boxes_.box.size(); axis-- > 0;) {
+      if (axis != axes_[0]) axes_.push_back(axis);
+    }
+  }
+
+  void load() {
+    code_.open("");
+    choose_map();
+    code_.open("if (thread == 0)");
+    for_each_box([&](const std::string& at, const std::string& address) {
+      code_.line("tma_load({}, map, {{{}}}, {}.filling());", address, at,
+                 out_.at(op_.operands[2 + array_->type.rank]));
+    });
+    code_.close();
+    code_.close();
+  }
+
+  void store() {
+    // A store to a negative coordinate is a fault, not clipped.
+    const std::string signs =
+        join(axes_, " | ", [&](std::size_t axis) { return out_.at(op_.operands[1 + axis]); });
+    const std::string allowed = both(format("({}) >= 0", signs), out_.may_write(array_));
+    // TMA writes the whole 16 bytes in which a row ends, even past the array's extent.
+    code_.open("if ({}.shape[{}] % {} == 0)", out_.at(array_), axes_[0],
+               16 / byte_width(array_->type.dtype));
+    choose_map();
+    code_.open("if (thread == 0 && {})", allowed);
+    if (op_.attrs.flag(Attr::order)) code_.line("fence_async_global();");
+    for_each_box([&](const std::string& at, const std::string& address) {
+      code_.line("tma_store(map, {{{}}}, {});", at, address);
+    });
+    code_.close();
+    code_.otherwise();
+    store_by_threads(allowed);
+    code_.close();
+    code_.line("if (thread == 0) commit_stores();");
+  }
+
+ private:
+  /// Declares `map`, for the leader.
+  void choose_map() {
+    const bool switched = !is_parameter(array_);
+    const Interface::Map map{*out_.origins.of(array_).parameters.begin(), axes_, boxes_.box,
+                             stores_, switched};
+    auto& maps = out_.interface.maps;
+    const auto number = std::ranges::find(maps, map) - maps.begin();
+    if (number == std::ssize(maps)) maps.push_back(map);
+    code_.line("const TensorMap* map = &map{};", number);
+    if (!switched) return;
+    code_.line("if ({}) map = {}.select<{}>(map, {});", map_writers(out_),
+               out_.at(op_.operands.back()), join(axes_), out_.at(array_));
+  }
+
+  /// The coordinate along `axis` of the element at `offset` in the tile.
+  [[nodiscard]] std::string coordinate(std::size_t axis, const std::string& offset) const {
+    const std::string origin = out_.at(op_.operands[1 + axis]);
+    return offset == "0" ? origin : format("op::add({}, static_cast<i32>({}))", origin, offset);
+  }
+
+  template <class Print>
+  void for_each_box(Print print) const {
+    const int count = bytes_ / boxes_.box_bytes;
+    for (int box = 0; box < count; ++box) {
+      const std::uint32_t first =
+          evaluate(boxes_.starts, op_.attrs.get<int>(Attr::part) * count + box);
+      const std::string at = join(axes_, ", ", [&](std::size_t axis) {
+        return coordinate(
+            axis, std::to_string(evaluate(coordinate_map(buffer_->type.shape, axis), first)));
+      });
+      print(at, format("{} + {}", out_.at(buffer_), box * boxes_.box_bytes));
+    }
+  }
+
+  /// Only padded views come here, so it is kept short: unrolled, it would slow every compile.
+  void store_by_threads(const std::string& allowed) {
+    const int width = byte_width(array_->type.dtype);
+    LinearMap elements;  // from a place in the buffer
+    for (const std::uint32_t place : identity_map(log2_of(buffer_->type.size())))
+      elements.push_back(preimage(buffer_->type.offsets, place * width).value_or(0));
+    std::vector<std::string> at;
+    for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+      at.push_back(coordinate(
+          axis, applied(compose(coordinate_map(buffer_->type.shape, axis), elements), "place")));
+    }
+    code_.open("ROLLED for (u32 i = thread; i < {} && {}; i += {})", bytes_ / width, allowed,
+               out_.role_threads());
+    code_.line("const u32 place = {} + i;", op_.attrs.get(Attr::part) * bytes_ / width);
+    code_.line(
+        "if ({0}.contains({1})) store_global({0}.address({1}), load_shared<{2}>({3} + {2} * i));",
+        out_.at(array_), join(at), width, out_.at(buffer_));
+    code_.close();
+    code_.line("sync_threads({}, {});", out_.barrier_id(), out_.role_threads());
+  }
+
+  Emitter& out_;
+  Code& code_;
+  const Op& op_;
+  const Value* array_;
+  const Value* buffer_;
+  bool stores_;
+  Boxes boxes_;
+  std::vector<std::size_t> axes_;  // innermost first
+  int bytes_;                      // of the part that moves
+};
+
+void declare_switch(Emitter& out, const Op& op) {
+  out.include("map_switch.cuh");
+  out.alias(op.result(), out.fresh("maps"));
+  out.code.line("const MapSwitch<{}> {}({}, map_slots, {});", out.kernel.hints.maps_in_shared,
+                out.at(op.result()), out.at(op.operands[0]), out.interface.map_switches++);
+  out.code.line("if ({}) {}.reset();", map_writers(out), out.at(op.result()));
+}
+
+}  // namespace
+
+bool emit_tma(Emitter& out, const Op& op) {
+  switch (op.code) {
+    case OpCode::tma_load: BoxCopy(out, op).load(); break;
+    case OpCode::tma_store: BoxCopy(out, op).store(); break;
+    case OpCode::map_switch: declare_switch(out, op); break;
+    case OpCode::store_wait:
+      out.code.line("if (thread == 0) {}();",
+                    op.attrs.flag(Attr::source_only)
+                        ? format("await_store_sources<{}>", op.attrs.get(Attr::pending))
+                        : "await_stores");
+      break;
+    default: return false;
+  }
+  out.include("pipeline_ptx.cuh");
+  return true;
+}
+
+}  // namespace tilewire::cuda

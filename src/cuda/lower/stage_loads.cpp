@@ -1,0 +1,305 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "cuda/access_layouts.h"
+#include "cuda/element_bits.h"
+#include "cuda/index_patterns.h"
+#include "cuda/lower/effects.h"
+#include "cuda/lower/passes.h"
+#include "cuda/product_layouts.h"
+#include "cuda/shared_layouts.h"
+#include "passes/dead_code.h"
+#include "passes/flow.h"
+#include "passes/origins.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+using Obstacle = std::optional<std::string>;
+
+bool moves_elements(const Op& op) {
+  return op.code == OpCode::reshape || op.code == OpCode::permute || op.code == OpCode::broadcast;
+}
+
+bool relabels(const Op& op) {
+  return moves_elements(op) && op.result()->type.size() == op.operands[0]->type.size();
+}
+
+/// A load or a gather that goes through a ring.
+struct StagedLoad {
+  Op* load = nullptr;
+  OpCode copy = OpCode::async_copy;
+  std::size_t axis = 0;  // the array's, with unit stride
+  LinearMap offsets;
+  // What products read in place: the load's result, reshaped or permuted, with its offsets. Empty
+  // if the tile goes on into registers.
+  std::vector<std::pair<Value*, LinearMap>> views;
+  Op* first_use = nullptr;  // both in the load's region
+  Op* last_use = nullptr;
+  bool feeds_wgmma = false;
+};
+
+class Stager {
+ public:
+  Stager(Kernel& kernel, const Plan& plan, Remarks& remarks)
+      : kernel_(kernel),
+        plan_(plan),
+        remarks_(remarks),
+        ops_(all_ops(*kernel.body)),
+        alignment_(kernel),
+        patterns_(kernel, alignment_),
+        origins_(kernel),
+        uses_(passes::find_uses(*kernel.body)),
+        order_(*kernel.body) {}
+
+  void run() {
+    const auto operands = feeding_products([](const Op& op) { return op.code == OpCode::convert; });
+    ingredients_ = feeding_products([](const Op& op) { return op.has(kElementwise); });
+    std::vector<std::vector<StagedLoad>> groups;
+    for (Op* op : ops_) {
+      if (op->code != OpCode::load && op->code != OpCode::gather) continue;
+      if (!ingredients_.contains(op->result())) continue;
+      StagedLoad staged{op};
+      if (const auto obstacle = examine(staged)) {
+        if (operands.contains(op->result()))
+          remarks_.add(*op, "this load goes through registers, with no pipeline: " + *obstacle);
+      } else if (!groups.empty() && share_a_stage(groups.back().back(), staged)) {
+        groups.back().push_back(staged);
+      } else {
+        groups.push_back({staged});
+      }
+    }
+    for (const auto& group : groups) make_ring(group);
+    replace_uses(*kernel_.body, replacements_);
+  }
+
+ private:
+  /// The tiles that reach a product's factor through changes of shape, and operations that `pass`.
+  template <class Passes>
+  [[nodiscard]] std::unordered_set<const Value*> feeding_products(Passes pass) const {
+    std::unordered_set<const Value*> tiles;
+    for (std::size_t i = ops_.size(); i-- > 0;) {
+      const Op& op = *ops_[i];
+      if (is_product(op)) {
+        tiles.insert(op.operands.begin(), op.operands.begin() + 2);
+      } else if ((relabels(op) || pass(op)) && tiles.contains(op.result())) {
+        tiles.insert(op.operands.begin(), op.operands.end());
+      }
+    }
+    return tiles;
+  }
+
+  Obstacle examine(StagedLoad& staged) {
+    Op& load = *staged.load;
+    if (!plan_.stage_loads) return "shared memory has no room for a ring";
+    if (auto obstacle = load.code == OpCode::load ? examine_load(staged) : examine_gather(staged))
+      return obstacle;
+    if (auto obstacle = read_in_place(staged)) {
+      // Outside a loop there is nothing to run ahead of, and the stage is only worth its room
+      // there.
+      if (!plan_.overlap || passes::loop_around(load) == nullptr) return obstacle;
+      remarks_.add(load, "this tile passes through registers after its pipeline: " + *obstacle);
+      staged.views.clear();
+      staged.first_use = staged.last_use = nullptr;
+      staged.feeds_wgmma = false;
+    }
+    if (load.code != OpCode::load || !plan_.target.hopper()) return std::nullopt;
+    if (const auto obstacle = obstacle_to_tma(load, plan_.target)) {
+      remarks_.add(load, "this load uses cp.async, not TMA: " + *obstacle);
+    } else {
+      staged.copy = OpCode::tma_load;
+    }
+    return std::nullopt;
+  }
+
+  Obstacle examine_load(StagedLoad& staged) const {
+    if (auto obstacle = obstacle_to_boxes(*staged.load, alignment_)) return obstacle;
+    staged.axis = alignment_.contiguous_axis(*staged.load).value_or(0);
+    staged.offsets = Boxes(staged.load->result()->type, staged.axis).offsets;
+    return std::nullopt;
+  }
+
+  Obstacle examine_gather(StagedLoad& staged) const {
+    const Op& gather = *staged.load;
+    const Type& tile = gather.result()->type;
+    const Run run = patterns_.run_of(gather);
+    const int piece_bits = log2_of(16 / byte_width(tile.dtype));
+    if (std::ssize(run.bits) < piece_bits)
+      return "its indices are not known to run along an axis of unit stride for 16 bytes";
+    if (run.vector < 1 << piece_bits || !run.aligned)
+      return "its rows are not known to start at multiples of 16 bytes";
+    if (!run.masked_as_one) return "its mask may change within 16 bytes";
+    if (!is_zero(gather.operands.back())) return "its padding is not zero";
+    if (!producer_can_index(gather))
+      return "its indices come from a loop, a branch, a reduction or an array that the kernel "
+             "writes";
+    for (std::size_t axis = 0; axis < tile.shape.size(); ++axis) {
+      if (entries(axis_bits(tile.shape, axis), 0, piece_bits) != entries(run.bits, 0, piece_bits))
+        continue;
+      staged.copy = OpCode::async_gather;
+      staged.axis = run.axis;
+      staged.offsets = Boxes(tile, axis).offsets;
+      return obstacle_to_boxes(tile, axis);
+    }
+    return "its neighbours in the array are not neighbours in the tile";
+  }
+
+  /// Whether each thread of the producer can compute its own indices and mask.
+  [[nodiscard]] bool producer_can_index(const Op& gather) const {
+    std::unordered_set<const Value*> seen;
+    for (Values pending(gather.operands.begin(), gather.operands.end() - 1); !pending.empty();) {
+      const Value* tile = pending.back();
+      pending.pop_back();
+      if (!needs_layout(tile->type) || !seen.insert(tile).second) continue;
+      const Op* op = tile->op;
+      if (op == nullptr) return false;
+      const bool computed = op->has(kElementwise) || moves_elements(*op) ||
+                            op->code == OpCode::iota || op->code == OpCode::constant;
+      const bool read = op->code == OpCode::load || op->code == OpCode::gather;
+      // A tile that feeds a product may itself be staged, and then only the consumers have it.
+      if (!computed && (!read || passes::has_side_effect(*op) || is_written(op->operands[0]) ||
+                        ingredients_.contains(tile))) {
+        return false;
+      }
+      pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool is_written(const Value* array) const {
+    return std::ranges::any_of(ops_, [&](const Op* op) {
+      return op->has(kWrites) && origins_.may_overlap(op->operands[0], array);
+    });
+  }
+
+  Obstacle read_in_place(StagedLoad& staged) {
+    if (auto obstacle = follow(staged, staged.load->result(), staged.offsets)) return obstacle;
+    const bool leaves = std::any_of(staged.load->position, std::next(staged.last_use->position),
+                                    [](const auto& op) { return passes::leaves_early(*op); });
+    if (leaves) return "a break or continue lies between it and its last product";
+    return std::nullopt;
+  }
+
+  Obstacle follow(StagedLoad& staged, Value* view, const LinearMap& offsets) {
+    staged.views.emplace_back(view, offsets);
+    for (Op* user : uses_[view]) {
+      if (relabels(*user)) {
+        if (auto obstacle = follow(staged, user->result(), compose(offsets, source_map(*user))))
+          return obstacle;
+        continue;
+      }
+      if (!is_product(*user) || user->operands[2] == view) return "it is converted or computed on";
+      if (user->code == OpCode::wgmma && !wgmma_reads(*user, view, offsets)) {
+        return "WGMMA needs this dtype's operands contiguous along K";
+      }
+      staged.feeds_wgmma = staged.feeds_wgmma || user->code == OpCode::wgmma;
+      Op* use = passes::ancestor_in(*staged.load->parent, *user);
+      if (staged.first_use == nullptr || earlier(use, staged.first_use)) staged.first_use = use;
+      if (staged.last_use == nullptr || earlier(staged.last_use, use)) staged.last_use = use;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool wgmma_reads(const Op& product, const Value* view,
+                                 const LinearMap& offsets) const {
+    const int width = instruction_width(product, accumulator_layout(product, plan_.thread_bits()));
+    return (product.operands[0] != view || describe(Operand(product, 0), offsets, 64)) &&
+           (product.operands[1] != view || describe(Operand(product, 1), offsets, width));
+  }
+
+  [[nodiscard]] bool earlier(const Op* a, const Op* b) const {
+    return order_.index(*a) < order_.index(*b);
+  }
+
+  /// Loads that are first needed together arrive together, if the earlier can sink to the later.
+  static bool share_a_stage(const StagedLoad& first, const StagedLoad& second) {
+    if (first.first_use == nullptr || first.first_use != second.first_use) return false;
+    return std::none_of(first.load->position, second.load->position, [](const auto& op) {
+      return op->has(kControl) || passes::has_side_effect(*op);
+    });
+  }
+
+  void make_ring(const std::vector<StagedLoad>& group) {
+    std::vector<Type> buffers;
+    int tma_bytes = 0;
+    bool copies = false;
+    bool needs_fence = false;
+    for (const StagedLoad& staged : group) {
+      const Type& tile = staged.load->result()->type;
+      const bool tma = staged.copy == OpCode::tma_load;
+      buffers.push_back(Type::shared(tile.dtype, tile.shape, staged.offsets));
+      tma_bytes += tma ? tile_bytes(tile) : 0;
+      copies = copies || !tma;
+      needs_fence = needs_fence || (!tma && staged.feeds_wgmma);
+    }
+
+    Cursor at = Cursor::before(*group.back().load);
+    Value* ring =
+        Cursor::at_start(*kernel_.body, at.location()).value(OpCode::ring, {}, Type::ring());
+    Op& reserve = at.add(OpCode::ring_reserve, {ring}, buffers, {{Attr::bytes, tma_bytes}});
+    ring->op->attrs = {
+        {Attr::bytes, stage_offsets(reserve).back()},
+        {Attr::threads, (tma_bytes > 0 ? 1 : 0) + (copies ? plan_.copying_threads() : 0)}};
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      Values operands = group[i].load->operands;
+      if (group[i].copy == OpCode::async_gather) operands.pop_back();
+      operands.insert(operands.end(), {reserve.result(i), ring});
+      at.add(group[i].copy, operands, {}, {{Attr::axis, group[i].axis}}).location =
+          group[i].load->location;
+    }
+    at.add(OpCode::ring_publish, {ring});
+    // Acquiring here, not at the first use, keeps the loads before the block's later writes.
+    Op& acquire = at.add(OpCode::ring_acquire, {ring}, buffers);
+    if (needs_fence) at.add(OpCode::fence_async);
+    if (group[0].views.empty()) return read_into_registers(at, group[0], acquire);
+
+    Op* last_use = group[0].last_use;
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      hand_to_products(at, group[i], acquire.result(i));
+      if (earlier(last_use, group[i].last_use)) last_use = group[i].last_use;
+    }
+    Cursor::after(*last_use).add(OpCode::ring_release, {ring});
+  }
+
+  void hand_to_products(Cursor& at, const StagedLoad& staged, Value* stage) {
+    stage->name = staged.load->result()->name;
+    for (const auto& [view, offsets] : staged.views) {
+      const Type type = Type::shared(view->type.dtype, view->type.shape, offsets);
+      Value* buffer = type == stage->type ? stage : at.value(OpCode::shared_view, {stage}, type);
+      for (Op* user : uses_[view]) {
+        if (is_product(*user)) std::ranges::replace(user->operands, view, buffer);
+      }
+    }
+  }
+
+  void read_into_registers(Cursor& at, const StagedLoad& staged, const Op& acquire) {
+    const Value* loaded = staged.load->result();
+    Value* tile = at.value(OpCode::shared_load, {acquire.result()}, loaded->type);
+    tile->name = loaded->name;
+    replacements_[loaded] = tile;
+    // TMA must not refill the stage while ordinary loads still read it.
+    if (staged.copy == OpCode::tma_load) at.add(OpCode::fence_async);
+    at.add(OpCode::ring_release, acquire.operands);
+  }
+
+  Kernel& kernel_;
+  const Plan& plan_;
+  Remarks& remarks_;
+  std::vector<Op*> ops_;
+  passes::Alignment alignment_;
+  IndexPatterns patterns_;
+  passes::Origins origins_;
+  passes::Uses uses_;
+  passes::ProgramOrder order_;
+  std::unordered_set<const Value*> ingredients_;  // of the products' factors
+  ValueMap replacements_;
+};
+
+}  // namespace
+
+void stage_loads(Kernel& kernel, const Plan& plan, Remarks& remarks) {
+  Stager(kernel, plan, remarks).run();
+}
+
+}  // namespace tilewire::cuda
