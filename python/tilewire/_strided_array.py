@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tilewire import _core
 from tilewire._dtypes import DType, tfloat32
+from tilewire._interop import row_major_strides
 
 if TYPE_CHECKING:
     import numpy
@@ -52,6 +54,24 @@ def as_numpy(array: _core.Array, owner: object) -> NDArray[Any]:
     return numpy.asarray(holder).view(numpy_dtype(array.dtype))
 
 
+def strides_for(shape: Sequence[int], array: _core.Array) -> tuple[int, ...] | None:
+    """The strides of a view of `array` in another shape of its size, or None if there is none."""
+    if 0 in shape:
+        return row_major_strides(tuple(shape))
+    axes = [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] != 1]
+    strides: list[int] = []
+    left, stride = 1, 1  # Of the evenly spaced elements that the next axes are cut from.
+    for extent in reversed(shape):
+        while left % extent:
+            more, spacing = axes.pop()
+            if left > 1 and spacing != left * stride:
+                return None
+            left, stride = left * more, stride if left > 1 else spacing
+        strides.append(stride)
+        left, stride = left // extent, stride * extent
+    return tuple(reversed(strides))
+
+
 class StridedArray(_core.Array):
     """It has `shape`, `dtype` and `strides` (in elements). Its slices share its memory."""
 
@@ -71,6 +91,25 @@ class StridedArray(_core.Array):
     @property
     def T(self) -> Self:
         return self._viewed(0, self.shape[::-1], self.strides[::-1])
+
+    def swapaxes(self, first: int, second: int) -> Self:
+        """A view with two axes exchanged."""
+        shape, strides = list(self.shape), list(self.strides)
+        for each in shape, strides:
+            each[first], each[second] = each[second], each[first]
+        return self._viewed(0, tuple(shape), tuple(strides))
+
+    def reshape(self, *shape: Any) -> Self:
+        """A view in another shape, of which one extent may be -1. It never copies."""
+        given = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        extents = [operator.index(extent) for extent in given]
+        if extents.count(-1) == 1 and (known := -math.prod(extents)) > 0:
+            extents[extents.index(-1)] = self.size // known
+        if min(extents, default=0) < 0 or math.prod(extents) != self.size:
+            raise ValueError(f"An array of shape {self.shape} cannot take the shape {tuple(given)}")
+        if (strides := strides_for(extents, self)) is None:
+            raise ValueError(f"The strides {self.strides} allow no view of shape {tuple(extents)}")
+        return self._viewed(0, tuple(extents), strides)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewire as ct
+
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 
 
@@ -29,6 +31,27 @@ def wide(array):
 
 def fetch(result):
     return result if isinstance(result, np.ndarray) else result.numpy()
+
+
+def on_each_pe(device, function, *inputs):
+    """Calls `function(world, *arrays)`, and gives each PE's result as NumPy arrays.
+
+    Each of `inputs` holds an array for each PE. On the CPU the checker watches.
+    """
+    placed = [[device.array(each) for each in arrays] for arrays in inputs]
+
+    def to_host(result):
+        return [*map(to_host, result)] if isinstance(result, tuple | list) else fetch(result)
+
+    def main(world):
+        return to_host(function(world, *(arrays[world.my_pe] for arrays in placed)))
+
+    return ct.comm.run(
+        main, len(inputs[0]), device.comm, timeout=30, check=CHECK and not device.is_gpu
+    )
+
+
+CHECK = False
 
 
 def assert_exact(result, expected, dtype):

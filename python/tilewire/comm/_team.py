@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from tilewire.comm._world import Stream, World
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
+
+# So that a team can pass where only numbers can, as into a torch operator.
+by_number: weakref.WeakValueDictionary[int, Team] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 class Team:
@@ -33,6 +39,8 @@ class Team:
         start, stride, size = team.members
         self._members = range(start, start + stride * size, stride)
         self._my_pe = self._members.index(team.pe)
+        self._number = next(_numbers)
+        by_number[self._number] = self
 
     @property
     def my_pe(self) -> int:

@@ -1,21 +1,41 @@
-"""Common operations, each a plain tile kernel that runs on both back ends.
+"""Common operations, each made of plain tile kernels that run on both back ends.
 
 They take any library's arrays, run on the current stream, and return an array of the same library
-or fill `out=`.
+or fill `out=`. Those that communicate are called by every member of `team=`, or of the world.
 """
 
+from tilewire.ops._all_gather_matmul import all_gather_matmul
+from tilewire.ops._all_reduce import all_reduce
+from tilewire.ops._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.ops._attention import attention
+from tilewire.ops._exchange import all_gather, all_to_all, reduce_scatter
 from tilewire.ops._grouped_matmul import grouped_matmul
 from tilewire.ops._local_array import LocalArray
 from tilewire.ops._matmul import matmul
+from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
+from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
+from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
 
 __all__ = [
+    "Dispatched",
     "LocalArray",
+    "all_gather",
+    "all_gather_matmul",
+    "all_reduce",
+    "all_reduce_rms_norm",
+    "all_to_all",
     "attention",
     "grouped_matmul",
     "layer_norm",
     "matmul",
+    "matmul_all_reduce",
+    "matmul_reduce_scatter",
+    "moe",
+    "moe_combine",
+    "moe_dispatch",
+    "reduce_scatter",
+    "ring_attention",
     "rms_norm",
     "softmax",
 ]

@@ -9,41 +9,36 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import HALVES, Call
-from tilewire.ops._tiles import Index, Int, load, positions, store
+from tilewire.ops._tiles import Index, load, positions, store
 
 LOG2_E = math.log2(math.e)
 
 # A tile's queries and keys, and the widths of a key and of a value.
 AttentionTile = tuple[int, int, int, int]
-# For each query: its highest score so far, the sum of its weights, and the sum of weighted values.
-Running = tuple[ct.Tile, ct.Tile, ct.Tile]
 
 
-def start(tile: AttentionTile) -> Running:
-    highest = ct.full((tile[0], 1), -math.inf, ct.float32)
-    return highest, ct.zeros(highest.shape, ct.float32), ct.zeros((tile[0], tile[3]), ct.float32)
-
-
-def attend(
-    running: Running,
-    queries: ct.Tile,
+def attend_tile(
+    q: ct.Array,
     k: ct.Array,
     v: ct.Array,
-    head: Index,
-    reach: Int,
+    out: ct.Array,
+    lse: tuple[ct.Array, ...],
+    at: Index,
     scale: float,
     tile: AttentionTile,
     causal: bool,
-) -> Running:
-    """Takes in one head's keys. If `causal`, query i sees only the first `reach + i` of them.
-
-    Scores are kept as powers of two, so `scale` includes log2(e).
-    """
+) -> None:
+    """Attends from the queries `at` (batch, head, tile). `scale` includes log2(e)."""
     tq, tk, key_width, value_width = tile
-    highest, weight, total = running
-    length = k.shape[-2]
+    head, length = (at[0], at[1] // (q.shape[1] // k.shape[1])), k.shape[2]
+    # Under the mask, query i of the tile sees the first `reach + i` keys.
+    reach = at[2] * tq + length - q.shape[2] + 1
     seen_by_all = min(reach, length) if causal else length
     seen_by_any = min(reach + tq - 1, length) if causal else length
+
+    queries = load(q, (*at, 0), (tq, key_width))
+    highest, weight = ct.full((tq, 1), -math.inf, ct.float32), ct.zeros((tq, 1), ct.float32)
+    total = ct.zeros((tq, value_width), ct.float32)
     for j in range(ct.cdiv(seen_by_any, tk)):
         keys = load(k, (*head, j, 0), (tk, key_width))
         scores = ct.mma(queries, keys.transpose(), ct.zeros((tq, tk), ct.float32))
@@ -56,11 +51,7 @@ def attend(
         values = load(v, (*head, j, 0), (tk, value_width))
         total = ct.mma(weights.astype(v.dtype), values, total * fade)
         highest, weight = higher, weight * fade + ct.sum(weights, axis=1, keepdims=True)
-    return highest, weight, total
 
-
-def conclude(running: Running, out: ct.Array, lse: tuple[ct.Array, ...], at: Index) -> None:
-    highest, weight, total = running
     store(out, (*at, 0), total * ct.where(weight == 0, 0, 1 / weight))
     if len(lse):
         store(lse[0], at, ((highest + ct.log2(weight)) / LOG2_E).reshape((-1,)))
@@ -79,11 +70,7 @@ def attention_kernel(
 ) -> None:
     # The last queries see the most keys, so they go first.
     at = ct.bid(2), ct.bid(1), ct.num_blocks(0) - 1 - ct.bid(0)
-    queries = load(q, (*at, 0), (tile[0], tile[2]))
-    head = at[0], at[1] // (q.shape[1] // k.shape[1])
-    reach = at[2] * tile[0] + k.shape[2] - q.shape[2] + 1
-    running = attend(start(tile), queries, k, v, head, reach, scale, tile, causal)
-    conclude(running, out, lse, at)
+    attend_tile(q, k, v, out, lse, at, scale, tile, causal)
 
 
 def attention(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import os
 import sys
 from collections.abc import Collection
@@ -13,11 +14,13 @@ from tilewire import _core
 from tilewire._core import Array
 from tilewire._interop import dtype_of
 from tilewire._strided_array import numpy_dtype
+from tilewire.comm import _world
 from tilewire.ops import _views
-from tilewire.ops._local_array import LocalArray, allocate, current_world
+from tilewire.ops._local_array import LocalArray, allocate
 
 HALVES = ct.float16, ct.bfloat16
 FLOATS = *HALVES, ct.float32, ct.float64
+INTEGERS = ct.int8, ct.int16, ct.int32, ct.int64, ct.uint8, ct.uint16, ct.uint32, ct.uint64
 FLOAT8S = ct.float8_e4m3fn, ct.float8_e5m2
 
 
@@ -41,7 +44,7 @@ def _current_stream(library: str, gpu: int) -> int:
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
     if library == "cupy":
         return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
-    world = current_world()
+    world = _world.current()
     return 0 if world is None else int(world.stream or 0)
 
 
@@ -60,6 +63,7 @@ class Call:
         self._first: Any = None
         self._library = ""
         self._inputs: list[tuple[str, Array]] = []
+        self._temporaries: list[Any] = []
 
     def refuse(self, problem: str, kind: type[Exception] = ValueError) -> NoReturn:
         raise kind(f"{self.name}: {problem}")
@@ -75,6 +79,16 @@ class Call:
             self.refuse(f"{name} must have rank {rank}, but its shape is {array.shape}")
         self._inputs.append((name, array))
         return array
+
+    def shape_of(self, name: str, value: Any) -> tuple[int, ...]:
+        return self._describe(name, value).shape
+
+    def count(self, name: str, value: object, least: int = 0) -> int:
+        if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+            self.refuse(f"{name} must be an integer, not {type(value).__name__}", TypeError)
+        if int(value) < least:
+            self.refuse(f"{name} must be at least {least}, not {value}")
+        return int(value)
 
     def expect_shape(self, name: str, array: Array, shape: tuple[int, ...]) -> None:
         if array.shape != shape:
@@ -142,6 +156,12 @@ class Call:
             with self._first.device:
                 return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
         return LocalArray(allocate(shape, dtype, self.gpu, self.stream), self.stream)
+
+    def temporary(self, shape: tuple[int, ...], dtype: ct.DType) -> Array:
+        """Memory of the caller's library, which can reuse it once this call's launches are done."""
+        owner, array = self.output(None, shape, dtype)
+        self._temporaries.append(owner)
+        return array
 
     def scratch(self, shape: tuple[int, ...], dtype: ct.DType, zeroed: bool = False) -> Array:
         """A little memory for this call's launches, which must leave it zero if it is `zeroed`."""

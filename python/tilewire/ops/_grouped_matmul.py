@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import FLOATS, Callable, Sequence
 from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
 from tilewire._strided_array import as_numpy
 from tilewire.ops import _products, _views
-from tilewire.ops._call import Call
+from tilewire.ops._call import FLOATS, Call
 from tilewire.ops._products import PRODUCT_DTYPES, Method, banded, product
 from tilewire.ops._tiles import Int, load, store
 
@@ -82,6 +82,33 @@ def listed_matmul_kernel(
     for group in range(len(c)):
         m, n = c[group].shape
         dealt = share_tiles(dealt, ct.cdiv(m, tm), ct.cdiv(n, tn), multiply)
+
+
+@ct.kernel
+def outer_products_kernel(
+    a: ct.Array, b: ct.Array, c: ct.Array, offsets: ct.Array, method: ct.Constant[Method]
+) -> None:
+    """`a` is (M, rows) and `b` (rows, N). Each group is a part of the sum over the rows."""
+    group = ct.bid(1)
+    end = ct.minimum(max(ct.gather(offsets, group), 0), b.shape[0]).astype(ct.int32)
+    start = ct.minimum(max(ct.gather(offsets, group - 1), 0), end).astype(ct.int32)
+    row, column = banded(ct.bid(0), ct.cdiv(c.shape[1], method[0]), ct.cdiv(c.shape[2], method[1]))
+    x, w = a.slice(1, start, end), b.slice(0, start, end)
+    store(c, (group, row, column), product(x, (row * method[0],), w, (column,), method))
+
+
+def grouped_outer_products(a: Any, b: Any, offsets: Any) -> Any:
+    """`a[rows].T @ b[rows]` for each group of rows: the gradient of `grouped_matmul`'s weights."""
+    call = Call("grouped_outer_products")
+    x, w = _views.permuted(call.input("a", a, FLOATS, 2), (1, 0)), call.input("b", b, FLOATS, 2)
+    _products.check_operands(call, x, w, "exact")
+    ends = call.input("offsets", offsets, [ct.int32, ct.int64], 1)
+    (groups,), (m, k), n = ends.shape, x.shape, w.shape[1]
+    out, c = call.output(None, (groups, m, n), x.dtype)
+    method = _products.choose_method(call, x.dtype, "exact", (groups, m, n, k))
+    grid = -(-m // method[0]) * -(-n // method[1]), groups
+    call.launch(grid, outer_products_kernel, x, w, c, ends, method)
+    return call.result(out)
 
 
 def grouped_matmul(

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def current_world() -> Any:
-    return getattr(_world, "current_world", lambda: None)()
-
-
 def allocate(
     shape: tuple[int, ...], dtype: DType, gpu: int | None, stream: int, zeroed: bool = False
 ) -> _core.Array:
@@ -43,7 +39,7 @@ class LocalArray(StridedArray):
 
     def numpy(self) -> NDArray[Any]:
         """A host copy, taken after all that was launched on the stream that made this array."""
-        if (world := current_world()) is not None:
+        if (world := _world.current()) is not None:
             world.synchronize()
         if self._gpu is None or self.size == 0:
             return as_numpy(self, self).copy()
@@ -60,7 +56,7 @@ class LocalArray(StridedArray):
     def _order_before(self, stream: int | None) -> None:
         if self._gpu is None or stream == self._stream:
             return
-        if (world := current_world()) is not None:
+        if (world := _world.current()) is not None:
             world.synchronize()
         _core.read_gpu(self._gpu, self._stream, 0, 0, 0)  # With no bytes it only waits.
 

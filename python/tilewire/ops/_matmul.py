@@ -92,10 +92,7 @@ def matmul(
         return array if rows else _views.with_axis(array, -2)
 
     scales = _products.describe_scales(call, scale_a, scale_b, (*batch, x.shape[-2], w.shape[-1]))
-    operands = [
-        as_matrices(_products.describe_operand(call, f"epilogue_args[{i}]", value, shape))
-        for i, value in enumerate(epilogue_args)
-    ]
+    operands = list(map(as_matrices, _products.describe_operands(call, epilogue_args, shape)))
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
     out, c = call.output(out, shape, dtype)
     c, others = as_matrices(c), scales + operands

@@ -10,6 +10,7 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import FLOAT8S, FLOATS, Call
+from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
 
 ROWS_IN_A_BAND = 8
@@ -31,16 +32,24 @@ def banded(number: Int, rows: Int, columns: Int) -> tuple[Int, Int]:
 
 
 def product(
-    a: ct.Array, a_at: Index, b: ct.Array, b_at: Index, method: Method, steps: Index = ()
+    a: ct.Array,
+    a_at: Index,
+    b: ct.Array,
+    b_at: Index,
+    method: Method,
+    steps: Index = (),
+    matrices: int = 1,
 ) -> ct.Tile:
     """A tile of `a @ b`, over all of K or over `range(*steps)` of its tiles.
 
     `a_at` is (batch..., first row), where the row is counted in elements so that a group of rows
-    may start anywhere. `b_at` is (batch..., column of tiles).
+    may start anywhere. `b_at` is (batch..., column of tiles). The tile's rows may come from
+    several `matrices` of the last batch axis, an equal number from each.
     """
     tm, tn, tk, precision = method
     ones = ct.static_eval((1,) * (a.ndim - 2))
-    rows = a.tiled_view((*ones, tm, tk), padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
+    shape = (*ones, matrices, tm // matrices, tk)[-a.ndim :]
+    rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
     first, last = steps if len(steps) else (0, ct.cdiv(a.shape[-1], tk))
     total = ct.zeros((tm, tn), sum_dtype(a.dtype))
     for k in range(first, last):
@@ -60,7 +69,8 @@ def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
         if values.ndim == 0:
             return values
         index = *at[:-2], at[-2] if down else 0, at[-1] if along else 0
-        return load(values, index, (total.shape[0] if down else 1, total.shape[1] if along else 1))
+        batch, (rows, columns) = total.shape[:-2], total.shape[-2:]
+        return load(values, index, (*batch, rows if down else 1, columns if along else 1))
 
     scales, function, operands = epilogue
     for scale in ct.static_iter(scales):
@@ -115,11 +125,28 @@ def choose_method(
     return *_tilings.product_tile(call.on_gpu, call.workers, dtype, twice, *shapes), precision
 
 
-def describe_operand(call: Call, name: str, value: Any, shape: tuple[int, ...]) -> Any:
-    """A number as it is, and an array broadcast to `shape`."""
-    if isinstance(value, int | float):
-        return value
-    return call.broadcast(name, call.input(name, value), shape)
+def describe_factors(call: Call, a: Any, b: Any, precision: str) -> tuple[Array, Array]:
+    """For the products of any number of rows with one matrix."""
+    x, w = call.input("a", a, PRODUCT_DTYPES), call.input("b", b, PRODUCT_DTYPES, 2)
+    if len(x.shape) < 2:
+        call.refuse(f"a needs at least two axes, but its shape is {x.shape}")
+    check_operands(call, x, w, precision)
+    return x, w
+
+
+def describe_operands(call: Call, values: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
+    """An epilogue's numbers as they are, and its arrays broadcast to `shape`."""
+    if not isinstance(values, list | tuple):
+        call.refuse(f"epilogue_args must be a tuple, not {type(values).__name__}", TypeError)
+    named = [(f"epilogue_args[{i}]", value) for i, value in enumerate(values)]
+    return [
+        x if isinstance(x, int | float) else call.broadcast(name, call.input(name, x), shape)
+        for name, x in named
+    ]
+
+
+def reshaped(call: Call, operands: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
+    return [reading(call, x, shape) if isinstance(x, Array) else x for x in operands]
 
 
 def describe_scales(call: Call, scale_a: Any, scale_b: Any, shape: tuple[int, ...]) -> list[Any]:

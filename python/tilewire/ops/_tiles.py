@@ -39,6 +39,20 @@ def positions(index: Int, size: int) -> ct.Tile:
 
 def sum_dtype(dtype: ct.DType) -> ct.DType:
     """The dtype in which elements of `dtype` are summed."""
-    if dtype in (ct.int8, ct.uint8):
+    if dtype in (ct.int8, ct.uint8, ct.int16, ct.uint16):
         return ct.int32
     return dtype if dtype in (ct.float64, ct.int32, ct.int64, ct.uint32, ct.uint64) else ct.float32
+
+
+def largest(dtype: ct.DType) -> float:
+    """The largest finite value of an 8-bit float."""
+    return 448.0 if dtype == ct.float8_e4m3fn else 57344.0
+
+
+def saturated(tile: ct.Tile, dtype: ct.DType) -> ct.Tile:
+    """Converts a tile. What is too large for an 8-bit float becomes its largest value."""
+    if dtype == ct.float8_e5m2:  # The other has no infinity, and saturates by itself.
+        tile = ct.where(
+            abs(tile) > largest(dtype), ct.where(tile < 0, -1, 1) * largest(dtype), tile
+        )
+    return tile.astype(dtype)

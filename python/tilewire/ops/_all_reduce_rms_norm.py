@@ -1,0 +1,150 @@
+"""`all_reduce_rms_norm`: the step between two tensor-parallel layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tilewire as ct
+from tilewire._language.teams import WORLD
+from tilewire.ops import _joint_tilings
+from tilewire.ops._all_reduce import choose_algorithm, reduce_in_two_shots
+from tilewire.ops._call import FLOAT8S, FLOATS
+from tilewire.ops._exchange import my_jobs
+from tilewire.ops._joint_call import JointCall
+from tilewire.ops._reshaping import as_rows, reading, writing
+from tilewire.ops._rows import RowTile, affine, checked_eps, describe_rows, describe_weight, rest
+from tilewire.ops._tiles import Int, load, saturated, store, sum_dtype
+
+
+@dataclass(frozen=True)
+class Norm:
+    residual: Any
+    weight: tuple[Any, ...]
+    eps: float
+    scale: Any  # a number, or an array of one
+    out: Any
+    summed: Any
+
+
+def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, tile: RowTile) -> None:
+    """`total(j)` gives piece j of the row, summed over the PEs."""
+    wide = sum_dtype(norm.summed.dtype)
+
+    def add(j: Int) -> ct.Tile:
+        residual = load(norm.residual, (row, j), tile[:2]).astype(wide)
+        values = (total(j).astype(wide) + residual).astype(norm.summed.dtype)
+        store(norm.summed, (row, j), values)
+        return values.astype(wide)
+
+    def normalise(values: ct.Tile, j: Int) -> None:
+        store(
+            norm.out, (row, j), saturated(affine(values * factor, j, norm.weight), norm.out.dtype)
+        )
+
+    first = add(0)
+    squares = ct.sum(first * first)
+    for j in rest(norm.out, tile):
+        values = add(j)
+        squares = squares + ct.sum(values * values)
+    scale = ct.load(norm.scale, (0,), ()) if norm.scale.ndim else norm.scale
+    factor = ct.rsqrt(squares / norm.out.shape[1] + norm.eps) / scale
+    normalise(first, 0)
+    for j in rest(norm.out, tile):
+        normalise(load(norm.summed, (row, j), tile[:2]).astype(wide), j)
+
+
+@ct.kernel
+def few_rows_kernel(
+    x: ct.Array, norm: Norm, tile: ct.Constant[RowTile], signature: int, team: Any
+) -> None:
+    for row in my_jobs(x.shape[0], signature, team):
+        add_and_normalise(
+            row,
+            lambda j: ct.comm.all_reduce(load(x, (row, j), tile[:2]), team=team),  # noqa: B023
+            norm,
+            tile,
+        )
+
+
+@ct.kernel
+def many_rows_kernel(
+    x: ct.Array,
+    norm: Norm,
+    inbox: ct.Array,
+    tile: ct.Constant[RowTile],
+    in_switch: ct.Constant[bool],
+    signature: int,
+    team: Any,
+) -> None:
+    reduce_in_two_shots(
+        x.shape[0],
+        lambda row: load(x, (row, 0), tile[1:2]),
+        lambda row, total: add_and_normalise(row, lambda _: total, norm, tile),
+        inbox,
+        ("sum", tile[1], in_switch),
+        signature,
+        team,
+    )
+
+
+def all_reduce_rms_norm(
+    x: Any,
+    residual: Any,
+    weight: Any = None,
+    eps: float = 1e-6,
+    *,
+    scale: Any = 1.0,
+    out_dtype: object = None,
+    team: Any = WORLD,
+    max_sms: int | None = None,
+    out: tuple[Any, Any] = (None, None),
+) -> tuple[Any, Any]:
+    """`(rms_norm(y, weight, eps) / scale, y)`, where `y = all_reduce(x) + residual`.
+
+    `scale` is a number or a float32 array of one. With an 8-bit float as `out_dtype`, the first
+    result saturates. `out` is a pair, whose first may be `x` and whose second may be `residual`.
+    """
+    call = JointCall("all_reduce_rms_norm", team)
+    mine = describe_rows(call, x)
+    added = call.input("residual", residual, [mine.dtype])
+    call.expect_shape("residual", added, mine.shape)
+    options = describe_weight(call, "weight", weight, mine), checked_eps(call, eps)
+    divisor = _describe_scale(call, scale)
+    out = (None, None) if out is None else out
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        call.refuse("out must be a pair of arrays, or of None", TypeError)
+    dtype = call.output_dtype(out[0], out_dtype, mine.dtype, (*FLOATS, *FLOAT8S))
+    normed, y = call.output(out[0], mine.shape, dtype, name="out[0]", may_be="x")
+    summed, total = call.output(out[1], mine.shape, mine.dtype, name="out[1]", may_be="residual")
+
+    count, width = shape = as_rows(mine.shape)
+    columns = _joint_tilings.shared_row_tile(width)
+    tile = 1, columns, width > columns
+    algorithm = "lamport" if width > columns else choose_algorithm(call, mine, "sum")
+    is_few = algorithm in ("lamport", "one_shot")
+    jobs = count if is_few else -(-count // call.n_pes)
+    blocks = call.blocks(min(jobs + 1, _joint_tilings.ROW_BLOCKS), max_sms)
+    call.must_agree(mine.shape, mine.dtype, blocks)
+    rows, group = reading(call, mine, shape), (call.signature, call.team)
+    with writing(call, y, shape) as y_rows, writing(call, total, shape) as total_rows:
+        norm = Norm(reading(call, added, shape), *options, divisor, y_rows, total_rows)
+        if is_few:
+            call.launch((blocks,), few_rows_kernel, rows, norm, tile, *group)
+        else:
+            (inbox,) = call.buffers(((blocks, call.n_pes + 1, width), mine.dtype))
+            in_switch = algorithm == "multimem"
+            call.launch((blocks,), many_rows_kernel, rows, norm, inbox, tile, in_switch, *group)
+    return call.result(normed), call.result(summed)
+
+
+def _describe_scale(call: JointCall, scale: Any) -> Any:
+    if isinstance(scale, int | float):
+        if not scale > 0:
+            call.refuse(f"scale must be positive, not {scale!r}")
+        return float(scale)
+    array = call.input("scale", scale, [ct.float32])
+    if any(extent != 1 for extent in array.shape):
+        call.refuse(f"scale must have one element, but its shape is {array.shape}")
+    return reading(call, array, (1,))

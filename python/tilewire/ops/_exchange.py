@@ -1,0 +1,180 @@
+"""`all_gather`, `reduce_scatter` and `all_to_all`, and the one-step forms of `all_reduce`.
+
+They are one exchange with two choices. A PE sends the same `x` to all, or row p of it to PE p. It
+keeps what arrives as the rows of `out`, or combines that with `op`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire._language.teams import WORLD
+from tilewire._strided_array import element_bytes
+from tilewire.ops import _joint_tilings
+from tilewire.ops._call import FLOATS, INTEGERS
+from tilewire.ops._joint_call import JointCall
+from tilewire.ops._reshaping import reading, writing
+from tilewire.ops._room import after_me, check_agreement
+from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
+from tilewire.ops._uneven_exchange import exchange_unevenly
+
+Long = ct.IndexedWithInt64
+OPS = "sum", "prod", "min", "max"
+
+
+def my_jobs(count: Int, signature: int, team: Any) -> range:
+    """Deals jobs round the blocks. Block 0 checks the call, and comes last in the deal."""
+    if ct.bid(0) == 0:
+        check_agreement(signature, team)
+    return range((ct.bid(0) - 1) % ct.num_blocks(0), ct.int32(count), ct.num_blocks(0))
+
+
+def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Tile:
+    """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does."""
+    combine = ct.static_eval(
+        {"sum": ct.add, "prod": ct.mul, "min": ct.minimum, "max": ct.maximum}[op]
+    )
+    total = load(inbox, (*at, 0, 0), (tile,)).astype(sum_dtype(inbox.dtype))
+    for pe in range(1, team.n_pes):
+        total = combine(total, load(inbox, (*at, pe, 0), (tile,)).astype(total.dtype))
+    return total
+
+
+@ct.kernel
+def small_exchange_kernel(
+    x: Long,
+    out: Long,
+    op: ct.Constant[str | None],
+    tile: ct.Constant[int],
+    signature: int,
+    team: Any,
+) -> None:
+    """The tile collectives need no fence, so the data takes one trip and nothing else does."""
+    for job in my_jobs(ct.cdiv(x.shape[-1], tile), signature, team):
+        rows = ct.comm.pe_rows(team=team)
+        mine = load(x, (job,), (tile,)) if x.ndim == 1 else load(x, (0, job), (rows, tile))
+        if op is None:
+            move = ct.comm.all_gather if x.ndim == 1 else ct.comm.all_to_all
+            store(out, (0, job), move(mine, team=team))
+        else:
+            reduce = ct.comm.all_reduce if x.ndim == 1 else ct.comm.reduce_scatter
+            store(out, (job,), reduce(mine, op, team=team))
+
+
+@ct.kernel
+def exchange_kernel(
+    x: Long,
+    out: Long,
+    inbox: ct.Array,
+    op: ct.Constant[str | None],
+    tile: ct.Constant[int],
+    signature: int,
+    team: Any,
+) -> None:
+    """`inbox` is (block, turn, sender, tile): small enough for L2, whatever the size of `x`."""
+    jobs = my_jobs(ct.cdiv(x.shape[-1], tile), signature, team)
+    ct.comm.barrier(team=team)
+    for job in jobs:
+        slot = ct.bid(0), job // ct.num_blocks(0) % 2
+        if x.ndim == 1:
+            store(
+                ct.comm.multicast(inbox, team=team),
+                (*slot, team.my_pe, 0),
+                load(x, (job,), (tile,)),
+            )
+        else:
+            for step in range(team.n_pes):
+                pe = after_me(step, team)
+                theirs = ct.comm.peer(inbox, pe, team=team)
+                store(theirs, (*slot, team.my_pe, 0), load(x, (pe, job), (tile,)))
+        ct.comm.barrier(team=team)
+        if op is not None:
+            store(out, (job,), combined(inbox, slot, tile, op, team))
+        else:
+            for sender in range(team.n_pes):
+                store(out, (sender, job), load(inbox, (*slot, sender, 0), (tile,)))
+
+
+def all_gather(x: Any, *, team: Any = WORLD, max_sms: int | None = None, out: Any = None) -> Any:
+    """Every PE's `x`, joined along the first axis."""
+    call = JointCall("all_gather", team)
+    mine = call.input("x", x)
+    if not mine.shape:
+        call.refuse("x needs at least one axis")
+    out, result = call.output(out, (call.n_pes * mine.shape[0], *mine.shape[1:]), mine.dtype)
+    exchange(call, mine, result, None, max_sms, scatters=False)
+    return call.result(out)
+
+
+def reduce_scatter(
+    x: Any, op: str = "sum", *, team: Any = WORLD, max_sms: int | None = None, out: Any = None
+) -> Any:
+    """This PE's part of `all_reduce(x, op)`, split evenly along the first axis."""
+    call = JointCall("reduce_scatter", team)
+    mine = describe_terms(call, x, op)
+    out, result = call.output(out, (call.share_of("x", mine), *mine.shape[1:]), mine.dtype)
+    exchange(call, mine, result, op, max_sms, scatters=True)
+    return call.result(out)
+
+
+def all_to_all(
+    x: Any,
+    counts: Any = None,
+    *,
+    team: Any = WORLD,
+    max_sms: int | None = None,
+    out: Any = None,
+) -> Any:
+    """Splits `x` along the first axis, sends part p to PE p, and joins what arrives, in order.
+
+    The parts are equal, or have `counts[p]` rows; `counts` stays on the device. The result is then
+    paired with the counts that arrived, and its rows past their sum are not written. Without `out`
+    it has room for `len(x)` rows from each PE.
+    """
+    call = JointCall("all_to_all", team)
+    mine = call.input("x", x)
+    if counts is not None:
+        return exchange_unevenly(call, mine, counts, max_sms, out)
+    call.share_of("x", mine)
+    out, result = call.output(out, mine.shape, mine.dtype)
+    exchange(call, mine, result, None, max_sms, scatters=True)
+    return call.result(out)
+
+
+def describe_terms(call: JointCall, x: Any, op: str) -> Array:
+    if op not in OPS:
+        call.refuse(f'op must be "sum", "prod", "min" or "max", not {op!r}')
+    return call.input("x", x, (*FLOATS, *INTEGERS))
+
+
+def exchange(
+    call: JointCall,
+    x: Array,
+    out: Array,
+    op: str | None,
+    max_sms: int | None,
+    *,
+    scatters: bool,
+    is_small: bool | None = None,
+) -> None:
+    pes, length = call.n_pes, math.prod(x.shape) // (call.n_pes if scatters else 1)
+    if is_small is None:
+        is_small = _joint_tilings.is_small_exchange(length * element_bytes(x.dtype), pes)
+    if is_small:
+        tile = _joint_tilings.small_exchange_tile(length, x.dtype, pes if scatters or not op else 1)
+    else:
+        tile = _joint_tilings.exchange_tile(length, x.dtype, pes)
+    jobs = -(-length // tile)
+    blocks = call.blocks(min(jobs + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms)
+    call.must_agree(x.shape, x.dtype, op, blocks, is_small)
+    source = reading(call, x, (pes, length) if scatters else (length,))
+    with writing(call, out, (length,) if op else (pes, length)) as target:
+        options = op, tile, call.signature, call.team
+        if is_small:
+            call.launch((blocks,), small_exchange_kernel, source, target, *options)
+        else:
+            (inbox,) = call.buffers(((blocks, 1 + (jobs > blocks), pes, tile), x.dtype))
+            call.launch((blocks,), exchange_kernel, source, target, inbox, *options)

@@ -1,0 +1,92 @@
+"""The host's side of an operation that the members of a team call together."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Hashable
+
+import tilewire as ct
+from tilewire import _core
+from tilewire._core import Array
+from tilewire._language.teams import WORLD
+from tilewire.comm import CommError, Team, _world
+from tilewire.ops._call import Call
+from tilewire.ops._room import Room
+from tilewire.ops._tiles import Shape
+from tilewire.ops._workspace import Workspace, workspace_of
+
+
+@functools.lru_cache(4096)
+def _checksum(*values: Hashable) -> int:
+    return zlib.crc32(repr(values).encode()) >> 1
+
+
+def team_or_world(name: str, team: object) -> Team:
+    """What `team=` means to the operation `name`."""
+    if team is WORLD:
+        if (world := _world.current()) is None:
+            raise CommError(f"{name}: only a PE can call this, inside comm.run or after comm.init")
+        return world
+    if team is None:
+        raise TypeError(
+            f"{name}: team is None, as on a PE outside the team; leave it out to mean the world"
+        )
+    if not isinstance(team, Team):
+        raise TypeError(f"{name}: team must be a team of ct.comm, not {type(team).__name__}")
+    return team
+
+
+class JointCall(Call):
+    def __init__(self, name: str, team: object) -> None:
+        super().__init__(name)
+        self.team = team_or_world(name, team)
+        self.my_pe, self.n_pes = self.team.my_pe, self.team.n_pes
+        self.signature = 0
+
+    def must_agree(self, *values: Hashable) -> None:
+        """Names what must be equal on every member. The kernels compare `signature`."""
+        if self.gpu != (theirs := self.team.world._gpu):
+            here, there = ("the host" if n is None else f"GPU {n}" for n in (self.gpu, theirs))
+            self.refuse(f"the arrays are on {here}, but this PE is on {there}")
+        self.signature = _checksum(self.name, *values)
+
+    @property
+    def has_switch(self) -> bool:
+        """Whether one `multimem` instruction can reach more than two members."""
+        world = self.team.world
+        return self.n_pes > 2 and world._shared.multicast_domain(world.my_pe) != str(world.my_pe)
+
+    def share_of(self, name: str, array: Array) -> int:
+        """How much of the first axis falls to each member."""
+        if not array.shape or array.shape[0] % self.n_pes:
+            self.refuse(
+                f"the first axis of {name} must divide by the {self.n_pes} PEs, but its shape is "
+                f"{array.shape}"
+            )
+        return array.shape[0] // self.n_pes
+
+    def blocks(self, wanted: int, max_sms: int | None) -> int:
+        if max_sms is not None:
+            wanted = min(wanted, self.count("max_sms", max_sms, least=1))
+        return max(wanted, 1)
+
+    def buffers(self, *layouts: tuple[Shape, ct.DType]) -> list[Array]:
+        """Symmetric arrays in the team's workspace, with any content."""
+        return self._workspace.buffers(layouts, self._allocate)
+
+    def room(self, flags: int = 0) -> Room:
+        return self._workspace.room(self.team, self.signature, flags, self._allocate)
+
+    @property
+    def _workspace(self) -> Workspace:
+        return workspace_of(self.team)
+
+    def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
+        if self.gpu is not None and _core.is_capturing(self.gpu, self.stream):
+            self.refuse(
+                "its workspace must grow, which a CUDA graph cannot capture; make the same call "
+                "once before the capture",
+                CommError,
+            )
+        return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)

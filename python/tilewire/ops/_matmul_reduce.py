@@ -1,0 +1,237 @@
+"""`matmul_reduce_scatter` and `matmul_all_reduce`.
+
+Each PE owns some rows of the result. It computes the other owners' tiles first and sends them as
+they finish, so that their tiles are there when it comes to its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire._language.teams import WORLD
+from tilewire.ops import _joint_tilings, _products, _tilings
+from tilewire.ops._call import FLOATS
+from tilewire.ops._joint_call import JointCall
+from tilewire.ops._products import Epilogue, Method, banded, finish, product
+from tilewire.ops._reshaping import as_rows, reading, writing
+from tilewire.ops._room import Room, after_me, check_agreement, enter, open_room
+from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
+
+
+def send_or_sum(
+    part: ct.Tile, owner: Int, at: Index, flag: Int, inbox: ct.Array, room: Room, keep: Any
+) -> None:
+    """Sends `part` to its owner, who adds the others' to its own and calls `keep` with the sum."""
+    team = room.team
+    enter(room)
+    if owner != team.my_pe:
+        store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), part)
+        ct.comm.signal(room.flags, (flag,), owner, team=team)
+    else:
+        ct.comm.wait(room.flags, (flag,), team.n_pes - 1)
+        for step in range(1, team.n_pes):
+            part = part + load(inbox, (after_me(step, team), *at), part.shape).astype(part.dtype)
+        keep(part)
+
+
+@ct.kernel
+def matmul_reduce_scatter_kernel(
+    a: ct.Array,
+    b: ct.Array,
+    c: ct.Array,
+    inbox: ct.Array,
+    room: Room,
+    method: ct.Constant[Method],
+    scaling: Epilogue,
+    epilogue: Epilogue,
+) -> None:
+    """`a` is (owner, row, K), and `inbox` (sender, row, N)."""
+    if ct.bid(0) == 0:
+        open_room(room)
+        return
+    tm, tn = method[:2]
+    rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
+    step, tile = ct.divmod(ct.bid(0) - 1, rows * columns)
+    owner, at = after_me(step + 1, room.team), banded(tile, rows, columns)
+    part = finish(product(a, (owner, at[0] * tm), b, at[1:], method), (owner, *at), scaling)
+    send_or_sum(part, owner, at, tile, inbox, room, lambda y: store(c, at, finish(y, at, epilogue)))
+
+
+@ct.kernel
+def matmul_all_reduce_kernel(
+    a: ct.Array,
+    b: ct.Array,
+    c: ct.Array,
+    inbox: ct.Array,
+    sums: ct.Array,
+    room: Room,
+    method: ct.Constant[Method],
+    scaling: Epilogue,
+    epilogue: Epilogue,
+) -> None:
+    """An owner writes its tiles to every PE's `sums`, from where the last blocks collect them."""
+    if ct.bid(0) == 0:
+        open_room(room)
+        return
+    team, (tm, tn) = room.team, method[:2]
+    rows, columns = inbox.shape[1] // tm, ct.cdiv(c.shape[1], tn)
+    tiles = rows * columns
+    step, tile = ct.divmod(ct.bid(0) - 1, tiles)
+    owner, own_at = after_me(step + 1, team), banded(tile, rows, columns)
+    at, summed = (owner * rows + own_at[0], own_at[1]), (1 + owner) * tiles + tile
+
+    def publish(total: ct.Tile) -> None:
+        store(ct.comm.multicast(sums, team=team), at, total)
+        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (summed,))
+
+    if at[0] * tm >= c.shape[0]:
+        return
+    if step < team.n_pes:
+        part = finish(product(a, (at[0] * tm,), b, at[1:], method), at, scaling)
+        send_or_sum(part, owner, own_at, tile, inbox, room, publish)
+    else:
+        enter(room)
+        ct.comm.wait(room.flags, (summed,), 1)
+        store(c, at, finish(load(sums, at, (tm, tn)).astype(sum_dtype(sums.dtype)), at, epilogue))
+
+
+@ct.kernel
+def few_rows_kernel(
+    a: ct.Array,
+    b: ct.Array,
+    c: ct.Array,
+    wire: ct.Constant[ct.DType],
+    method: ct.Constant[Method],
+    scaling: Epilogue,
+    epilogue: Epilogue,
+    signature: int,
+    team: Any,
+) -> None:
+    """For an all-reduce `a` is a matrix. Else a tile holds some rows of each of its owners."""
+    if ct.bid(0) == 0:
+        check_agreement(signature, team)
+        return
+    owners = ct.comm.pe_rows(team=team) if a.ndim == 3 else 1
+    height = method[0] // owners
+    column, row = ct.divmod(ct.bid(0) - 1, ct.cdiv(c.shape[0], height))
+    if a.ndim == 3:
+        parts = product(a, (0, row * height), b, (column,), method, matrices=owners)
+        parts = finish(parts.reshape((owners, height, -1)), (0, row, column), scaling)
+        total = ct.comm.reduce_scatter(parts.astype(wire), team=team)
+    else:
+        part = finish(product(a, (row * height,), b, (column,), method), (row, column), scaling)
+        total = ct.comm.all_reduce(part.astype(wire), team=team)
+    store(c, (row, column), finish(total.astype(sum_dtype(wire)), (row, column), epilogue))
+
+
+def matmul_reduce_scatter(
+    a: Any,
+    b: Any,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    precision: str = "exact",
+    epilogue: Callable[..., ct.Tile] | None = None,
+    epilogue_args: Sequence[Any] = (),
+    out_dtype: object = None,
+    team: Any = WORLD,
+    out: Any = None,
+) -> Any:
+    """`reduce_scatter(matmul(a, b))` in one kernel. `b` is a matrix, and K may differ by PE.
+
+    The keywords are those of `matmul`. The scales apply before the sum, and the epilogue after it.
+    """
+    call = JointCall("matmul_reduce_scatter", team)
+    options = (scale_a, scale_b), precision, epilogue, epilogue_args, out_dtype
+    return _multiply_and_reduce(call, a, b, *options, out, scatters=True)
+
+
+def matmul_all_reduce(
+    a: Any,
+    b: Any,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    precision: str = "exact",
+    epilogue: Callable[..., ct.Tile] | None = None,
+    epilogue_args: Sequence[Any] = (),
+    out_dtype: object = None,
+    team: Any = WORLD,
+    out: Any = None,
+) -> Any:
+    """`all_reduce(matmul(a, b))` in one kernel, with the keywords of `matmul_reduce_scatter`."""
+    call = JointCall("matmul_all_reduce", team)
+    options = (scale_a, scale_b), precision, epilogue, epilogue_args, out_dtype
+    return _multiply_and_reduce(call, a, b, *options, out, scatters=False)
+
+
+def _multiply_and_reduce(
+    call: JointCall,
+    a: Any,
+    b: Any,
+    scale_pair: tuple[Any, Any],
+    precision: str,
+    epilogue: Any,
+    epilogue_args: Sequence[Any],
+    out_dtype: object,
+    out: Any,
+    scatters: bool,
+) -> Any:
+    x, w = _products.describe_factors(call, a, b, precision)
+    k, n = w.shape
+    shape = call.share_of("a", x) if scatters else x.shape[0], *x.shape[1:-1], n
+    scales = _products.describe_scales(call, *scale_pair, (*x.shape[:-1], n))
+    operands = _products.describe_operands(call, epilogue_args, shape)
+    dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
+    out, result = call.output(out, shape, dtype)
+    wire = dtype if dtype in FLOATS else ct.float32 if scales else sum_dtype(x.dtype)
+
+    shape = as_rows(shape)
+    rows = (call.n_pes, shape[0]) if scatters else shape[:1]
+    steps = (
+        _products.make_epilogue(call, _products.reshaped(call, scales, (*rows, n)), None, ()),
+        _products.make_epilogue(call, (), epilogue, _products.reshaped(call, operands, shape)),
+    )
+    with writing(call, result, shape) as c:
+        _launch(call, reading(call, x, (*rows, k)), w, c, wire, precision, steps)
+    return call.result(out)
+
+
+def _launch(
+    call: JointCall, a: Array, b: Array, c: Array, wire: ct.DType, precision: str, steps: Any
+) -> None:
+    pes, (m, n), k, scatters = call.n_pes, c.shape, b.shape[0], len(a.shape) == 3
+    if (
+        m < _joint_tilings.FEWEST_OWN_ROWS
+        if scatters
+        else m <= _joint_tilings.MOST_ROWS_IN_ONE_SHOT
+    ):
+        owners = _tilings.power_of_two(pes) if scatters else 1
+        tm, *rest = _products.choose_method(
+            call, a.dtype, precision, (1, owners * m, n, k), twice=True
+        )
+        few: Any = max(tm, owners), *rest
+        call.must_agree(m, n, wire, few[:2])
+        tiles = -(-m // (few[0] // owners)) * -(-n // few[1])
+        call.launch(
+            (1 + tiles,), few_rows_kernel, a, b, c, wire, few, *steps, call.signature, call.team
+        )
+        return
+
+    own = m if scatters else -(-m // pes)
+    method = _products.choose_method(call, a.dtype, precision, (pes, own, n, k))
+    call.must_agree(m, n, wire, method[:2])
+    counts = -(-own // method[0]), -(-n // method[1])
+    tiles = math.prod(counts)
+    if scatters:
+        (inbox,), room = call.buffers(((pes, own, n), wire)), call.room(tiles)
+        args = a, b, c, inbox, room, method, *steps
+        call.launch((1 + pes * tiles,), matmul_reduce_scatter_kernel, *args)
+    else:
+        buffers = call.buffers(((pes, counts[0] * method[0], n), wire), ((m, n), wire))
+        args = a, b, c, *buffers, call.room((1 + pes) * tiles), method, *steps
+        call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

@@ -1,0 +1,197 @@
+"""The kernels of an expert layer.
+
+A token crosses once to each PE that holds any of its experts, and comes back once from each, as
+the weighted sum over those experts. Every kernel here but the product opens the room, so each sees
+all that the ones before it did, on every PE.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import tilewire as ct
+from tilewire.ops._grouped_matmul import for_my_tiles
+from tilewire.ops._products import Method
+from tilewire.ops._room import Room, after_me, enter, open_room
+from tilewire.ops._tiles import ZERO, Int, largest, load, positions, saturated, store, sum_dtype
+
+# How many tokens a block publishes, the elements of a row in a tile, k rounded up, and the same
+# for a PE's experts.
+MoeTile = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Route:
+    """The first three are (PE, token, choice), for the tokens of every PE."""
+
+    experts: Any  # -1 for none
+    weights: Any
+    places: Any  # among the rows of its expert, if that is one of ours
+    starts: Any  # each of our experts' first row; until those are known, its count of rows
+
+
+def rows_of(route: Route, pe: Int, token: Int, me: Int, tile: MoeTile) -> ct.Tile:
+    """For each of a token's choices, its row here, or -1."""
+    mine = load(route.experts, (pe, token, 0), tile[2:3]) - me * route.starts.shape[0]
+    start = ct.gather(route.starts, mine, padding_value=-1)
+    return ct.where(start < 0, -1, start + load(route.places, (pe, token, 0), tile[2:3]))
+
+
+def items(tile: ct.Tile) -> tuple[ct.Tile, ...]:
+    return tuple(ct.extract(tile, (i,), (1,)).item() for i in ct.static_iter(range(tile.shape[0])))
+
+
+def stage(
+    x: ct.Array, staged: ct.Array, scales: tuple[ct.Array, ...], token: Int, width: int
+) -> None:
+    """Puts a token where the other PEs can read it. With `scales`, it is quantised."""
+    pieces, factor = range(ct.cdiv(x.shape[1], width)), ct.float32(1)
+    if len(scales):
+        highest = ct.float32(2.0**-100)  # A row of zeros must not be divided by zero.
+        for j in pieces:
+            highest = max(highest, ct.max(abs(load(x, (token, j), (width,)).astype(ct.float32))))
+        factor = largest(staged.dtype) / highest
+        ct.store(scales[0], (token,), 1 / factor)
+    for j in pieces:
+        row = load(x, (token, j), (width,))
+        store(staged, (token, j), saturated(row * factor, staged.dtype) if len(scales) else row)
+
+
+@ct.kernel
+def publish_kernel(
+    x: ct.Array,
+    ids: ct.Array,
+    weights: ct.Array,
+    staged: ct.Array,
+    scales: tuple[ct.Array, ...],
+    route: Route,
+    room: Room,
+    tile: ct.Constant[MoeTile],
+) -> None:
+    """Tells every PE the choices of this one's tokens, and counts the rows of each expert here."""
+    team, experts, job = room.team, route.starts.shape[0], ct.bid(0) - 1
+    if ct.bid(0) == 0:
+        ct.store(route.starts, (0,), ct.zeros(tile[3:], ct.int32))
+        open_room(room)
+        return
+    choices = positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
+    chosen = ct.gather(ids, choices, padding_value=-1)
+    is_valid = (chosen >= -1) & (chosen < team.n_pes * experts)
+    ct.assert_(is_valid, "an expert id is neither -1 nor that of an expert on some PE")
+    # A spare row of `all_gather` is zero, which must mean no expert.
+    chosen = ct.comm.all_gather(chosen.astype(ct.int32) + 1, team=team) - 1
+    shares = ct.comm.all_gather(ct.gather(weights, choices).astype(route.weights.dtype), team=team)
+    enter(room)
+    places = ct.atomic_add(
+        route.starts, chosen - team.my_pe * experts, 1, memory_order=ct.MemoryOrder.RELAXED
+    )
+    store(route.experts, (0, job, 0), chosen)
+    store(route.weights, (0, job, 0), shares)
+    store(route.places, (0, job, 0), places)
+    for token in range(job * tile[0], min((job + 1) * tile[0], x.shape[0])):
+        stage(x, staged, scales, token, tile[1])
+
+
+@ct.kernel
+def collect_kernel(
+    staged: ct.Array,
+    scales: tuple[ct.Array, ...],
+    rows: ct.Array,
+    row_scales: tuple[ct.Array, ...],
+    offsets: ct.Array,
+    route: Route,
+    room: Room,
+    tile: ct.Constant[MoeTile],
+) -> None:
+    """Fetches the tokens that chose an expert here, as `rows` in the order of their experts."""
+    if ct.bid(0) == 0:
+        counts = load(route.starts, (0,), tile[3:])
+        ct.assert_(ct.sum(counts) <= rows.shape[0], "more rows are routed to this PE than max_rows")
+        store(offsets, (0,), ct.cumsum(counts))
+        store(route.starts, (0,), ct.cumsum(counts) - counts)
+        open_room(room)
+        return
+    team = room.team
+    token, pe = (ct.bid(0) - 1) // team.n_pes, after_me(ct.bid(0), team)
+    enter(room)
+    targets = rows_of(route, pe, token, team.my_pe, tile)
+    if ct.max(targets) < 0:
+        return
+    scale = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
+    each_target = items(targets)
+    if len(row_scales):
+        ct.scatter(row_scales[0], targets, scale)
+    for j in range(ct.cdiv(rows.shape[1], tile[1])):
+        row = load(ct.comm.peer(staged, pe, team=team), (token, j), tile[1:2])
+        if rows.dtype != staged.dtype:
+            row = (row.astype(ct.float32) * scale).astype(rows.dtype)
+        for target in ct.static_iter(each_target):
+            if 0 <= target < rows.shape[0]:
+                store(rows, (target, j), row)
+
+
+@ct.kernel
+def swiglu_kernel(
+    x: ct.Array,
+    gate: ct.Array,
+    up: ct.Array,
+    out: ct.Array,
+    offsets: ct.Array,
+    method: ct.Constant[Method],
+) -> None:
+    tm, tn, tk, _ = method
+    rows = x.tiled_view((tm, tk), padding_mode=ZERO, traversal_steps=(1, tk))
+
+    def multiply(expert: Int, start: Int, end: Int, row: Int, column: Int) -> None:
+        gates = values = ct.zeros((tm, tn), sum_dtype(x.dtype))
+        for k in range(ct.cdiv(x.shape[1], tk)):
+            tokens = rows.load((start + row * tm, k))
+            gate_tile = load(gate, (expert, k, column), (tk, tn))
+            up_tile = load(up, (expert, k, column), (tk, tn))
+            gates, values = ct.mma(tokens, gate_tile, gates), ct.mma(tokens, up_tile, values)
+        store(out.slice(0, start, end), (row, column), gates / (1 + ct.exp(-gates)) * values)
+
+    for_my_tiles(offsets, out, method, multiply)
+
+
+@ct.kernel
+def return_kernel(
+    rows: ct.Array, inbox: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
+) -> None:
+    """Sends each token home, summed over its experts here. `inbox` is (sender, token, element)."""
+    if ct.bid(0) == 0:
+        open_room(room)
+        return
+    team = room.team
+    token, pe = (ct.bid(0) - 1) // team.n_pes, after_me(ct.bid(0), team)
+    sources = rows_of(route, pe, token, team.my_pe, tile)
+    if ct.max(sources) < 0:
+        return
+    choices = items(sources), items(load(route.weights, (pe, token, 0), tile[2:3]))
+    enter(room)
+    for j in range(ct.cdiv(rows.shape[1], tile[1])):
+        total = ct.zeros(tile[1:2], sum_dtype(rows.dtype))
+        for i in ct.static_iter(range(tile[2])):
+            if 0 <= choices[0][i] < rows.shape[0]:
+                row = load(rows, (choices[0][i], j), tile[1:2])
+                total = total + (row * choices[1][i]).astype(total.dtype)
+        store(ct.comm.peer(inbox, pe, team=team), (team.my_pe, token, j), total)
+
+
+@ct.kernel
+def sum_kernel(
+    inbox: ct.Array, out: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
+) -> None:
+    if ct.bid(0) == 0:
+        open_room(room)
+        return
+    team, token = room.team, ct.bid(0) - 1
+    holders = load(route.experts, (team.my_pe, token, 0), tile[2:3]) // route.starts.shape[0]
+    enter(room)
+    for j in range(ct.cdiv(out.shape[1], tile[1])):
+        total = ct.zeros(tile[1:2], sum_dtype(out.dtype))
+        for pe in range(team.n_pes):
+            if ct.sum(ct.where(holders == pe, 1, 0)) > 0:
+                total = total + load(inbox, (pe, token, j), tile[1:2]).astype(total.dtype)
+        store(out, (token, j), total)

@@ -1,0 +1,100 @@
+"""`ring_attention`: a few blocks send keys and values, head by head, while the others attend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tilewire as ct
+from tilewire._language.teams import WORLD
+from tilewire.ops import _attention, _joint_tilings
+from tilewire.ops._attention import AttentionTile, attend_tile
+from tilewire.ops._joint_call import JointCall
+from tilewire.ops._room import Room, after_me, enter, open_room
+from tilewire.ops._tiles import Index, load, store, unravel
+
+
+def send_tile(
+    mine: ct.Array, gathered: ct.Array, at: Index, shape: Index, readers: Any, team: Any
+) -> None:
+    start = team.my_pe * mine.shape[2]
+    tile = load(mine, (*at, 0), shape)
+    for step in range(readers):
+        theirs = ct.comm.peer(gathered, after_me(step, team), team=team)
+        store(theirs.slice(2, start, start + mine.shape[2]), (*at, 0), tile)
+
+
+@ct.kernel
+def ring_attention_kernel(
+    q: ct.Array,
+    mine: tuple[ct.Array, ct.Array],
+    gathered: tuple[ct.Array, ct.Array],
+    out: ct.Array,
+    lse: tuple[ct.Array, ...],
+    room: Room,
+    senders: int,
+    scale: float,
+    tile: ct.Constant[AttentionTile],
+    causal: ct.Constant[bool],
+) -> None:
+    """`mine` and `gathered` are keys and values. If `causal`, `gathered` ends with this PE's."""
+    team, (batch, heads, length, _) = room.team, mine[0].shape
+    pieces = ct.cdiv(length, tile[1])
+    if ct.bid(0) == 0:
+        open_room(room)
+    elif ct.bid(0) <= senders:
+        readers = team.n_pes - team.my_pe if causal else team.n_pes
+        enter(room)
+        for job in range(ct.bid(0) - 1, batch * heads * pieces, senders):
+            at = unravel(job, (batch, heads, pieces))
+            send_tile(mine[0], gathered[0], at, (tile[1], tile[2]), readers, team)
+            send_tile(mine[1], gathered[1], at, (tile[1], tile[3]), readers, team)
+            for step in range(readers):
+                ct.comm.signal(room.flags, (job // pieces,), after_me(step, team), team=team)
+    else:
+        tiles = max(ct.cdiv(q.shape[2], tile[0]), 1)
+        sample, head, i = unravel(ct.bid(0) - 1 - senders, (batch, q.shape[1], tiles))
+        flag = sample * heads + head // (q.shape[1] // heads)
+        enter(room)
+        ct.comm.wait(room.flags, (flag,), pieces * (team.my_pe + 1 if causal else team.n_pes))
+        attend_tile(q, *gathered, out, lse, (sample, head, tiles - 1 - i), scale, tile, causal)
+
+
+def ring_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    return_lse: bool = False,
+    team: Any = WORLD,
+    out: Any = None,
+) -> Any:
+    """`attention` over positions that are split evenly across the PEs, in order.
+
+    It returns the result for this PE's queries.
+    """
+    call = JointCall("ring_attention", team)
+    queries, keys, values = _attention.describe_heads(call, q, k, v)
+    batch, heads, length, _ = keys.shape
+    if causal and queries.shape[2] != length:
+        call.refuse(
+            f"a causal mask needs a key for each query: q is {queries.shape}, k {keys.shape}"
+        )
+    factor = _attention.scale_of(call, scale, queries)
+    results, filled = _attention.describe_results(call, queries, values, out, return_lse)
+    tile = _attention.choose_tile(call, queries, values)
+    call.must_agree(keys.shape, values.shape, keys.dtype, queries.shape[1], bool(causal))
+
+    buffers = call.buffers(
+        *(((batch, heads, call.n_pes * length, x.shape[3]), x.dtype) for x in (keys, values))
+    )
+    seen = (call.my_pe + 1 if causal else call.n_pes) * length
+    gathered = tuple(x._view(0, (batch, heads, seen, x.shape[3]), x.strides) for x in buffers)
+    # Even with no queries the keys are awaited, so that no signal outlives the launch.
+    tiles = batch * queries.shape[1] * max(-(-queries.shape[2] // tile[0]), 1)
+    senders = _joint_tilings.sending_blocks(call.on_gpu, call.workers) if tiles else 0
+    arrays = queries, (keys, values), gathered, filled[0], tuple(filled[1:])
+    options = call.room(batch * heads), senders, factor, tile, bool(causal)
+    call.launch((1 + senders + tiles,), ring_attention_kernel, *arrays, *options)
+    return tuple(map(call.result, results)) if return_lse else call.result(results[0])

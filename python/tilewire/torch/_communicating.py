@@ -1,0 +1,264 @@
+"""The operators that communicate. Each takes a team's two numbers as its last arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tilewire import ops
+from tilewire._language.teams import WORLD
+from tilewire.torch import _local
+from tilewire.torch._local import like_first, outer_products, product_dtype
+from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
+
+Tensor = torch.Tensor
+
+
+def define_joint(
+    name: str,
+    parameters: str,
+    fake: Callable[..., Any],
+    gradients: Callable[..., Any] | None = None,
+    *,
+    run: Callable[..., Any] | None = None,
+    results: str = "Tensor",
+    needs_values: bool = True,
+) -> Any:
+    """`run` takes the parameters and `team=`. It defaults to the operation of that name."""
+    function = run or getattr(ops, name)
+
+    def with_team(*args: Any) -> Any:
+        return function(*args[:-2], team=team_numbered(name, *args[-2:]))
+
+    signature = f"{name}({parameters}, {TEAM}) -> {results}"
+    return define(signature, with_team, fake, gradients, needs_values)
+
+
+def _rows(x: Tensor, count: int) -> Tensor:
+    return x.new_empty((count, *x.shape[1:]))
+
+
+def _product(a: Tensor, b: Tensor, rows: int) -> Tensor:
+    return a.new_empty((rows, *a.shape[1:-1], b.shape[1]), dtype=product_dtype(a))
+
+
+def _of_a_sum(adjoint: Callable[..., Tensor]) -> Callable[..., tuple[Tensor]]:
+    def gradients(grad: Tensor, _wanted: Any, _x: None, op: str, *team: int) -> tuple[Tensor]:
+        return (adjoint(grad, *team) if op == "sum" else _no_gradient(grad, op),)
+
+    return gradients
+
+
+def _refuse_gradient(_grad: Tensor, op: str) -> Tensor:
+    raise NotImplementedError(f'a reduction over PEs has a gradient for op="sum", not for {op!r}')
+
+
+# An operator, so that it fails when a backward pass runs, and not when one is traced.
+_no_gradient = define("_no_gradient(Tensor grad, str op) -> Tensor", _refuse_gradient, like_first)
+
+all_reduce_op: Any = define_joint(
+    "all_reduce",
+    "Tensor x, str op",
+    like_first,
+    _of_a_sum(lambda grad, *team: all_reduce_op(grad, "sum", *team)),
+    needs_values=False,
+)
+all_gather_op: Any = define_joint(
+    "all_gather",
+    "Tensor x",
+    lambda x, _, pes: _rows(x, x.shape[0] * pes),
+    lambda grad, _wanted, _x, *team: (_reduce_scatter(grad, "sum", *team),),
+    needs_values=False,
+)
+_reduce_scatter: Any = define_joint(
+    "reduce_scatter",
+    "Tensor x, str op",
+    lambda x, _op, _, pes: _rows(x, x.shape[0] // pes),
+    _of_a_sum(all_gather_op),
+    needs_values=False,
+)
+_all_to_all: Any = define_joint(
+    "all_to_all",
+    "Tensor x",
+    like_first,
+    lambda grad, _wanted, _x, *team: (_all_to_all(grad, *team),),
+    needs_values=False,
+)
+
+
+def _uneven_gradients(
+    grad: Tensor, _: Any, x: Tensor, counts: Tensor, _rows: int, *team: int
+) -> Any:
+    return _uneven_all_to_all(grad, _all_to_all(counts, *team), x.shape[0], *team)[:1]
+
+
+_uneven_all_to_all = define_joint(
+    "uneven_all_to_all",
+    "Tensor x, Tensor counts, SymInt rows",
+    lambda x, counts, rows, *_: (_rows(x, rows), like_first(counts)),
+    _uneven_gradients,
+    run=lambda x, counts, rows, team: ops.all_to_all(
+        x, counts, team=team, out=_rows(x, rows).zero_()
+    ),
+    results="(Tensor, Tensor)",
+)
+
+
+def gather_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    """The gathered rows are gathered again, which is cheaper than keeping them."""
+    return (
+        _matmul_reduce_scatter(grad, b.T, *team) if wanted[0] else None,
+        outer_products(all_gather_op(a, *team), grad) if wanted[1] else None,
+    )
+
+
+def scatter_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    if not wanted[1]:
+        return _all_gather_matmul(grad, b.T, *team) if wanted[0] else None, None
+    return local_gradients(all_gather_op(grad, *team), wanted, a, b)
+
+
+def local_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> Any:
+    return (
+        _local.matmul(grad, b.T) if wanted[0] else None,
+        outer_products(a, grad) if wanted[1] else None,
+    )
+
+
+_all_gather_matmul = define_joint(
+    "all_gather_matmul",
+    "Tensor a, Tensor b",
+    lambda a, b, _, pes: _product(a, b, a.shape[0] * pes),
+    gather_gradients,
+)
+_matmul_reduce_scatter = define_joint(
+    "matmul_reduce_scatter",
+    "Tensor a, Tensor b",
+    lambda a, b, _, pes: _product(a, b, a.shape[0] // pes),
+    scatter_gradients,
+)
+matmul_all_reduce_op = define_joint(
+    "matmul_all_reduce",
+    "Tensor a, Tensor b",
+    lambda a, b, *_: _product(a, b, a.shape[0]),
+    lambda grad, wanted, a, b, *team: local_gradients(
+        all_reduce_op(grad, "sum", *team), wanted, a, b
+    ),
+)
+_all_reduce_rms_norm = define_joint(
+    "all_reduce_rms_norm",
+    "Tensor x, Tensor residual, Tensor? weight, float eps, Tensor? scale, ScalarType dtype",
+    lambda x, _residual, _weight, _eps, _scale, dtype, *_: (
+        x.new_empty(x.shape, dtype=dtype),
+        like_first(x),
+    ),
+    run=lambda x, residual, weight, eps, scale, dtype, team: ops.all_reduce_rms_norm(
+        x, residual, weight, eps, scale=1 if scale is None else scale, out_dtype=dtype, team=team
+    ),
+    results="(Tensor, Tensor)",
+)
+_moe = define_joint(
+    "moe",
+    "Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, SymInt max_tokens, "
+    "SymInt? max_rows, ScalarType? dispatch_dtype",
+    like_first,
+    run=lambda *args, team: ops.moe(*args[:6], max_rows=args[6], dispatch_dtype=args[7], team=team),
+)
+_ring_attention = define_joint(
+    "ring_attention",
+    "Tensor q, Tensor k, Tensor v, bool causal, float? scale",
+    _local.fake_attention,
+    run=lambda *args, team: ops.ring_attention(*args[:4], scale=args[4], team=team),
+)
+
+
+def all_reduce(x: Tensor, op: str = "sum", *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.all_reduce`. A sum has a gradient."""
+    return all_reduce_op(x, op, *numbers_of("all_reduce", team))
+
+
+def all_gather(x: Tensor, *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.all_gather`, with a gradient."""
+    return all_gather_op(x, *numbers_of("all_gather", team))
+
+
+def reduce_scatter(x: Tensor, op: str = "sum", *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.reduce_scatter`. A sum has a gradient."""
+    return _reduce_scatter(x, op, *numbers_of("reduce_scatter", team))
+
+
+def all_to_all(
+    x: Tensor, counts: Tensor | None = None, *, max_rows: int | None = None, team: Any = WORLD
+) -> Any:
+    """`tilewire.ops.all_to_all`, with a gradient.
+
+    With `counts`, the result has `max_rows` rows, and those that nothing filled are zero.
+    """
+    number, pes = numbers_of("all_to_all", team)
+    if counts is None:
+        return _all_to_all(x, number, pes)
+    rows = pes * x.shape[0] if max_rows is None else max_rows
+    return _uneven_all_to_all(x, counts, rows, number, pes)
+
+
+def all_gather_matmul(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.all_gather_matmul`, with gradients."""
+    return _all_gather_matmul(a, b, *numbers_of("all_gather_matmul", team))
+
+
+def matmul_reduce_scatter(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.matmul_reduce_scatter`, with gradients."""
+    return _matmul_reduce_scatter(a, b, *numbers_of("matmul_reduce_scatter", team))
+
+
+def matmul_all_reduce(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
+    """`tilewire.ops.matmul_all_reduce`, with gradients."""
+    return matmul_all_reduce_op(a, b, *numbers_of("matmul_all_reduce", team))
+
+
+def all_reduce_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    scale: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    team: Any = WORLD,
+) -> Any:
+    """`tilewire.ops.all_reduce_rms_norm`."""
+    options = eps, scale, x.dtype if out_dtype is None else out_dtype
+    numbers = numbers_of("all_reduce_rms_norm", team)
+    return _all_reduce_rms_norm(x, residual, weight, *options, *numbers)
+
+
+def moe(
+    x: Tensor,
+    expert_ids: Tensor,
+    expert_weights: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    max_tokens: int,
+    *,
+    max_rows: int | None = None,
+    dispatch_dtype: torch.dtype | None = None,
+    team: Any = WORLD,
+) -> Tensor:
+    """`tilewire.ops.moe`."""
+    tensors = x, expert_ids, expert_weights, gate_up, down
+    return _moe(*tensors, max_tokens, max_rows, dispatch_dtype, *numbers_of("moe", team))
+
+
+def ring_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    team: Any = WORLD,
+) -> Tensor:
+    """`tilewire.ops.ring_attention`."""
+    return _ring_attention(q, k, v, causal, scale, *numbers_of("ring_attention", team))

@@ -1,0 +1,125 @@
+"""The operators that run on one PE."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tilewire import ops
+from tilewire.ops._grouped_matmul import grouped_outer_products
+from tilewire.torch._registration import define
+
+Tensor = torch.Tensor
+
+
+def like_first(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def product_dtype(a: Tensor) -> torch.dtype:
+    if a.element_size() > 1:
+        return a.dtype
+    return torch.bfloat16 if a.is_floating_point() else torch.int32
+
+
+def outer_products(a: Tensor, b: Tensor) -> Tensor:
+    """The sum over all rows of a row of `a` times that of `b`: the gradient of a weight."""
+    return _matmul(a.flatten(0, -2).T, b.flatten(0, -2))
+
+
+def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=product_dtype(a))
+
+
+def _matmul_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> tuple[Any, Any]:
+    x, w = a, b
+    if b.ndim == 1:
+        w, grad = b[:, None], grad[..., None]
+    if a.ndim == 1:
+        x, grad = a[None], grad[..., None, :]
+    of_a = _matmul(grad, w.mT).sum_to_size(x.shape).reshape(a.shape) if wanted[0] else None
+    if not wanted[1]:
+        return of_a, None
+    of_b = outer_products(x, grad) if w.ndim == 2 else _matmul(x.mT, grad).sum_to_size(w.shape)
+    return of_a, of_b.reshape(b.shape)
+
+
+def _zeros_for_groups(a: Tensor, b: Tensor, _offsets: Tensor) -> Tensor:
+    return a.new_zeros((*a.shape[:1], *b.shape[2:]), dtype=product_dtype(a))
+
+
+def _grouped_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets: Tensor) -> Any:
+    return (
+        _grouped_matmul(grad, b.mT, offsets) if wanted[0] else None,
+        _grouped_outer_products(a, grad, offsets) if wanted[1] else None,
+    )
+
+
+def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    return q.new_empty((*q.shape[:3], v.shape[3]))
+
+
+_matmul = define(
+    "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, _fake_matmul, _matmul_gradients
+)
+_grouped_matmul = define(
+    "grouped_matmul(Tensor a, Tensor b, Tensor offsets) -> Tensor",
+    lambda *args: ops.grouped_matmul(*args, out=_zeros_for_groups(*args)),
+    _zeros_for_groups,
+    _grouped_gradients,
+)
+_grouped_outer_products = define(
+    "_grouped_outer_products(Tensor a, Tensor b, Tensor offsets) -> Tensor",
+    grouped_outer_products,
+    lambda a, b, offsets: a.new_empty((offsets.shape[0], a.shape[1], b.shape[1])),
+)
+_rms_norm = define(
+    "rms_norm(Tensor x, Tensor? weight, float eps) -> Tensor", ops.rms_norm, like_first
+)
+_layer_norm = define(
+    "layer_norm(Tensor x, Tensor? weight, Tensor? bias, float eps) -> Tensor",
+    ops.layer_norm,
+    like_first,
+)
+_softmax = define("softmax(Tensor x, int axis) -> Tensor", ops.softmax, like_first)
+_attention = define(
+    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale) -> Tensor",
+    lambda q, k, v, causal, scale: ops.attention(q, k, v, causal, scale=scale),
+    fake_attention,
+)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`tilewire.ops.matmul`, with gradients."""
+    return _matmul(a, b)
+
+
+def grouped_matmul(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
+    """`tilewire.ops.grouped_matmul`, with gradients. Rows past the last offset are zero."""
+    return _grouped_matmul(a, b, offsets)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
+    """`tilewire.ops.rms_norm`."""
+    return _rms_norm(x, weight, eps)
+
+
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """`tilewire.ops.layer_norm`."""
+    return _layer_norm(x, weight, bias, eps)
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`tilewire.ops.softmax`."""
+    return _softmax(x, axis)
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, scale: float | None = None
+) -> Tensor:
+    """`tilewire.ops.attention`."""
+    return _attention(q, k, v, causal, scale)

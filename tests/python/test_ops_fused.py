@@ -1,0 +1,134 @@
+"""The GEMMs that communicate, and `ring_attention`."""
+
+import numpy as np
+import ops_checks
+import pytest
+from ops_checks import (
+    BF16,
+    E4M3,
+    assert_close,
+    assert_exact,
+    cases,
+    integers,
+    noise,
+    on_each_pe,
+    wide,
+)
+
+from tilewire import ops
+
+
+@pytest.mark.parametrize(
+    ("rows", "k", "widths", "dtype"),
+    cases(
+        [((75,), 72, (136, 0, 40), BF16)],
+        [
+            ((1,), 4104, (64, 64, 64, 64), np.float16),
+            ((700,), 33, (300, 17), np.float32),
+            ((3, 50), 16, (8,), BF16),
+            ((0,), 16, (8, 8), BF16),
+            ((5,), 0, (8, 8), BF16),
+        ],
+    ),
+)
+def test_all_gather_matmul(device, rows, k, widths, dtype):
+    a = integers(1, len(widths), *rows, k, dtype=dtype)
+    b = [integers(pe, k, n, dtype=dtype) for pe, n in enumerate(widths)]
+    results = on_each_pe(device, lambda _, a, b: ops.all_gather_matmul(a, b), a, b)
+    for result, w in zip(results, b):
+        assert_exact(result, wide(np.concatenate(a)) @ wide(w), dtype)
+
+
+@pytest.mark.parametrize("scatters", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "depths", "n", "dtype"),
+    cases(
+        [((15,), (8, 24, 16), 72, BF16), ((396,), (8, 24, 16), 72, BF16)],
+        [
+            ((4,), (16,) * 4, 520, np.float16),
+            ((120,), (16, 0), 40, np.float16),
+            ((130, 2), (33, 5), 301, np.float32),
+            ((132,), (32,) * 4, 16, np.int8),
+            ((300,), (16,), 16, BF16),
+            ((0,), (16, 16), 16, BF16),
+            ((200,), (16, 16), 0, BF16),
+        ],
+    ),
+)
+def test_matmul_then_reduce(device, scatters, rows, depths, n, dtype):
+    a = [integers(pe, *rows, k, dtype=dtype) for pe, k in enumerate(depths)]
+    b = [integers(pe + 9, k, n, dtype=dtype) for pe, k in enumerate(depths)]
+    fused = ops.matmul_reduce_scatter if scatters else ops.matmul_all_reduce
+    total = sum(wide(x) @ wide(w) for x, w in zip(a, b))
+    for pe, result in enumerate(on_each_pe(device, lambda _, a, b: fused(a, b), a, b)):
+        expected = np.split(total, len(a))[pe] if scatters else total
+        assert_exact(result, expected, np.int32 if dtype is np.int8 else dtype)
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("m", [12, 210])
+@pytest.mark.parametrize(
+    "name", ["all_gather_matmul", "matmul_reduce_scatter", "matmul_all_reduce"]
+)
+def test_scales_and_an_epilogue(device, name, m):
+    a, b = integers(1, 3, m, 32, dtype=E4M3), integers(2, 3, 48, 32, dtype=E4M3).swapaxes(1, 2)
+    whole = [np.concatenate(a)] * 3 if name == "all_gather_matmul" else a
+    of_a, of_b = integers(3, 3, len(whole[0])), integers(4, 3, 48)
+    products = [wide(x) @ wide(w) * np.outer(*s) for x, w, *s in zip(whole, b, of_a, of_b)]
+    if name != "all_gather_matmul":
+        total = sum(products)
+        products = np.split(total, 3) if name == "matmul_reduce_scatter" else [total] * 3
+    biases, residuals = integers(5, 3, 48), integers(6, 3, *products[0].shape)
+
+    def main(world, a, b, scale_a, scale_b, *operands):
+        return getattr(ops, name)(
+            a,
+            b,
+            scale_a=scale_a,
+            scale_b=scale_b,
+            epilogue=lambda tile, bias, residual: abs(tile + bias) + residual,
+            epilogue_args=operands,
+            out_dtype=np.float32,
+        )
+
+    results = on_each_pe(device, main, a, b, of_a, of_b, biases, residuals)
+    for result, product, bias, residual in zip(results, products, biases, residuals):
+        assert_exact(result, abs(product + bias) + residual, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("pes", "heads", "length", "widths", "causal", "dtype"),
+    cases(
+        [(3, (2, 1), 70, (64, 64), True, BF16)],
+        [
+            (2, (4, 2), 256, (128, 128), True, BF16),
+            (4, (2, 2), 130, (40, 24), False, np.float16),
+            (2, (2, 2), 1, (5, 3), True, np.float32),
+            (1, (1, 1), 9, (16, 16), False, np.float32),
+        ],
+    ),
+)
+def test_ring_attention(device, pes, heads, length, widths, causal, dtype):
+    q = noise(1, 2, heads[0], pes * length, widths[0], dtype=dtype)
+    k, v = (noise(2 + i, 2, heads[1], pes * length, widths[i], dtype=dtype) for i in (0, 1))
+
+    def main(world, q, k, v):
+        return ops.ring_attention(q, k, v, causal, return_lse=True)
+
+    results = on_each_pe(device, main, *(np.split(x, pes, axis=2) for x in (q, k, v)))
+    out, lse = (np.concatenate(parts, axis=2) for parts in zip(*results))
+    expected, expected_lse = ops_checks.attention(q, k, v, causal)
+    assert_close(out, expected, dtype, roundings=3)
+    np.testing.assert_allclose(lse, expected_lse, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.broad
+def test_ring_attention_with_any_number_of_queries(device):
+    qs, (k, v) = [noise(n, 1, 2, n, 16) for n in (0, 140)], noise(1, 2, 1, 1, 60, 16)
+
+    def main(world, q, k, v):
+        return [ops.ring_attention(q, k, v) for _ in range(2)][-1]
+
+    results = on_each_pe(device, main, qs, *(np.split(x, 2, axis=2) for x in (k, v)))
+    for result, q in zip(results, qs):
+        assert_close(result, ops_checks.attention(q, k, v, False)[0], np.float32, roundings=3)

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from ops_checks import BF16, E4M3, assert_close, assert_exact, cases, noise, on_each_pe, wide
+
+import tilewire as ct
+from tilewire import ops
+
+EXPERTS = 3  # on each PE
+
+
+def random_ids(seed, tokens, k, pes):
+    """Some choose nothing, and some the same expert twice."""
+    return np.random.default_rng(seed).integers(-1, pes * EXPERTS, (tokens, k), np.int32)
+
+
+def all_to_one(seed, tokens, k, pes):
+    return np.full((tokens, k), pes * EXPERTS - 2, np.int64)
+
+
+def none(seed, tokens, k, pes):
+    return np.full((tokens, k), -1, np.int32)
+
+
+def after_the_trip(x, wire):
+    """Each token is scaled so that its largest element is the largest of the 8-bit float."""
+    factor = 448 / np.abs(x.astype(np.float32)).max(1, keepdims=True, initial=2.0**-100)
+    return (x * factor).astype(wire).astype(np.float32) * (1 / factor)
+
+
+def layer(x, ids, weights, gate_up, down):
+    out = np.zeros(x.shape)
+    for expert in range(len(down)):
+        gate, up = np.split(wide(x) @ wide(gate_up[expert]), 2, axis=1)
+        share = (wide(weights) * (ids == expert)).sum(1, keepdims=True)
+        out += share * (gate / (1 + np.exp(-gate)) * up @ wide(down[expert]))
+    return out
+
+
+@pytest.mark.parametrize(
+    ("tokens", "k", "route", "sizes", "dtype", "wire"),
+    cases(
+        [((21, 0, 5), 3, random_ids, (72, 40), BF16, None)],
+        [
+            ((300, 271), 2, all_to_one, (24, 136), np.float16, None),
+            ((4, 4), 2, none, (16, 16), BF16, None),
+            ((0, 0), 1, none, (16, 16), BF16, None),
+            ((9,), 8, random_ids, (8200, 5), np.float32, None),
+            ((10, 7, 0, 3), 4, random_ids, (128, 32), BF16, E4M3),
+        ],
+    ),
+)
+def test_matches_numpy(device, tokens, k, route, sizes, dtype, wire):
+    pes, (width, inner) = len(tokens), sizes
+    xs = [noise(pe, count, width, dtype=dtype) for pe, count in enumerate(tokens)]
+    ids = [route(pe, count, k, pes) for pe, count in enumerate(tokens)]
+    weights = [noise(pe + 9, count, k) for pe, count in enumerate(tokens)]
+    gate_up = (noise(20, pes * EXPERTS, width, 2 * inner) / width**0.5).astype(dtype)
+    down = (noise(21, pes * EXPERTS, inner, width) / inner**0.5).astype(dtype)
+
+    def main(world, *arrays):
+        return [ops.moe(*arrays, max(tokens), dispatch_dtype=wire) for _ in range(2)]
+
+    results = on_each_pe(
+        device, main, xs, ids, weights, np.split(gate_up, pes), np.split(down, pes)
+    )
+    for (first, second), x, *choices in zip(results, xs, ids, weights):
+        x = after_the_trip(x, wire).astype(dtype) if wire else x
+        assert_close(first, layer(x, *choices, gate_up, down), dtype, roundings=8 + width // 100)
+        assert first.tobytes() == second.tobytes()
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("wire", [None, E4M3])
+def test_the_halves_fit_grouped_matmul(device, wire):
+    xs, weights = noise(1, 2, 6, 32, dtype=BF16), noise(2, 2, 6, 2)
+    xs[0, 0] = 0
+    ids = [random_ids(pe, 6, 2, 2) for pe in range(2)]
+    experts = noise(3, 2, EXPERTS, 16, 32, dtype=wire or BF16).swapaxes(2, 3)
+
+    def main(world, x, ids, weights, w, ones):
+        sent = ops.moe_dispatch(x, ids, weights, EXPERTS, 8, dispatch_dtype=wire)
+        scales = {"scale_a": sent.scales, "scale_b": ones} if wire else {}
+        rows = ops.grouped_matmul(sent.rows, w, sent.offsets, **scales, out_dtype=np.float32)
+        return ops.moe_combine(rows, sent), sent.offsets
+
+    results = on_each_pe(device, main, xs, ids, weights, experts, np.ones((2, 1, 1), np.float32))
+    counts = np.bincount(np.ravel(ids) + 1, minlength=2 * EXPERTS + 1)[1:].reshape(2, EXPERTS)
+    for pe, (out, offsets) in enumerate(results):
+        chosen = wide(np.concatenate(experts))[ids[pe]]
+        x = after_the_trip(xs[pe], wire) if wire else xs[pe]
+        expected = np.einsum("th,tk,tkhn->tn", wide(x), weights[pe] * (ids[pe] >= 0), chosen)
+        assert np.abs(out - expected).max() < 1e-3 * np.abs(expected).max()
+        assert_exact(offsets, counts[pe].cumsum(), np.int32)
+
+
+@pytest.mark.parametrize(
+    ("expert", "text"),
+    [
+        (0, "more rows are routed to this PE than max_rows"),
+        (6, "an expert id"),
+        (-2, "an expert id"),
+    ],
+)
+def test_no_token_is_dropped_in_silence(device, expert, text):
+    def main(world, x, ids, weights):
+        return ops.moe_dispatch(x, ids, weights, EXPERTS, 4, max_rows=7).offsets
+
+    ids = np.full((2, 4, 1), expert, np.int32)
+    with pytest.raises(ct.comm.CommError, match=text):
+        on_each_pe(device, main, noise(1, 2, 4, 16), ids, noise(2, 2, 4, 1))
