@@ -13,7 +13,7 @@ ABOVE, BELOW, LEFT, RIGHT = range(4)
 
 @ct.kernel(cooperative=True)  # A block waits for the next one, so all must be resident.
 def diffuse(patch, flags, steps, row, column):
-    """`patch` has two versions, which the steps write in turn, and a rim for the neighbours' edges."""
+    """`patch` has two versions, which the steps write in turn, and a rim for its neighbours."""
     strip, strips = ct.bid(0), ct.num_blocks(0)
     y = 1 + strip * ROWS + ct.arange(ROWS, dtype=ct.int32)[:, None]
     x = 1 + ct.arange(WIDTH, dtype=ct.int32)[None, :]

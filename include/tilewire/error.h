@@ -41,6 +41,7 @@ enum class ErrorKind : std::uint8_t {
   comm_timeout,       // comm.CommTimeoutError
   peer_failed,        // comm.PeerFailedError
   deadlock,           // comm.DeadlockError
+  race,               // comm.RaceError
 };
 
 /// Everything that Tilewire throws. `what()` is the message alone, without the location.

@@ -32,6 +32,7 @@ const char* class_name(ErrorKind kind) {
     case ErrorKind::comm_timeout: return "CommTimeoutError";
     case ErrorKind::peer_failed: return "PeerFailedError";
     case ErrorKind::deadlock: return "DeadlockError";
+    case ErrorKind::race: return "RaceError";
   }
   return "TileInternalError";
 }

@@ -106,8 +106,8 @@ const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handl
   const int n_pes = place.pe.world ? place.pe.world->n_pes() : 0;
   arguments.add_to_key(n_pes);
   if (target) {
-    arguments.add_to_key(target->sm << 3 | target->portable << 2 | target->system_scope << 1 |
-                         target->multicast);
+    arguments.add_to_key(target->sm << 4 | target->observed << 3 | target->portable << 2 |
+                         target->system_scope << 1 | target->multicast);
   }
   const std::span words = arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
@@ -206,6 +206,7 @@ void bind_launch(nb::module_& module) {
   nb::class_<cuda::Target>(module, "Target")
       .def(nb::init<int, bool, int, bool, bool>(), "sm"_a, "portable"_a, "n_pes"_a,
            "system_scope"_a, "multicast"_a = false)
+      .def_rw("observed", &cuda::Target::observed)
       .def_ro("sm", &cuda::Target::sm);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")

@@ -11,6 +11,7 @@ void bind_processes(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
+void bind_observation(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
   // Caches hold types for the life of the process, and programs hold kernels as they exit.
@@ -27,4 +28,5 @@ NB_MODULE(_core, module) {
   bind_environment(module);
   bind_export(module);
   bind_memory(module);
+  bind_observation(module);
 }

@@ -29,9 +29,9 @@ ProcessRendezvous& processes_of(const comm::World& world) {
 }
 
 std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network> network,
-                                        bool on_gpu) {
+                                        bool on_gpu, std::optional<std::uint64_t> delay_seed) {
   auto rendezvous = ProcessRendezvous::join(job, std::move(network), check_signals);
-  return on_gpu ? runtime::make_gpu_world(std::move(rendezvous))
+  return on_gpu ? runtime::make_gpu_world(std::move(rendezvous), delay_seed)
                 : comm::make_process_world(std::move(rendezvous));
 }
 
@@ -84,7 +84,8 @@ void bind_processes(nb::module_& module) {
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);
 
-  module.def("join_world", &join_world, "job"_a, "network"_a.none(), "on_gpu"_a, kBlocks);
+  module.def("join_world", &join_world, "job"_a, "network"_a.none(), "on_gpu"_a,
+             "delay_seed"_a.none(), kBlocks);
   module.def(
       "abandon", [](const comm::World& world) { processes_of(world).abandon(); }, kBlocks);
   module.def("is_abandoned",

@@ -92,6 +92,14 @@ void bind_team(nb::module_& module) {
           "barrier", [](const Team& team) { team.world->barrier(team); }, kBlocks);
 }
 
+/// The line of the program that has called the package on this thread.
+Location users_line() {
+  const nb::gil_scoped_acquire gil;
+  const auto [file, function, line] = nb::cast<std::tuple<nb::bytes, std::string, int>>(
+      nb::module_::import_("tilewire._errors").attr("users_line")());
+  return std::make_shared<Frame>(Frame{{file.c_str(), file.size()}, function, line, 0, line});
+}
+
 /// The number of PEs in the calling thread's world, and whether its kernels need system scope.
 std::pair<int, bool> current_world() {
   const comm::Pe pe = comm::current_pe();
@@ -159,8 +167,14 @@ void bind_world(nb::module_& module) {
       .def("raise_failure", [](World& world, int pe) { world.rendezvous().throw_if_dead(pe); })
       .def("close", &World::close, kBlocks);
 
-  module.def("make_world", &runtime::make_world, "on_gpu"_a, "n_pes"_a, "timeout_seconds"_a,
-             kBlocks);
+  module.def(
+      "make_world",
+      [](bool on_gpu, int n_pes, double timeout_seconds, bool check,
+         std::optional<std::uint64_t> seed) {
+        return runtime::make_world(on_gpu, n_pes, timeout_seconds, {check, seed}, users_line);
+      },
+      "on_gpu"_a, "n_pes"_a, "timeout_seconds"_a, "check"_a = false, "seed"_a.none() = nb::none(),
+      kBlocks);
   module.def("current_world", &current_world);
   module.def("current_gpu", &driver::current_gpu);
   module.def("gpu_count", &driver::gpu_count);

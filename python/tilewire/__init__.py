@@ -192,6 +192,7 @@ from tilewire._language.views import (
     TiledView,
 )
 from tilewire._stand_in import stand_in_for_cutile
+from tilewire._timeline import timeline
 
 # isort: split
 from tilewire import ops  # Its kernels are written with the names above.
@@ -354,6 +355,7 @@ __all__ = [
     "tan",
     "tanh",
     "tfloat32",
+    "timeline",
     "transpose",
     "truediv",
     "tune",

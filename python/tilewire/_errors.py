@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import linecache
+import os
+import sys
 import unicodedata
 from dataclasses import dataclass
 
@@ -72,6 +74,14 @@ def format_location(location: Location | None) -> str:
     half = _MAX_FRAMES_SHOWN // 2
     gap = f"  ... {len(frames) - 2 * half} more calls ...\n"
     return "".join([*map(_format_frame, frames[:half]), gap, *map(_format_frame, frames[-half:])])
+
+
+def users_line() -> tuple[bytes, str, int]:
+    """The file, function and line from which this thread has called the package."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tilewire":
+        frame = frame.f_back
+    return os.fsencode(frame.f_code.co_filename), frame.f_code.co_name, frame.f_lineno
 
 
 class TileError(Exception):

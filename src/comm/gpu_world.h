@@ -72,6 +72,9 @@ class GpuWorld final : public World {
   void collect_kernel_failure() override;
   void close() override;
 
+  /// If it is set before the first launch, kernels linger at random.
+  std::optional<std::uint64_t> delay_seed;
+
  private:
   /// Empty for a PE of another process.
   struct Member {

@@ -10,6 +10,7 @@ namespace tilewire::comm {
 namespace {
 
 thread_local Pe this_threads_pe;
+std::atomic<std::int64_t> worlds_made = 0;
 
 /// What one PE brings to `World::together`.
 struct Report {
@@ -31,7 +32,7 @@ struct Report {
 }  // namespace
 
 World::World(std::unique_ptr<Rendezvous> rendezvous)
-    : rendezvous_(std::move(rendezvous)), residents_(n_pes()) {}
+    : serial_(worlds_made++), rendezvous_(std::move(rendezvous)), residents_(n_pes()) {}
 
 std::vector<std::string> World::meet(const Team& team, const std::string& what, std::string bytes) {
   return rendezvous_->all_gather(team.pe, team, what, std::move(bytes), {});

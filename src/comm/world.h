@@ -54,6 +54,8 @@ class World {
   explicit World(std::unique_ptr<Rendezvous> rendezvous);
   virtual ~World() = default;
 
+  /// How many worlds this process has made before.
+  [[nodiscard]] std::int64_t serial() const { return serial_; }
   [[nodiscard]] int n_pes() const { return threads().n_pes(); }
   [[nodiscard]] double timeout_seconds() const { return threads().timeout_seconds(); }
   [[nodiscard]] virtual Device device(int pe) const = 0;
@@ -198,6 +200,7 @@ class World {
                                     const std::vector<std::byte*>& copies = {});
   void set_offered(int pe, std::shared_ptr<std::byte> memory);
 
+  const std::int64_t serial_;
   std::unique_ptr<Rendezvous> rendezvous_;
   std::vector<Resident> residents_;  // by PE
   std::mutex offers_mutex_;

@@ -29,6 +29,9 @@ class Assembler {
   Position add(Step step, std::vector<Slot> slots, std::int64_t cost = 0, InPlace in_place = 0);
   void add(Loop loop, std::int64_t count, std::vector<Slot> slots, InPlace in_place);
 
+  /// Gives the latest instruction a site.
+  void mark(std::shared_ptr<const Site> site) { instructions_.back().site = std::move(site); }
+
   /// The position of the next instruction, as a place to jump to.
   Position label();
   /// A jump backwards must be the last instruction of its loop.

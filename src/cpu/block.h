@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "cpu/code.h"
@@ -49,6 +50,8 @@ struct ListView {
   std::int32_t parameter;
 };
 
+class Monitor;
+
 /// What the blocks of one launch have in common.
 struct LaunchContext {
   const Code* code;
@@ -56,6 +59,10 @@ struct LaunchContext {
   World::State* world;  // null outside a world
   int pe;
   double timeout_seconds;
+  /// Outermost first. Only code with probes calls them.
+  std::span<Monitor* const> monitors;
+
+  [[nodiscard]] std::int64_t blocks() const { return std::int64_t{grid[0]} * grid[1] * grid[2]; }
 };
 
 /// What a parked block waits for.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@
 namespace tilewire::cpu {
 
 struct Block;
+struct Site;
 
 /// Where a value lies: its byte offset in the frame. Until the frame is planned, just a number.
 using Slot = std::uint32_t;
@@ -45,6 +47,8 @@ struct Instruction {
   std::vector<Slot> slots;
   Step step;
   Location location;
+  /// Null unless monitors have an interest in it.
+  std::shared_ptr<const Site> site;
 };
 
 /// Costs and fuel are rough times, in units of one simple operation on one element of a long tile.

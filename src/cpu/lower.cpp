@@ -6,7 +6,9 @@
 #include <unordered_set>
 
 #include "cpu/block.h"
+#include "cpu/monitor.h"
 #include "cpu/tile_emitter.h"
+#include "passes/origins.h"
 #include "passes/usage.h"
 
 namespace tilewire::cpu {
@@ -59,6 +61,8 @@ ir::Type as_tile(const ir::Type& type) {
 
 class Lowering {
  public:
+  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel) {}
+
   Code run(const ir::Kernel& kernel) {
     code_.kernel_name = kernel.name;
     code_.location = kernel.location;
@@ -156,6 +160,7 @@ class Lowering {
     }
     if (const std::optional<Tile> tile = compute(op)) {
       values_[op.result()] = *tile;
+      if (op.code == OpCode::mma) mark(op);
     } else {
       add_step(op, op.has(ir::kNeedsWorld) ? comm_step(op) : array_step(op));
     }
@@ -219,6 +224,15 @@ class Lowering {
       elements = std::max(elements, type.size());
     }
     assembler_.add(std::move(step), slots, elements * element_cost);
+    if (!op.has(ir::kPure) || op.code == OpCode::slice) mark(op);
+  }
+
+  /// Lets monitors see the latest instruction as `op`.
+  void mark(const Op& op) {
+    Site site = Site::of(op);
+    site.result_is_used = site.has_result && used_.contains(op.result());
+    if (site.is_access()) site.parameters = origins_.of(op.operands[0]).parameters;
+    assembler_.mark(std::make_shared<Site>(std::move(site)));
   }
 
   /// Whether the block may learn from `op` what another block has written.
@@ -249,6 +263,7 @@ class Lowering {
     assembler_.add(
         collective_step(op, elementwise_loop(tiles_.vectors(), operation), byte_width(wide.dtype)),
         slots, 4 * given.size());
+    mark(op);
     values_[op.result()] = tiles_.convert(total, type.dtype);
   }
 
@@ -370,9 +385,11 @@ class Lowering {
     land(loop.again);
     assembler_.set_location(op.location);
     assembler_.set_target(assembler_.add(repeat, repeat_slots), begin);
+    if (holds_poll) assembler_.mark(std::make_shared<Site>(Site{op.code, op.location}));
     land(loop.done);
   }
 
+  const passes::Origins origins_;
   Code code_;
   Assembler assembler_;
   TileEmitter tiles_{assembler_};
@@ -384,6 +401,6 @@ class Lowering {
 
 }  // namespace
 
-Code lower(const ir::Kernel& kernel) { return Lowering().run(kernel); }
+Code lower(const ir::Kernel& kernel) { return Lowering(kernel).run(kernel); }
 
 }  // namespace tilewire::cpu

@@ -1,6 +1,9 @@
 #include "cpu/program.h"
 
+#include <mutex>
+
 #include "cpu/lower.h"
+#include "cpu/monitored_launch.h"
 #include "cpu/scheduler.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
@@ -74,7 +77,14 @@ void check_launch(const Code& code, std::size_t argument_count, ir::Grid grid, c
 
 }  // namespace
 
-Program::Program(const ir::Kernel& kernel) : code_(std::make_shared<Code>(lower(kernel))) {}
+/// Made for the first launch that is monitored.
+struct Program::Probed {
+  std::once_flag made;
+  std::shared_ptr<const Code> code;
+};
+
+Program::Program(const ir::Kernel& kernel)
+    : code_(std::make_shared<Code>(lower(kernel))), probed_(std::make_shared<Probed>()) {}
 
 void Program::launch(std::span<const ir::Argument> arguments, ir::Grid grid,
                      const LaunchOptions& options) const {
@@ -83,7 +93,14 @@ void Program::launch(std::span<const ir::Argument> arguments, ir::Grid grid,
   if (world != nullptr) world->throw_if_dead(options.pe);
   const LaunchContext context{code_.get(), grid, world, options.pe,
                               world != nullptr ? world->timeout_seconds : kDefaultTimeoutSeconds};
-  run_grid(context, preamble_with(*code_, arguments, options.pe), options.poll);
+  const std::vector<std::byte> preamble = preamble_with(*code_, arguments, options.pe);
+  if (is_monitored(context, options)) {
+    std::call_once(probed_->made,
+                   [this] { probed_->code = std::make_shared<Code>(with_probes(*code_)); });
+    run_monitored(context, probed_->code, arguments, preamble, options);
+  } else {
+    run_grid(context, preamble, options.poll);
+  }
   if (world != nullptr) world->quiet();
   count_epochs(*code_, arguments);
 }

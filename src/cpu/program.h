@@ -8,6 +8,10 @@
 #include "ir/argument.h"
 #include "ir/ir.h"
 
+namespace tilewire::trace {
+struct Recording;
+}
+
 namespace tilewire::cpu {
 
 struct Code;
@@ -17,6 +21,9 @@ struct LaunchOptions {
   World* world = nullptr;
   int pe = 0;
   InterruptPoll poll;
+  /// For a launch outside a world. A world has its own.
+  Scrutiny scrutiny;
+  const trace::Recording* recording = nullptr;
 };
 
 /// A kernel made ready for the CPU. It never changes, so any number of threads may launch it.
@@ -35,7 +42,10 @@ class Program {
   [[nodiscard]] std::int64_t resident_blocks() const;
 
  private:
+  struct Probed;
+
   std::shared_ptr<const Code> code_;
+  std::shared_ptr<Probed> probed_;
 };
 
 }  // namespace tilewire::cpu

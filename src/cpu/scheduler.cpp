@@ -1,35 +1,18 @@
 #include "cpu/scheduler.h"
 
 #include <algorithm>
-#include <cfenv>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 #include <thread>
 
+#include "cpu/scheduling.h"
 #include "cpu/thread_pool.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 
 namespace tilewire::cpu {
 namespace {
-
-/// The work between two looks around, some tens of microseconds. Waking a thread takes about as
-/// long, so a launch with less than this stays on its caller.
-constexpr std::int64_t kFuel = 1 << 18;
-
-/// Results must not depend on the rounding or flushing that some other library left switched on.
-class DefaultFloatEnvironment {
- public:
-  DefaultFloatEnvironment() {
-    fegetmode(&saved_);
-    fesetmode(FE_DFL_MODE);
-  }
-  ~DefaultFloatEnvironment() { fesetmode(&saved_); }
-
- private:
-  femode_t saved_;
-};
 
 /// One launch. `take_block` alone decides the order of its blocks.
 ///
@@ -43,7 +26,7 @@ class Scheduler final : SharedWork, Blockage {
         code_(*launch.code),
         preamble_(preamble),
         poll_(poll),
-        total_(std::int64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2]),
+        total_(launch.blocks()),
         resident_limit_(resident_limit(code_)) {}
 
   void run_to_end() {
@@ -119,7 +102,7 @@ class Scheduler final : SharedWork, Blockage {
     }
     if (!can_start) return !spinning_.empty() && take_first(spinning_, worker);
 
-    if (spare_.empty()) spare_.push_back(make_block());
+    if (spare_.empty()) spare_.push_back(make_block(launch_, preamble_));
     take_first(spare_, worker);
     become(*worker.block, started_);
     worker.batch_end = started_ += batch_size();
@@ -140,22 +123,6 @@ class Scheduler final : SharedWork, Blockage {
     return std::max<std::int64_t>(1, std::min(share, kFuel / code_.cost));
   }
 
-  [[nodiscard]] Block make_block() const {
-    void* memory = ::operator new(code_.frame_bytes, FrameDeleter::kAlignment);
-    Block block{&launch_, {static_cast<std::byte*>(memory), {}}};
-    std::ranges::copy(preamble_, block.frame.get());
-    return block;
-  }
-
-  void become(Block& block, std::int64_t number) const {
-    const ir::Grid& grid = launch_.grid;
-    block.position = 0;
-    block.number = number;
-    block.id = {static_cast<std::int32_t>(number % grid[0]),
-                static_cast<std::int32_t>(number / grid[0] % grid[1]),
-                static_cast<std::int32_t>(number / grid[0] / grid[1])};
-  }
-
   Outcome run_batch(Worker& worker) {
     Block& block = *worker.block;
     while (true) {
@@ -168,18 +135,6 @@ class Scheduler final : SharedWork, Blockage {
       if (outcome != Outcome::end || block.number + 1 >= worker.batch_end) return outcome;
       become(block, block.number + 1);
     }
-  }
-
-  static Outcome run_naming_block(Block& block, std::int64_t& fuel) {
-    try {
-      return run(block, fuel);
-    } catch (const Error& error) {
-      throw error_in(block, error.kind(), error.what());
-    }
-  }
-
-  static Error error_in(const Block& block, ErrorKind kind, const std::string& message) {
-    return {kind, block.describe() + ": " + message, block.location()};
   }
 
   /// Whether no new block can start, so that what a spinning one polls is up to other threads.
@@ -247,16 +202,7 @@ class Scheduler final : SharedWork, Blockage {
   }
 
   [[nodiscard]] std::string describe() const override {
-    const Block& block = lowest_parked();
-    std::string text = format("{} waits for {}", block.describe(), block.wait->describe());
-    if (parked_.size() > 1) text += format("; {} of its blocks wait in all", parked_.size());
-    if (started_ < total_) {
-      text += format(
-          "; blocks from {} on cannot start until one ends (only in a cooperative kernel "
-          "may a block wait for a later one)",
-          started_);
-    }
-    return text;
+    return describe_parked(lowest_parked(), parked_.size(), started_);
   }
 
   [[nodiscard]] Location location() const override { return lowest_parked().location(); }
@@ -264,11 +210,7 @@ class Scheduler final : SharedWork, Blockage {
   void check_deadline() const override {
     const auto since = [](const Block& block) { return block.wait->since; };
     const auto oldest = std::ranges::min_element(parked_, {}, since);
-    if (oldest == parked_.end() || !has_timed_out(since(*oldest), launch_.timeout_seconds)) return;
-    const std::string awaited = oldest->wait->describe();
-    if (oldest->wait->is_over()) return;
-    throw error_in(*oldest, ErrorKind::comm_timeout,
-                   timeout_message(launch_.timeout_seconds, awaited));
+    if (oldest != parked_.end()) check_wait(*oldest);
   }
 
   const LaunchContext& launch_;

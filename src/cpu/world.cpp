@@ -89,7 +89,7 @@ void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& 
       throw_if_dead(pe);
       check_for_deadlock(pe);
       if (!excuses_delay()) blockage.check_deadline();
-      member.woken.wait_for(lock, kLongestSleep);
+      if (examination == nullptr || !blockage.is_over()) member.woken.wait_for(lock, kLongestSleep);
       if (poll && Clock::now() - polled >= kInterruptPollInterval) {
         lock.unlock();
         poll();
@@ -123,6 +123,7 @@ void World::State::check_for_deadlock(int pe) {
     const Blockage* blockage = member.blockage;
     if (blockage != nullptr && blockage->is_over()) return member.woken.notify_one();
   }
+  if (release_one()) return;
   Location location = members_[pe].blockage.load()->location();
   std::vector<std::string> blockages;
   for (const Member& member : members_) {
@@ -131,6 +132,18 @@ void World::State::check_for_deadlock(int pe) {
     if (blockage != nullptr && !location) location = blockage->location();
   }
   throw Error(ErrorKind::deadlock, deadlock_message(blockages), location);
+}
+
+bool World::State::release_one() {
+  const auto claim_of = [](const Member& member) {
+    const Blockage* blockage = member.blockage;
+    return blockage != nullptr ? blockage->claim() : Claim{};
+  };
+  Member& first = *std::ranges::max_element(members_, {}, claim_of);
+  if (claim_of(first).urgency == Urgency::none) return false;
+  first.blockage.load()->release();
+  first.woken.notify_one();
+  return true;
 }
 
 void World::State::wake_all() {
@@ -223,6 +236,12 @@ std::vector<std::string> World::all_gather(int pe, const ir::Team& team, std::st
 }
 std::shared_ptr<void> World::note_compile() { return state_->note_compile(); }
 bool World::excuses_delay() const { return state_->excuses_delay(); }
+Examination& World::examine(Scrutiny scrutiny) {
+  return *(state_->examination = std::make_unique<Examination>(n_pes(), scrutiny));
+}
+void World::count_traffic(int pe, std::shared_ptr<Traffic> traffic) {
+  state_->traffic.at(pe) = std::move(traffic);
+}
 void World::finish(int pe) noexcept { state_->finish(pe); }
 void World::fail(int pe, std::exception_ptr error) noexcept { state_->fail(pe, std::move(error)); }
 std::optional<World::Failure> World::failure() const { return state_->failure(); }

@@ -8,9 +8,13 @@
 #include <string_view>
 #include <vector>
 
+#include "cpu/scrutiny.h"
 #include "ir/argument.h"
 
 namespace tilewire::cpu {
+
+class Examination;
+struct Traffic;
 
 /// Called on the thread that launched or waits, about every 50 ms and with no lock held, so that
 /// Ctrl-C is seen. Whatever it throws ends the launch or the wait, and reaches the caller. May be
@@ -48,6 +52,12 @@ class World {
   [[nodiscard]] std::shared_ptr<void> note_compile();
   /// Whether a PE is compiling, or was less than a timeout ago.
   [[nodiscard]] bool excuses_delay() const;
+
+  /// Puts every launch in the world to the test. It comes before the first, and all the PEs must be
+  /// threads of this process.
+  Examination& examine(Scrutiny scrutiny);
+  /// Adds what the later launches of `pe` move to `traffic`; null ends that. Called by that PE.
+  void count_traffic(int pe, std::shared_ptr<Traffic> traffic);
 
   /// Says that `pe` will launch and signal nothing more. Never throws: if that leaves the others
   /// in a deadlock, one of them reports it.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cpu/block.h"
+#include "cpu/examination.h"
 #include "cpu/meetings.h"
 #include "cpu/peers.h"
 #include "cpu/world.h"
@@ -25,6 +26,23 @@ std::string describe_pes(const std::vector<int>& pes);
 /// `blockages` describes what each PE waits for, and is empty for one that has finished.
 std::string deadlock_message(const std::vector<std::string>& blockages);
 
+/// What a PE that holds itself back could do if no other can go on. The greatest goes first.
+enum class Urgency : std::uint8_t {
+  none,
+  spin,          // run a loop that polls in vain, towards its deadline
+  start_blocks,  // more than the progress rule promises room for
+  report,        // an error that another PE might have explained better
+  grace,         // give a loop that polls the time to end by itself
+  turn,          // it is only waiting for its turn
+};
+
+struct Claim {
+  Urgency urgency = Urgency::none;
+  std::uint64_t lot = 0;  // settles a tie
+
+  auto operator<=>(const Claim&) const = default;
+};
+
 /// Why a PE can do nothing. While it sleeps on this, other threads call these too.
 class Blockage {
  public:
@@ -35,12 +53,17 @@ class Blockage {
   [[nodiscard]] virtual Location location() const { return nullptr; }
   /// Throws if the wait has lasted too long. Only the sleeper calls it, with the world locked.
   virtual void check_deadline() const = 0;
+
+  /// When every PE sleeps, the one with the greatest claim is released, which makes its blockage
+  /// over. If none has a claim, that is a deadlock.
+  [[nodiscard]] virtual Claim claim() const { return {}; }
+  virtual void release() const {}
 };
 
 class World::State {
  public:
   State(int n_pes, double timeout_seconds)
-      : n_pes(n_pes), timeout_seconds(timeout_seconds), members_(n_pes) {}
+      : n_pes(n_pes), timeout_seconds(timeout_seconds), traffic(n_pes), members_(n_pes) {}
 
   /// Sleeps until `blockage` is over. Throws on a deadlock, on its deadline, and in a dead world.
   void sleep(int pe, const Blockage& blockage, const InterruptPoll& poll);
@@ -69,6 +92,10 @@ class World::State {
   Peers* peers = nullptr;
   const int n_pes;
   const double timeout_seconds;
+  /// Set before the first launch if the world is checked or seeded, and otherwise null.
+  std::unique_ptr<Examination> examination;
+  /// By PE; null unless that PE counts. Only its own thread touches an entry.
+  std::vector<std::shared_ptr<Traffic>> traffic;
 
  private:
   class GatheringBlockage;
@@ -87,6 +114,7 @@ class World::State {
 
   // These need the lock.
   void check_for_deadlock(int pe);
+  bool release_one();
   void mark_dead(int pe, std::exception_ptr error);
   void wake_all();
 

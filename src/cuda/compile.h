@@ -22,6 +22,8 @@ struct Target {
   bool multicast = false;
   /// The launch lends memory in which the kernel writes tensor maps for views, peers and lists.
   bool switches_maps = true;
+  /// The kernel can record a timeline, and linger at random.
+  bool observed = false;
 
   [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
   /// NVRTC's name for it, such as "sm_90a".

@@ -1,18 +1,20 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cuda/compile.h"
 #include "ir/ir.h"
+#include "trace/recorder.h"
 
 namespace tilewire::cuda {
 
 /// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
 /// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
-/// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; and the tensor
-/// maps.
+/// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; the
+/// `Observation` if it has marks; and the tensor maps.
 struct Interface {
   struct Map {
     std::size_t parameter;
@@ -32,6 +34,13 @@ struct Interface {
     std::string text;
   };
 
+  /// A place where an observed kernel records an event.
+  struct Mark {
+    /// What the role has done since its last event; absent if that makes no span.
+    std::optional<trace::Source> source;
+    bool in_producer;
+  };
+
   std::vector<ir::Type> parameters;
   int n_pes = 0;  // zero if the kernel does not use its world
   std::vector<std::size_t> symmetric;
@@ -41,6 +50,7 @@ struct Interface {
   std::vector<Map> maps;
   int map_switches = 0;  // if there are any, the address of their slots comes last
   std::vector<Site> sites;
+  std::vector<Mark> marks;
 };
 
 }  // namespace tilewire::cuda

@@ -48,6 +48,8 @@ struct LaunchResources {
   /// For a kernel with collectives: the world as a team, and the slots in every team's scratch.
   const ir::Team* everyone = nullptr;
   int collective_slots = 0;
+  /// For a kernel compiled to be observed.
+  device::Observation observation{};
 
   std::function<void(const TensorMapRequest&, device::TensorMap&)> encode_map;
   /// Gives the device a copy of `words` that lasts as long as the launch; for list arguments.

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "comm/gpu_world.h"
+#include "cuda/interface.h"
 #include "runtime/gpu_resources.h"
+#include "runtime/timeline.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {
@@ -32,6 +34,7 @@ class GpuLaunch {
             const LaunchOptions& options)
       : variant_(variant),
         program_(*variant.gpu_program),
+        place_(place),
         arguments_(arguments),
         grid_(grid),
         options_(options),
@@ -47,8 +50,9 @@ class GpuLaunch {
     const bool cooperative = variant_.kernel.hints.cooperative;
     const bool has_lists = std::ranges::any_of(
         arguments_.values(), [](const ir::Argument& value) { return !value.list.empty(); });
+    const bool observed = !program_.interface->marks.empty();
     // The plainest launch asks the driver nothing.
-    if (world_ || persistent || cooperative || has_lists) {
+    if (world_ || persistent || cooperative || has_lists || observed) {
       graph_ = driver::capturing_graph(options_.stream);
     }
     if (persistent || cooperative) {
@@ -57,6 +61,7 @@ class GpuLaunch {
     }
     if (cooperative) check_grid_is_resident();
     if (counted) resources_.counter = shared_.counter(options_.stream, graph_);
+    if (observed) observe();
     resources_.nowhere = shared_.nowhere();
     resources_.encode_map = encode_tensor_map;
     resources_.upload = [this](std::span<const std::int64_t> words) {
@@ -70,6 +75,21 @@ class GpuLaunch {
   }
 
  private:
+  void observe() {
+    timeline_ = Timeline::current();
+    if (timeline_) {
+      resources_.observation = timeline_->log_of(place_.device.gpu)
+                                   .admit(timeline_->begin_launch(place_, arguments_),
+                                          variant_.gpu_program, pe_, graph_);
+    }
+    if (const std::optional<std::uint64_t> seed = place_.delay_seed()) {
+      // A PE's launches all come from one thread, so this gives each its own delays.
+      thread_local std::uint64_t launches = 0;
+      resources_.observation.delay_seed =
+          (*seed * comm::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);
+    }
+  }
+
   void check_grid_is_resident() const {
     const double blocks = 1.0 * grid_[0] * grid_[1] * grid_[2];
     if (blocks <= resources_.workers) return;
@@ -155,6 +175,7 @@ class GpuLaunch {
 
   const Variant& variant_;
   const cuda::Program& program_;
+  const Place& place_;
   Arguments& arguments_;
   const ir::Grid& grid_;
   const LaunchOptions& options_;
@@ -164,6 +185,7 @@ class GpuLaunch {
   driver::ContextScope context_;
   const LoadedFunction& loaded_;
 
+  std::shared_ptr<Timeline> timeline_;  // keeps its log until the kernel is on the stream
   driver::Graph graph_ = nullptr;
   int sm_count_ = 0;
   bool has_workspace_ = false;

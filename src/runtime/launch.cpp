@@ -1,8 +1,10 @@
 #include "runtime/launch.h"
 
+#include "comm/examined_world.h"
 #include "comm/gpu_world.h"
 #include "cuda/invocation.h"
 #include "runtime/gpu_launch.h"
+#include "runtime/timeline.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {
@@ -22,6 +24,10 @@ const std::string& parameter_name(const Variant& variant, std::size_t parameter)
   throw Error(ErrorKind::comm,
               format("The kernel {} communicates, but {}", variant.kernel.name, reason),
               op.location);
+}
+
+[[noreturn]] void refuse_check_on_gpu(const std::string& reason) {
+  throw Error(ErrorKind::argument_value, "The checker runs on the CPU, but " + reason);
 }
 
 void check_and_find_symmetric(const Variant& variant, const Place& place, Arguments& arguments) {
@@ -65,6 +71,11 @@ Place Place::on(Device device) {
   return {device, pe.world && pe.world->device(pe.index) == device ? pe : comm::Pe{}};
 }
 
+std::optional<std::uint64_t> Place::delay_seed() const {
+  return pe.world ? static_cast<const comm::GpuWorld*>(pe.world)->delay_seed
+                  : scrutiny_requested().seed;
+}
+
 std::optional<cuda::Target> Place::target() const {
   if (!device.is_gpu()) return std::nullopt;
   const auto* world = static_cast<const comm::GpuWorld*>(pe.world);
@@ -73,7 +84,8 @@ std::optional<cuda::Target> Place::target() const {
       .portable = portable_requested(),
       .n_pes = world ? world->n_pes() : 0,
       .system_scope = world && (world->needs_system_scope() || system_scope_requested()),
-      .multicast = world && world->has_multicast(pe.index)};
+      .multicast = world && world->has_multicast(pe.index),
+      .observed = delay_seed() || Timeline::current()};
 }
 
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
@@ -81,10 +93,19 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
   comm::World* world = place.pe.world;
   if (world) world->throw_if_failed(place.pe.index);
   check_and_find_symmetric(variant, place, arguments);
-  if (place.device.is_gpu()) return launch_on_gpu(variant, place, arguments, grid, options);
-  variant.cpu_program->launch(
-      arguments.values(), grid,
-      {.world = world ? &world->threads() : nullptr, .pe = place.pe.index, .poll = options.poll});
+  if (place.device.is_gpu()) {
+    if (scrutiny_requested().check) refuse_check_on_gpu(variant.kernel.name + "() has CUDA arrays");
+    return launch_on_gpu(variant, place, arguments, grid, options);
+  }
+  std::optional<trace::Recording> recording;
+  if (const auto timeline = Timeline::current())
+    recording = timeline->begin_launch(place, arguments);
+  variant.cpu_program->launch(arguments.values(), grid,
+                              {.world = world ? &world->threads() : nullptr,
+                               .pe = place.pe.index,
+                               .poll = options.poll,
+                               .scrutiny = scrutiny_requested(),
+                               .recording = recording ? &*recording : nullptr});
 }
 
 std::int64_t prepare(const Variant& variant, const Place& place) {
@@ -92,17 +113,26 @@ std::int64_t prepare(const Variant& variant, const Place& place) {
                                : variant.cpu_program->resident_blocks();
 }
 
-std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds) {
-  if (!on_gpu) return comm::make_host_world(n_pes, timeout_seconds);
-  return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds));
+std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds,
+                                        cpu::Scrutiny scrutiny,
+                                        std::function<Location()> host_line) {
+  if (on_gpu) {
+    if (scrutiny.check) refuse_check_on_gpu("this world is on the GPU");
+    return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds), scrutiny.seed);
+  }
+  if (!scrutiny) return comm::make_host_world(n_pes, timeout_seconds);
+  return comm::make_examined_world(n_pes, timeout_seconds, scrutiny, std::move(host_line));
 }
 
-std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous) {
+std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous,
+                                            std::optional<std::uint64_t> delay_seed) {
   const auto scratch_bytes = [](int team_size, int sm_count) {
     return cuda::collective_scratch_bytes(team_size, cuda::collective_slots(sm_count));
   };
-  return std::make_shared<comm::GpuWorld>(std::move(rendezvous), scratch_bytes,
-                                          comm::LinkOptions{.multicast = !multicast_forbidden()});
+  const auto world = std::make_shared<comm::GpuWorld>(
+      std::move(rendezvous), scratch_bytes, comm::LinkOptions{.multicast = !multicast_forbidden()});
+  world->delay_seed = delay_seed;
+  return world;
 }
 
 }  // namespace tilewire::runtime

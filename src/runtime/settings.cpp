@@ -85,6 +85,13 @@ Settings Settings::from_environment() {
   return settings;
 }
 
+const cpu::Scrutiny& scrutiny_requested() {
+  static const cpu::Scrutiny scrutiny{
+      is_on("TILEWIRE_CHECK"),
+      positive_number<std::uint64_t>("TILEWIRE_SEED", "a positive integer")};
+  return scrutiny;
+}
+
 bool portable_requested() { return is_on("TILEWIRE_PORTABLE"); }
 bool system_scope_requested() { return is_on("TILEWIRE_SYSTEM_SCOPE"); }
 bool multicast_forbidden() { return is_on("TILEWIRE_NO_MULTICAST"); }

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "cpu/scrutiny.h"
+
 namespace tilewire::runtime {
 
 /// What the environment says about compiling; docs/launch.md lists the variables.
@@ -25,6 +27,9 @@ bool portable_requested();
 
 /// Whether PEs that share a GPU are to get the code that separate GPUs would.
 bool system_scope_requested();
+
+/// What TILEWIRE_CHECK and TILEWIRE_SEED ask for. Every launch asks, so they are read only once.
+const cpu::Scrutiny& scrutiny_requested();
 
 /// Whether worlds are to make no multicast objects, even where the driver offers them.
 bool multicast_forbidden();

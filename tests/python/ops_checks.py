@@ -46,12 +46,7 @@ def on_each_pe(device, function, *inputs):
     def main(world):
         return to_host(function(world, *(arrays[world.my_pe] for arrays in placed)))
 
-    return ct.comm.run(
-        main, len(inputs[0]), device.comm, timeout=30, check=CHECK and not device.is_gpu
-    )
-
-
-CHECK = False
+    return ct.comm.run(main, len(inputs[0]), device.comm, timeout=30, check=not device.is_gpu)
 
 
 def assert_exact(result, expected, dtype):

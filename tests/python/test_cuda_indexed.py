@@ -1,4 +1,4 @@
-"""Gathers, scatters and atomics whose indices are contiguous, and gathered rows that feed products."""
+"""Gathers, scatters and atomics with contiguous indices, and gathered rows that feed products."""
 
 import re
 

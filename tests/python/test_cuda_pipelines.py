@@ -50,7 +50,7 @@ class Pipeline:
         return f"({self.rng.choice(self.counters[-2:])} + {self.rng.randrange(TILES)}) % {TILES}"
 
     def view(self, array):
-        """The array, or a slice that starts a whole tile in, which needs a tensor map of its own."""
+        """The array, or a slice that starts a whole tile in, which needs its own tensor map."""
         if array in "ab" and self.rng.random() < 0.25:
             axis, start = ("ba".index(array), f"{self.index()} * {self.k // 2}")
             return f"{array}.slice({axis}, {start}, {array}.shape[{axis}])"
@@ -139,7 +139,8 @@ class Pipeline:
             f"place = {self.scalar()}",
             f"ct.store(scratch, ({row}, 0), {spilled})",
             f"ct.store(out, ({row}, 0), {total})",
-            f"ct.store(out.slice(0, ({row}) * {self.m}, ({row} + 1) * {self.m} - 3), (0, 0), {total})",
+            f"ct.store(out.slice(0, ({row}) * {self.m}, ({row} + 1) * {self.m} - 3), "
+            f"(0, 0), {total})",
             f"{total} = {self.tamed()} + {self.load('out')} % 5",
             f"{total} = {self.tamed()} - ct.max({total} % 7, {axis}, keepdims=True)",
         ]

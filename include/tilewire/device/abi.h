@@ -129,6 +129,27 @@ struct Grid {
   u32* counter;  // zero between launches; hands out block ids
 };
 
+/// The end of a span of the timeline, which began at the same role's previous event.
+struct Event {
+  u64 time_ns;  // zero in a place that was reserved and not used
+  u64 address;  // of the flag, or in the array
+  i64 value;
+  i64 seen;
+  u32 launch;
+  u32 mark;  // the place in the kernel
+  u32 cta;
+  u32 block;
+};
+
+/// What the host asks of a kernel that is compiled to be observed.
+struct Observation {
+  u64* reserved;  // counts places in `events`; null if nothing is recorded
+  Event* events;
+  u64 capacity;
+  u64 delay_seed;  // zero for no delays
+  u32 launch;
+};
+
 /// The 128 opaque bytes that `cuTensorMapEncodeTiled` fills.
 struct alignas(64) TensorMap {
   u64 words[16];

@@ -1,6 +1,6 @@
 """Communication between processing elements (PEs): the host's side and the kernel's."""
 
-from tilewire._errors import CommError, CommTimeoutError, DeadlockError, PeerFailedError
+from tilewire._errors import CommError, CommTimeoutError, DeadlockError, PeerFailedError, RaceError
 from tilewire._language.collectives import (
     all_gather,
     all_reduce,
@@ -40,6 +40,7 @@ __all__ = [
     "CommTimeoutError",
     "DeadlockError",
     "PeerFailedError",
+    "RaceError",
     "SymmetricArray",
     "Team",
     "World",

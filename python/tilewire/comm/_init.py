@@ -9,34 +9,33 @@ import secrets
 import sys
 
 from tilewire import _core
-from tilewire._errors import CommError, TileUnsupportedFeatureError
+from tilewire._errors import CommError
 from tilewire.comm import _launchers
 from tilewire.comm._joining import join, place_in, uncaught_exception
-from tilewire.comm._options import check_options, count_gpus
+from tilewire.comm._options import read_options
 from tilewire.comm._world import World, summarise
 
 
 def init(
-    device: str | None = None, group: object = None, timeout: float = 60.0, check: bool = False
+    device: str | None = None,
+    group: object = None,
+    timeout: float = 60.0,
+    check: bool = False,
+    seed: int | None = None,
 ) -> ProcessWorld:
     """Collective: makes the calling thread a PE, until the process exits or the world is closed.
 
     The PEs are the processes of `group`, a torch process group or an mpi4py communicator; or else
-    those that torchrun, mpirun or srun started; or else this one alone. `device` and `timeout` are
-    as in `comm.run`.
+    those that torchrun, mpirun or srun started; or else this one alone. The other arguments are as
+    in `comm.run`. `check`, and a `seed` on the CPU, are refused: they need all PEs in one process.
     """
-    check_options(device, timeout)
+    options = read_options(device, timeout, check, seed)
     if _core.current_world()[0]:
         raise CommError("comm.init cannot be called by a PE; close its world first")
-    if check:
-        raise TileUnsupportedFeatureError(
-            "check=True needs all the PEs in one process: use comm.run, without a launcher"
-        )
     place = place_in(group) if group is not None else _launchers.find_place()
     place = place or _launchers.Place("none", 0, 1, secrets.token_hex())
-    on_gpu = count_gpus(device) > 0
     with contextlib.ExitStack() as scopes:
-        shared, pe = scopes.enter_context(join(place, group, on_gpu, timeout, until_exit=True))
+        shared, pe = scopes.enter_context(join(place, group, options, until_exit=True))
         scopes.callback(shared.close)
         scopes.callback(shared.leave, pe)
         try:

@@ -15,7 +15,7 @@ from tilewire import _core
 from tilewire._errors import CommError, TileUnsupportedFeatureError
 from tilewire.comm import _launchers, _mpi_library, _store
 from tilewire.comm._launchers import Place
-from tilewire.comm._options import LONGEST_TIMEOUT, MAX_PES
+from tilewire.comm._options import MAX_PES, Options
 
 _in_a_world = threading.Lock()
 # Every process of a job makes its worlds in the same order, so the count names each.
@@ -44,7 +44,7 @@ def _is_communicator(group: object) -> bool:
 
 @contextlib.contextmanager
 def join(
-    place: Place, group: Any, on_gpu: bool, timeout: float, until_exit: bool = False
+    place: Place, group: Any, options: Options, until_exit: bool = False
 ) -> Iterator[tuple[_core.World, int]]:
     """Collective: gives the world and this process's PE, which has yet to enter it."""
     if place.n_pes > MAX_PES:
@@ -52,10 +52,12 @@ def join(
             f"A world has at most {MAX_PES} PEs, but this job has {place.n_pes} processes; pass "
             "smaller groups to comm.init"
         )
+    on_gpu = options.gpus > 0
+    options.require_no_scrutiny_on_cpu()
     job = _core.Job()
     job.pe, job.n_pes = place.pe, place.n_pes
     job.terms = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
-    job.timeout_seconds = min(timeout, LONGEST_TIMEOUT)
+    job.timeout_seconds = options.timeout
     job.lasts_until_exit = until_exit
     if not _in_a_world.acquire(blocking=False):
         raise CommError("This process is a PE already, and cannot be one in two worlds at once")
@@ -69,13 +71,13 @@ def join(
         elif group is not None and not _is_communicator(group):
             network = scopes.enter_context(_store.network_over(_store.of_group(group), job))
         elif place.launcher == _launchers.TORCHRUN:
-            store = _store.of_launcher(job.pe, timeout)
+            store = _store.of_launcher(job.pe, options.timeout)
             network = scopes.enter_context(_store.network_over(store, job))
         else:
             _, library = _mpi_library.find(place.launcher)
             handle = None if group is None else sys.modules["mpi4py.MPI"]._handleof(group)
             network = _core.make_mpi_network(job, library, handle)
-        yield _core.join_world(job, network, on_gpu), job.pe
+        yield _core.join_world(job, network, on_gpu, options.seed), job.pe
 
 
 def uncaught_exception() -> BaseException | None:

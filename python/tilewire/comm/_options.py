@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
+import operator
 import os
+from typing import NamedTuple
 
 from tilewire import _core
+from tilewire._errors import TileUnsupportedFeatureError
 
 MAX_PES = 64
-LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds fit 64 bits
+_LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds fit 64 bits
 
 
-def check_options(device: str | None, timeout: float) -> None:
+class Options(NamedTuple):
+    gpus: int  # that the PEs may use; with none they run on the CPU
+    timeout: float
+    check: bool
+    seed: int | None
+
+    def require_no_scrutiny_on_cpu(self) -> None:
+        """For a world of processes."""
+        if self.check or (self.seed is not None and self.gpus == 0):
+            raise TileUnsupportedFeatureError(
+                f"{'check=True' if self.check else 'A seed on the CPU'} needs all the PEs in one "
+                "process: use comm.run, without a launcher"
+            )
+
+
+def read_options(device: str | None, timeout: float, check: bool, seed: int | None) -> Options:
+    """The arguments, checked and completed from the environment."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f'device must be "cpu", "cuda" or None, not {device!r}')
     if not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if seed is not None and not 0 < operator.index(seed) < 2**64:
+        raise ValueError(f"seed must be a positive integer below 2**64, not {seed}")
+    always_check, default_seed = _core.scrutiny_requested()
+    check = bool(check) or always_check
+    if check and device == "cuda":
+        raise ValueError('The checker runs on the CPU, so device must be "cpu" or None')
+    gpus = 0 if check else _count_gpus(device)
+    seed = default_seed if seed is None else operator.index(seed)
+    return Options(gpus, min(timeout, _LONGEST_TIMEOUT), check, seed)
 
 
-def count_gpus(device: str | None) -> int:
-    """How many GPUs the PEs may use. With none they run on the CPU."""
+def _count_gpus(device: str | None) -> int:
     if device == "cpu":
         return 0
     # Streams share this many hardware queues, and a kernel that spins stalls its whole queue. The

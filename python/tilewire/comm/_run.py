@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from tilewire import _core
-from tilewire._errors import CommError, PeerFailedError, TileUnsupportedFeatureError
+from tilewire._errors import CommError, PeerFailedError
 from tilewire.comm import _launchers
 from tilewire.comm._joining import join
-from tilewire.comm._options import LONGEST_TIMEOUT, MAX_PES, check_options, count_gpus
+from tilewire.comm._options import MAX_PES, read_options
 from tilewire.comm._world import World, summarise
 
 _T = TypeVar("_T")
@@ -31,6 +31,7 @@ def run(
     args: Sequence[object] = (),
     timeout: float = 60.0,
     check: bool = False,
+    seed: int | None = None,
 ) -> list[_T]:
     """Calls `main(world, *args)` once for each PE, each on a thread, and returns their results.
 
@@ -39,30 +40,30 @@ def run(
     and to no fewer than 2. `timeout` bounds each wait, in seconds. The first PE to raise stops
     them all, and its exception is raised here.
 
+    `check` runs the PEs on the CPU under the checker, which raises `RaceError`. On the CPU a `seed`
+    shuffles blocks and PEs and holds puts back, in the same way each time; on a GPU it delays them.
+
     Under torchrun, mpirun or srun this process is one PE instead, and the list has one result. It
     returns once every PE has, and raises `PeerFailedError` if another process raised.
     """
-    check_options(device, timeout)
-    if check:
-        raise TileUnsupportedFeatureError("check=True needs a race checker, which Tilewire lacks")
+    options = read_options(device, timeout, check, seed)
     if _core.current_world()[0]:
         raise CommError("comm.run cannot be called by a PE")
 
-    gpus = count_gpus(device)
     if (place := _launchers.find_place()) is not None:
         if n_pes not in (None, place.n_pes) and place.pe == 0:
             warnings.warn(
                 f"n_pes={n_pes} is ignored: {place.launcher} started {place.n_pes} PEs",
                 stacklevel=2,
             )
-        with join(place, None, gpus > 0, timeout) as (shared, pe):
+        with join(place, None, options) as (shared, pe):
             return _ProcessRun(shared, [pe], main, tuple(args)).results()
 
     if n_pes is None:
-        n_pes = max(gpus, 2)
+        n_pes = max(options.gpus, 2)
     if not 1 <= n_pes <= MAX_PES:
         raise ValueError(f"n_pes must be from 1 to {MAX_PES}, not {n_pes}")
-    shared = _core.make_world(gpus > 0, n_pes, min(timeout, LONGEST_TIMEOUT))
+    shared = _core.make_world(options.gpus > 0, n_pes, options.timeout, options.check, options.seed)
     return _Run(shared, range(n_pes), main, tuple(args)).results()
 
 

@@ -48,6 +48,7 @@ class World(Team):
         self._gpu = shared.gpu(self._pe)
         self._stream = None if self._gpu is None else Stream(shared.stream(self._pe))
         self._thread = threading.current_thread()
+        self._counts_traffic = False
 
     @property
     def world(self) -> World:
@@ -66,6 +67,25 @@ class World(Team):
     def synchronize(self) -> None:
         """Waits for all that this PE has launched, and raises what its kernels reported."""
         self._shared.synchronize(self._own_pe())
+
+    @contextlib.contextmanager
+    def count_traffic(self) -> Iterator[_core.Traffic]:
+        """Counts the bytes that this PE's launches move to and from each other PE, on the CPU.
+
+        The result has `sent`, `fetched` and `signalled`, each a list by PE.
+        """
+        if self._gpu is not None:
+            raise CommError('Only PEs on the CPU count their traffic; use device="cpu"')
+        if self._counts_traffic:
+            raise CommError(f"PE {self._pe} is counting its traffic already")
+        traffic = _core.Traffic(self.n_pes)
+        _core.count_traffic(self._shared, self._own_pe(), traffic)
+        self._counts_traffic = True
+        try:
+            yield traffic
+        finally:
+            self._counts_traffic = False
+            _core.count_traffic(self._shared, self._pe, None)
 
     @contextlib.contextmanager
     def _as_current(self) -> Iterator[None]:

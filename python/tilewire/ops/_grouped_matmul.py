@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import FLOATS, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilewire as ct

@@ -94,14 +94,15 @@ std::string Emitter::each_register(const Value* value) const {
   return loop("r", layout(value).register_count(), layout(value));
 }
 
+std::string Emitter::array_name(const Op& op) const {
+  if (op.operands.empty()) return "";
+  return join(origins.of(op.operands[0]).parameters, " or ",
+              [&](std::size_t i) { return kernel.body->argument(i)->name; });
+}
+
 std::string Emitter::site(const Op& op) {
-  std::string array;
-  if (!op.operands.empty()) {
-    array = join(origins.of(op.operands[0]).parameters, " or ",
-                 [&](std::size_t i) { return kernel.body->argument(i)->name; });
-  }
-  interface.sites.push_back(
-      {op.location, array, op.attrs.get<Compare>(Attr::compare), op.attrs.text(Attr::text)});
+  interface.sites.push_back({op.location, array_name(op), op.attrs.get<Compare>(Attr::compare),
+                             op.attrs.text(Attr::text)});
   return format("Site{{world, blocks.id, {}}}", interface.sites.size() - 1);
 }
 
@@ -131,14 +132,16 @@ std::string Emitter::may_write(const Value* array) const {
 void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);
-    const bool known = emit_arithmetic(*this, *op) || emit_control(*this, *op) ||
-                       emit_global_access(*this, *op) || emit_shared_access(*this, *op) ||
-                       emit_indexed_access(*this, *op) || emit_tma(*this, *op) ||
-                       emit_pipeline(*this, *op) || emit_product(*this, *op) ||
-                       emit_communication(*this, *op) || emit_collective(*this, *op) || emit_output(*this, *op);
+    if (plan.target.observed) observe_before(*this, *op);
+    const bool known =
+        emit_arithmetic(*this, *op) || emit_control(*this, *op) || emit_global_access(*this, *op) ||
+        emit_shared_access(*this, *op) || emit_indexed_access(*this, *op) || emit_tma(*this, *op) ||
+        emit_pipeline(*this, *op) || emit_product(*this, *op) || emit_communication(*this, *op) ||
+        emit_collective(*this, *op) || emit_output(*this, *op);
     if (!known)
       throw Error(ErrorKind::internal, format("`{}` was not lowered", info(op->code).name),
                   op->location);
+    if (plan.target.observed) observe_after(*this, *op);
   }
 }
 

@@ -78,6 +78,8 @@ class Emitter {
 
   // ---- The world
 
+  /// The parameters that an operation's first operand may be a view of, by their names.
+  [[nodiscard]] std::string array_name(const ir::Op& op) const;
   /// An expression for the `Site` of an operation that can fail.
   std::string site(const ir::Op& op);
   /// The scope for memory that other PEs may use.
@@ -103,6 +105,8 @@ class Emitter {
   Interface interface;
   std::set<std::string> headers;
   const ir::Op* role = nullptr;
+  /// In an observed kernel, the operation that names the role's work since its last mark.
+  const ir::Op* work = nullptr;
   /// The 32-bit words in which a loop's variable of 16-bit elements crosses the back edge.
   std::unordered_map<const ir::Value*, std::string> packed;
 
@@ -129,6 +133,12 @@ bool emit_product(Emitter& out, const ir::Op& op);
 bool emit_communication(Emitter& out, const ir::Op& op);
 bool emit_collective(Emitter& out, const ir::Op& op);
 bool emit_output(Emitter& out, const ir::Op& op);
+
+// For an observed kernel: its marks and delays around a role, and around each operation.
+void observe_start(Emitter& out, ir::Schedule schedule);
+void observe_end(Emitter& out, ir::Schedule schedule);
+void observe_before(Emitter& out, const ir::Op& op);
+void observe_after(Emitter& out, const ir::Op& op);
 
 /// A move between registers and a buffer in shared memory.
 struct SharedMove {

@@ -179,7 +179,9 @@ class KernelWriter {
                 splits_barriers(role.region()));
     }
     if (contains(role.region(), OpCode::take_turn)) code.line("open_turns(thread);");
+    if (out_.plan.target.observed) observe_start(out_, schedule_);
     out_.region(role.region());
+    if (out_.plan.target.observed) observe_end(out_, schedule_);
     if (contains(role.region(), OpCode::tma_store)) code.line("if (thread == 0) await_stores();");
     if (copies_by_thread(role.region())) code.line("await_copies();");
   }
@@ -206,6 +208,7 @@ class KernelWriter {
                       out_.at(out_.kernel.body->argument(i))));
     }
     if (interface.takes_everyone) constant(format("Team<{}> everyone", interface.n_pes));
+    if (!interface.marks.empty()) constant("Observation observation");
     for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
     if (interface.map_switches > 0) parameters_.emplace_back("TensorMap* map_slots");
 

@@ -1,0 +1,85 @@
+"""The trace on disk: the JSON of Chrome's tracing, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewire._timeline.spans import PRODUCER, Source, Span, releases, stalls
+
+_VERSION = 1
+_Event = dict[str, Any]
+_DETAILS = ("launch", "block", "peer", "allocation", "offset", "value", "seen")
+
+
+def write(path: Path, spans: Sequence[Span], dropped: int) -> None:
+    # Microseconds since 1970 are too large for a double to tell nanoseconds apart.
+    origin = min((span.begin for span in spans), default=0)
+    about = {"tilewire_trace": _VERSION, "origin_ns": origin, "dropped": dropped}
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with draft.open("w", encoding="ascii") as file:
+            file.write(f'{{"otherData": {json.dumps(about)}, "traceEvents": [')
+            for number, event in enumerate(_events(spans, origin)):
+                file.write(f"{',' if number else ''}\n{json.dumps(event)}")
+            file.write("]}\n")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _events(spans: Sequence[Span], origin: int) -> Iterator[_Event]:
+    def at(span: Span, time: int) -> _Event:
+        return {"pid": span.pe, "tid": _track(span), "ts": (time - origin) / 1000}
+
+    def piece(span: Span, category: str) -> _Event:
+        shape = {"ph": "X", "dur": (span.end - span.begin) / 1000, **at(span, span.begin)}
+        return {"name": str(span.source), "cat": category, **shape}
+
+    for pe in sorted({span.pe for span in spans}):
+        yield {"ph": "M", "name": "process_name", "pid": pe, "args": {"name": f"PE {pe}"}}
+    for (pe, track), span in {(span.pe, _track(span)): span for span in spans}.items():
+        name = f"worker {span.worker}{', producer' if span.role == PRODUCER else ''}"
+        yield {"ph": "M", "name": "thread_name", "pid": pe, "tid": track, "args": {"name": name}}
+    for span in spans:
+        details = {field: getattr(span, field) for field in _DETAILS}
+        details["parked_ns"] = span.begin - span.since
+        yield {**piece(span, span.source.activity), "args": {**span.source._asdict(), **details}}
+    for span in stalls(spans):
+        yield piece(span, "stall")
+    for number, (signal, wait) in enumerate(releases(spans)):
+        arrow = {"name": "signal", "cat": "release", "id": number}
+        yield {**arrow, "ph": "s", **at(signal, signal.begin)}
+        yield {**arrow, "ph": "f", "bp": "e", **at(wait, max(wait.begin, wait.end - 1))}
+
+
+def _track(span: Span) -> int:
+    """From 1, since Perfetto takes thread 0 for the idle one."""
+    return 2 * span.worker + span.role + 1
+
+
+def read(path: Path) -> tuple[list[Span], int]:
+    """The spans, and how many the recording dropped."""
+    try:
+        trace = json.loads(path.read_bytes())
+        about = trace["otherData"]
+        version = about["tilewire_trace"]
+        if version == _VERSION:
+            events = [event for event in trace["traceEvents"] if "block" in event.get("args", ())]
+            return [_span(event, about["origin_ns"]) for event in events], int(about["dropped"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a whole trace of Tilewire's ({error!r})") from None
+    raise ValueError(f"{path} has the trace format {version}, and this Tilewire reads {_VERSION}")
+
+
+def _span(event: _Event, origin: int) -> Span:
+    details = event["args"]
+    begin = origin + round(event["ts"] * 1000)
+    end = begin + round(event["dur"] * 1000)
+    source = Source(*(details[field] for field in Source._fields))
+    worker, role = divmod(event["tid"] - 1, 2)
+    since = begin - details["parked_ns"]
+    return Span(begin, end, since, source, event["pid"], worker, role, *map(details.get, _DETAILS))

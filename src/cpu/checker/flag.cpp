@@ -1,0 +1,254 @@
+#include "cpu/checker/flag.h"
+
+#include <algorithm>
+
+namespace tilewire::cpu::check {
+
+using ir::Compare;
+
+std::int64_t Flag::wrap(std::uint64_t bits) const {
+  const int spare = 64 - 8 * width_;
+  return static_cast<std::int64_t>(bits << spare) >> spare;
+}
+
+std::int64_t Flag::difference(std::int64_t a, std::int64_t b) const {
+  return wrap(static_cast<std::uint64_t>(a) - b);
+}
+
+bool Flag::passes(std::int64_t value, Condition condition) const {
+  const std::int64_t excess = difference(value, condition.value);
+  switch (condition.compare) {
+    case Compare::ge: return excess >= 0;
+    case Compare::gt: return excess > 0;
+    case Compare::le: return excess <= 0;
+    case Compare::lt: return excess < 0;
+    case Compare::eq: return excess == 0;
+    case Compare::ne: break;
+  }
+  return excess != 0;
+}
+
+std::int64_t Flag::value_after(std::size_t count) const {
+  return count == 0 ? initial_ : signals_[count - 1].after;
+}
+
+std::int64_t Flag::step_of(std::size_t signal) const {
+  return difference(value_after(signal + 1), value_after(signal));
+}
+
+bool Flag::follows(std::size_t signal, const Waiter& waiter) const {
+  return signal >= waiter.seen && signals_[signal].access->point.knows(waiter.point.moment);
+}
+
+void Flag::add(Signal signal) {
+  if (signal.change == Change::set) set_before_last_ = std::exchange(last_set_, size());
+  only_adds_ = only_adds_ && signal.change == Change::add;
+  all_release_ = all_release_ && signal.gives.knows(signal.access->point.moment);
+  // Measured from the first value too, so that a search never meets a wrap.
+  rises_ =
+      rises_ && difference(signal.after, value()) >= 0 && difference(signal.after, initial_) >= 0;
+  signals_.push_back(std::move(signal));
+}
+
+const Access* Flag::rival_of_newest() const {
+  const Signal& newest = signals_.back();
+  const auto is_rival = [&](const Signal& other) {
+    if (other.access->site->code != ir::OpCode::signal) return false;
+    const bool both_set = other.change == Change::set && newest.change == Change::set;
+    // Of two values that are set, either may be meant to win. A zero is meant to clear.
+    if (both_set && (other.after == 0) == (newest.after == 0)) return false;
+    return !newest.access->point.knows(other.access->point.moment);
+  };
+  if (newest.access->site->code != ir::OpCode::signal || !last_set_) return nullptr;
+  const bool sets = newest.change == Change::set;
+  const std::size_t begin = sets ? set_before_last_.value_or(0) : *last_set_;
+  for (std::size_t i = begin, end = sets ? size() - 1 : begin + 1; i < end; ++i) {
+    if (is_rival(signals_[i])) return signals_[i].access.get();
+  }
+  return nullptr;
+}
+
+std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
+  if (!point.known) return 0;
+  const Moment& moment = point.moment;
+  // Ticks start at 1, so this is known to whoever knows the launches before.
+  const Moment launch_start{moment.pe, 0, moment.launch, 0};
+  Hint& of_block = derived_.hints.try_emplace({moment.pe, moment.block}, moment, 0).first->second;
+  Hint& of_launch = derived_.hints.try_emplace({moment.pe, -1}, launch_start, 0).first->second;
+  std::size_t count = 0;
+  if (point.knows(of_block.moment)) count = of_block.count;
+  const bool knows_launch_hint = point.knows(of_launch.moment);
+  if (knows_launch_hint) count = std::max(count, of_launch.count);
+  if (all_release_ && !last_set_ && derived_.sequence_length > count &&
+      point.known->clock.covers(derived_.sequence)) {
+    count = derived_.sequence_length;
+  }
+  if (const std::size_t last = std::min(most, derived_.prefixes.size()); last > 0) {
+    const Point& gives = signals_[last - 1].gives;
+    if (gives.known && point.knows(gives.moment)) {
+      count = std::max(count, derived_.prefixes[last - 1]);
+    }
+  }
+  count = std::min(count, most);
+  for (; count < most && point.knows(signals_[count].access->point.moment); ++count) {
+    const Moment& sent = signals_[count].access->point.moment;
+    const bool was_known_at_start = sent.pe == moment.pe && sent.launch < moment.launch;
+    if (knows_launch_hint && was_known_at_start && count == of_launch.count) {
+      of_launch = {launch_start, count + 1};
+    }
+  }
+  of_block = {moment, count};
+  return count;
+}
+
+/// From the result on, every signal hands on the first `prefix`.
+std::size_t Flag::end_of_rivals(std::size_t prefix) {
+  std::vector<std::size_t>& prefixes = derived_.prefixes;
+  std::vector<std::size_t>& laggards = derived_.laggards;
+  for (std::size_t i = prefixes.size(); i < size(); ++i) {
+    const std::size_t known = prefix_known_at(signals_[i].gives, i);
+    prefixes.push_back(known);
+    while (!laggards.empty() && prefixes[laggards.back()] >= known) laggards.pop_back();
+    laggards.push_back(i);
+  }
+  const auto end = std::ranges::partition_point(
+      laggards, [&](std::size_t signal) { return prefixes[signal] < prefix; });
+  return end == laggards.begin() ? prefix : *std::prev(end) + 1;
+}
+
+VectorClock Flag::sequence(std::size_t count) {
+  VectorClock clock;
+  if (count == 0) return clock;
+  const Signal& last = signals_[count - 1];
+  const bool last_knows_all =
+      count <= derived_.prefixes.size() && derived_.prefixes[count - 1] == count - 1;
+  if (last.change == Change::set || last_knows_all) {
+    last.gives.add_to(clock);
+    return clock;
+  }
+  if (derived_.sequence_length > count) derived_.sequence_length = 0;
+  for (std::size_t& i = derived_.sequence_length; i < count; ++i) {
+    if (i == 0 || signals_[i].change == Change::set) derived_.sequence = {};
+    signals_[i].gives.add_to(derived_.sequence);
+  }
+  return derived_.sequence;
+}
+
+Verdict Flag::verdict_on(std::size_t count) const {
+  if (count == 0) return Verdict::stale;
+  return signals_[count - 1].gives.known ? Verdict::acquired : Verdict::relaxed;
+}
+
+Flag::Acquired Flag::acquired_in_order(std::size_t seen) {
+  return {sequence(seen), seen == 0 ? Verdict::acquired : verdict_on(seen)};
+}
+
+Flag::Acquired Flag::acquired_by_wait(const Point& point, Condition condition, std::size_t seen) {
+  const Waiter waiter{point, condition, seen};
+  const std::size_t known = prefix_known_at(point, seen);
+  if (std::optional<Acquired> acquired = without_rivals(waiter, known)) return std::move(*acquired);
+  return among_rivals(waiter, known);
+}
+
+/// The usual cases, in time that does not grow with the signals: a count that is just reached, and
+/// signals that follow one another.
+std::optional<Flag::Acquired> Flag::without_rivals(const Waiter& waiter, std::size_t known) {
+  const auto [compare, value] = waiter.condition;
+  if (!rises_ || (compare != Compare::ge && compare != Compare::gt && compare != Compare::eq)) {
+    return std::nullopt;
+  }
+  const std::int64_t least = wrap(static_cast<std::uint64_t>(value) + (compare == Compare::gt));
+  if (difference(value_after(known), least) >= 0) return Acquired{{}, Verdict::stale};
+  const auto enough = std::partition_point(
+      signals_.begin() + known, signals_.begin() + waiter.seen,
+      [&](const Signal& signal) { return difference(signal.after, least) < 0; });
+  const std::size_t count = enough - signals_.begin() + 1;
+  if (count > waiter.seen || end_of_rivals(count) != count) return std::nullopt;
+  const bool needs_all = only_adds_ && enough->after == least;
+  if (!needs_all && derived_.prefixes[count - 1] != count - 1) return std::nullopt;
+  return Acquired{sequence(count), verdict_on(count)};
+}
+
+/// Each change that is not an add opens a series of adds. The wait could have ended in any series
+/// that it can still see, and so acquires what all of those have in common.
+Flag::Acquired Flag::among_rivals(const Waiter& waiter, std::size_t known) {
+  std::size_t begin = known;
+  std::size_t first_end = known;  // the wait cannot see the values before this many signals
+  for (std::size_t i = known; i < waiter.seen; ++i) {
+    if (!waiter.point.knows(signals_[i].access->point.moment)) continue;
+    first_end = i + 1;
+    if (signals_[i].change != Change::add) begin = i + 1;
+  }
+  while (first_end < waiter.seen && !passes(value_after(first_end), waiter.condition)) ++first_end;
+  const std::size_t end = std::max(first_end, end_of_rivals(first_end));
+
+  std::optional<Acquired> common;
+  for (std::size_t from = begin; from <= end;) {
+    std::size_t to = from;
+    while (to < end && signals_[to].change == Change::add) ++to;
+    if (std::optional<Acquired> option = by_adding(waiter, from, to)) {
+      if (from > begin) {
+        option->clock.join(sequence(from));
+        if (option->verdict == Verdict::stale) option->verdict = verdict_on(from);
+      }
+      if (!common) {
+        common = std::move(option);
+      } else if (!option->clock.covers(common->clock)) {
+        const std::array<VectorClock::Vote, 2> votes{{{&common->clock, 1}, {&option->clock, 1}}};
+        common = {VectorClock::vote(votes, 1), Verdict::ambiguous};
+      }
+    }
+    if (to < end && follows(to, waiter)) break;
+    from = to + 1;
+  }
+  return common ? std::move(*common) : acquired_in_order(waiter.seen);
+}
+
+/// What the wait needs of the adds from `begin` to `end`. Absent if they cannot end it.
+std::optional<Flag::Acquired> Flag::by_adding(const Waiter& waiter, std::size_t begin,
+                                              std::size_t end) const {
+  const Condition condition = waiter.condition;
+  std::uint64_t value = value_after(begin);
+  std::vector<std::size_t> open;
+  for (std::size_t i = begin; i < end; ++i) {
+    if (i < waiter.seen && waiter.point.knows(signals_[i].access->point.moment)) {
+      value += step_of(i);
+    } else if (step_of(i) != 0 && !follows(i, waiter)) {
+      open.push_back(i);
+    }
+  }
+  if (passes(wrap(value), condition)) return Acquired{{}, Verdict::stale};
+  if (open.empty()) return std::nullopt;
+
+  const bool upwards = step_of(open[0]) > 0;
+  if (std::ranges::any_of(open, [&](std::size_t i) { return (step_of(i) > 0) != upwards; })) {
+    // Adds of both signs count in the order that they had.
+    VectorClock clock;
+    for (const std::size_t i : open) {
+      signals_[i].gives.add_to(clock);
+      if (passes(wrap(value += step_of(i)), condition)) return Acquired{clock, verdict_on(i + 1)};
+    }
+    return std::nullopt;
+  }
+
+  const auto along = [upwards](std::uint64_t step) { return upwards ? step : -step; };
+  std::uint64_t needed = along(difference(condition.value, wrap(value)));
+  if (!passes(condition.value, condition)) ++needed;
+  if (static_cast<std::int64_t>(needed) <= 0 || !passes(wrap(value + along(needed)), condition)) {
+    return std::nullopt;
+  }
+  std::vector<VectorClock> clocks(open.size());
+  std::vector<VectorClock::Vote> votes;
+  std::uint64_t total = 0;
+  for (const std::size_t i : open) {
+    VectorClock& clock = clocks[votes.size()];
+    signals_[i].gives.add_to(clock);
+    votes.push_back({&clock, std::min(along(step_of(i)), needed)});
+    total += votes.back().weight;
+  }
+  if (total < needed) return std::nullopt;
+  return Acquired{VectorClock::vote(votes, total - needed),
+                  total > needed ? Verdict::ambiguous : verdict_on(open.back() + 1)};
+}
+
+}  // namespace tilewire::cpu::check

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "cpu/checker/access.h"
+
+namespace tilewire::cpu::check {
+
+/// What a wait asks of its flag.
+struct Condition {
+  ir::Compare compare;
+  std::int64_t value;
+
+  bool operator==(const Condition&) const = default;
+};
+
+/// The atomic changes of one word since it was last written in any other way.
+///
+/// A wait acquires a moment only if the signals that do not carry it could not have ended the wait,
+/// in any order. With `flag += 1` from A and from B, a wait for 2 acquires both. A wait for 1
+/// acquires neither, whichever came first, but does acquire what A and B both knew.
+class Flag : public Counted {
+ public:
+  enum class Change : std::uint8_t {
+    add,
+    set,     // it hands on nothing of the signals before it
+    update,  // any other read-modify-write, which counts only in the order that it had in this run
+  };
+
+  struct Signal {
+    Change change;
+    std::int64_t after;  // the flag's value
+    Ref<Access> access;
+    Point gives;  // empty if it is relaxed, and follows no fence
+  };
+
+  struct Acquired {
+    VectorClock clock;
+    Verdict verdict;
+  };
+
+  /// `origin` is the serial of the last plain write, or zero.
+  Flag(int width, std::int64_t initial, std::uint64_t origin)
+      : origin(origin), width_(width), initial_(initial) {}
+
+  [[nodiscard]] std::size_t size() const { return signals_.size(); }
+  [[nodiscard]] std::int64_t value() const { return value_after(size()); }
+
+  void add(Signal signal);
+
+  /// An earlier `signal` call that nothing orders with the newest, where their order decides
+  /// whether one of them is lost; null if there is none.
+  [[nodiscard]] const Access* rival_of_newest() const;
+
+  /// For a wait that returned after `seen` signals. Later ones count too, unless they follow it.
+  Acquired acquired_by_wait(const Point& waiter, Condition condition, std::size_t seen);
+  /// For a read-modify-write that came after `seen` signals.
+  Acquired acquired_in_order(std::size_t seen);
+
+  /// Forgets all that was worked out from what the signals know, since that has changed.
+  void reconsider() { derived_ = {}; }
+
+  const std::uint64_t origin;
+
+ private:
+  struct Hint {
+    Moment moment;
+    std::size_t count;
+  };
+
+  /// "Prefix" is a number of signals, counted from the first.
+  struct Derived {
+    /// For each signal so far looked at, the prefix that it hands on, itself left out.
+    std::vector<std::size_t> prefixes;
+    /// The signals whose prefix is shorter than that of every later one.
+    std::vector<std::size_t> laggards;
+    /// Prefixes known to be known, by PE and block; block -1 stands for the start of a launch.
+    std::map<std::pair<int, std::int64_t>, Hint> hints;
+    /// What a reader of the value after `sequence_length` signals acquires.
+    VectorClock sequence;
+    std::size_t sequence_length = 0;
+  };
+
+  struct Waiter {
+    const Point& point;
+    Condition condition;
+    std::size_t seen;
+  };
+
+  [[nodiscard]] std::int64_t wrap(std::uint64_t bits) const;
+  [[nodiscard]] std::int64_t difference(std::int64_t a, std::int64_t b) const;
+  [[nodiscard]] bool passes(std::int64_t value, Condition condition) const;
+  [[nodiscard]] std::int64_t value_after(std::size_t count) const;
+  [[nodiscard]] std::int64_t step_of(std::size_t signal) const;
+  [[nodiscard]] bool follows(std::size_t signal, const Waiter& waiter) const;
+
+  std::size_t prefix_known_at(const Point& point, std::size_t most);
+  std::size_t end_of_rivals(std::size_t prefix);
+  VectorClock sequence(std::size_t count);
+  [[nodiscard]] Verdict verdict_on(std::size_t count) const;
+
+  std::optional<Acquired> without_rivals(const Waiter& waiter, std::size_t known);
+  Acquired among_rivals(const Waiter& waiter, std::size_t known);
+  std::optional<Acquired> by_adding(const Waiter& waiter, std::size_t begin, std::size_t end) const;
+
+  int width_;
+  std::int64_t initial_;
+  std::vector<Signal> signals_;
+  bool rises_ = true;  // no signal has lowered it
+  bool only_adds_ = true;
+  bool all_release_ = true;
+  std::optional<std::size_t> last_set_, set_before_last_;
+  Derived derived_;
+};
+
+}  // namespace tilewire::cpu::check

@@ -1,0 +1,162 @@
+#include "cpu/checker/history.h"
+
+#include <algorithm>
+
+#include "cpu/checker/reports.h"
+
+namespace tilewire::cpu::check {
+
+Watched* find_in(WatchedMemory& memory, const std::byte* address) {
+  const auto after = memory.upper_bound(address);
+  if (after == memory.begin()) return nullptr;
+  Watched& watched = std::prev(after)->second;
+  return address < watched.memory.end() ? &watched : nullptr;
+}
+
+NamedArray with_extent(NamedArray array) {
+  array.low = array.high = array.data;
+  if (std::ranges::count(array.shape, 0) > 0) return array;
+  array.high += array.width;
+  for (std::size_t k = 0; k < array.shape.size(); ++k) {
+    const std::int64_t reach = (array.shape[k] - 1) * array.strides[k] * array.width;
+    (reach < 0 ? array.low : array.high) += reach;
+  }
+  return array;
+}
+
+/// One call of `touch`.
+class History::Toucher final : public Shadow::Listener {
+ public:
+  Toucher(History& history, Shadow::Region& region, std::span<const Run> runs,
+          const Ref<Access>& access, int owner, std::ptrdiff_t to_own_copy)
+      : history_(history),
+        region_(region),
+        runs_(runs),
+        access_(access),
+        to_own_copy_(to_own_copy),
+        unwritten_{owner} {}
+
+  Elements run() {
+    for (const Run& run : runs_) region_.touch(run, access_, *this);
+    return std::move(unwritten_);
+  }
+
+ private:
+  [[nodiscard]] auto in_own_copy(Run run) const {
+    return std::pair<const std::byte*, const std::byte*>{run.start + to_own_copy_,
+                                                         run.end() + to_own_copy_};
+  }
+
+  void meets(Access& older, Run piece) override {
+    const Moment& then = older.point.moment;
+    const Moment& now = access_->point.moment;
+    if (then.pe == now.pe && (then.launch < now.launch || then.block == now.block)) return;
+    if (older.last_follower == access_->serial) return;
+    if (!access_->point.knows(then)) report(older);
+    older.last_follower = access_->serial;
+    if (!history_.ordering.is_open() || history_.settled_->clock.knows(then)) return;
+    history_.ordering.rely({Ref(&older), access_, unwritten_.owner, in_own_copy(piece)});
+  }
+
+  [[noreturn]] void report(const Access& older) const {
+    Elements elements{unwritten_.owner};
+    for (const Run& run : runs_) {
+      for (const Run& part : region_.find(run, older)) elements.ranges.push_back(in_own_copy(part));
+    }
+    throw race_report(older, *access_, elements, false);
+  }
+
+  /// The host may have written it through a view, unseen, so the pattern has the last word.
+  void reads_unwritten(Run piece) override {
+    if (access_->site == nullptr) return;
+    constexpr std::uintptr_t kWord = sizeof(kBlankWord);
+    std::byte* word = piece.start - reinterpret_cast<std::uintptr_t>(piece.start) % kWord;
+    for (; word < piece.end(); word += kWord) {
+      if (std::memcmp(word, &kBlankWord, kWord) != 0) continue;
+      std::byte* const first = std::max(word, piece.start);
+      const auto range = in_own_copy(
+          {first, static_cast<std::size_t>(std::min(word + kWord, piece.end()) - first)});
+      if (!unwritten_.ranges.empty() && unwritten_.ranges.back().second == range.first) {
+        unwritten_.ranges.back().second = range.second;
+      } else {
+        unwritten_.ranges.push_back(range);
+      }
+    }
+  }
+
+  History& history_;
+  Shadow::Region& region_;
+  std::span<const Run> runs_;
+  const Ref<Access>& access_;
+  std::ptrdiff_t to_own_copy_;
+  Elements unwritten_;
+};
+
+History::History(int n_pes) : hosts(n_pes) {
+  for (Host& host : hosts) host.known = settled_;
+}
+
+Ref<Launch> History::begin_launch(int pe) {
+  Ref<Launch> launch = Ref<Launch>::make(++launches_);
+  launch->at_start = hosts[pe].known;
+  return launch;
+}
+
+void History::end_launch(int pe, const Ref<Knowledge>& known) {
+  hosts[pe].known = ordering.pass_launch(known, pe, hosts[pe].next_launch++);
+  tidy();
+}
+
+Ref<Access> History::make_access(AccessKind kind, Point point, Ref<const Launch> launch) {
+  Ref<Access> access = Ref<Access>::make(kind);
+  access->point = std::move(point);
+  access->launch = std::move(launch);
+  access->serial = ++accesses_;
+  return access;
+}
+
+Elements History::touch(Watched& watched, std::span<const Run> runs, const Ref<Access>& access,
+                        int owner, std::ptrdiff_t to_own_copy) {
+  if (!watched.region) return {};
+  return Toucher(*this, *watched.region, runs, access, owner, to_own_copy).run();
+}
+
+Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int64_t block) {
+  const int pe = point.moment.pe;
+  const auto entry = open_barriers_.try_emplace({team.id, block}).first;
+  std::vector<Ref<Barrier>>& queue = entry->second;
+  auto place = std::ranges::find_if(
+      queue, [pe](const Ref<Barrier>& open) { return std::ranges::count(open->arrived, pe) == 0; });
+  if (place == queue.end()) place = queue.insert(place, Ref<Barrier>::make(settled_));
+  Ref<Barrier> barrier = *place;
+  barrier->known = ordering.learn(barrier->known, point);
+  barrier->arrived.push_back(pe);
+  if (std::ssize(barrier->arrived) == team.size) queue.erase(place);
+  if (queue.empty()) open_barriers_.erase(entry);
+  return barrier;
+}
+
+void History::review() {
+  if (const std::optional<Ordering::Reliance> broken = ordering.review()) {
+    throw race_report(*broken->older, *broken->newer, {broken->owner, {broken->range}}, true);
+  }
+}
+
+void History::tidy() {
+  if (!ordering.is_full()) return;
+  review();
+  ordering.forget_oldest();
+}
+
+void History::settle(const Ref<Knowledge>& known) {
+  review();
+  ordering.forget_all();
+  for (auto& [address, watched] : symmetric) watched.flags.clear();
+  settled_ = known;
+}
+
+void History::forget_freed_memory() {
+  std::erase_if(symmetric, [](const auto& entry) { return entry.second.owner.expired(); });
+}
+
+}  // namespace tilewire::cpu::check

@@ -1,0 +1,67 @@
+#include "cpu/monitored_launch.h"
+
+#include <algorithm>
+
+#include "cpu/checker/checker.h"
+#include "cpu/monitors/late_puts.h"
+#include "cpu/monitors/tracer.h"
+#include "cpu/monitors/traffic.h"
+#include "cpu/scheduler.h"
+#include "cpu/serial_scheduler.h"
+#include "cpu/world_state.h"
+
+namespace tilewire::cpu {
+namespace {
+
+Traffic* traffic_of(const LaunchContext& launch) {
+  return launch.world != nullptr ? launch.world->traffic[launch.pe].get() : nullptr;
+}
+
+}  // namespace
+
+bool is_monitored(const LaunchContext& launch, const LaunchOptions& options) {
+  if (options.recording != nullptr) return true;
+  if (launch.world == nullptr) return static_cast<bool>(options.scrutiny);
+  return launch.world->examination != nullptr || traffic_of(launch) != nullptr;
+}
+
+void run_monitored(LaunchContext launch, const std::shared_ptr<const Code>& probed,
+                   std::span<const ir::Argument> arguments, std::span<const std::byte> preamble,
+                   const LaunchOptions& options) try {
+  launch.code = probed.get();
+  std::optional<Examination> own;
+  Examination* examination = nullptr;
+  if (launch.world != nullptr) {
+    examination = launch.world->examination.get();
+  } else if (options.scrutiny) {
+    examination = &own.emplace(1, options.scrutiny);
+  }
+
+  std::vector<std::unique_ptr<Monitor>> owned;
+  if (options.recording != nullptr) owned.push_back(make_tracer(*options.recording));
+  if (examination != nullptr && examination->checker() != nullptr) {
+    owned.push_back(examination->checker()->follow(launch, probed, arguments));
+  }
+  if (Traffic* traffic = traffic_of(launch)) {
+    owned.push_back(make_traffic_counter(*traffic, launch.world->n_pes));
+  }
+  if (examination != nullptr && examination->random(launch.pe) != nullptr) {
+    owned.push_back(make_late_puts(*examination->random(launch.pe)));
+  }
+  std::vector<Monitor*> monitors(owned.size());
+  std::ranges::transform(owned, monitors.begin(), &std::unique_ptr<Monitor>::get);
+  launch.monitors = monitors;
+
+  if (examination != nullptr && needs_serial_schedule(*probed, *examination)) {
+    run_grid_serially(launch, preamble, *examination, options.poll);
+  } else {
+    run_grid(launch, preamble, options.poll);
+  }
+  // Innermost first, so that the late puts have landed when the checker lets other PEs run.
+  std::for_each(monitors.rbegin(), monitors.rend(), std::mem_fn(&Monitor::finish));
+} catch (...) {
+  if (launch.world != nullptr) launch.world->fail(launch.pe, std::current_exception());
+  throw;
+}
+
+}  // namespace tilewire::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "cpu/examination.h"
+#include "cpu/monitor.h"
+
+namespace tilewire::cpu {
+
+/// Whether a launch of `code` under `examination` needs `run_grid_serially`.
+bool needs_serial_schedule(const Code& code, Examination& examination);
+
+/// Runs the grid on this thread alone, with few blocks started at a time. `launch` has probes.
+///
+/// Under the checker that is one block, as on the smallest GPU. If no PE can go on, more are
+/// started, and a wait that then ends has broken the progress rule. With a seed, one PE runs at a
+/// time, and the seed chooses at every access which block of which PE goes on.
+void run_grid_serially(LaunchContext launch, std::span<const std::byte> preamble,
+                       Examination& examination, const InterruptPoll& poll);
+
+}  // namespace tilewire::cpu
