@@ -19,6 +19,15 @@ constexpr int kGraceSpins = 32;
 /// Without a seed such a loop also goes on now and then, so that it meets its deadline.
 constexpr double kLongestRestSeconds = 0.02;
 
+bool may_break_progress_rule(const Code& code) {
+  // A collective waits only for blocks of its own id, which the rule allows.
+  const auto may_wait_for_any = [](const Instruction& instruction) {
+    return instruction.site &&
+           (instruction.site->awaits_flag() || instruction.site->code == OpCode::loop);
+  };
+  return !code.cooperative && std::ranges::any_of(code.instructions, may_wait_for_any);
+}
+
 struct Resident {
   enum class State : std::uint8_t {
     ready,
@@ -70,8 +79,10 @@ class SerialScheduler final : Monitor, Blockage {
     monitors_.insert(monitors_.end(), launch.monitors.begin(), launch.monitors.end());
     launch_.monitors = monitors_;
     if (random_ == nullptr) return;
-    const bool all_at_once = launch.code->cooperative || one_in(2);
-    window_ = all_at_once ? limit_ : std::min(limit_, std::int64_t{2} << draw(6));
+    if (examination.checker() == nullptr || !may_break_progress_rule(*launch.code)) {
+      const bool all_at_once = launch.code->cooperative || one_in(2);
+      window_ = all_at_once ? limit_ : std::min(limit_, std::int64_t{2} << draw(6));
+    }
     block_odds_ = std::uint64_t{1} << draw(5);
     pe_odds_ = std::uint64_t{2} << draw(8);
   }
@@ -346,13 +357,7 @@ class SerialScheduler final : Monitor, Blockage {
 }  // namespace
 
 bool needs_serial_schedule(const Code& code, Examination& examination) {
-  if (examination.random(0) != nullptr) return true;
-  // A collective waits only for blocks of its own id, which the rule allows.
-  const auto may_wait_for_any = [](const Instruction& instruction) {
-    return instruction.site &&
-           (instruction.site->awaits_flag() || instruction.site->code == OpCode::loop);
-  };
-  return !code.cooperative && std::ranges::any_of(code.instructions, may_wait_for_any);
+  return examination.random(0) != nullptr || may_break_progress_rule(code);
 }
 
 void run_grid_serially(LaunchContext launch, std::span<const std::byte> preamble,

@@ -1,10 +1,13 @@
 """Each example checks its own results against NumPy, so running it is the test."""
 
+import functools
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
+
+import tilewire as ct
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # The host version of the GPU runs a thread at a time. These still end in a partial tile.
@@ -30,3 +33,12 @@ def test_example_is_right_on_every_pe(device, example, n_pes, monkeypatch, capsy
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[:2] for line in lines] == [["PE", str(pe)] for pe in range(n_pes)]
     assert all(line.endswith("right") for line in lines)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("example", sorted(path.stem for path in EXAMPLES.glob("*.py")))
+def test_example_passes_the_checker(example, seed, monkeypatch, capsys):
+    monkeypatch.setattr(ct.comm, "run", functools.partial(ct.comm.run, check=True, seed=seed))
+    monkeypatch.setattr(sys, "argv", [example, "--device=cpu", "--pes=3"])
+    runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("right\n") == 3

@@ -168,7 +168,8 @@ std::string cure_for_read(const Access& reader, const Access& writer) {
     return format("what the reader awaits{} is sent before this write; send it after", line);
   }
   return format(
-      "what the reader awaits{} does not come from this writer; wait for the writer's own signal",
+      "what the reader awaits{} does not come from this writer; wait for the writer's own signal, "
+      "or for the full count",
       line);
 }
 

@@ -101,6 +101,10 @@ std::uint32_t Shadow::successor_of(std::uint32_t number, const Ref<Access>& acce
       return record.successor;
     }
   }
+  if (overwrites && record.write && record.write->site != nullptr &&
+      record.write->point.moment.pe == access->point.moment.pe) {
+    access->refills = true;
+  }
   check(record, *access, piece, listener);
 
   std::uint32_t successor = last_written_;
@@ -113,10 +117,6 @@ std::uint32_t Shadow::successor_of(std::uint32_t number, const Ref<Access>& acce
     list = extended(std::move(list), access);
     successor = add(std::move(next));
   } else {
-    if (record.write && record.write->site != nullptr &&
-        record.write->point.moment.pe == access->point.moment.pe) {
-      access->refills = true;
-    }
     if (records_[successor].made_by != access->serial) {
       successor = last_written_ = add({.write = access, .made_by = access->serial});
     }

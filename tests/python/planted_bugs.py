@@ -1,0 +1,390 @@
+"""Programs with one bug each. With `fixed` each is its own correct twin.
+
+A `main` takes the world and `fixed`. `finding` and `cure` are patterns for the checker's report, and
+the lines that it must name end in a `# !` comment.
+"""
+
+import dataclasses
+
+import numpy as np
+from pe_checks import launch, right_neighbour
+
+import tilewire as ct
+from tilewire import comm
+
+Fixed = ct.Constant[bool]
+N = 8
+ACQUIRE, RELEASE, RELAXED = ct.MemoryOrder.ACQUIRE, ct.MemoryOrder.RELEASE, ct.MemoryOrder.RELAXED
+
+
+@dataclasses.dataclass
+class Bug:
+    main: object
+    kernel: object
+    finding: str
+    cure: str
+    error: type
+
+
+BUGS = {}
+
+
+def planted(finding, cure, main=None, error=comm.RaceError):
+    def register(kernel):
+        name = kernel.__wrapped__.__name__
+        BUGS[name] = Bug(main or launches(), kernel, finding, cure, error)
+        return kernel
+
+    return register
+
+
+def arrays(world):
+    return (
+        world.zeros((4 * N,), ct.int32),
+        world.zeros((4,), ct.int32),
+        np.zeros(4 * N, np.int32),
+    )
+
+
+def launches(times=1, blocks=1, between=lambda world, fixed: None):
+    def main(world, kernel, fixed):
+        inbox, flags, out = arrays(world)
+        for _ in range(times):
+            launch(world, kernel, inbox, flags, out, fixed, grid=(blocks,))
+            between(world, fixed)
+
+    return main
+
+
+@ct.function
+def ones():
+    return ct.ones((N,), ct.int32)
+
+
+@ct.function
+def left_neighbour():
+    return (comm.my_pe() + comm.n_pes() - 1) % comm.n_pes()
+
+
+RACE = r"race on inbox\[0:8\] of PE \d"
+
+
+@planted(RACE, "is sent before this write")
+@ct.kernel
+def signal_before_its_put(inbox, flags, out, fixed: Fixed):
+    if not fixed:
+        comm.signal(flags, 0, right_neighbour())
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+    if fixed:
+        comm.signal(flags, 0, right_neighbour())
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "waits for nothing")
+@ct.kernel
+def read_with_no_wait(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))  # !
+    if fixed:
+        comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "let the reader signal when it is done")
+@ct.kernel
+def slot_reused_with_no_acknowledgement(inbox, flags, out, fixed: Fixed):
+    for step in range(2):
+        if fixed:
+            comm.wait(flags, 2, step)
+        comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, step))  # !
+        comm.wait(flags, step, 1)
+        ct.store(out, step, ct.load(inbox, 0, N))  # !
+        comm.signal(flags, 2, left_neighbour())
+
+
+def clear_and_meet(world, kernel, fixed):
+    inbox, flags, out = arrays(world)
+    for _ in range(2):
+        launch(world, kernel, inbox, flags, out, fixed)
+        world.barrier()
+        flags.copy_from(0)
+        if fixed:
+            world.barrier()
+
+
+@planted(r"race on .*flags.* of PE \d", "clear a flag only where a barrier", clear_and_meet)
+@ct.kernel
+def flags_cleared_after_the_barrier(inbox, flags, out, fixed: Fixed):
+    comm.signal(flags, 0, right_neighbour())  # !
+    comm.wait(flags, 0, 1)
+
+
+@planted(r"race on flags\[0\] of PE \d", "clear a flag only where a barrier")
+@ct.kernel
+def flag_cleared_by_a_signal(inbox, flags, out, fixed: Fixed):
+    comm.signal(flags, 0, comm.my_pe(), 0, "set")  # !
+    if fixed:
+        comm.barrier()
+    comm.signal(flags, 0, right_neighbour())  # !
+
+
+@planted(RACE, "a value that the flag already had", launches(2, 1, lambda w, _: w.barrier()))
+@ct.kernel
+def flag_value_reused_by_the_next_launch(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))  # !
+    comm.wait(flags, 0, comm.epoch(flags) if fixed else 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(r"race on flags\[0\]", "BLOCK covers no other block", launches(blocks=2))
+@ct.kernel
+def scope_too_narrow(inbox, flags, out, fixed: Fixed):
+    scope = ct.MemoryScope.DEVICE if fixed else ct.MemoryScope.BLOCK
+    ct.atomic_add(flags, 0, 1, memory_scope=scope)  # !
+
+
+def meet_if_fixed(world, fixed):
+    if fixed:
+        world.barrier()
+
+
+@planted(RACE, "refills memory that may still be read", launches(2, 1, meet_if_fixed))
+@ct.kernel
+def buffer_refilled_while_a_peer_reads_it(inbox, flags, out, fixed: Fixed):
+    ct.store(inbox, 0, ones() * comm.epoch(flags))  # !
+    comm.signal(flags, comm.epoch(flags), right_neighbour())
+    comm.wait(flags, comm.epoch(flags), 1)
+    ct.store(out, 0, comm.get(inbox, 0, N, left_neighbour()))  # !
+
+
+def refill_on_the_host(world, kernel, fixed):
+    inbox, flags, out = arrays(world)
+    launch(world, kernel, inbox, flags, out, fixed)
+    meet_if_fixed(world, fixed)
+    inbox.copy_from(1)
+
+
+@planted(r"race on .*inbox.* of PE \d", r"call world.barrier\(\)", refill_on_the_host)
+@ct.kernel
+def host_refills_what_a_peer_reads(inbox, flags, out, fixed: Fixed):
+    ct.store(out, 0, comm.get(inbox, 0, N, left_neighbour()))  # !
+
+
+def read_on_the_host(world, kernel, fixed):
+    inbox, flags, out = arrays(world)
+    launch(world, kernel, inbox, flags, out, fixed)
+    world.barrier() if fixed else world.synchronize()
+    inbox.numpy()
+
+
+@planted(r"race on .*inbox.* of PE \d", r"call world.barrier\(\)", read_on_the_host)
+@ct.kernel
+def host_reads_before_the_put_has_come(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+
+
+@planted(r"race on inbox\[\d+:\d+\] of PE \d", "the full count")
+@ct.kernel
+def wait_for_one_of_two_senders(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))  # !
+    comm.put(inbox, 1, ones(), left_neighbour(), signal=(flags, 0))
+    comm.wait(flags, 0, 2 if fixed else 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "does not come from this writer|is sent before this write")
+@ct.kernel
+def wait_on_the_wrong_flag(inbox, flags, out, fixed: Fixed):
+    comm.signal(flags, 1, left_neighbour())
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))  # !
+    comm.wait(flags, 0 if fixed else 1, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "is sent before this write|does not come from this writer", launches(blocks=2))
+@ct.kernel
+def one_block_signals_for_another(inbox, flags, out, fixed: Fixed):
+    if ct.bid(0) == 0:
+        comm.put(inbox, 0, ones(), right_neighbour())  # !
+    if ct.bid(0) == (0 if fixed else 1):
+        comm.signal(flags, 0, right_neighbour())
+    if ct.bid(0) == 1:
+        comm.wait(flags, 0, 1)
+        ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "give each writer its own elements")
+@ct.kernel
+def two_pes_write_one_slot(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, comm.my_pe() if fixed else 0, ones(), 0)  # !
+
+
+@planted(r"race on out\[0:8\]", "give each block its own elements", launches(blocks=2))
+@ct.kernel
+def two_blocks_write_one_tile(inbox, flags, out, fixed: Fixed):
+    ct.store(out, ct.bid(0) if fixed else 0, ones())  # !
+
+
+@planted(r"race on .*out\[.*\]", "give each block its own elements", launches(blocks=2))
+@ct.kernel
+def scatters_that_collide(inbox, flags, out, fixed: Fixed):
+    stride = 2 * N if fixed else N
+    ct.scatter(out, ct.bid(0) * stride + 2 * ct.arange(N, dtype=ct.int32), ones())  # !
+
+
+@planted(RACE, ".")
+@ct.kernel
+def sum_by_get_and_put(inbox, flags, out, fixed: Fixed):
+    if fixed:
+        comm.put(inbox, 0, ones(), 0, op="add")
+    else:
+        comm.put(inbox, 0, comm.get(inbox, 0, N, 0) + 1, 0)  # !
+
+
+@planted(RACE, "orders no memory")
+@ct.kernel
+def all_reduce_taken_for_a_barrier(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+    if fixed:
+        comm.barrier()
+    total = comm.all_reduce(ones())
+    ct.store(out, 0, ct.load(inbox, 0, N) + total)  # !
+
+
+@planted(RACE, "is sent before this write")
+@ct.kernel
+def put_between_arrive_and_await(inbox, flags, out, fixed: Fixed):
+    if not fixed:
+        comm.arrive()
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+    if fixed:
+        comm.arrive()
+    comm.await_arrivals()
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(r"race on inbox\[\d+:\d+\]", "does not come from|is sent before", launches(blocks=2))
+@ct.kernel
+def barrier_taken_for_one_of_the_grid(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, ct.bid(0), ones(), right_neighbour())  # !
+    comm.barrier()
+    ct.store(out, ct.bid(0), ct.load(inbox, ct.bid(0) if fixed else 0, N))  # !
+
+
+@planted(RACE, "one end is relaxed")
+@ct.kernel
+def relaxed_flag(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+    order = RELEASE if fixed else RELAXED
+    ct.atomic_add(comm.peer(flags, right_neighbour()), 0, 1, memory_order=order)
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "one end is relaxed")
+@ct.kernel
+def relaxed_poll(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))  # !
+    while ct.atomic_add(flags, 0, 0, memory_order=ACQUIRE if fixed else RELAXED) == 0:
+        pass
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(RACE, "one end is relaxed")
+@ct.kernel
+def missing_fence(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour())  # !
+    if fixed:
+        comm.fence()
+    ct.atomic_add(comm.peer(flags, right_neighbour()), 0, 1, memory_order=RELAXED)
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(r"race on flags\[0\]", "read a flag with ct.comm.wait")
+@ct.kernel
+def flag_read_by_a_plain_load(inbox, flags, out, fixed: Fixed):
+    comm.signal(flags, 0, right_neighbour())  # !
+    if fixed:
+        comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(flags, 0, 1))  # !
+
+
+def into_empty_memory(world, kernel, fixed):
+    _, flags, out = arrays(world)
+    launch(world, kernel, world.empty((4 * N,), ct.int32), flags, out, fixed)
+
+
+@planted(r"read of inbox\[8:16\] of PE \d, which nothing has written", "empty", into_empty_memory)
+@ct.kernel
+def read_of_what_nothing_wrote(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 0, ones(), right_neighbour(), signal=(flags, 0))
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, N if fixed else 2 * N))  # !
+
+
+def with_empty_flags(world, kernel, fixed):
+    inbox, _, out = arrays(world)
+    launch(world, kernel, inbox, (world.zeros if fixed else world.empty)(4, ct.int32), out, fixed)
+
+
+@planted(r"read of flags\[0\] of PE \d, which nothing has written", "zeros", with_empty_flags)
+@ct.kernel
+def flags_never_zeroed(inbox, flags, out, fixed: Fixed):
+    comm.wait(flags, 0, 0)  # !
+
+
+@planted(r"out of bounds: inbox\[64:72\] of PE \d", "counts tiles, not elements")
+@ct.kernel
+def element_index_for_a_tile_index(inbox, flags, out, fixed: Fixed):
+    comm.put(inbox, 1 if fixed else N, ones(), right_neighbour())  # !
+
+
+@planted(r"out of bounds: inbox\[32\]", "check_bounds=False promises")
+@ct.kernel
+def unchecked_gather_past_the_end(inbox, flags, out, fixed: Fixed):
+    index = ct.arange(N, dtype=ct.int32) + 3 * N + (0 if fixed else 1)
+    ct.store(out, 0, ct.gather(inbox, index, check_bounds=False))  # !
+
+
+@planted(r"out of bounds: inbox\[0:33\]", "clamp its bounds")
+@ct.kernel
+def slice_past_the_end(inbox, flags, out, fixed: Fixed):
+    part = inbox.slice(0, 0, inbox.shape[0] + (0 if fixed else 1))  # !
+    ct.store(out, 0, ct.load(part, 0, N))
+
+
+@planted("a wait on 'flags' breaks the progress rule", "lower ids", launches(blocks=2))
+@ct.kernel
+def wait_for_a_later_block(inbox, flags, out, fixed: Fixed):
+    if ct.bid(0) == (0 if fixed else 1):
+        comm.signal(flags, 0, right_neighbour())  # !
+    else:
+        comm.wait(flags, 0, 1)  # !
+
+
+@planted("a wait on 'flags' breaks the progress rule", "lower ids", launches(blocks=2))
+@ct.kernel
+def poll_for_a_later_block(inbox, flags, out, fixed: Fixed):
+    if ct.bid(0) == (0 if fixed else 1):
+        ct.atomic_add(flags, 0, 1)  # !
+    else:
+        while ct.atomic_add(flags, 0, 0) == 0:  # !
+            pass
+
+
+@planted("deadlock", "", error=comm.DeadlockError)
+@ct.kernel
+def everyone_waits_first(inbox, flags, out, fixed: Fixed):
+    if not fixed or comm.my_pe() != 0:
+        comm.wait(flags, 0, 1)  # !
+    comm.signal(flags, 0, right_neighbour())
+
+
+@planted("disagree", "", error=comm.CommError)
+@ct.kernel
+def mismatched_collectives(inbox, flags, out, fixed: Fixed):
+    if fixed or comm.my_pe() == 0:
+        ct.store(out, 0, comm.all_reduce(ones()))  # !
+    else:
+        ct.store(out, 0, comm.all_reduce(ones(), "max"))  # !

@@ -1,0 +1,173 @@
+"""`check=True` finds each planted bug whatever the schedule, and nothing in correct programs."""
+
+import inspect
+import re
+import time
+
+import numpy as np
+import planted_bugs
+import pytest
+from pe_checks import launch, right_neighbour
+from planted_bugs import BUGS
+
+import tilewire as ct
+from tilewire import comm
+
+SEEDS = [None, None, None, *range(1, 13)]
+
+
+def run(bug, fixed, seed):
+    comm.run(bug.main, 3, args=(bug.kernel, fixed), check=True, seed=seed, timeout=20)
+
+
+def marked_lines(kernel):
+    lines, first = inspect.getsourcelines(kernel.__wrapped__)
+    return {first + i for i, line in enumerate(lines) if line.endswith("# !\n")}
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught_on_every_run(name):
+    bug = BUGS[name]
+    for seed in SEEDS:
+        with pytest.raises(bug.error) as caught:
+            run(bug, False, seed)
+        report = caught.value.message
+        assert re.search(bug.finding, report), (seed, report)
+        assert re.search(bug.cure, report.partition("Likely cure")[2]), (seed, report)
+        named = re.findall(rf"at {re.escape(planted_bugs.__file__)}:(\d+)", report)
+        assert marked_lines(bug.kernel) <= set(map(int, named)), (seed, report)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_its_twin_is_not(name):
+    for seed in SEEDS:
+        run(BUGS[name], True, seed)
+
+
+@ct.kernel
+def send_right(inbox):
+    comm.put(inbox, (1, 0), ct.ones((2, 4), ct.int32), right_neighbour())
+
+
+def test_a_report_names_both_sides():
+    def main(world):
+        inbox = world.zeros((6, 8), ct.int32)
+        if world.my_pe == 0:
+            launch(world, send_right, inbox)
+        else:
+            time.sleep(0.1)
+            inbox[1:3].numpy()
+
+    with pytest.raises(comm.RaceError) as caught:
+        comm.run(main, 2, check=True, seed=None)
+
+    put_line = inspect.getsourcelines(send_right.__wrapped__)[1] + 2
+    copy_line = inspect.getsourcelines(main)[1] + 6
+    report = caught.value.message
+    assert (
+        f"write  by PE 0, block (0, 0, 0) of kernel 'send_right' at {__file__}:{put_line}" in report
+    )
+    assert f"read   by PE 1, numpy() on the host at {__file__}:{copy_line}" in report
+    assert "of PE 1" in report
+
+
+def test_a_race_cannot_be_caught_and_forgotten():
+    def main(world):
+        inbox = world.zeros((6, 8), ct.int32)
+        try:
+            launch(world, send_right, inbox)
+            inbox.numpy()
+            world.barrier()
+        except comm.CommError:
+            return "stopped"
+
+    assert comm.run(main, 2, check=True) == ["stopped"] * 2
+
+
+def test_registered_memory_is_watched():
+    def main(world, meets):
+        inbox = world.register(np.zeros((6, 8), np.int32))
+        launch(world, send_right, inbox)
+        if meets:
+            world.barrier()
+        return inbox.numpy().sum()
+
+    assert comm.run(main, 2, args=(True,), check=True) == [8, 8]
+    with pytest.raises(comm.RaceError):
+        comm.run(main, 2, args=(False,), check=True)
+
+
+def test_values_that_look_like_blank_memory_are_no_finding():
+    @ct.kernel
+    def copy(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8))
+
+    def main(world):
+        out = np.zeros(8, np.int32)
+        launch(world, copy, world.array(np.full(8, 0x7FB57FB5, np.int32)), out)
+        return out[0]
+
+    assert comm.run(main, 1, check=True) == [0x7FB57FB5]
+
+
+def test_a_barrier_of_one_team_orders_nothing_for_another():
+    def main(world, whole):
+        inbox = world.zeros((6, 8), ct.int32)
+        pair, _ = world.split_2d(2)
+        launch(world, send_right, inbox)
+        (world if whole else pair).barrier()
+        inbox.numpy()
+
+    comm.run(main, 4, args=(True,), check=True)
+    with pytest.raises(comm.RaceError):
+        comm.run(main, 4, args=(False,), check=True)
+
+
+@ct.kernel
+def add_under_a_lock(lock, total, unlock_order: ct.Constant):
+    while ct.atomic_cas(comm.peer(lock, 0), 0, 0, 1) != 0:
+        pass
+    comm.put(total, 0, comm.get(total, 0, 1, 0) + 1, 0)
+    ct.atomic_xchg(comm.peer(lock, 0), 0, 0, memory_order=unlock_order)
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2, 3])
+def test_a_lock_orders_its_holders(seed):
+    def main(world, order):
+        lock, total = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
+        launch(world, add_under_a_lock, lock, total, order, grid=(5,))
+        world.barrier()
+        return total.numpy()[0]
+
+    assert comm.run(main, 3, args=(ct.MemoryOrder.RELEASE,), check=True, seed=seed) == [15, 0, 0]
+    with pytest.raises(comm.RaceError, match="total"):
+        comm.run(main, 3, args=(ct.MemoryOrder.RELAXED,), check=True, seed=seed)
+
+
+def test_a_cooperative_block_may_wait_for_a_later_one():
+    @ct.kernel(cooperative=True)
+    def backwards(flags, out):
+        if ct.bid(0) < 3:
+            comm.wait(flags, ct.bid(0) + 1, 1)
+        ct.store(out, 0, ct.load(out, 0, 1) * 10 + ct.bid(0))
+        comm.signal(flags, ct.bid(0), comm.my_pe())
+
+    def main(world):
+        out = np.zeros(1, np.int32)
+        launch(world, backwards, world.zeros(4, ct.int32), out, grid=(4,))
+        return out[0]
+
+    assert comm.run(main, 2, check=True) == [3210, 3210]
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"check": True, "device": "cuda"}, "runs on the CPU"),
+        ({"seed": 0}, "positive integer"),
+        ({"seed": 2**64}, "positive integer"),
+    ],
+)
+def test_what_cannot_be_examined_is_refused(options, text):
+    with pytest.raises(ValueError, match=text):
+        comm.run(print, **options)
