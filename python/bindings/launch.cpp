@@ -136,7 +136,7 @@ void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::han
   if (on_gpu) options.stream = read_stream(stream);
   if (!device) device = on_gpu ? Device{driver::current_gpu()} : Device{};
   const Place place = Place::on(*device);
-  if (!on_gpu && !place.pe.world) options.poll = poll_for_interrupt;
+  if (!on_gpu) options.poll = place.pe.world ? check_signals : poll_for_interrupt;
   const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
 
   // On a GPU too: a full queue blocks the launch, and other PEs need the GIL to unblock it.

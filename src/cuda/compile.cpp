@@ -122,6 +122,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
     Program next = build(lowered, leaner, assemble, entry);
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
+    if (leaner.roomy_producer) continue;  // nothing was given up
     best.remarks.push_back(
         {kernel.location,
          leaner.threads != plan.threads

@@ -85,7 +85,7 @@ def test_attention_computes_its_softmax_beside_a_product():
 
 def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
     def compile_anew():
-        arguments = *[matrix(bfloat16, (2, 256, 256))] * 4, 128, 64, 256, False
+        arguments = *[matrix(bfloat16, (2, 256, 256))] * 4, 128, 256, 64, False
         return ct.inspect(ct.kernel(attention._function), arguments, arch="sm_90a")
 
     chosen = compile_anew()

@@ -8,9 +8,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+COMPLETE = ["cluster", "communication", "export", "jax", "ops", "tuning"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/export.md", "docs/jax.md", "docs/tuning.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in COMPLETE)])
 def test_the_first_program_runs(page, tmp_path, monkeypatch, capsys):
     program = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
     if "import jax" in program:

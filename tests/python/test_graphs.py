@@ -58,7 +58,7 @@ def test_a_replayed_wait_times_out_with_its_line(gpu):
             ct.launch(world.stream, (1,), wait_for, (flags, 7))
         replay()
 
-    with pytest.raises(CommTimeoutError, match=r"test_world.py.*flags\[0\].* 7; saw 0"):
+    with pytest.raises(CommTimeoutError, match=r"test_world.py.*flags\[0\].* 7, and saw 0"):
         run(gpu, main, 1, timeout=0.2)
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from ops_checks import BF16, E4M3, assert_close, assert_exact, cases, noise, on_each_pe, wide
 
-import tilewire as ct
 from tilewire import ops
 
 EXPERTS = 3  # on each PE
@@ -106,5 +105,5 @@ def test_no_token_is_dropped_in_silence(device, expert, text):
         return ops.moe_dispatch(x, ids, weights, EXPERTS, 4, max_rows=7).offsets
 
     ids = np.full((2, 4, 1), expert, np.int32)
-    with pytest.raises(ct.comm.CommError, match=text):
+    with pytest.raises(RuntimeError, match=text):
         on_each_pe(device, main, noise(1, 2, 4, 16), ids, noise(2, 2, 4, 1))

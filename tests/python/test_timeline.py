@@ -1,6 +1,7 @@
 """`ct.timeline` on each back end, its file, and the command line around it."""
 
 import inspect
+import itertools
 import json
 import os
 import subprocess
@@ -141,7 +142,7 @@ def test_only_launches_inside_the_block_are_recorded(device, tmp_path):
     spans = events_in(path, ph="X")
     assert sorted(span["args"]["block"] for span in spans) == list(range(100))
     spans.sort(key=lambda span: (span["tid"], span["ts"], span["dur"]))
-    for first, second in zip(spans, spans[1:]):
+    for first, second in itertools.pairwise(spans):
         if first["tid"] == second["tid"]:
             assert first["ts"] + first["dur"] <= second["ts"] + 1e-4
 

@@ -89,8 +89,9 @@ def direct_kernel(x: Long, out: Long, tile: ct.Constant[int], signature: int, te
     ct.comm.barrier(team=team)
     for job in jobs:
         at = (job * team.n_pes + team.my_pe,)
-        total = load(ct.comm.multicast(x, team=team), at, (tile,))
-        store(ct.comm.multicast(out, team=team), at, total)
+        if at[0] < ct.cdiv(x.shape[0], tile):
+            total = load(ct.comm.multicast(x, team=team), at, (tile,))
+            store(ct.comm.multicast(out, team=team), at, total)
     ct.comm.barrier(team=team)
 
 

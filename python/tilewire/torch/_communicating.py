@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from tilewire import ops
 from tilewire._language.teams import WORLD
 from tilewire.torch import _local
 from tilewire.torch._local import like_first, outer_products, product_dtype
 from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
-
-Tensor = torch.Tensor
 
 
 def define_joint(

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
 import tilewire as ct
 from tilewire import ops
@@ -18,7 +19,6 @@ from tilewire.torch import _communicating as joint
 from tilewire.torch._local import outer_products
 from tilewire.torch._registration import numbers_of
 
-Tensor = torch.Tensor
 OUTPUTS, INPUTS = 0, 1  # the axes of a weight
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from tilewire import ops
 from tilewire.ops._grouped_matmul import grouped_outer_products
 from tilewire.torch._registration import define
-
-Tensor = torch.Tensor
 
 
 def like_first(x: Tensor, *_: Any) -> Tensor:

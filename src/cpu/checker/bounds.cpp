@@ -70,7 +70,10 @@ void check_bounds(const Probe& access, const Footprint& footprint, const Launch&
            "check_bounds=False promises that it is; leave that option out");
   }
   const bool pads = site.attributes.get<ir::Padding>(ir::Attr::padding) != ir::Padding::any;
-  if (is_box && footprint.runs().empty() && !pads) {
+  // No index into an empty array is better than another.
+  const bool is_empty = std::ranges::count(std::span(access.array().axes(), site.first.rank), 0,
+                                           &ArrayView::Axis::extent) > 0;
+  if (is_box && footprint.runs().empty() && !pads && !is_empty) {
     refuse(access, index(), "is wholly outside the shape " + shape_of(access),
            "the index counts tiles, not elements; compare it and the grid with the array");
   }
