@@ -57,7 +57,7 @@ def as_numpy(array: _core.Array, owner: object) -> NDArray[Any]:
 def strides_for(shape: Sequence[int], array: _core.Array) -> tuple[int, ...] | None:
     """The strides of a view of `array` in another shape of its size, or None if there is none."""
     if 0 in shape:
-        return row_major_strides(tuple(shape))
+        return tuple(row_major_strides(tuple(shape)))
     axes = [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] != 1]
     strides: list[int] = []
     left, stride = 1, 1  # Of the evenly spaced elements that the next axes are cut from.

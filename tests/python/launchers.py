@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ def run_together(commands, environments=None):
     with contextlib.ExitStack() as scopes:
         started = []
         for command, extra in zip(commands, environments or [{}] * len(commands)):
-            log = scopes.enter_context(open(os.memfd_create("log"), "a+", errors="replace"))
+            log = scopes.enter_context(tempfile.TemporaryFile("a+", errors="replace"))
             process = subprocess.Popen(
                 list(map(str, command)),
                 env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", **extra},

@@ -107,5 +107,5 @@ def test_a_real_model_writes_the_text_that_torch_does():
     prompt = tokenizer(text, return_tensors="pt")
     tokens = model.generate(**prompt, max_new_tokens=count, do_sample=False)[0, -count:]
     expected = tokenizer.decode(tokens)
-    assert "green" in expected
+    assert len(set(expected.split())) > 8, "a text that repeats itself would prove little"
     assert continuation(text, tokens=count, pes=3, device="cpu") == expected

@@ -123,4 +123,8 @@ def record_if_asked() -> None:
     scopes.enter_context(timeline(path))
     _whole_program.append(scopes)
     process = os.getpid()
-    atexit.register(lambda: os.getpid() == process and scopes.close())
+
+    @atexit.register
+    def save_unless_forked() -> None:
+        if os.getpid() == process:
+            scopes.close()

@@ -34,7 +34,7 @@ def my_jobs(count: Int, signature: int, team: Any) -> range:
 
 def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Tile:
     """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does."""
-    combine = ct.static_eval(
+    combine: Any = ct.static_eval(
         {"sum": ct.add, "prod": ct.mul, "min": ct.minimum, "max": ct.maximum}[op]
     )
     total = load(inbox, (*at, 0, 0), (tile,)).astype(sum_dtype(inbox.dtype))

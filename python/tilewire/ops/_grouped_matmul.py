@@ -90,8 +90,8 @@ def outer_products_kernel(
 ) -> None:
     """`a` is (M, rows) and `b` (rows, N). Each group is a part of the sum over the rows."""
     group = ct.bid(1)
-    end = ct.minimum(max(ct.gather(offsets, group), 0), b.shape[0]).astype(ct.int32)
-    start = ct.minimum(max(ct.gather(offsets, group - 1), 0), end).astype(ct.int32)
+    end = ct.minimum(ct.maximum(ct.gather(offsets, group), 0), b.shape[0]).astype(ct.int32)
+    start = ct.minimum(ct.maximum(ct.gather(offsets, group - 1), 0), end).astype(ct.int32)
     row, column = banded(ct.bid(0), ct.cdiv(c.shape[1], method[0]), ct.cdiv(c.shape[2], method[1]))
     x, w = a.slice(1, start, end), b.slice(0, start, end)
     store(c, (group, row, column), product(x, (row * method[0],), w, (column,), method))

@@ -10,11 +10,11 @@ from tilewire.ops import _attention, _joint_tilings
 from tilewire.ops._attention import AttentionTile, attend_tile
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._room import Room, after_me, enter, open_room
-from tilewire.ops._tiles import Index, load, store, unravel
+from tilewire.ops._tiles import Index, Shape, load, store, unravel
 
 
 def send_tile(
-    mine: ct.Array, gathered: ct.Array, at: Index, shape: Index, readers: Any, team: Any
+    mine: ct.Array, gathered: ct.Array, at: Index, shape: Shape, readers: Any, team: Any
 ) -> None:
     start = team.my_pe * mine.shape[2]
     tile = load(mine, (*at, 0), shape)

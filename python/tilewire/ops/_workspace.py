@@ -53,7 +53,10 @@ class Workspace:
             self._data = None  # So that this allocation can reclaim it.
             self._data = allocate((size,), ct.uint8, False)
         start, gpu = self._data._address, self._data._gpu
-        return [Array(start + offset, *layout, gpu, False) for offset, *layout in places]
+        return [
+            Array(start + at, dtype, shape, strides, gpu, False)
+            for at, dtype, shape, strides in places
+        ]
 
     def room(self, team: Team, signature: int, flags: int, allocate: Allocate) -> Room:
         if self._door is None:
