@@ -1,93 +1,58 @@
-"""Checks Tilewire's results, times it in turns with a peer, and prints the ratios."""
+"""Checks Tilewire's results, times it in turns with its peers, and prints the ratios."""
 
 import argparse
-import dataclasses
 import importlib.util
-import json
-import os
-import platform
+import shlex
 import sys
-import tempfile
-import traceback
+from collections.abc import Sequence
+from pathlib import Path
 
-FORMAT_VERSION = 1
-LINE = "{:<34} {:>11} {:>11}  {:<16} {:>6}  {}"
+from bench import plot, supervisor
+from bench.groups import GROUPS
+from bench.report import Report
 
 
-def parse_options():
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("also", nargs="?", choices=["cpu"], help="add the CPU rows")
-    parser.add_argument(
-        "-k", action="append", metavar="TEXT", help="only rows whose name holds TEXT; may repeat"
+def parse_options(words: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="groups:\n" + "\n".join(f"  {name:<13}{g.subject}" for name, g in GROUPS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--json", metavar="FILE", help="write the JSON here, not after the table")
-    return parser.parse_args()
+    add = parser.add_argument
+    add("groups", nargs="*", metavar="GROUP", help="by default, all that this machine can run")
+    add("-k", action="append", metavar="TEXT", help="only rows whose name holds TEXT; may repeat")
+    add("--list", action="store_true", help="name the rows, and run none")
+    add("--json", type=Path, metavar="FILE", help="keep the results here, as they come")
+    add("--plot", type=Path, metavar="FILE", help="draw the ratios; needs matplotlib")
+    add("--rehearse", action="store_true", help="check tiny shapes on the CPU, with no figures")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for a row; 120 by default")
+    add("--mpirun", default="mpirun --bind-to core", metavar="COMMAND", help="for the mpi group")
+    options = parser.parse_args(words)
+    if unknown := [name for name in options.groups if name not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]!r}; choose among {', '.join(GROUPS)}")
+    if options.plot and not importlib.util.find_spec("matplotlib"):
+        parser.error("--plot needs matplotlib")
+    for path in filter(None, [options.json, options.plot]):
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    return options
 
 
-def has_gpu():
-    return (
-        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
-    )
-
-
-def spell_time(seconds):
-    for unit, size in [("s", 1), ("ms", 1e-3)]:
-        if seconds >= size:
-            return f"{seconds / size:.3f} {unit}"
-    return f"{seconds * 1e6:.1f} us"
-
-
-def run_row(name, measure):
-    """A row that fails, or gives a wrong result, has no figures. The others still run."""
-    try:
-        row = measure()
-    except Exception as error:
-        traceback.print_exc()
-        print(f"{name:<34} FAILED: {type(error).__name__}", flush=True)
-        return {"name": name, "error": f"{type(error).__name__}: {error}"}
-    ratio = row.peer_s / row.ours_s
-    notes = ", ".join(f"{key} {value}" for key, value in row.notes.items())
-    times = map(spell_time, (row.ours_s, row.peer_s))
-    print(LINE.format(name, *times, row.peer, f"{ratio:.3f}", notes), flush=True)
-    return {"name": name, "ratio": ratio, **dataclasses.asdict(row)}
-
-
-def main(options):
-    suites = []
-    if has_gpu():
-        suites.append(importlib.import_module("bench.gpu"))
-    else:
-        print("No GPU rows: they need a GPU, and PyTorch built for CUDA.")
-    if options.also:
-        suites.append(importlib.import_module("bench.cpu"))
-    rows = {
-        name: measure
-        for suite in suites
-        for name, measure in suite.ROWS.items()
-        if not options.k or any(text.lower() in name.lower() for text in options.k)
-    }
-    if not rows:
-        sys.exit("No row to run. `python -m bench cpu` adds those that need no GPU.")
-
-    machine = [f"Python {platform.python_version()}", *(suite.describe() for suite in suites)]
-    print("; ".join(machine), "\nA ratio is the peer's time over ours: above 1, we are faster.\n")
-    print(LINE.format("", "Tilewire", "peer", "", "ratio", ""))
-    results = [run_row(name, measure) for name, measure in rows.items()]
-
-    report = json.dumps({"version": FORMAT_VERSION, "machine": machine, "rows": results})
-    if options.json:
-        with open(options.json, "w") as file:
-            print(report, file=file)
-    else:
-        print(f"\n{report}")
-    return int(any("error" in result for result in results))
+def main(words: Sequence[str] | None = None) -> int:
+    options = parse_options(words)
+    report = Report(options.json, options.rehearse)
+    groups = list(dict.fromkeys(options.groups or GROUPS))
+    orders = supervisor.Orders(groups, options.k or [], options.rehearse, options.list)
+    supervisor.run(orders, report, shlex.split(options.mpirun), options.timeout)
+    report.finish()
+    if options.plot and not (options.list or options.rehearse):
+        plot.draw(report.contents, options.plot)
+    if not report.rows and not report.listed:
+        print("No row was run.", file=sys.stderr)
+        return 1
+    return int(report.has_failures or bool(options.groups and report.skipped))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as caches:  # Compile times are from cold.
-        os.environ["CUDA_TILE_CACHE_DIR"] = os.path.join(caches, "tilewire")
-        os.environ["TRITON_CACHE_DIR"] = os.path.join(caches, "triton")
-        os.environ["CUDA_CACHE_DISABLE"] = "1"
-        # The rows with several PEs are defined on partitions of one GPU.
-        os.environ["CUDA_VISIBLE_DEVICES"] = os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-        sys.exit(main(parse_options()))
+    sys.exit(main())

@@ -1,30 +1,47 @@
-"""What a row reports, and how two contenders are timed on the host's clock."""
+"""Takes samples of several contenders in turns."""
 
-import dataclasses
 import statistics
 import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from bench import mode
+
+T = TypeVar("T")
+
+FEWEST_ROUNDS = 5
 
 
-@dataclasses.dataclass
-class Row:
-    peer: str
-    ours_s: float
-    peer_s: float
-    notes: dict = dataclasses.field(default_factory=dict)
+class Timing(NamedTuple):
+    median: float
+    spread: float  # from the first quartile to the third, over the median
 
-    def with_rate(self, unit, work):
-        """Adds ours and the peer's `work` a second."""
-        self.notes[unit] = f"{work / self.ours_s:.4g} / {work / self.peer_s:.4g}"
-        return self
+    def note(self) -> dict[str, object]:
+        return {"spread": f"{self.spread:.1%}"}
 
 
-def seconds_of(action):
+def seconds_of(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
 
 
-def medians_in_turns(measure, contenders, rounds):
+def in_turns(
+    measure: Callable[[T], float],
+    contenders: Sequence[T],
+    rounds: int,
+    budget_s: float = float("inf"),
+) -> list[Timing]:
     """Clocks drift with heat, so the contenders take turns. The first round is a warm-up."""
-    samples = [[measure(contender) for contender in contenders] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+    for contender in contenders:
+        measure(contender)
+    deadline = time.perf_counter() + budget_s
+    samples: list[list[float]] = []
+    while len(samples) < mode.counted(rounds):
+        samples.append([measure(contender) for contender in contenders])
+        if len(samples) >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+    quartiles = (
+        statistics.quantiles(each, method="inclusive") for each in zip(*samples, strict=True)
+    )
+    return [Timing(median, (high - low) / median) for low, median, high in quartiles]

@@ -1,14 +1,18 @@
-"""The benchmarks' kernels are right and keep their fast paths. Nothing here depends on a time."""
+"""The benchmarks are right, keep their fast paths and outlive a bad row. No test needs a time."""
 
+import importlib.util
 import json
+import shutil
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
+import raw_cuda
 
 import tilewire as ct
 from bench import __main__ as command
-from bench import cpu, kernels
+from bench import bare_flags, comm_kernels, kernels, supervisor
 from examples import all_gather_matmul as fused
 
 TILE = 128, 256, 64
@@ -49,37 +53,143 @@ def test_all_gather_matmul_uses_hopper():
     assert_uses_hopper(ct.comm.run(main, n_pes=4, device="cpu")[0])
 
 
+def test_the_looping_kernels_are_right_launch_after_launch(device):
+    pes, rounds = 4, 3
+    tiles = np.random.default_rng(0).integers(-9, 9, (pes, 1024)).astype(np.float32)
+
+    def main(world):
+        mine, flags = world.array(tiles[world.my_pe]), world.zeros(1, ct.int32)
+        inbox, *outs = (world.zeros(1024, ct.float32) for _ in range(5))
+        for kernel, args in 2 * [
+            (comm_kernels.barriers, (mine, inbox, outs[0], rounds)),
+            (comm_kernels.signalled_puts, (mine, outs[1], flags, rounds)),
+            (comm_kernels.all_reduces, (mine, outs[2], rounds)),
+            (comm_kernels.large_put, (mine, outs[3], 1024)),
+        ]:
+            ct.launch(world.stream, (1,), kernel, args)
+            world.barrier()
+        return [out.numpy() for out in outs]
+
+    for pe, results in enumerate(ct.comm.run(main, pes, device.comm)):
+        left, reduced = tiles[pe - 1], tiles[pe] + rounds * tiles.mean(0)
+        np.testing.assert_array_equal(results, [left, left + rounds, reduced, left])
+
+
+def test_bare_flag_rounds_count_on(gpu):
+    pes, rounds = 4, 5
+    flags = raw_cuda.upload(gpu, np.zeros((pes, bare_flags.PITCH), np.int32))
+
+    def main(world):
+        launch = bare_flags.launcher(world.stream, flags.address, world.my_pe, pes, rounds)
+        world.barrier()
+        launch()
+        launch()
+
+    ct.comm.run(main, pes, "cuda")
+    assert (gpu.numpy(flags)[:, :pes] == 2 * rounds).all()
+
+
+def test_the_bare_flag_round_compiles_for_hopper():
+    raw_cuda.require_nvrtc()
+    assert bare_flags.cubin_for(90).startswith(b"\x7fELF")
+
+
+# A worker whose CPU group has these rows.
+WORKER = """
+import os, runpy, time
+from bench.groups import cpu
+from bench.row import Comparison, Row
+
+def wrong():
+    cpu.np.exp = cpu.np.negative
+    return cpu.softmax(3, 64)
+
+def timed(peer_s):
+    peers = [Comparison("fast", peer_s, 0.9), Comparison("slow", 99.0)]
+    return lambda: Row(2.0, peers, family=("pair", 1.0))
+
+cpu.REST_S = 0
+cpu.ROWS = {
+    "first": timed(1.0),
+    "product": lambda: cpu.matmul(64),
+    "wrong": wrong,
+    "crash": lambda: os._exit(7),
+    "hang": lambda: time.sleep(600),
+    "broken peer": lambda: Row(1.0, [Comparison("peer", error="no")]),
+    "last": timed(16.0),
+}
+runpy.run_module("bench.worker", run_name="__main__")
+"""
+
+
 @pytest.fixture
-def report(monkeypatch, tmp_path):
-    """Runs the command on small CPU rows, and gives its status and its JSON."""
-    small = {
-        "product": lambda: cpu.matmul(64),
-        "softmax": lambda: cpu.softmax(3, 64),
-        "norm": lambda: cpu.rms_norm(3, 64),
-    }
-    monkeypatch.setattr(cpu, "ROWS", small)
-    monkeypatch.setattr(cpu, "REST_S", 0)
-    monkeypatch.setattr(command, "has_gpu", lambda: False)
+def run(tmp_path):
+    """Runs the command, and gives its status and its JSON."""
 
     def run(*words):
-        monkeypatch.setattr("sys.argv", ["bench", "cpu", f"--json={tmp_path}/out", *words])
-        status = command.main(command.parse_options())
-        return status, json.loads((tmp_path / "out").read_text())["rows"]
+        status = command.main([f"--json={tmp_path}/out", *words])
+        return status, json.loads((tmp_path / "out").read_text())
 
     return run
 
 
-def test_reports_the_chosen_rows(report):
-    status, rows = report("-k", "PROD", "-k", "norm")
-    assert (status, [row["name"] for row in rows]) == (0, ["product", "norm"])
-    assert all(row["ratio"] == row["peer_s"] / row["ours_s"] for row in rows)
+@pytest.fixture
+def small_rows(monkeypatch):
+    monkeypatch.setattr(supervisor, "WORKER", [sys.executable, "-c", WORKER])
 
 
-def test_a_wrong_result_has_no_figure(report, monkeypatch):
-    @ct.kernel
-    def copy(x, out, width: ct.Constant[int]):
-        ct.store(out, (ct.bid(0), 0), ct.load(x, (ct.bid(0), 0), (1, width)))
+def test_reports_the_chosen_rows(run, small_rows, capsys):
+    status, results = run("cpu", "-k", "PROD", "-k", "st")
+    assert (status, [row["name"] for row in results["rows"]]) == (0, ["first", "product", "last"])
+    assert [peer["ratio"] for peer in results["rows"][0]["comparisons"]] == [0.5, 49.5]
+    assert [mean["ratio"] for mean in results["means"]] == [pytest.approx(2)]
+    assert capsys.readouterr().out.count("MISSED") == 1
 
-    monkeypatch.setattr(kernels, "softmax", copy)
-    status, rows = report()
-    assert (status, ["ratio" in row for row in rows]) == (1, [True, False, True])
+
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("wrong", "AssertionError"), ("crash", "status 7"), ("hang", "no result within 5 s")],
+)
+def test_a_bad_row_has_no_figure_and_the_next_runs(run, small_rows, name, error):
+    status, results = run("cpu", "-k", name, "-k", "last", *["--timeout=5"] * (name == "hang"))
+    bad, last = results["rows"]
+    assert status == 1 and error in bad["error"] and "seconds" not in bad
+    assert last["seconds"] == 2
+
+
+def test_a_failed_peer_fails_the_command_but_leaves_our_figure(run, small_rows):
+    status, results = run("cpu", "-k", "broken")
+    assert (status, results["rows"][0]["seconds"]) == (1, 1)
+
+
+def test_a_named_group_that_cannot_run_fails_the_command(run):
+    status, results = run("cpu", "mpi", "--rehearse", "--mpirun=no-such-program")
+    assert (status, results["skipped"]) == (1, {"mpi": "needs no-such-program"})
+    assert len(results["rows"]) == 3
+
+
+def test_plots_the_ratios(run, small_rows, tmp_path):
+    pytest.importorskip("matplotlib", reason="needs matplotlib")
+    run("cpu", "-k", "st", "-k", "crash", f"--plot={tmp_path}/plot.svg")
+    assert "0.50  fast" in (tmp_path / "plot.svg").read_text()
+
+
+def test_rehearses_a_row_of_each_gpu_group(run):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    groups = [name for name, group in command.GROUPS.items() if group.place == "gpu"]
+    patterns = ["fp8", "128 groups", "128, causal", "norm, 32768", "user's", "launch", "2 PEs"]
+    patterns += ["1024 x 4096 x 3584", "1 x 8192, 4", "128 tokens a PE, 4", "causal, 4"]
+    status, results = run(*groups, "--rehearse", *(f"-k={text}" for text in patterns))
+    assert status == 0, results
+    assert {row["group"] for row in results["rows"]} == set(groups)
+
+
+def test_rehearses_the_rows_under_mpirun(run):
+    if not (importlib.util.find_spec("mpi4py") and shutil.which("mpirun.openmpi")):
+        pytest.skip("needs mpi4py and Open MPI")
+    mpirun = "mpirun.openmpi --allow-run-as-root --oversubscribe"
+    status, results = run("mpi", "--rehearse", f"--mpirun={mpirun}")
+    if results["skipped"]:
+        pytest.skip(results["skipped"]["mpi"])
+    assert (status, len(results["rows"])) == (0, 2)

@@ -1,0 +1,25 @@
+"""Each group is a module here, whose `ROWS` maps names to functions that give a `Row`."""
+
+from typing import Literal, NamedTuple
+
+
+class Group(NamedTuple):
+    place: Literal["gpu", "cpu", "mpi"]
+    subject: str
+
+
+GROUPS = {
+    "gemm": Group("gpu", "ops.matmul in each dtype, at odd sizes and in decoding"),
+    "grouped": Group("gpu", "ops.grouped_matmul"),
+    "attention": Group("gpu", "ops.attention"),
+    "bandwidth": Group("gpu", "norms, softmax and a vector add"),
+    "variants": Group("gpu", "kernels as a user would write them"),
+    "compiler": Group("gpu", "the host's time for a launch, a compile and a cache hit"),
+    "primitives": Group("gpu", "signals, barriers, puts and tile all-reduces"),
+    "fused": Group("gpu", "GEMMs fused with a collective"),
+    "all_reduce": Group("gpu", "ops.all_reduce and ops.all_reduce_rms_norm"),
+    "moe": Group("gpu", "ops.moe_dispatch and ops.moe_combine"),
+    "ring": Group("gpu", "ops.ring_attention"),
+    "cpu": Group("cpu", "kernels on the CPU, beside NumPy"),
+    "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy"),
+}

@@ -1,0 +1,106 @@
+"""`ops.matmul` beside cuBLAS."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+
+from bench import tensors, whole_gpu
+from bench.case import Case, Contender, close_to
+from bench.mode import sized
+from bench.row import Row
+from bench.tensors import empty, noise
+from tilewire import ops
+
+# The tensor cores keep few bits of a sum of 8-bit floats.
+FAST_ACCUMULATION = 0.15
+
+
+def operands(
+    shape: tuple[int, int, int], dtype: torch.dtype, k_major: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`shape` is (M, N, K). A `k_major` B lies as the weight of a linear layer does."""
+    m, n, k = map(sized, shape)
+    return noise(m, k, dtype=dtype), noise(n, k, dtype=dtype).T if k_major else noise(
+        k, n, dtype=dtype
+    )
+
+
+def measure(case: Case, a: torch.Tensor, b: torch.Tensor) -> Row:
+    return whole_gpu.measure(case).with_rate("TFLOP/s", 2 * a.numel() * b.shape[1] / 1e12)
+
+
+def halves(
+    shape: tuple[int, int, int],
+    target: float,
+    dtype: torch.dtype = torch.bfloat16,
+    k_major: bool = False,
+) -> Row:
+    a, b = operands(shape, dtype, k_major)
+    c, theirs = (empty(len(a), b.shape[1], dtype=dtype) for _ in range(2))
+    cublas = Contender("cuBLAS", partial(torch.matmul, a, b, out=theirs), target)
+    check = close_to(partial(tensors.product, a, b))
+    return measure(Case(partial(ops.matmul, a, b, out=c), check, cublas), a, b)
+
+
+def large(shape: tuple[int, int, int]) -> Row:
+    row = halves(shape, 0.95)
+    row.family = "bfloat16 GEMM", 1.0
+    return row
+
+
+@contextlib.contextmanager
+def tf32_allowed() -> Iterator[None]:
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def tf32(size: int) -> Row:
+    a, b = operands((size,) * 3, torch.float32, k_major=True)
+    c, theirs = torch.empty_like(a), torch.empty_like(a)
+    cublas = Contender("cuBLAS", tf32_allowed()(partial(torch.matmul, a, b, out=theirs)))
+    check = close_to(partial(tensors.product, a, b), 0.01)
+    return measure(Case(partial(ops.matmul, a, b, precision="tf32", out=c), check, cublas), a, b)
+
+
+def fp8(size: int, precision: str) -> Row:
+    a, b = operands((size,) * 3, torch.float8_e4m3fn, k_major=True)
+    scale_a, scale_b = (torch.tensor(each, device=a.device) for each in (0.75, 0.125))
+    scales, is_fast = {"scale_a": scale_a, "scale_b": scale_b}, precision == "fast"
+    ours = partial(ops.matmul, a, b, **scales, precision=precision, out=empty(*a.shape))
+    theirs = partial(
+        torch._scaled_mm, a, b, **scales, out_dtype=torch.bfloat16, use_fast_accum=is_fast
+    )
+    tolerance = FAST_ACCUMULATION if is_fast else tensors.ROUNDING
+    check = close_to(lambda: tensors.product(a, b) * scale_a * scale_b, tolerance)
+    return measure(Case(ours, check, Contender("torch._scaled_mm", theirs, 0.9)), a, b)
+
+
+def int8(size: int) -> Row:
+    a, b = operands((size,) * 3, torch.int8, k_major=True)
+    ours = partial(ops.matmul, a, b, out=empty(*a.shape, dtype=torch.int32))
+    peer = Contender("torch._int_mm", partial(torch._int_mm, a, b), 0.9)
+    return measure(Case(ours, close_to(lambda: a.double() @ b.double(), 0), peer), a, b)
+
+
+ROWS: dict[str, Callable[[], Row]] = {
+    **{f"GEMM, bfloat16, {n}^3": partial(large, (n, n, n)) for n in (2048, 4096, 8192)},
+    "GEMM, bfloat16, 8192 x 28672 x 8192": partial(large, (8192, 28672, 8192)),
+    "GEMM, bfloat16, 4096^3, B K-major": partial(halves, (4096,) * 3, 0.95, k_major=True),
+    "GEMM, float16, 4096^3": partial(halves, (4096,) * 3, 0.95, torch.float16),
+    "GEMM, tf32, 4096^3": partial(tf32, 4096),
+    **{f"GEMM, fp8, 8192^3, {how} sums": partial(fp8, 8192, how) for how in ("exact", "fast")},
+    "GEMM, int8, 8192^3": partial(int8, 8192),
+    "odd GEMM, 5000 x 3000 x 1000": partial(halves, (5000, 3000, 1000), 0.9),
+    "odd GEMM, 4097 x 4104 x 4104": partial(halves, (4097, 4104, 4104), 0.9),
+    "odd GEMM, 3001^3, unaligned rows": partial(halves, (3001,) * 3, 0.9),
+    **{
+        f"decoding GEMM, {m} x {n} x {n}": partial(halves, (m, n, n), 0.9, k_major=True)
+        for n in (4096, 8192)
+        for m in (1, 16, 64)
+    },
+}

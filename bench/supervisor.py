@@ -1,0 +1,141 @@
+"""Runs the rows in a worker process, and starts another when a row kills it or hangs.
+
+A fault in one kernel ruins a process's CUDA context, and would fail every row after it.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import queue
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bench import mode
+from bench.groups import GROUPS
+from bench.report import Report
+
+ROOT = Path(__file__).parents[1]
+WORKER = [sys.executable, "-m", "bench.worker"]
+MARK = "bench event: "
+MPI_PROCESSES = 2
+GRACE_S = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Orders:
+    groups: list[str]
+    patterns: list[str]
+    rehearses: bool
+    only_lists: bool
+    done: list[str] = dataclasses.field(default_factory=list)
+
+
+class Lost(Exception):
+    """The worker ended early, or was silent for too long."""
+
+
+def run(orders: Orders, report: Report, mpirun: Sequence[str], timeout_s: float) -> None:
+    for place, names in itertools.groupby(orders.groups, lambda name: GROUPS[name].place):
+        part = dataclasses.replace(orders, groups=list(names), done=[])
+        launcher = [*mpirun, "-n", str(MPI_PROCESSES)] if place == "mpi" else []
+        if launcher and not shutil.which(launcher[0]):
+            for group in part.groups:
+                report.skip(group, f"needs {launcher[0]}")
+            continue
+        while not _attempt(part, report, launcher, timeout_s):
+            pass
+
+
+def _attempt(orders: Orders, report: Report, launcher: list[str], timeout_s: float) -> bool:
+    """Starts one worker, and says whether the orders need no other."""
+    command = [*launcher, *WORKER, json.dumps(dataclasses.asdict(orders))]
+    done_before, running = len(orders.done), None
+    with _started(command, orders.rehearses) as worker:
+        try:
+            for kind, *details in _events(worker, timeout_s):
+                if kind == "begin":
+                    running = details
+                    orders.done.append(details[1])
+                elif kind == "add":
+                    running = None
+                if kind != "begin":
+                    getattr(report, kind)(*details)
+        except Lost as loss:
+            if running:
+                report.add(*running, {"error": str(loss)})
+            elif len(orders.done) == done_before:
+                report.add(orders.groups[0], "starting a worker", {"error": str(loss)})
+                return True
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def _started(command: list[str], rehearses: bool) -> Iterator[subprocess.Popen[str]]:
+    with tempfile.TemporaryDirectory() as triton_cache:
+        environment = {
+            # Partitions get the fences that separate GPUs would need.
+            "TILEWIRE_SYSTEM_SCOPE": "1",
+            # The driver reads this as it starts, which torch makes it do before any world exists.
+            "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+            **os.environ,
+            # The rows with several PEs are defined on partitions of one GPU.
+            "CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+            # Compile times are from cold.
+            "TRITON_CACHE_DIR": triton_cache,
+            "CUDA_CACHE_DISABLE": "1",
+            mode.VARIABLE: str(int(rehearses)),
+        }
+        worker = subprocess.Popen(
+            command,
+            cwd=ROOT,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+        try:
+            yield worker
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(GRACE_S)
+        finally:
+            worker.terminate()  # mpirun then takes its processes with it.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(GRACE_S)
+            worker.kill()
+
+
+def _events(worker: subprocess.Popen[str], timeout_s: float) -> Iterator[list[Any]]:
+    events: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+
+    def read() -> None:
+        assert worker.stdout is not None
+        with worker.stdout as lines:
+            for line in lines:
+                other, mark, event = line.partition(MARK)
+                sys.stderr.write(other)
+                if mark:
+                    events.put(json.loads(event))
+        events.put(["exit"])
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            event = events.get(timeout=timeout_s)
+        except queue.Empty:
+            worker.terminate()
+            raise Lost(f"no result within {timeout_s:g} s") from None
+        if event == ["exit"]:
+            raise Lost(f"the process ended with status {worker.wait()}")
+        if event == ["end"]:
+            return
+        yield event
