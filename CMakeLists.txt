@@ -14,11 +14,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(TILEWIRE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+else()
+  find_package(Python QUIET COMPONENTS Interpreter)
+endif()
 
 # The headers of {fmt} and DLPack come from the build requirements in pyproject.toml, or the system.
-execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(';'.join(sys.path[1:]), end='')"
-                OUTPUT_VARIABLE python_path)
+if(Python_EXECUTABLE)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(';'.join(sys.path[1:]), end='')"
+                  OUTPUT_VARIABLE python_path)
+endif()
 find_path(FMT_INCLUDE_DIR fmt/format.h HINTS ${python_path} PATH_SUFFIXES cmeel.prefix/include REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${python_path} PATH_SUFFIXES tvm_ffi/include REQUIRED)
 
@@ -33,11 +39,16 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(tilewire STATIC ${sources} device_headers.cpp)
 include(cmake/cpu_sources.cmake)
-target_include_directories(tilewire PUBLIC include src)
-target_include_directories(tilewire SYSTEM PUBLIC "${FMT_INCLUDE_DIR}" "${DLPACK_INCLUDE_DIR}")
-target_compile_definitions(tilewire PUBLIC FMT_HEADER_ONLY TILEWIRE_VERSION="${PROJECT_VERSION}")
-target_compile_options(tilewire PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
-target_link_libraries(tilewire PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+add_library(tilewire::tilewire ALIAS tilewire)
+# Targets of this project see the internals. Users of the installed package see only include/.
+add_library(tilewire_internals INTERFACE)
+target_include_directories(tilewire_internals INTERFACE include src)
+target_include_directories(tilewire_internals SYSTEM INTERFACE "${FMT_INCLUDE_DIR}" "${DLPACK_INCLUDE_DIR}")
+target_compile_definitions(tilewire_internals INTERFACE FMT_HEADER_ONLY TILEWIRE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tilewire_internals INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_features(tilewire PUBLIC cxx_std_20)
+target_link_libraries(tilewire PUBLIC $<BUILD_INTERFACE:tilewire_internals> Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/package.cmake)
 
 if(TILEWIRE_PYTHON)
   add_subdirectory(python/bindings)

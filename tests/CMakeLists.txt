@@ -6,5 +6,9 @@ target_link_libraries(tilewire_tests PRIVATE tilewire GTest::gmock_main)
 add_test(NAME tilewire_tests COMMAND tilewire_tests)
 set_source_files_properties(cpp/text_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             IR_TEXT_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/ir_text")
+set_source_files_properties(cpp/api_world_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
-add_subdirectory(host_gpu)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(host_gpu)
+endif()

@@ -1,11 +1,14 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "passes/simplify.h"
 #include "runtime/assembler.h"
+#include "runtime/kernel_file.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -45,6 +48,24 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   return {nb::bytes(cubin.data(), cubin.size()), std::move(programs)};
 }
 
+using StaticAxis = std::tuple<std::uint32_t, std::uint32_t, bool, std::int64_t>;
+using Compiled = std::pair<cuda::Target, const runtime::Variant*>;
+using Exported = std::tuple<const ir::Kernel*, std::vector<StaticAxis>, std::vector<Compiled>>;
+
+nb::bytes encode_kernel_file(const std::vector<Exported>& given) {
+  std::vector<runtime::ExportedVariant> variants;
+  for (const auto& [kernel, static_axes, compiled] : given) {
+    runtime::ExportedVariant& variant =
+        variants.emplace_back(runtime::ExportedVariant{ir::clone(*kernel)});
+    for (const auto& [parameter, axis, is_stride, value] : static_axes)
+      variant.static_axes.push_back({parameter, axis, is_stride, value});
+    for (const auto& [target, made] : compiled)
+      variant.compiled.push_back({target, made->gpu_program});
+  }
+  const std::string bytes = runtime::encode_kernel_file(variants);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
 }  // namespace
 }  // namespace tilewire::python
 
@@ -59,6 +80,7 @@ void bind_export(nb::module_& module) {
           [](const Program& self) { return self.schedule != tilewire::ir::Schedule::direct; })
       .def_ro("threads", &Program::threads)
       .def_ro("shared_bytes", &Program::shared_bytes);
+  module.def("encode_kernel_file", &tilewire::python::encode_kernel_file);
   module.def("compile_module", &tilewire::python::compile_module, "kernels"_a, "target"_a,
              "timeout_seconds"_a.none());
 }

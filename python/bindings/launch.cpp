@@ -26,8 +26,6 @@ namespace {
 using runtime::Place;
 using runtime::Variant;
 
-constexpr std::int64_t kMaxGridExtent = (1 << 24) - 1;
-
 struct KeyHash : std::hash<std::string_view> {
   using is_transparent = void;
 };
@@ -70,12 +68,7 @@ ir::Grid read_grid(nb::handle given) {
     }
     const Py_ssize_t extent = PyNumber_AsSsize_t(item.ptr(), nullptr);  // saturates
     if (extent == -1 && PyErr_Occurred()) nb::raise_python_error();
-    if (extent < 0 || extent > kMaxGridExtent) {
-      throw Error(
-          ErrorKind::argument_value,
-          format("Axis {} of the grid must be from 0 to {}, not {}", axis, kMaxGridExtent, extent));
-    }
-    grid[axis] = static_cast<std::int32_t>(extent);
+    grid[axis] = runtime::grid_extent(static_cast<int>(axis), extent);
   }
   return grid;
 }
@@ -104,18 +97,13 @@ const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handl
                             runtime::Arguments& arguments, const Place& place) {
   const std::optional<cuda::Target> target = place.target();
   const int n_pes = place.pe.world ? place.pe.world->n_pes() : 0;
-  arguments.add_to_key(n_pes);
-  if (target) {
-    arguments.add_to_key(target->sm << 4 | target->observed << 3 | target->portable << 2 |
-                         target->system_scope << 1 | target->multicast);
-  }
+  arguments.add_setting_to_key(n_pes, target);
   const std::span words = arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
   if (const auto found = dispatcher.variants.find(key); found != dispatcher.variants.end()) {
     return *found->second;
   }
-  comm::World* world = comm::current_pe().world;  // wherever the kernel runs, it delays that PE
-  const auto compiling = world ? world->threads().note_compile() : nullptr;
+  const auto compiling = runtime::note_compile();
   const Binder described(kernel, dispatcher.signature, values, true);
   const nb::object variant = kernel.attr("_variant")(nb::bytes(key.data(), key.size()),
                                                      described.descriptions, target, n_pes);
@@ -204,8 +192,16 @@ void bind_launch(nb::module_& module) {
   using namespace tilewire::python;
 
   nb::class_<cuda::Target>(module, "Target")
-      .def(nb::init<int, bool, int, bool, bool>(), "sm"_a, "portable"_a, "n_pes"_a,
-           "system_scope"_a, "multicast"_a = false)
+      .def(
+          "__init__",
+          [](cuda::Target* self, const std::string& arch, int n_pes, bool system_scope,
+             bool multicast) {
+            new (self) cuda::Target(cuda::Target::named(arch));
+            self->n_pes = n_pes;
+            self->system_scope = system_scope;
+            self->multicast = multicast;
+          },
+          "arch"_a, "n_pes"_a = 0, "system_scope"_a = false, "multicast"_a = false)
       .def_rw("observed", &cuda::Target::observed)
       .def_ro("sm", &cuda::Target::sm);
   nb::class_<Variant>(module, "Variant").def("report", &report);

@@ -3,8 +3,10 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "comm/processes/launchers.h"
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "comm/processes/relay.h"
@@ -84,6 +86,13 @@ void bind_processes(nb::module_& module) {
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);
 
+  module.def("find_launcher",
+             []() -> std::optional<std::tuple<std::string, int, int, std::optional<std::string>>> {
+               const std::optional<comm::Launched> place = comm::find_launcher();
+               if (!place) return std::nullopt;
+               return std::tuple(place->launcher, place->pe, place->n_pes, place->name);
+             });
+  module.def("name_next_world", &comm::name_next_world);
   module.def("join_world", &join_world, "job"_a, "network"_a.none(), "on_gpu"_a,
              "delay_seed"_a.none(), kBlocks);
   module.def(

@@ -51,6 +51,7 @@ from tilewire._errors import (
     TileUnsupportedFeatureError,
     TileValueError,
 )
+from tilewire._export import export
 from tilewire._hints import ByTarget
 from tilewire._inspect import inspect
 from tilewire._kernel import compiler_timeout, kernel, launch
@@ -272,6 +273,7 @@ __all__ = [
     "exp",
     "exp2",
     "expand_dims",
+    "export",
     "extract",
     "float4_e2m1fn",
     "float8_e4m3fn",

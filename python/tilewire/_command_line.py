@@ -9,8 +9,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from tilewire import __version__
+from tilewire import __version__, _core, _export
 from tilewire._environment import report
+from tilewire._files import require_writable
 from tilewire._stand_in import PATH_ENTRY, stand_in_for_cutile
 from tilewire._timeline import merge, record_if_asked
 
@@ -29,8 +30,20 @@ def _make_parser() -> argparse.ArgumentParser:
     run.add_argument("--check", action="store_true", help="look for races, on the CPU")
     run.add_argument("--seed", type=_seed, metavar="N", help="shuffle blocks and delay puts")
     run.add_argument("--trace", type=Path, metavar="FILE", help="write a timeline for Perfetto")
-    run.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
-    run.add_argument("words", nargs=argparse.REMAINDER, help="the program and its arguments")
+    export = commands.add_parser(
+        "export",
+        help="run a program, and write the kernels that it launches into a file for C++",
+        usage="tilewire export [-h] -o FILE [--arch ARCH] [--kernel NAME] (PROGRAM | -m MODULE) "
+        "[ARGUMENT ...]",
+    )
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    export.add_argument("--arch", action="append", help='"sm_90a" unless given; "cpu" for no cubin')
+    export.add_argument("--kernel", action="append", metavar="NAME", help="all unless given")
+    for command in (run, export):
+        command.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
+        command.add_argument(
+            "words", nargs=argparse.REMAINDER, help="the program and its arguments"
+        )
     merging = commands.add_parser("merge", help="make one trace of those of several processes")
     merging.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     merging.add_argument("parts", type=Path, nargs="+", metavar="TRACE")
@@ -54,7 +67,9 @@ def main() -> None:
         except (OSError, ValueError) as error:
             sys.exit(f"tilewire merge: {error}")
     elif not options.words:
-        parser.error("run needs a PROGRAM, or -m MODULE")
+        parser.error(f"{options.command} needs a PROGRAM, or -m MODULE")
+    elif options.command == "export":
+        _export_program(options)
     else:
         if options.check:
             os.environ["TILEWIRE_CHECK"] = "1"
@@ -74,8 +89,40 @@ def _run(words: list[str], as_module: bool) -> None:
         os.execv(sys.executable, [sys.executable, *["-m"] * as_module, *words])
 
     # Older releases of cuda-python make `cuda` a plain package, which no path can add to.
-    stand_in_for_cutile()
     record_if_asked()
+    _run_here(words, as_module)
+
+
+def _export_program(options: argparse.Namespace) -> None:
+    path = options.output.absolute()
+    archs = [arch for arch in options.arch or _export.DEFAULT_ARCHS if arch != "cpu"]
+    try:
+        require_writable(path)
+        for arch in archs:
+            _core.Target(arch)
+    except ValueError as error:
+        sys.exit(f"tilewire export: {error}")
+    with _export.noting_launches() as launches:
+        try:
+            _run_here(options.words, options.m)
+        except SystemExit as ending:
+            if ending.code:
+                raise
+    names = {launch.name for launch in launches}
+    if not names:
+        sys.exit("tilewire export: the program launched no kernel")
+    if missing := set(options.kernel or ()) - names:
+        sys.exit(f"tilewire export: it launched {', '.join(sorted(names))}, but not {min(missing)}")
+    chosen = [launch for launch in launches if launch.name in (options.kernel or names)]
+    try:
+        _export.write(path, chosen, archs)
+    except (OSError, ValueError, RuntimeError) as error:
+        sys.exit(f"tilewire export: {error}")
+    print(f"Wrote {', '.join(sorted(options.kernel or names))} to {path}", file=sys.stderr)
+
+
+def _run_here(words: list[str], as_module: bool) -> None:
+    stand_in_for_cutile()
     sys.argv = words
     sys.path[0] = os.getcwd() if as_module else os.path.dirname(os.path.realpath(words[0]))
     if as_module:

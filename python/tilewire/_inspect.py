@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
 from tilewire import _core, _kernel
 from tilewire._errors import Location
-
-_OLDEST_SM = 80
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,7 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
 
 
 def target_named(arch: str, n_pes: int = 0, system_scope: bool = False) -> _core.Target:
-    parsed = re.fullmatch(r"sm_([0-9]{2,3})([af]?)", arch)
-    if parsed is None or int(parsed[1]) < _OLDEST_SM:
-        raise ValueError(
-            f'The architecture must be "sm_{_OLDEST_SM}" or later, such as "sm_90a", not {arch!r}'
-        )
-    return _core.Target(int(parsed[1]), arch == "sm_90", n_pes, system_scope)
+    return _core.Target(arch, n_pes, system_scope)
 
 
 def _remark(location: Location | None, text: str) -> Remark:

@@ -24,6 +24,8 @@ _core.set_package_folders([path for path in (*sys.path, *site.getsitepackages())
 atexit.register(_core.wait_for_abandoned_compiles)
 
 _timeout_seconds: float | None = None
+# Each hears of the kernel, the arguments and the number of PEs of every launch that compiles.
+compile_listeners: list[Callable[[kernel, tuple[Argument, ...], int], None]] = []
 
 
 @contextlib.contextmanager
@@ -153,4 +155,6 @@ class kernel:
         with self._compiling.setdefault(key, threading.RLock()):
             if key not in self._variants:
                 self._variants[key] = self._compile(arguments, target, n_pes)
+                for listener in compile_listeners:
+                    listener(self, arguments, n_pes)
             return self._variants[key]

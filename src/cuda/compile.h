@@ -25,6 +25,9 @@ struct Target {
   /// The kernel can record a timeline, and linger at random.
   bool observed = false;
 
+  /// "sm_90a" is Hopper with TMA and WGMMA; any other name, such as "sm_90", is the portable path.
+  static Target named(const std::string& architecture);
+
   [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
   /// NVRTC's name for it, such as "sm_90a".
   [[nodiscard]] std::string architecture() const;

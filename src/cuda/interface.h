@@ -11,6 +11,10 @@
 
 namespace tilewire::cuda {
 
+/// Exported cubins carry this. It goes up with every change in what a compiled kernel shares with
+/// its launch or its peers: the parameters, abi.h, and the collectives' scratch.
+inline constexpr int kLaunchVersion = 1;
+
 /// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
 /// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
 /// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; the

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "cuda/compile.h"
 #include "ir/argument.h"
 #include "ir/ir.h"
 #include "support/array_view.h"
@@ -48,6 +49,13 @@ class Arguments {
 
   /// For constants and structure. The caller starts each entry with a negative word of its own.
   void add_to_key(std::int64_t word) { key_.push_back(word); }
+  /// Comes last. Without a target the kernel is for the CPU.
+  void add_setting_to_key(int n_pes, const std::optional<cuda::Target>& target) {
+    key_.push_back(n_pes);
+    if (!target) return;
+    key_.push_back(target->sm << 4 | target->observed << 3 | target->portable << 2 |
+                   target->system_scope << 1 | target->multicast);
+  }
 
   [[nodiscard]] std::span<const std::int64_t> key() const { return key_; }
   [[nodiscard]] std::span<ir::Argument> values() { return values_; }

@@ -10,6 +10,7 @@
 
 #include "driver/library.h"
 #include "runtime/disk_cache.h"
+#include "support/fingerprint.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {

@@ -12,6 +12,7 @@
 #include <sstream>
 #include <vector>
 
+#include "support/fingerprint.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {
@@ -63,12 +64,6 @@ std::optional<cuda::Binary> decode(std::string_view entry, std::string_view key)
 }
 
 }  // namespace
-
-std::uint64_t fingerprint(std::string_view bytes) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  return hash;
-}
 
 fs::path DiskCache::path_of(std::string_view key, std::string_view suffix) const {
   return folder_ / format("{:016x}{}", fingerprint(key), suffix);

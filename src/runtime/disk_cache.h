@@ -10,9 +10,6 @@
 
 namespace tilewire::runtime {
 
-/// 64-bit FNV-1a. Unlike `std::hash`, it is the same in every build.
-std::uint64_t fingerprint(std::string_view bytes);
-
 /// Compiled kernels, a file each, shared by any number of processes. An entry appears whole, by a
 /// rename, and holds its whole key and a checksum, so no collision, crash or damage gives a wrong
 /// kernel. Nothing here throws: a cache that cannot be read or written only costs a compile.

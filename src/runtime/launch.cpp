@@ -88,6 +88,18 @@ std::optional<cuda::Target> Place::target() const {
       .observed = delay_seed() || Timeline::current()};
 }
 
+std::int32_t grid_extent(int axis, std::int64_t extent) {
+  constexpr std::int64_t kLargest = (1 << 24) - 1;
+  if (extent >= 0 && extent <= kLargest) return static_cast<std::int32_t>(extent);
+  throw Error(ErrorKind::argument_value,
+              format("Axis {} of the grid must be from 0 to {}, not {}", axis, kLargest, extent));
+}
+
+std::shared_ptr<void> note_compile() {
+  comm::World* world = comm::current_pe().world;  // wherever the kernel runs, it delays that PE
+  return world ? world->threads().note_compile() : nullptr;
+}
+
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
             const LaunchOptions& options) {
   comm::World* world = place.pe.world;

@@ -29,6 +29,12 @@ struct LaunchOptions {
   cpu::InterruptPoll poll;
 };
 
+/// Throws unless a grid can have that extent.
+std::int32_t grid_extent(int axis, std::int64_t extent);
+
+/// While the result is held, the peers of the calling thread's PE do not time out on it.
+std::shared_ptr<void> note_compile();
+
 /// Checks the arguments against what the kernel does with them, and runs it. On the CPU it returns
 /// when the kernel has ended, and on a GPU when the kernel is on the stream.
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,

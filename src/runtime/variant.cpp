@@ -65,4 +65,10 @@ Variant::Variant(ir::Kernel source, const std::optional<cuda::Target>& target,
   if (settings.log_lowered_ir) log(gpu_program->lowered_ir);
 }
 
+Variant::Variant(ir::Kernel source, std::shared_ptr<const cuda::Program> program)
+    : kernel(std::move(source)), gpu_program(std::move(program)), id(next_id++) {
+  passes::simplify(kernel);
+  usage = passes::analyse_usage(kernel);
+}
+
 }  // namespace tilewire::runtime

@@ -21,6 +21,8 @@ struct Variant {
   /// Simplifies a front end's kernel and compiles it: for `target`, or without one for the CPU.
   Variant(ir::Kernel source, const std::optional<cuda::Target>& target, const Settings& settings,
           const std::function<void()>& poll = {});
+  /// `program` was compiled from the same kernel earlier.
+  Variant(ir::Kernel source, std::shared_ptr<const cuda::Program> program);
 
   ir::Kernel kernel;
   passes::Usage usage;

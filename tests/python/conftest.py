@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from devices import Cpu, Gpu
+from launchers import Hosts
 
 import tilewire as ct
 
@@ -106,6 +107,14 @@ def gpus(request, gpu, monkeypatch):
     yield opened
     for each in opened:
         each.release_memory()
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    """Two machines, made of network namespaces."""
+    made = Hosts(tmp_path)
+    yield made
+    made.close()
 
 
 @pytest.fixture(scope="session", autouse=True)

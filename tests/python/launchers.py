@@ -140,14 +140,14 @@ class Hosts:
             holder.communicate()
 
 
-def open_mpi(arguments, hosts=None, options=()):
+def open_mpi(arguments, hosts=None, options=(), program=sys.executable):
     """Four processes, as with the launchers below. With `hosts`, PEs 2 and 3 are on the second."""
     command = [_program("mpirun.openmpi"), *OPEN_MPI_OPTIONS, *options, "-n", 4]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["--host", ",".join(f"{address}:2" for address in ADDRESSES)]
         command += ["--mca", "plm_rsh_agent", hosts.remote_shell]
-    return run_together([[*command, sys.executable, *arguments]])[0]
+    return run_together([[*command, program, *arguments]])[0]
 
 
 def mpich(arguments, hosts=None):

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import launchers
 import pytest
 from launchers import mpich, open_mpi, slurm, torchrun
 
@@ -14,13 +13,6 @@ SUITE, GROUPS, FAULTS = (JOBS / f"{name}.py" for name in ("suite", "groups", "fa
 # The large tiles are 48 MiB between the hosts, and the tests some 18. Neighbours exchange more than
 # 16 besides, which must stay off the link.
 SUITE_BYTES_ON_LINK = range(48 << 20, 76 << 20)
-
-
-@pytest.fixture
-def hosts(tmp_path):
-    made = launchers.Hosts(tmp_path)
-    yield made
-    made.close()
 
 
 def assert_suite_passed(ending):

@@ -173,7 +173,7 @@ def test_names_stay_text(tmp_path):
 
 def test_what_cannot_be_recorded_is_refused_at_once(tmp_path):
     for path in (tmp_path, tmp_path / "missing" / "trace.json"):
-        with pytest.raises(ValueError, match="Cannot write a trace"), ct.timeline(path):
+        with pytest.raises(ValueError, match="Cannot write"), ct.timeline(path):
             pytest.fail("the block ran")
     with ct.timeline(), pytest.raises(RuntimeError, match="already"), ct.timeline():
         pass

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilewire import _core
+from tilewire._files import require_writable
 from tilewire._timeline import trace_file
 from tilewire._timeline.spans import CONSUMER, Span, exposed_waits, unpack
 from tilewire.comm._launchers import find_place
@@ -73,13 +74,10 @@ def timeline(path: str | os.PathLike[str] | None = None) -> Iterator[Timeline]:
 
 
 class _Destination:
-    """Refuses a bad path before the program runs, and not after."""
+    """Where this process's trace goes."""
 
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_file():
-            raise ValueError(f"Cannot write a trace to {path}: it is not a plain file")
-        if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-            raise ValueError(f"Cannot write a trace to {path}: its folder is missing or read-only")
+        require_writable(path)
         place = find_place()
         self._path = self._own = path
         self._parts: list[Path] = []

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewire._files import replacing
 from tilewire._timeline.spans import PRODUCER, Source, Span, releases, stalls
 
 _VERSION = 1
@@ -19,16 +19,11 @@ def write(path: Path, spans: Sequence[Span], dropped: int) -> None:
     # Microseconds since 1970 are too large for a double to tell nanoseconds apart.
     origin = min((span.begin for span in spans), default=0)
     about = {"tilewire_trace": _VERSION, "origin_ns": origin, "dropped": dropped}
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with draft.open("w", encoding="ascii") as file:
-            file.write(f'{{"otherData": {json.dumps(about)}, "traceEvents": [')
-            for number, event in enumerate(_events(spans, origin)):
-                file.write(f"{',' if number else ''}\n{json.dumps(event)}")
-            file.write("]}\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
+        file.write(f'{{"otherData": {json.dumps(about)}, "traceEvents": [')
+        for number, event in enumerate(_events(spans, origin)):
+            file.write(f"{',' if number else ''}\n{json.dumps(event)}")
+        file.write("]}\n")
 
 
 def _events(spans: Sequence[Span], origin: int) -> Iterator[_Event]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import collections
 import contextlib
-import hashlib
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,8 +16,6 @@ from tilewire.comm._launchers import Place
 from tilewire.comm._options import MAX_PES, Options
 
 _in_a_world = threading.Lock()
-# Every process of a job makes its worlds in the same order, so the count names each.
-_worlds_of_job: collections.Counter[str] = collections.Counter()
 
 
 def place_in(group: Any) -> Place:
@@ -65,9 +61,7 @@ def join(
         scopes.callback(_in_a_world.release)
         network = None
         if place.name is not None:
-            _worlds_of_job[place.name] += 1
-            name = f"{place.name} {_worlds_of_job[place.name]}"
-            job.name = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:32]
+            job.name = _core.name_next_world(place.name)
         elif group is not None and not _is_communicator(group):
             network = scopes.enter_context(_store.network_over(_store.of_group(group), job))
         elif place.launcher == _launchers.TORCHRUN:

@@ -1,0 +1,146 @@
+// A kernel from a file.
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <set>
+
+#include "api/kernel_code.h"
+#include "runtime/kernel_file.h"
+#include "support/format.h"
+
+namespace tilewire {
+namespace {
+
+using runtime::ExportedVariant;
+
+std::string missing_fact(const ir::ArrayFacts& needed, const ir::ArrayFacts& given) {
+  if (needed.aligned && !given.aligned) return "an address that is a multiple of 16 bytes";
+  if (const std::uint32_t axes = needed.unit_strides & ~given.unit_strides; axes != 0) {
+    return format("stride 1 along axis {}", std::countr_zero(axes));
+  }
+  if (const std::uint32_t axes = needed.aligned_strides & ~given.aligned_strides; axes != 0) {
+    return format("a stride that is a multiple of 16 bytes along axis {}", std::countr_zero(axes));
+  }
+  return "";
+}
+
+/// What the parameter needs and the argument that has just been bound lacks; empty if it fits.
+std::string misfit(const ExportedVariant& exported, std::size_t i,
+                   const runtime::ArraySignature& signature, runtime::Arguments& bound) {
+  const ir::Type& type = exported.kernel.body->argument(i)->type;
+  if (type.is_tile()) return "";
+  if (type.is_team())
+    return bound.values()[i].team->size == type.members ? ""
+                                                        : format("a team of {} PEs", type.members);
+  if (signature.dtype != type.dtype || std::ssize(signature.example.shape) != type.rank) {
+    return format("{} with {} axes", name(type.dtype), type.rank);
+  }
+  for (const auto& [parameter, axis, is_stride, value] : exported.static_axes) {
+    if (parameter != i) continue;
+    for (const ir::ArrayArgument& array : bound.arrays_of(i)) {
+      if ((is_stride ? array.strides : array.shape)[axis] == value) continue;
+      return format("{} {} along axis {}", is_stride ? "stride" : "extent", value, axis);
+    }
+  }
+  return missing_fact(exported.kernel.facts[i], signature.facts);
+}
+
+int fact_count(const ExportedVariant& exported) {
+  int count = 0;
+  for (const ir::ArrayFacts& facts : exported.kernel.facts) {
+    count +=
+        facts.aligned + std::popcount(facts.unit_strides) + std::popcount(facts.aligned_strides);
+  }
+  return count;
+}
+
+class ExportedKernel final : public api::KernelCode {
+ public:
+  explicit ExportedKernel(std::vector<ExportedVariant> variants) : exported_(std::move(variants)) {
+    std::ranges::stable_sort(exported_, std::greater{}, fact_count);
+  }
+
+  std::shared_ptr<const runtime::Variant> variant_for(
+      std::span<const Argument> given, const Setting& setting,
+      std::optional<runtime::Arguments>& bound) override {
+    std::optional<Error> refusal;
+    for (const ExportedVariant& exported : exported_) {
+      // The last is the most general, so its reason is the one to give.
+      refusal = bind(exported, given, setting.n_pes, bound.emplace());
+      if (!refusal) return variant_of(exported, setting.target);
+    }
+    throw Error(*refusal);
+  }
+
+ private:
+  struct Made {
+    const ExportedVariant* exported;
+    std::optional<cuda::Target> target;
+    std::shared_ptr<const runtime::Variant> variant;
+  };
+
+  static std::optional<Error> bind(const ExportedVariant& exported, std::span<const Argument> given,
+                                   int n_pes, runtime::Arguments& bound) {
+    const ir::Kernel& kernel = exported.kernel;
+    const auto& parameters = kernel.body->arguments;
+    if (given.size() != parameters.size()) {
+      const auto name_of = [](const auto& parameter) { return parameter->name; };
+      return Error(ErrorKind::argument_type,
+                   format("{}({}) takes {} arguments, not {}", kernel.name,
+                          join(parameters, ", ", name_of), parameters.size(), given.size()));
+    }
+    if (kernel.n_pes != 0 && kernel.n_pes != n_pes) {
+      return Error(
+          ErrorKind::comm,
+          format("{}() was exported for a world of {} PEs, and {}", kernel.name, kernel.n_pes,
+                 n_pes == 0 ? "this thread is no PE" : format("this one has {}", n_pes)));
+    }
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      const ir::Type& type = parameters[i]->type;
+      std::optional<Error> error;
+      try {
+        const std::string lack =
+            misfit(exported, i, api::bind(bound, given[i], type.kind, type.index_dtype, type.dtype),
+                   bound);
+        if (!lack.empty()) error.emplace(ErrorKind::argument_value, "it was exported for " + lack);
+      } catch (const Error& thrown) {
+        error = thrown;
+      }
+      if (error) return api::about_argument(*error, parameters[i]->name, kernel.name);
+    }
+    return std::nullopt;
+  }
+
+  std::shared_ptr<const runtime::Variant> variant_of(const ExportedVariant& exported,
+                                                     const std::optional<cuda::Target>& target) {
+    const std::lock_guard lock(mutex_);
+    for (const Made& made : made_) {
+      if (made.exported == &exported && made.target == target) return made.variant;
+    }
+    const auto excuse = runtime::note_compile();
+    return made_.emplace_back(Made{&exported, target, runtime::make_variant(exported, target)})
+        .variant;
+  }
+
+  std::vector<ExportedVariant> exported_;
+  std::mutex mutex_;
+  std::vector<Made> made_;
+};
+
+}  // namespace
+
+Kernel Kernel::load(const std::filesystem::path& file, const std::string& name) {
+  std::vector<ExportedVariant> variants = runtime::read_kernel_file(file);
+  std::set<std::string> names;
+  for (const ExportedVariant& variant : variants) names.insert(variant.kernel.name);
+  if (name.empty() ? names.size() != 1 : !names.contains(name)) {
+    throw Error(ErrorKind::argument_value,
+                format("{} holds the kernels {}; name one of them", file.string(), join(names)));
+  }
+  std::erase_if(variants,
+                [&](const auto& variant) { return !name.empty() && variant.kernel.name != name; });
+  return Kernel(std::make_shared<ExportedKernel>(std::move(variants)));
+}
+
+}  // namespace tilewire
