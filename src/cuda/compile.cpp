@@ -108,6 +108,13 @@ std::pair<bool, int> losses(const Program& program) {
   return {serialised, program.spilled_bytes};
 }
 
+/// What `leaner` gives up; empty if nothing.
+std::string cost_of(const Plan& leaner, const Plan& plan) {
+  if (leaner.threads != plan.threads) return format("a block has {} threads", leaner.threads);
+  if (leaner.loads_in_place) return "some loads move less than 16 bytes a thread";
+  return leaner.rotate == plan.rotate ? "" : "products do not overlap the arithmetic between them";
+}
+
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
                    const Assembler& assemble, const std::string& entry) {
@@ -122,12 +129,9 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
     Program next = build(lowered, leaner, assemble, entry);
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
-    if (leaner.roomy_producer) continue;  // nothing was given up
-    best.remarks.push_back(
-        {kernel.location,
-         leaner.threads != plan.threads
-             ? format("registers ran short, so a block has {} threads", leaner.threads)
-             : "registers ran short, so products do not overlap the arithmetic between them"});
+    if (const std::string cost = cost_of(leaner, plan); !cost.empty()) {
+      best.remarks.push_back({kernel.location, "registers ran short, so " + cost});
+    }
   }
   return best;
 }

@@ -60,9 +60,10 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
 
 std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   if (is_left_out("retries")) return {};
-  std::vector<Plan> plans{plan, plan};
+  std::vector<Plan> plans{plan, plan, plan};
   plans[0].roomy_producer = true;
-  plans[1].rotate = false;
+  plans[1].loads_in_place = true;
+  plans[2].rotate = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.
   if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
     plans.emplace_back(plan).threads = 2 * kWarpgroup;

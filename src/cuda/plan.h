@@ -22,6 +22,7 @@ struct Plan {
   bool rotate = true;           // a loop's last product runs beside the next iteration's arithmetic
   bool take_turns = true;       // and two warpgroups issue their products by turns
   bool roomy_producer = false;  // one that copies with all its threads gets more of the registers
+  bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
 
   [[nodiscard]] int thread_bits() const;
 

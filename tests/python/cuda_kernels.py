@@ -73,3 +73,13 @@ def attention(q, k, v, out, tm: Int, tn: Int, width: Int, causal: ct.Constant[bo
         total = ct.mma(weights.astype(v.dtype), values.reshape((tn, width)), total * decay)
         peak = new_peak
     ct.store(out, (head, block, 0), (total / mass).astype(out.dtype).reshape((1, tm, width)))
+
+
+@ct.kernel
+def product_plus_parts(a, b, parts, c):
+    total = ct.zeros((128, 256), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], 64)):
+        total = ct.mma(ct.load(a, (0, k), (128, 64)), ct.load(b, (k, 0), (64, 256)), total)
+    for i in range(parts.shape[0]):
+        total += ct.load(parts, (i, 0, 0), (1, 128, 256)).reshape((128, 256)).astype(ct.float32)
+    ct.store(c, (0, 0), total.astype(c.dtype))

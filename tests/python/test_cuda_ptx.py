@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import raw_cuda
-from cuda_kernels import attention, make_matmul, persistent_matmul
+from cuda_kernels import attention, make_matmul, persistent_matmul, product_plus_parts
 from ml_dtypes import bfloat16, float8_e4m3fn
 from raw_cuda import aligned_copy
 
@@ -97,3 +97,9 @@ def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
 def test_converted_operands_are_pipelined():
     arguments = *[matrix(np.float32)] * 3, 128, 128, 32
     assert_fast_on_hopper(ct.inspect(make_matmul(ct.tfloat32), arguments, arch="sm_90a"))
+
+
+def test_a_sum_of_tiles_beside_a_large_accumulator_does_not_spill():
+    x = matrix(bfloat16)
+    arguments = x, x, matrix(bfloat16, (3, 256, 256)), x
+    assert_fast_on_hopper(ct.inspect(product_plus_parts, arguments, arch="sm_90a"))

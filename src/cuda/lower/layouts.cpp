@@ -216,8 +216,12 @@ class Assigner {
     if (op.code == OpCode::scan) return within_warps(layout, combined_bits(op));
     if (!is_access(op) && !is_indexed(op)) return layout;
     if (subject(op)->type.size() <= std::int64_t{2} << thread_bits_) return layout;
-    // A load needs whole 32-byte sectors. A store has no cache to gather its pieces in.
-    const int enough = (op.has(kWrites) ? 64 : 32) / byte_width(op.operands[0]->type.dtype);
+    // A load wants whole 32-byte sectors, though L1 keeps the other half of one for the next. A
+    // store has no cache to gather its pieces in.
+    const int enough = (op.has(kWrites)        ? 64
+                        : plan_.loads_in_place ? 16
+                                               : 32) /
+                       byte_width(op.operands[0]->type.dtype);
     const LinearMap along = neighbours(op);
     const Layout best = best_for(op);
     const int wanted = std::min(enough, contiguous_run(best, along));
