@@ -1,19 +1,32 @@
 """The documentation's complete programs run, and its links lead somewhere."""
 
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PREFIX = ROOT / "build" / "prefix"
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 COMPLETE = ["cluster", "communication", "export", "jax", "ops", "tuning"]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in COMPLETE)])
-def test_the_first_program_runs(page, tmp_path, monkeypatch, capsys):
-    program = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+FIRST = {page: blocks(page)[0] for page in ["README.md", *(f"docs/{name}.md" for name in COMPLETE)]}
+TUTORIAL = {f"step {i}": program for i, program in enumerate(blocks("docs/tutorial.md"), 1)}
+PROGRAMS = FIRST | TUTORIAL
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_complete_program_runs(name, tmp_path, monkeypatch, capsys):
+    program = PROGRAMS[name]
     if "import jax" in program:
         pytest.importorskip("jax", reason="needs JAX")
     monkeypatch.chdir(tmp_path)
@@ -23,6 +36,28 @@ def test_the_first_program_runs(page, tmp_path, monkeypatch, capsys):
     assert printed
     for promised in re.findall(r"^print\(.*\)  # (.*)$", program, re.MULTILINE):
         assert promised in printed
+
+
+@pytest.mark.parametrize("deleted, error", [("wait", "RaceError"), ("signal", "DeadlockError")])
+def test_the_tutorials_bugs_are_found(deleted, error, tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(re.sub(rf".*ct\.comm\.{deleted}\(.*\n", "", TUTORIAL["step 2"]))
+    command = [sys.executable, "-m", "tilewire", "run", "--check", program]
+    assert error in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_the_cpp_program_runs(tmp_path):
+    libraries = list(PREFIX.glob("lib*/libtilewire.a"))
+    if not libraries:
+        pytest.skip("needs the C++ package in build/prefix, where scripts/test installs it")
+    source, program = tmp_path / "program.cpp", tmp_path / "program"
+    source.write_text(blocks("docs/cpp.md", "cpp")[0])
+    compiler = os.getenv("CXX", "c++")
+    subprocess.run(
+        [compiler, "-std=c++20", f"-I{PREFIX}/include", source, *libraries, "-o", program],
+        check=True,
+    )
+    assert subprocess.check_output(program, text=True) == "6\n" * 4
 
 
 @pytest.mark.parametrize("page", PAGES)
