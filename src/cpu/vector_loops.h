@@ -2,6 +2,10 @@
 
 #include <limits>
 
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 #include "cpu/loop_forms.h"
 #include "cpu/vector_math.h"
 #include "cpu/vector_matrix.h"
@@ -175,22 +179,20 @@ inline Loop find_elementwise(Operation operation) {
 
 #ifdef __F16C__
 // The compiler does not find these two instructions by itself.
-using EightFloats [[gnu::vector_size(32), gnu::aligned(4)]] = float;
-using EightHalves [[gnu::vector_size(16), gnu::aligned(2)]] = short;
-
 inline void to_float16(void* out, const void* in, const void*, const void*, std::size_t count) {
   if (count < 8) return kLoop<Float16::encode>(out, in, nullptr, nullptr, count);
   for (std::size_t i = 0; i < count / 8; ++i) {
-    static_cast<EightHalves*>(out)[i] =
-        __builtin_ia32_vcvtps2ph256(static_cast<const EightFloats*>(in)[i], /*nearest even*/ 0);
+    const __m256 wide = _mm256_loadu_ps(static_cast<const float*>(in) + 8 * i);
+    _mm_storeu_si128(static_cast<__m128i_u*>(out) + i,
+                     _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
   }
 }
 
 inline void from_float16(void* out, const void* in, const void*, const void*, std::size_t count) {
   if (count < 8) return kLoop<Float16::decode>(out, in, nullptr, nullptr, count);
   for (std::size_t i = 0; i < count / 8; ++i) {
-    static_cast<EightFloats*>(out)[i] =
-        __builtin_ia32_vcvtph2ps256(static_cast<const EightHalves*>(in)[i]);
+    const __m128i narrow = _mm_loadu_si128(static_cast<const __m128i_u*>(in) + i);
+    _mm256_storeu_ps(static_cast<float*>(out) + 8 * i, _mm256_cvtph_ps(narrow));
   }
 }
 #else

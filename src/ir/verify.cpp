@@ -101,8 +101,9 @@ void verify(const Kernel& kernel) {
   }
   for (const auto& parameter : kernel.body->arguments) {
     const Type& type = parameter->type;
-    if (!is_valid(type) ||
-        !(type.is_scalar() || type.is_array() || type.is_team() || type.kind == Type::Kind::list)) {
+    const bool passable =
+        type.is_scalar() || type.is_array() || type.is_team() || type.kind == Type::Kind::list;
+    if (!is_valid(type) || !passable) {
       refuse("a parameter must be a scalar, an array, a list or a team", kernel.location);
     }
   }

@@ -95,8 +95,8 @@ TEST(Language, ALoopCarriesWhatItAssigns) {
   EXPECT_EQ(evaluate(fibonacci, 0), 0);
 
   const auto nested = [](Tile n) {
-    const Tile start = n;
-    Tile total = start;  // shares its value with a variable that the loop only reads
+    const Tile start = n;  // NOLINT(performance-unnecessary-copy-initialization)
+    Tile total = start;    // shares its value with a variable that the loop only reads
     for_range(1, n, 2, [&](Tile i) { for_range(i, [&](Tile) { total += start; }); });
     return total;
   };

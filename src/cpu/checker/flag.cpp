@@ -226,7 +226,8 @@ std::optional<Flag::Acquired> Flag::by_adding(const Waiter& waiter, std::size_t 
     VectorClock clock;
     for (const std::size_t i : open) {
       signals_[i].gives.add_to(clock);
-      if (passes(wrap(value += step_of(i)), condition)) return Acquired{clock, verdict_on(i + 1)};
+      value += step_of(i);
+      if (passes(wrap(value), condition)) return Acquired{clock, verdict_on(i + 1)};
     }
     return std::nullopt;
   }

@@ -137,7 +137,9 @@ std::uint32_t Shadow::add(Record record) {
 }
 
 void Shadow::release(std::uint32_t number, std::size_t bytes) {
-  if (number == 0 || (records_[number].bytes -= bytes) > 0) return;
+  if (number == 0) return;
+  records_[number].bytes -= bytes;
+  if (records_[number].bytes > 0) return;
   records_[number] = {};
   free_.push_back(number);
 }

@@ -241,7 +241,9 @@ int cuMemUnmap(void* address, std::size_t bytes) {
     memory::remove_mapping(copy);
     munmap(copy, bytes);
   }
-  mmap(address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  if (mmap(address, bytes, PROT_NONE, kReserved, -1, 0) == MAP_FAILED)
+    return refuse(kInvalidValue, "the addresses could not be reserved again");
   return kSuccess;
 }
 
