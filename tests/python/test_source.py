@@ -1,9 +1,12 @@
 """Errors name the user's line and columns, however the source was saved."""
 
+import ast
+import gc
 import importlib.util
 import linecache
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -206,3 +209,19 @@ def nest(item, times):
 )
 def test_limits(kernel, kind, text):
     refusal(kernel, kind, text)
+
+
+def test_a_parse_that_another_interrupts_is_no_error(load):
+    """The garbage collector can run any code, or let another PE run, in the middle of a parse."""
+    kernel = load("def kernel(x):\n" + "    y = 1 + 2\n" * 500)
+    interruptions = []
+
+    def interrupt(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__ and len(interruptions) < 3:
+            interruptions.append(ast.parse("0"))
+
+    gc.callbacks.append(interrupt)
+    try:
+        assert "kernel" in ir_of(kernel)
+    finally:
+        gc.callbacks.remove(interrupt)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import linecache
 import tokenize
@@ -11,6 +12,8 @@ from types import CodeType, FunctionType
 from tilewire._errors import TileSyntaxError
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_PARSE_RETRIES = 64
 
 
 def parse_function(function: FunctionType) -> FunctionNode:
@@ -37,17 +40,24 @@ def parse_function(function: FunctionType) -> FunctionNode:
     return found[0]
 
 
+def _parse(text: str) -> ast.Module:
+    # Python 3.11 counts the depth of all parses in one variable, and fails one that another has
+    # interrupted: a second PE can run whenever the garbage collector calls a finaliser.
+    for _ in range(_PARSE_RETRIES):
+        with contextlib.suppress(SystemError):
+            return ast.parse(text)
+    return ast.parse(text)
+
+
 def _candidates(lines: list[str], code: CodeType) -> list[FunctionNode]:
     if code.co_name == "<lambda>":
-        return [
-            node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, ast.Lambda)
-        ]
+        return [node for node in ast.walk(_parse("".join(lines))) if isinstance(node, ast.Lambda)]
     # Parsing one definition is much quicker than parsing its file. Dedenting it would move columns
     # and change strings, so an indented one goes under an `if`.
     before = code.co_firstlineno - 1
     block = "".join(inspect.getblock(lines[before:]))
     indented = before > 0 and block.lstrip("\f").startswith((" ", "\t"))
-    statements = ast.parse(("if 1:" if indented else "") + "\n" * before + block).body
+    statements = _parse(("if 1:" if indented else "") + "\n" * before + block).body
     if statements and isinstance(statements[0], ast.If):
         statements = statements[0].body
     return [node for node in statements if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
