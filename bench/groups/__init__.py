@@ -21,5 +21,6 @@ GROUPS = {
     "moe": Group("gpu", "ops.moe_dispatch and ops.moe_combine"),
     "ring": Group("gpu", "ops.ring_attention"),
     "cpu": Group("cpu", "kernels on the CPU, beside NumPy"),
+    "checker": Group("cpu", "kernels under the race checker, beside the same without it"),
     "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy"),
 }
