@@ -3,31 +3,16 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from collections.abc import Callable
+from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 
+from bench.bare_cuda import LaunchConfig, compile_cubin
 from tilewire import _core
 
 SOURCE = Path(__file__).with_suffix(".cu")
-INCLUDE = Path(__file__).parents[1] / "include"
 THREADS = 256
 PITCH = 64  # Each PE's flags have cache lines of their own.
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("blocks", c_uint * 3),
-        ("threads", c_uint * 3),
-        ("shared_bytes", c_uint),
-        ("stream", c_void_p),
-        ("attributes", c_void_p),
-        ("attribute_count", c_uint),
-    )
-
-
-def _strings(items: Sequence[str]) -> "ctypes.Array[c_char_p]":
-    return (c_char_p * len(items))(*(item.encode() for item in items))
 
 
 @functools.cache
@@ -42,27 +27,8 @@ def _call(function: str, *args: object) -> None:
 
 @functools.cache
 def cubin_for(sm: int) -> bytes:
-    nvrtc, program = ctypes.CDLL(_core.nvrtc_version()[2]), c_void_p()
-    headers = sorted(INCLUDE.glob("tilewire/device/*"))
-    texts = _strings([header.read_text() for header in headers])
-    names = _strings([str(header.relative_to(INCLUDE)) for header in headers])
-    source = SOURCE.read_bytes()
-    nvrtc.nvrtcCreateProgram(byref(program), source, b"bare_flags.cu", len(headers), texts, names)
-
-    def fetch(part: str) -> bytes:
-        size = c_size_t()
-        getattr(nvrtc, f"nvrtcGet{part}Size")(program, byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
-        return buffer.raw
-
-    try:
-        options = ["-std=c++20", "-default-device", f"-arch=sm_{sm}"]
-        if nvrtc.nvrtcCompileProgram(program, len(options), _strings(options)):
-            raise RuntimeError(fetch("ProgramLog").decode())
-        return fetch("CUBIN")
-    finally:
-        nvrtc.nvrtcDestroyProgram(byref(program))
+    nvrtc = ctypes.CDLL(_core.nvrtc_version()[2])
+    return compile_cubin(nvrtc, SOURCE.name, SOURCE.read_text(), [f"-arch=sm_{sm}"])
 
 
 def launcher(stream: int, flags: int, me: int, pes: int, rounds: int) -> Callable[[], None]:

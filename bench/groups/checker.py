@@ -6,15 +6,12 @@ import numpy as np
 
 import tilewire as ct
 from bench import comm_kernels, mode
+from bench.groups.cpu import noise
 from bench.row import Comparison, Row
 from bench.timing import in_turns, seconds_of
 
 PES, PUT_TILE, WIDTH = 4, 1024, 512
 TARGET = 1 / 10
-
-
-def noise(seed: int, *shape: int) -> np.ndarray:
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def put(world: ct.comm.World, length: int) -> float:

@@ -4,14 +4,15 @@ import ctypes
 import functools
 import os
 import sys
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
 import pytest
 from devices import ALIGNMENT, GpuArray, address_of
 
-INCLUDE = Path(__file__).resolve().parents[2] / "include"
+from bench.bare_cuda import LaunchConfig, compile_cubin
+
 SOURCES = Path(__file__).with_name("primitives")
 PREAMBLE = """\
 #include "tilewire/device/memory_ptx.cuh"
@@ -44,10 +45,6 @@ def require_nvrtc():
         pytest.skip(f"needs NVRTC: {error}")
 
 
-def strings(items):
-    return (c_char_p * len(items))(*(item.encode() for item in items))
-
-
 def source_of(name, **macros):
     defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
     return defines + (SOURCES / f"{name}.cu").read_text()
@@ -56,30 +53,7 @@ def source_of(name, **macros):
 @functools.cache
 def compile_cuda(source, arch="sm_90a"):
     """The cubin of a source whose kernel is called `test`."""
-    headers = sorted(INCLUDE.glob("tilewire/device/*"))
-    program = c_void_p()
-    nvrtc().nvrtcCreateProgram(
-        byref(program),
-        (PREAMBLE + source).encode(),
-        b"test.cu",
-        len(headers),
-        strings([header.read_text() for header in headers]),
-        strings([str(header.relative_to(INCLUDE)) for header in headers]),
-    )
-
-    def fetch(part):
-        size = c_size_t()
-        getattr(nvrtc(), f"nvrtcGet{part}Size")(program, byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc(), f"nvrtcGet{part}")(program, buffer)
-        return buffer
-
-    options = ["-std=c++20", "-default-device", "--fmad=false", f"-arch={arch}"]
-    failed = nvrtc().nvrtcCompileProgram(program, len(options), strings(options))
-    assert not failed, fetch("ProgramLog").value.decode()
-    cubin = fetch("CUBIN")
-    nvrtc().nvrtcDestroyProgram(byref(program))
-    return cubin
+    return compile_cubin(nvrtc(), "test.cu", PREAMBLE + source, ["--fmad=false", f"-arch={arch}"])
 
 
 def aligned_bytes(count):
@@ -118,17 +92,6 @@ def aligned_copy(values):
 
 def upload(gpu, values):
     return gpu.array(aligned_copy(values))
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("blocks", c_uint * 3),
-        ("threads", c_uint * 3),
-        ("shared_bytes", c_uint),
-        ("stream", c_void_p),
-        ("attributes", c_void_p),
-        ("attribute_count", c_uint),
-    )
 
 
 def load(gpu, source):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tilewire as ct
+from bench.bare_cuda import LaunchConfig
 from tilewire.compilation import (
     ArrayConstraint,
     CallingConvention,
@@ -182,15 +183,6 @@ def test_exports_to_a_path_under_a_chosen_symbol(tmp_path):
 
 class Grid(ctypes.Structure):
     _fields_ = (("size", c_int * 3), ("first", c_int * 3), ("counter", c_void_p))
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("blocks", c_int * 3),
-        ("threads", c_int * 3),
-        ("shared_bytes", c_int),
-        ("stream_and_attributes", c_void_p * 3),
-    )
 
 
 def test_an_exported_kernel_launches_as_documented(gpu):

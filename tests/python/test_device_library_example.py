@@ -8,7 +8,9 @@ import pytest
 import raw_cuda
 from numpy.testing import assert_array_equal
 
-EXAMPLE = raw_cuda.INCLUDE.parent / "examples" / "device_library.cu"
+from bench.bare_cuda import INCLUDE
+
+EXAMPLE = INCLUDE.parent / "examples" / "device_library.cu"
 PES, THREADS, LENGTH = 4, 256, 1024
 HEAP_BYTES = 512 << 10
 
@@ -38,7 +40,7 @@ extern "C" __global__ void __launch_bounds__({THREADS}) test(
 def program(tmp_path_factory):
     nvcc = shutil.which("nvcc") or pytest.skip("needs nvcc")
     path = tmp_path_factory.mktemp("example") / "device_library"
-    options = ["-std=c++20", "-arch=sm_90a", "-Werror=all-warnings", f"-I{raw_cuda.INCLUDE}"]
+    options = ["-std=c++20", "-arch=sm_90a", "-Werror=all-warnings", f"-I{INCLUDE}"]
     built = subprocess.run([nvcc, *options, EXAMPLE, "-o", path], capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     return path

@@ -312,4 +312,4 @@ def test_the_library_compiles_for_real_targets(arch):
         "i64": [f"op::{call}" for call in INTEGER_OPERATIONS],
     }.items():
         source = source_of("elementwise", TYPE=name, EXPRESSIONS=", ".join(calls))
-        assert raw_cuda.compile_cuda(source, arch).raw.startswith(b"\x7fELF")
+        assert raw_cuda.compile_cuda(source, arch).startswith(b"\x7fELF")

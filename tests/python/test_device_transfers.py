@@ -67,4 +67,4 @@ def test_they_compile_for_real_targets(arch, cases):
     raw_cuda.require_nvrtc()
     for way, element, threads in cases:
         source = raw_cuda.source_of("transfers", WAY=way, ELEMENT=element, THREADS=threads)
-        assert raw_cuda.compile_cuda(source, arch).raw.startswith(b"\x7fELF")
+        assert raw_cuda.compile_cuda(source, arch).startswith(b"\x7fELF")

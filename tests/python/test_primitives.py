@@ -235,4 +235,4 @@ def test_the_sources_compile_for_real_targets(arch):
         sources += [source_of("tma", RANK=5), atomics_source(16)]
         sources += [wgmma_source(*case) for case in WGMMAS]
     for source in sources:
-        assert raw_cuda.compile_cuda(source, arch).raw.startswith(b"\x7fELF")
+        assert raw_cuda.compile_cuda(source, arch).startswith(b"\x7fELF")
