@@ -96,7 +96,7 @@ void poll_for_interrupt() {
 const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handle values,
                             runtime::Arguments& arguments, const Place& place) {
   const std::optional<cuda::Target> target = place.target();
-  const int n_pes = place.pe.world ? place.pe.world->n_pes() : 0;
+  const int n_pes = place.pe.world_size();
   arguments.add_setting_to_key(n_pes, target);
   const std::span words = arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());

@@ -46,14 +46,10 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
     """
     arguments = _core.describe(kernel, args)
     n_pes, system_scope = _core.current_world()
-    target = target_named(arch, n_pes, system_scope)
+    target = _core.Target(arch, n_pes, system_scope)
     fields = kernel._compile(arguments, target, n_pes).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
     return Inspection(**fields, remarks=remarks)
-
-
-def target_named(arch: str, n_pes: int = 0, system_scope: bool = False) -> _core.Target:
-    return _core.Target(arch, n_pes, system_scope)
 
 
 def _remark(location: Location | None, text: str) -> Remark:

@@ -46,7 +46,7 @@ Place place_for(const std::vector<Argument>& arguments, Stream stream) {
 }
 
 api::KernelCode::Setting setting_of(const Place& place) {
-  return {place.target(), place.pe.world ? place.pe.world->n_pes() : 0};
+  return {place.target(), place.pe.world_size()};
 }
 
 }  // namespace
@@ -103,9 +103,8 @@ std::int64_t Kernel::prepare(const std::vector<Argument>& arguments) const {
 }
 
 Inspection Kernel::inspect(const std::vector<Argument>& arguments, const std::string& arch) const {
-  const comm::Pe pe = comm::current_pe();
   cuda::Target target = cuda::Target::named(arch);
-  target.n_pes = pe.world ? pe.world->n_pes() : 0;
+  target.n_pes = comm::current_pe().world_size();
   std::optional<runtime::Arguments> bound;
   const auto variant = code_->variant_for(arguments, {target, target.n_pes}, bound);
   const cuda::Program& program = *variant->gpu_program;

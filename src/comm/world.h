@@ -211,6 +211,9 @@ class World {
 struct Pe {
   World* world = nullptr;
   int index = 0;
+
+  /// Zero outside a world.
+  [[nodiscard]] int world_size() const { return world ? world->n_pes() : 0; }
 };
 
 /// The PE that the calling thread is; its world is null if it is none.

@@ -82,7 +82,7 @@ std::optional<cuda::Target> Place::target() const {
   return cuda::Target{
       .sm = driver::Gpu::get(device.gpu).properties.sm,
       .portable = portable_requested(),
-      .n_pes = world ? world->n_pes() : 0,
+      .n_pes = pe.world_size(),
       .system_scope = world && (world->needs_system_scope() || system_scope_requested()),
       .multicast = world && world->has_multicast(pe.index),
       .observed = delay_seed() || Timeline::current()};

@@ -10,7 +10,6 @@ from typing import IO
 from tilewire import _core, _frontend, _kernel
 from tilewire._errors import TileUnsupportedFeatureError
 from tilewire._hints import hints_for
-from tilewire._inspect import target_named
 from tilewire.compilation._arguments import arguments_for
 from tilewire.compilation._mangling import mangle_kernel_name
 from tilewire.compilation._signature import KernelSignature
@@ -51,7 +50,7 @@ def export_kernel(
     if not isinstance(kernel, _kernel.kernel):
         raise TypeError(f"Expected a function decorated with @ct.kernel, not {kernel!r}")
 
-    target = target_named(gpu_code)
+    target = _core.Target(gpu_code)
     function, hints = kernel._function, hints_for(kernel._hints, target)
     kernels: dict[str, _core.Kernel] = {}
     for signature in signatures:
