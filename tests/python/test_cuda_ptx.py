@@ -103,3 +103,23 @@ def test_a_sum_of_tiles_beside_a_large_accumulator_does_not_spill():
     x = matrix(bfloat16)
     arguments = x, x, matrix(bfloat16, (3, 256, 256)), x
     assert_fast_on_hopper(ct.inspect(product_plus_parts, arguments, arch="sm_90a"))
+
+
+@ct.kernel
+def from_lists_and_peers(listed, symmetric, out):
+    sources = listed[ct.bid(0)], ct.comm.peer(symmetric, ct.bid(0))
+    for source in ct.static_iter(sources):
+        ct.store(out, ct.bid(0), ct.load(source, ct.bid(0), 1024))
+        ct.store(out, 0, ct.load(source, 0, ()))
+
+
+@pytest.mark.parametrize("dtype", [float8_e4m3fn, np.bool_, bfloat16, np.float64])
+def test_addresses_that_the_device_computes_compile(dtype):
+    """NVVM 13.0 breaks on some ways to say that such a pointer to a small struct is global."""
+
+    def main(world):
+        x = world.array(np.zeros(1024, dtype))
+        return ct.inspect(from_lists_and_peers, ([x], x, x)).ptx
+
+    [ptx] = ct.comm.run(main, 1, "cpu")
+    assert "st.global" in ptx

@@ -35,10 +35,10 @@ inline constexpr char kOrder<Order::acq_rel>[] = ".acq_rel";
 
 }  // namespace detail
 
-/// Weak accesses, which the compiler may reorder, merge and drop.
+/// Weak accesses, which the compiler may reorder, merge and drop. It must see for itself that an
+/// address is global: `__builtin_assume(__isGlobal(address))` breaks NVVM 13.0 on some pointers.
 template <int kBytes>
 TILEWIRE_DEVICE Bits<kBytes> load_global(const void* address) {
-  __builtin_assume(__isGlobal(address));
   if constexpr (kBytes == 1) {
     return {{*static_cast<const u8*>(address)}};
   } else if constexpr (kBytes == 2) {

@@ -23,7 +23,7 @@ TILEWIRE_DEVICE i32 translate(const Membership& from, i32 member, const Team<kMe
 
 template <class T>
 TILEWIRE_DEVICE T* displaced(T* address, i64 bytes) {
-  return reinterpret_cast<T*>(reinterpret_cast<i64>(address) + bytes);
+  return (T*)((char*)address + bytes);  // Through an integer it would no longer be known as global.
 }
 
 /// An address in a symmetric allocation. As a kernel's parameter it should be `__grid_constant__`,
