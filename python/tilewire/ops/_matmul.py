@@ -11,6 +11,7 @@ from tilewire._core import Array
 from tilewire.ops import _products, _tilings, _views
 from tilewire.ops._call import Call
 from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, Method, banded, finish, product
+from tilewire.ops._reshaping import with_aligned_rows
 from tilewire.ops._tiles import Index, load, store, sum_dtype, unravel
 
 
@@ -108,6 +109,8 @@ def matmul(
 def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue: Epilogue) -> None:
     *batch, m, n = c.shape
     count, k = math.prod(batch), a.shape[-1]
+    if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
+        a, b = with_aligned_rows(call, (a, b), c)
     method = _products.choose_method(call, a.dtype, precision, (count, m, n, k))
     rows, columns, steps = -(-m // method[0]), -(-n // method[1]), -(-k // method[2])
     splits = 1 if batch else _tilings.depth_splits(call.on_gpu, call.workers, rows * columns, steps)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tilewire as ct
 from tilewire._core import Array
-from tilewire._strided_array import strides_for
+from tilewire._strided_array import element_bytes, strides_for
 from tilewire.ops import _joint_tilings, _views
 from tilewire.ops._call import Call
 from tilewire.ops._tiles import Shape, load, store, unravel
+
+# The scratch that an operation may hold beyond its result's size.
+SPARE_SCRATCH_BYTES = 32 << 20
+CACHE_LINE = 128
 
 
 @ct.kernel
@@ -42,6 +46,33 @@ def writing(call: Call, array: Array, shape: Shape, in_part: bool = False) -> It
         _copy(call, array, packed)
     yield reading(call, packed, shape)
     _copy(call, packed, array)
+
+
+def with_aligned_rows(call: Call, matrices: Sequence[Array], result: Array) -> list[Array]:
+    """Replaces those whose rows TMA cannot read by padded copies, while the scratch lasts."""
+    room = SPARE_SCRATCH_BYTES + math.prod(result.shape) * element_bytes(result.dtype)
+    aligned = []
+    for matrix in matrices:
+        rank, width = len(matrix.shape), element_bytes(matrix.dtype)
+        is_transposed = matrix.strides[-2] == 1 != matrix.strides[-1]
+        order = [*range(rank - 2), rank - 1, rank - 2] if is_transposed else range(rank)
+        rows = _views.permuted(matrix, order)
+        padded = *rows.shape[:-1], -(-rows.shape[-1] * width // CACHE_LINE) * CACHE_LINE // width
+        if not _has_aligned_rows(rows) and 0 < math.prod(padded) * width <= room:
+            room -= math.prod(padded) * width
+            whole = call.temporary(padded, rows.dtype)
+            _copy(call, rows, rows := whole._view(0, rows.shape, whole.strides))
+        aligned.append(_views.permuted(rows, order))
+    return aligned
+
+
+def _has_aligned_rows(array: Array) -> bool:
+    steps = [
+        s * element_bytes(array.dtype)
+        for s, n in zip(array.strides, array.shape, strict=True)
+        if n > 1
+    ]
+    return array.strides[-1] == 1 and all(x % 16 == 0 for x in (array._address, *steps[:-1]))
 
 
 def as_rows(shape: Shape) -> tuple[int, int]:

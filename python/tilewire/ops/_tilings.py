@@ -27,6 +27,9 @@ TWO_ACCUMULATOR_TILES = TENSOR_CORE_TILES[1:]
 SCALAR_TILES = [ProductTile(128, 64, 64, 1.0), ProductTile(32, 32, 128, 0.5)]
 CPU_PRODUCT_TILE = 128, 256, 128
 
+# An operand that TMA cannot read is worth copying once each element enters this many products.
+FEWEST_USES_OF_A_COPY = 256
+
 MOST_SPLITS = 8
 FEWEST_STEPS_IN_A_SPLIT = 4
 
