@@ -23,7 +23,7 @@ using NamedKernel = std::pair<std::string, const ir::Kernel*>;
 std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
     const std::vector<NamedKernel>& kernels, cuda::Target target,
     std::optional<double> timeout_seconds) {
-  target.switches_maps = false;  // the user launches these
+  target.switches_maps = target.pairs_workers = false;  // the user launches these
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {

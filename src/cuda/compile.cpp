@@ -34,9 +34,11 @@ Lowered lower(const ir::Kernel& source, const Plan& plan) {
   use_tma_stores(kernel, plan, remarks);
   overlap_products(kernel, plan, remarks);
   order_producer(kernel, remarks);
-  const ir::Schedule schedule = schedule_blocks(kernel, plan);
+  ir::Schedule schedule = schedule_blocks(kernel, plan);
   split_roles(kernel, plan);
   switch_maps(kernel);
+  if (schedule == ir::Schedule::strided && pair_workers(kernel, plan)) schedule = ir::Schedule::paired;
+  use_bulk_copies(kernel, plan, remarks);
   lower_exchanges(kernel, plan);
   // Barriers follow from the bytes that buffers share, so they come after the plan.
   const int shared_bytes = plan_shared_memory(kernel, plan);
@@ -118,9 +120,11 @@ std::string cost_of(const Plan& leaner, const Plan& plan) {
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
                    const Assembler& assemble, const std::string& entry) {
+  // Each attempt at a kernel this long takes many seconds.
+  constexpr std::size_t kLongestPtx = 1 << 20;
   Program best = build(first, plan, assemble, entry);
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
-    if (losses(best) == std::pair{false, 0}) break;
+    if (losses(best) == std::pair{false, 0} || best.binary.ptx.size() > kLongestPtx) break;
     const Lowered lowered = lower(kernel, leaner);
     if (lowered.shared_bytes > plan.target.max_shared_bytes() ||
         ir::to_text(lowered.kernel) == best.lowered_ir) {

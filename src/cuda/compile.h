@@ -22,6 +22,8 @@ struct Target {
   bool multicast = false;
   /// The launch lends memory in which the kernel writes tensor maps for views, peers and lists.
   bool switches_maps = true;
+  /// The launch can start thread blocks in clusters of two.
+  bool pairs_workers = true;
   /// The kernel can record a timeline, and linger at random.
   bool observed = false;
 

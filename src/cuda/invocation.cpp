@@ -1,6 +1,7 @@
 #include "cuda/invocation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <iterator>
 #include <vector>
@@ -162,9 +163,11 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
         request_for(map, arguments[map.parameter].array, element_bytes, resources.nowhere),
         parameters.add(device::TensorMap{}));
   }
+  const int cluster = program.schedule == ir::Schedule::paired ? 2 : 1;
+  const int most_workers = std::max(resources.workers / cluster, 1) * cluster;
   if (interface.map_switches > 0) {
     parameters.add(resources.workspace(sizeof(device::TensorMap) * device::kMapSlots *
-                                       interface.map_switches * resources.workers));
+                                       interface.map_switches * most_workers));
   }
 
   const double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];
@@ -182,8 +185,8 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
     }
     // Even an empty launch counts its epochs.
     const double fewest = program.schedule == ir::Schedule::counted ? 1 : 0;
-    const auto workers =
-        static_cast<unsigned>(std::max(fewest, std::min<double>(blocks, resources.workers)));
+    const auto workers = static_cast<unsigned>(
+        std::clamp<double>(std::ceil(blocks / cluster) * cluster, fewest, most_workers));
     if (workers > 0) submit({workers, 1, 1}, parameters.pointers());
     return;
   }

@@ -54,6 +54,7 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
     plan.rotate = !is_left_out("rotation");
     plan.take_turns = !is_left_out("turns");
     plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
+    plan.target.pairs_workers = target.pairs_workers && !is_left_out("pairs");
   }
   return plans;
 }

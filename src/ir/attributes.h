@@ -18,8 +18,9 @@ enum class Order : std::uint8_t { weak, relaxed, acquire, release, acq_rel };
 enum class Scope : std::uint8_t { none, block, device, system };
 enum class Combine : std::uint8_t { add, set, min, max, bit_and, bit_or, bit_xor, mul };
 enum class Compare : std::uint8_t { ge, gt, le, lt, eq, ne };
-/// How a GPU's thread blocks find the grid's blocks: one each, at a fixed stride, or by counter.
-enum class Schedule : std::uint8_t { direct, strided, counted };
+/// How a GPU's thread blocks find the grid's blocks: one each, at a fixed stride, by counter,
+/// or at a fixed stride in clusters of two.
+enum class Schedule : std::uint8_t { direct, strided, counted, paired };
 
 enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choice };
 
@@ -43,7 +44,7 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(latency, integer, "")                                       \
   X(no_tma, flag, "")                                           \
   X(text, text, "")                                             \
-  X(schedule, choice, "direct strided counted")                 \
+  X(schedule, choice, "direct strided counted paired")          \
   X(threads, integer, "")                                       \
   X(registers, integer, "")                                     \
   X(stages, integer, "")                                        \

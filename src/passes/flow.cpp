@@ -44,6 +44,22 @@ Op* loop_around(const Op& op) {
   return owner;
 }
 
+bool varies_by_block(const Value* value) {
+  std::unordered_set<const Value*> seen{value};
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    const Op* op = next->op;
+    if (op == nullptr && next->region->parent == nullptr) continue;
+    if (op == nullptr || op->code == OpCode::block_id || !op->has(kPure) || !op->regions.empty())
+      return true;
+    for (const Value* operand : op->operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return false;
+}
+
 bool varies_in(const Value* value, const Op& loop) {
   std::unordered_set<const Value*> seen{value};
   for (std::vector<const Value*> pending{value}; !pending.empty();) {

@@ -32,6 +32,9 @@ ir::Op* loop_around(const ir::Op& op);
 /// Whether `value` may differ from one iteration of `loop` to the next.
 bool varies_in(const ir::Value* value, const ir::Op& loop);
 
+/// Whether `value` may differ from one block of a launch to another.
+bool varies_by_block(const ir::Value* value);
+
 /// Whether `op` is, or holds, a `break` or `continue` of a loop around it.
 bool leaves_early(ir::Op& op);
 

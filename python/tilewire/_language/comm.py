@@ -92,7 +92,9 @@ def copy(dst: Array, dst_index: Index, src: Array, src_index: Index, shape: Shap
     target, source = expect.array(dst, "dst"), expect.array(src, "src")
     if target.dtype != source.dtype:
         raise TileTypeError(f"copy() cannot convert {source.dtype} to {target.dtype}")
-    memory.store(dst, dst_index, memory.load(src, src_index, shape, padding_mode=PaddingMode.ZERO))
+    # The highest latency asks a GPU to move a tile that is only stored without its registers.
+    tile = memory.load(src, src_index, shape, padding_mode=PaddingMode.ZERO, latency=10)
+    memory.store(dst, dst_index, tile)
 
 
 @builtin

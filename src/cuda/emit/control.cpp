@@ -108,6 +108,8 @@ void endless_loop(Emitter& out, const Op& op) {
 void next_block(Emitter& out, const Op& op) {
   if (op.attrs.get<Schedule>(Attr::schedule) == Schedule::strided)
     return out.define(op.result(), "blocks.next_strided()");
+  if (op.attrs.flag(Attr::unchecked))
+    return out.define(op.result(), "thread == 0 ? blocks.next_balanced() : 0");
   // Every worker must have read the epochs before the last one counts them on.
   const char* order = contains(*out.kernel.body, OpCode::epoch) ? "acq_rel" : "relaxed";
   out.define(op.result(),

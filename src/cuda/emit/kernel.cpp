@@ -20,6 +20,7 @@ class KernelWriter {
     for (const auto& op : kernel.body->ops) {
       if (op->code == OpCode::role) roles_.push_back(op.get());
       if (op->code == OpCode::ring) rings_.push_back(op.get());
+      if (op->code == OpCode::partner || op->code == OpCode::copier) helpers_.push_back(op.get());
     }
     const bool in_world = usage_.needs_world != nullptr ||
                           contains(*kernel.body, OpCode::give_up) ||
@@ -43,6 +44,8 @@ class KernelWriter {
     for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
     set_up();
     run_roles();
+    // A thread block's loads may still be on their way to its partner.
+    if (schedule_ == Schedule::paired) out_.code.line("sync_cluster();");
     return {wrap(entry), std::move(out_.interface), threads()};
   }
 
@@ -126,7 +129,9 @@ class KernelWriter {
                 out_.at(ring->result()), ring->attrs.get(Attr::barriers),
                 ring->attrs.get(Attr::offset));
     }
-    if (rings_.empty() && out_.interface.n_pes == 0) return;
+    for (const Op* helper : helpers_) emit_tma(out_, *helper);
+    const bool has_mbarriers = !rings_.empty() || !helpers_.empty();
+    if (!has_mbarriers && out_.interface.n_pes == 0) return;
     code.open("if (thread_index() == 0)");
     if (out_.interface.n_pes > 0) {
       out_.include("failure.cuh");
@@ -136,9 +141,11 @@ class KernelWriter {
       code.line("{}.initialise({}, {});", out_.at(ring->result()), ring->attrs.get(Attr::threads),
                 warps_of(*roles_[ring->attrs.flag(Attr::backward) ? 0 : 1]));
     }
-    if (!rings_.empty() && out_.plan.target.hopper()) code.line("fence_async_shared();");
+    for (const Op* helper : helpers_) code.line("{}.initialise();", out_.at(helper->result()));
+    if (has_mbarriers && out_.plan.target.hopper()) code.line("fence_async_shared();");
     code.close();
     code.line("sync_threads(0, {});", threads());
+    if (schedule_ == Schedule::paired) code.line("sync_cluster();");
   }
 
   void run_roles() {
@@ -218,9 +225,12 @@ class KernelWriter {
     code.line("#define UNROLL _Pragma(\"unroll\")");
     code.line("#define ROLLED _Pragma(\"unroll 1\")");
     code.line("using namespace tilewire::device;");
-    code.line("extern \"C\" __global__ void __launch_bounds__({}) {}(", launch_bounds(), entry);
+    code.line("extern \"C\" __global__ void __launch_bounds__({}) {}{}(", launch_bounds(), schedule_ == Schedule::paired ? "__cluster_dims__(2, 1, 1) " : "", entry);
     for (std::size_t i = 0; i + 1 < parameters_.size(); ++i) code.line("    {},", parameters_[i]);
     code.open("    {})", parameters_.back());
+    for (std::size_t i = 0; i < interface.maps.size(); ++i) {
+      if (!interface.maps[i].is_seed) code.line("if (thread_index() == 32) prefetch_map(&map{});", i);
+    }
     code.append(out_.code);
     code.close();
     return code;
@@ -231,6 +241,7 @@ class KernelWriter {
   Schedule schedule_;
   std::vector<const Op*> roles_;  // the producer, if there is one, then the consumers
   std::vector<const Op*> rings_;
+  std::vector<const Op*> helpers_;  // the partner and the copier, which have mbarriers too
   std::vector<std::string> parameters_;
   std::string epoch_stores_;
   int claims_ = 0;

@@ -36,8 +36,9 @@ class BoxCopy {
     code_.open("");
     choose_map();
     code_.open("if (thread == 0)");
+    int box = 0;
     for_each_box([&](const std::string& at, const std::string& address) {
-      code_.line("tma_load({}, map, {{{}}}, {}.filling());", address, at,
+      code_.line("{}{}, map, {{{}}}, {}.filling());", load_call(box++), address, at,
                  out_.at(op_.operands[2 + array_->type.rank]));
     });
     code_.close();
@@ -66,6 +67,14 @@ class BoxCopy {
   }
 
  private:
+  /// A call, up to the arguments that all loads have.
+  [[nodiscard]] std::string load_call(int box) const {
+    if (!op_.attrs.flag(Attr::bits)) return "tma_load(";
+    const Value* differences = op_.operands.back();
+    return format("{}.load(({} & {:#x}U) == 0, {}, ", out_.at(differences->op->operands[0]),
+                  out_.at(differences), op_.attrs.get(Attr::bits), box);
+  }
+
   /// Declares `map`, for the leader.
   void choose_map() {
     const bool switched = !is_parameter(array_);
@@ -77,7 +86,7 @@ class BoxCopy {
     code_.line("const TensorMap* map = &map{};", number);
     if (!switched) return;
     code_.line("if ({}) map = {}.select<{}>(map, {});", map_writers(out_),
-               out_.at(op_.operands.back()), join(axes_), out_.at(array_));
+               out_.at(op_.operands[array_->type.rank + (stores_ ? 2 : 3)]), join(axes_), out_.at(array_));
   }
 
   /// The coordinate along `axis` of the element at `offset` in the tile.
@@ -140,6 +149,55 @@ void declare_switch(Emitter& out, const Op& op) {
   out.code.line("if ({}) {}.reset();", map_writers(out), out.at(op.result()));
 }
 
+void compare_loads(Emitter& out, const Op& op) {
+  std::vector<std::string> words{out.at(op.operands[1]) + " - shared_base()"};
+  for (std::size_t i = 2; i < op.operands.size(); ++i) {
+    const Value* operand = op.operands[i];
+    const std::string name = out.at(operand);
+    if (!operand->type.is_array()) {
+      words.push_back(name);
+    } else if (!is_parameter(operand)) {
+      words.push_back(format("reinterpret_cast<u64>({}.data)", name));
+      words.push_back(words.back() + " >> 32");
+      for (int axis = 0; axis < operand->type.rank; ++axis) {
+        words.push_back(format("{}.shape[{}]", name, axis));
+        words.push_back(format("{}.strides[{}]", name, axis));
+      }
+    }
+  }
+  const auto as_word = [](const std::string& x) { return format("static_cast<u32>({})", x); };
+  out.define(op.result(), format("thread == 0 ? {}.differences({{{}}}) : 0",
+                                 out.at(op.operands[0]), join(words, ", ", as_word)));
+}
+
+void declare_partner(Emitter& out, const Op& op) {
+  out.include("partner.cuh");
+  out.alias(op.result(), out.fresh("partner"));
+  out.code.line("Partner<{}> {}(shared_base() + {});", (op.attrs.get(Attr::bytes) - 16) / 8,
+                out.at(op.result()), op.attrs.get(Attr::offset));
+}
+
+void declare_copier(Emitter& out, const Op& op) {
+  out.include("tile_copy.cuh");
+  out.alias(op.result(), out.fresh("copier"));
+  out.code.line("TileCopier {}(shared_base() + {});", out.at(op.result()), op.attrs.get(Attr::offset));
+}
+
+void bulk_copy(Emitter& out, const Op& op) {
+  const Value* buffer = op.operands[op.operands.size() - 2];
+  const auto rank = std::ssize(buffer->type.shape);
+  const auto place = [&](auto array) {
+    return format("TilePlace<{}, {}, {}>({}, {{{}}})", type_name(buffer->type.dtype),
+                  op.attrs.get(Attr::axis), join(buffer->type.shape), out.at(*array),
+                  out.list({array + 1, array + 1 + rank}));
+  };
+  out.define(op.result(),
+             format("{}.copy<Group<{}, {}>, {}>({}, {}, {}, {})", out.at(op.operands.back()),
+                    out.role_threads(), out.barrier_id(), buffer->op->attrs.get(Attr::bytes),
+                    out.at(buffer), place(op.operands.begin()),
+                    place(op.operands.begin() + 1 + rank), out.may_write(op.operands[0])));
+}
+
 }  // namespace
 
 bool emit_tma(Emitter& out, const Op& op) {
@@ -147,6 +205,14 @@ bool emit_tma(Emitter& out, const Op& op) {
     case OpCode::tma_load: BoxCopy(out, op).load(); break;
     case OpCode::tma_store: BoxCopy(out, op).store(); break;
     case OpCode::map_switch: declare_switch(out, op); break;
+    case OpCode::copier: declare_copier(out, op); break;
+    case OpCode::bulk_copy: bulk_copy(out, op); break;
+    case OpCode::partner: declare_partner(out, op); break;
+    case OpCode::compare_loads: compare_loads(out, op); break;
+    case OpCode::meet_partner:
+      out.code.line("if (thread == 0) {}.begin_block({}, blocks.count());", out.at(op.operands[0]),
+                    out.at(op.operands[1]));
+      break;
     case OpCode::store_wait:
       out.code.line("if (thread == 0) {}();",
                     op.attrs.flag(Attr::source_only)

@@ -38,6 +38,7 @@ bool by_leader(const Op& op) {
 
 std::vector<Access> accesses_of(const Op& op) {
   using Space = Access::Space;
+  if (op.code == OpCode::bulk_copy) return {};  // it has barriers of its own
   std::vector<Access> accesses;
   const bool leader = op.code == OpCode::store_wait || op.code == OpCode::tma_store;
   for (const Value* operand : op.operands) {

@@ -56,6 +56,14 @@ void split_roles(ir::Kernel& kernel, const Plan& plan);
 /// which the role rewrites whenever the array changes.
 void switch_maps(ir::Kernel& kernel);
 
+/// For strided workers: joins them in clusters of two, whose producers read the tiles that they have
+/// in common only once. Returns whether it did.
+bool pair_workers(ir::Kernel& kernel, const Plan& plan);
+
+/// Lets TMA move the tile of a `comm.copy`: a load with the highest latency hint, which is only
+/// stored.
+void use_bulk_copies(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+
 /// Moves through shared memory whatever crosses threads: layout conversions, reductions across
 /// warps, and results that only one of several copies has.
 void lower_exchanges(ir::Kernel& kernel, const Plan& plan);

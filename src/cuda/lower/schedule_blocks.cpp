@@ -109,6 +109,16 @@ void claim_slots(const Kernel& kernel) {
   }
 }
 
+/// Whether some blocks may go round a pipelined loop more often than others.
+bool has_uneven_blocks(const Kernel& kernel) {
+  return std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) {
+    const Op* loop = op->code == OpCode::ring_reserve ? passes::loop_around(*op) : nullptr;
+    return loop != nullptr &&
+           (loop->code != OpCode::for_ ||
+            std::any_of(loop->operands.begin(), loop->operands.begin() + 3, passes::varies_by_block));
+  });
+}
+
 }  // namespace
 
 Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
@@ -116,8 +126,12 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   if (plan.target.n_pes > 0) bound_loops(kernel);
   claim_slots(kernel);
   // The worker that draws the last id also counts the epoch, so that too needs the counter.
-  const bool counted = usage.can_wait || contains(*kernel.body, OpCode::epoch);
-  if (!counted && !contains(*kernel.body, OpCode::ring)) return Schedule::direct;
+  const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch);
+  if (!in_order && !contains(*kernel.body, OpCode::ring)) return Schedule::direct;
+  // At a fixed stride, some workers would get more than their share of long blocks.
+  const bool balances = kernel.hints.num_ctas <= 1 && has_uneven_blocks(kernel) &&
+                        !contains(*kernel.body, OpCode::launch_next_grid);
+  const bool counted = in_order || balances;
   const Schedule schedule = counted ? Schedule::counted : Schedule::strided;
 
   std::vector<Op*> work;
@@ -128,7 +142,7 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   loop.location = kernel.location;
   Cursor at = Cursor::at_end(loop.add_region(), kernel.location);
   Value* id =
-      at.value(OpCode::next_block, {}, Type::scalar(DType::int32), {{Attr::schedule, schedule}});
+      at.value(OpCode::next_block, {}, Type::scalar(DType::int32), {{Attr::schedule, schedule}, {Attr::unchecked, counted && !in_order}});
   id->name = "block";
   break_if(at,
            at.value(OpCode::compare, {id, at.constant(id->type, 0)}, Type::scalar(DType::bool_),

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
 #include "cuda/shared_layouts.h"
 #include "passes/flow.h"
@@ -36,6 +37,8 @@ class Planner {
     std::vector<Op*> buffers;
     walk(*kernel_.body, [&](Op& op) {
       if (op.code == OpCode::shared_alloc) buffers.push_back(&op);
+      if (op.code == OpCode::partner || op.code == OpCode::copier)
+ op.attrs.set({Attr::offset, take(bytes_of(op), 16)});
       if (op.code != OpCode::ring) return;
       const bool mailbox = bytes_of(op) < kSwizzleAlignment;
       op.attrs.set({Attr::barriers, take(16 * (mailbox ? 1 : kMostStages), 8)});
@@ -50,12 +53,15 @@ class Planner {
       return own;
     });
     std::erase_if(buffers, [&](Op* buffer) {
-      if (buffer->attrs.flag(Attr::asynchronous)) place(*buffer, bytes_of(*buffer));
-      return buffer->attrs.flag(Attr::asynchronous);
+      const bool own = buffer->attrs.flag(Attr::asynchronous) && !buffer->attrs.flag(Attr::stages);
+      if (own) place(*buffer, bytes_of(*buffer));
+      return own;
     });
     for (const auto& role : kernel_.body->ops) {
       if (role->code == OpCode::role) share_space(role->region(), buffers);
     }
+    for (Op* buffer : borrowers_)
+      Cursor::after(*buffer).add(OpCode::store_wait, {buffer->result()}, {}, {{Attr::source_only, true}});
     add_stages(rings);
     for (Op* ring : rings) place(*ring, ring->attrs.get<int>(Attr::stages) * bytes_of(*ring));
     return end_;
@@ -70,28 +76,53 @@ class Planner {
 
   void place(Op& op, int bytes) { op.attrs.set({Attr::offset, take(bytes, bytes)}); }
 
+  /// Places the two buffers through which all of a role's large TMA stores pass.
+  void place_store_buffers(const std::vector<Op*>& stores) {
+    int bytes = 0;
+    for (const Op* buffer : stores) bytes = std::max(bytes, bytes_of(*buffer));
+    const int first = stores.empty() ? end_ : take(2 * bytes, bytes);
+    for (Op* buffer : stores)
+      buffer->attrs.set({Attr::offset, first + (buffer->attrs.get(Attr::stages) - 1) * bytes});
+  }
+
+  /// Scratch can borrow the stores' buffers between two stores, at the price of a wait for the last
+  /// one. That is too dear in a pipelined loop that stores nothing itself.
+  bool may_borrow(const Op& buffer, const std::vector<Op*>& stores) {
+    const Region& loop = passes::loop_around(buffer)->region();
+    if (contains(loop, OpCode::ring_acquire) && !contains(loop, OpCode::tma_store)) return false;
+    return std::ranges::none_of(stores, [&](const Op* store) {
+      return order_.index(*store) > order_.index(buffer) && order_.index(*store) <= last_use(buffer);
+    });
+  }
+
   /// First fit, among the buffers of one role whose lives overlap.
-  void share_space(const Region& role, const std::vector<Op*>& buffers) {
+  void share_space(const Region& role, std::vector<Op*> buffers) {
     struct Placed {
       int begin;
       int end;
       int last_use;
     };
+    std::erase_if(buffers, [&](Op* op) { return passes::ancestor_in(role, *op) == nullptr; });
+    std::vector<Op*> stores = buffers;
+    std::erase_if(stores, [](const Op* op) { return !op->attrs.flag(Attr::stages); });
     const int base = end_;
+    place_store_buffers(stores);
+    const int past_stores = end_;
     std::vector<Placed> live;
     for (Op* buffer : buffers) {
-      if (passes::ancestor_in(role, *buffer) == nullptr) continue;
+      if (buffer->attrs.flag(Attr::stages)) continue;
       std::erase_if(live,
                     [&](const Placed& other) { return other.last_use < order_.index(*buffer); });
       std::ranges::sort(live, {}, &Placed::begin);
       const int bytes = bytes_of(*buffer);
-      int offset = aligned(base, bytes);
+      int offset = aligned(!stores.empty() && may_borrow(*buffer, stores) ? base : past_stores, bytes);
       for (const Placed& other : live) {
         if (offset + bytes > other.begin && offset < other.end) offset = aligned(other.end, bytes);
       }
       buffer->attrs.set({Attr::offset, offset});
       live.push_back({offset, offset + bytes, last_use(*buffer)});
       end_ = std::max(end_, offset + bytes);
+      if (offset < past_stores) borrowers_.push_back(buffer);
     }
   }
 
@@ -142,6 +173,7 @@ class Planner {
   const Plan& plan_;
   passes::Uses uses_;
   passes::ProgramOrder order_;
+  std::vector<Op*> borrowers_;  // of the stores' buffers
   int end_ = device::kReservedSharedBytes;
 };
 

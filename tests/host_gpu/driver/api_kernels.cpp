@@ -41,6 +41,7 @@ std::string launch_error(const LaunchConfig& config, const Kernel& kernel) {
   if (x == 0 || y == 0 || z == 0 || x >= 1U << 31 || y > 65535 || z > 65535) {
     return text("there is no grid of (%u, %u, %u) blocks", x, y, z);
   }
+  if (x % kernel.header.cluster_blocks != 0) return text("%u blocks are not whole clusters", x);
   if (config.threads[1] != 1 || config.threads[2] != 1) return "blocks must be one-dimensional";
   if (config.threads[0] == 0 || config.threads[0] > std::min(kernel.header.max_threads, 1024U)) {
     return text("%u threads break the launch bounds", config.threads[0]);

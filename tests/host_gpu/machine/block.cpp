@@ -1,5 +1,6 @@
 #include "machine/block.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace host_gpu {
@@ -73,6 +74,10 @@ Warp* Block::choose_warp() {
   return chosen;
 }
 
+bool Block::can_go_on() {
+  return std::ranges::any_of(warps, &Warp::ready) || land_awaited_copy(*this);
+}
+
 void Block::run_lanes(Warp& warp) {
   const u32 order = grid.random() % kLanes;
   const u32 lanes = warp.ready;
@@ -92,8 +97,9 @@ void Block::run_steps() {
   for (int budget = kStepsPerTurn; budget > 0 && !finished(); --budget) {
     Warp* warp = choose_warp();
     if (warp == nullptr) {
-      if (!land_awaited_copy(*this)) fault(describe_deadlock());
-      continue;
+      if (land_awaited_copy(*this)) continue;
+      if (partner != nullptr && partner->can_go_on()) return;
+      fault(describe_deadlock());
     }
     polled = false;
     run_lanes(*warp);
@@ -120,6 +126,7 @@ void Block::advance() {
 void Block::retire() {
   finish_products(*this);
   finish_copies(*this);
+  if (partner != nullptr) partner->partner = nullptr;
   ++work_done;
 }
 

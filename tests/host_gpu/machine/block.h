@@ -128,6 +128,7 @@ struct BulkLoad {
   bool has_read = false;
   std::vector<BoxChunk> chunks;
   const TensorMap* map = nullptr;
+  std::vector<u8> own_bytes;  // what `chunks` point to, if the partner stores them
 };
 
 class Block {
@@ -138,7 +139,14 @@ class Block {
   void advance();
   [[nodiscard]] bool finished() const { return threads_alive_ == 0; }
 
+  void pair_with(Block& other) {
+    partner = &other;
+    other.partner = this;
+  }
+
   Grid& grid;
+  Block* partner = nullptr;  // the other of a cluster, until either ends
+  std::vector<Thread*> at_cluster_barrier;
   std::array<u32, 3> index;
   SharedMemory shared;
   std::vector<Warp> warps;
@@ -154,6 +162,7 @@ class Block {
  private:
   static void thread_body();
   Warp* choose_warp();
+  bool can_go_on();
   void run_lanes(Warp& warp);
   void run_steps();
   void retire();
@@ -168,6 +177,9 @@ extern Thread* running;
 
 /// Grows whenever the device does something that a polling loop alone would not.
 extern u64 work_done;
+
+/// The other block of the running thread's cluster. Faults if there is none, or it has ended.
+Block& partner_block();
 
 /// Lands one asynchronous copy for which a thread is waiting. False if there is none.
 bool land_awaited_copy(Block& block);

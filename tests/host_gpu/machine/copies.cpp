@@ -197,16 +197,16 @@ std::vector<BoxChunk> locate_run(const void* global, u32 shared, u32 bytes) {
   return chunks;
 }
 
-void start_load(std::vector<BoxChunk> chunks, u32 barrier) {
-  use_mbarrier(barrier);
-  Block& block = *running->block;
+/// In a partner it counts as a copy by the warp of the same number, which must be ready for it.
+BulkLoad& start_load(Block& block, std::vector<BoxChunk> chunks, u32 barrier) {
+  block.shared.check_barrier(running->warp->index, barrier);
   BulkLoad load{running->warp->index, barrier, false, std::move(chunks)};
   for (const BoxChunk& chunk : load.chunks) {
     block.shared.begin_async_write(load.warp, chunk.shared, nullptr);
   }
   // An early read shows a missing wait for the array's writer, and a late one an early overwrite.
   if (block.grid.random() % 2 == 0) read_array(block.shared, load);
-  block.loads.push_back(std::move(load));
+  return block.loads.emplace_back(std::move(load));
 }
 
 void start_store(std::vector<BoxChunk> chunks) {
@@ -223,8 +223,19 @@ void start_store(std::vector<BoxChunk> chunks) {
 }  // namespace
 
 void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
-  start_load(locate_box(map, at, rank, destination), barrier);
-  running->block->loads.back().map = map;
+  start_load(*running->block, locate_box(map, at, rank, destination), barrier).map = map;
+}
+
+void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
+  tma_load(destination, map, at, rank, barrier);
+  start_load(partner_block(), locate_box(map, at, rank, destination), barrier);
+}
+
+void store_in_partner(u32 address, const u32* words, u32 barrier) {
+  std::vector<u8> bytes(kChunk);
+  std::memcpy(bytes.data(), words, kChunk);
+  BulkLoad& store = start_load(partner_block(), {{address, kChunk, bytes.data()}}, barrier);
+  store.own_bytes = std::move(bytes);
 }
 
 void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
@@ -236,7 +247,7 @@ void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
 }
 
 void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {
-  start_load(locate_run(source, destination, bytes), barrier);
+  start_load(*running->block, locate_run(source, destination, bytes), barrier);
 }
 
 void bulk_store(void* destination, u32 source, u32 bytes) {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdarg>
 #include <cstdio>
+#include <utility>
 
 #include "machine/block.h"
 
@@ -83,6 +84,23 @@ bool sync_threads(u32 id, u32 threads, bool predicate) {
 
 void arrive_at_barrier(u32 id, u32 threads) {
   converge("bar.arrive", [&] { meet_at_barrier(id, threads, false, false); });
+}
+
+Block& partner_block() {
+  if (running->block->partner == nullptr) fault("the block has no partner, or that has ended");
+  return *running->block->partner;
+}
+
+void sync_cluster() {
+  Block& block = *running->block;
+  Block& partner = partner_block();
+  block.at_cluster_barrier.push_back(running);
+  if (block.at_cluster_barrier.size() + partner.at_cluster_barrier.size() < 2 * block.threads.size())
+    return running->sleep("the cluster's barrier", 0);
+  block.at_cluster_barrier.pop_back();
+  for (Block* each : {&block, &partner}) {
+    for (Thread* thread : std::exchange(each->at_cluster_barrier, {})) thread->wake();
+  }
 }
 
 void sync_warp() {

@@ -74,6 +74,12 @@ void bulk_store(void* destination, u32 source, u32 bytes);
 void commit_stores();
 void await_stores(u32 pending_groups, bool sources_only);
 
+// ---- Clusters of two
+
+void sync_cluster();
+void store_in_partner(u32 address, const u32* words, u32 barrier);
+void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier);
+
 // ---- Tensor maps
 
 enum class MapField { address, extent, stride };

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "tilewire/device/cluster_ptx.cuh"
+#include "tilewire/device/pipeline_ptx.cuh"
+#include "tilewire/device/registers.cuh"
+#include "tilewire/device/thread_ptx.cuh"
+
+namespace tilewire::device {
+
+/// Lets the producers of a cluster of two read a tile once, where both are about to load it.
+///
+/// When a stage is free, each sends the other `kWords` that say what it will load, and where to.
+/// That one trade shows which loads are the same and that the other's stage may be written, so the
+/// consumers need not know of the cluster. Once either's block has no loads left, the other goes on
+/// alone until both begin their next. One thread of the producer makes every call.
+template <u32 kWords>
+class Partner {
+ public:
+  static_assert(kWords % 4 == 0 && kWords <= 32);
+
+  /// `state` is shared memory for two mbarriers, then two messages. A third message cannot be sent
+  /// before the second's answer, which follows the reading of the first.
+  TILEWIRE_DEVICE explicit Partner(u32 state) : state_(state) {}
+
+  /// Before a `sync_cluster`.
+  TILEWIRE_DEVICE void initialise() const {
+    mbarrier_init(state_, 1);
+    mbarrier_init(state_ + 8, 1);
+    release_mbarriers();
+  }
+
+  /// Ends the last block. The next is one of `count`, or -1; the partner's differs in the low bit.
+  TILEWIRE_DEVICE void begin_block(i32 block, u32 count) {
+    differences({});
+    in_step_ = block >= 0 && static_cast<u32>(block ^ 1) < count;
+  }
+
+  /// A bit for each word in which the partner's message differs. The first word is never zero.
+  TILEWIRE_DEVICE u32 differences(const u32 (&words)[kWords]) {
+    if (!in_step_) return ~0U;
+    const u32 barrier = state_ + trades_ % 2 * 8;
+    const u32 message = state_ + 16 + trades_ % 2 * 4 * kWords;
+#pragma unroll
+    for (u32 i = 0; i < kWords; i += 4) store_in_partner(message + 4 * i, words + i, barrier);
+    mbarrier_arrive_expecting(barrier, 4 * kWords);
+    await_partner(barrier, trades_++ / 2 % 2);
+    u32 differing = 0;
+#pragma unroll
+    for (u32 i = 0; i < kWords; i += 4) {
+      const Bits<16> theirs = load_shared<16>(message + 4 * i);
+      if (i == 0) in_step_ = theirs.words[0] != 0;
+#pragma unroll
+      for (u32 j = 0; j < 4; ++j) differing |= theirs.words[j] != words[i + j] ? 1U << (i + j) : 0;
+    }
+    return differing;
+  }
+
+  /// Loads a tile's box number `box`. The two take turns at the boxes of a tile that they share.
+  template <int kRank>
+  TILEWIRE_DEVICE void load(bool is_shared, u32 box, u32 destination, const TensorMap* map,
+                            const i32 (&at)[kRank], u32 barrier) const {
+    if (!is_shared) {
+      tma_load(destination, map, at, barrier);
+    } else if ((box + trades_ + cta_index<0>()) % 2 == 0) {
+      tma_load_for_both(destination, map, at, barrier);
+    }
+  }
+
+ private:
+  u32 state_;
+  u32 trades_ = 0;
+  bool in_step_ = false;
+};
+
+}  // namespace tilewire::device
