@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "comm/processes/launchers.h"
+#include "comm/processes/mpi_library.h"
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "comm/processes/relay.h"
@@ -37,6 +38,10 @@ std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network>
                 : comm::make_process_world(std::move(rendezvous));
 }
 
+std::pair<std::string, std::string> name_and_path(const driver::Mpi& mpi) {
+  return {mpi.name, mpi.path};
+}
+
 void bind_networks(nb::module_& module) {
   const nb::class_<Network> network(module, "Network");
   nb::class_<Relay, Network>(module, "Relay")
@@ -56,10 +61,14 @@ void bind_networks(nb::module_& module) {
            })
       .def("break_down", &Relay::break_down);
 
-  module.def("load_mpi", [](const std::string& path) {
-    const driver::Mpi& mpi = driver::load_mpi(path);
-    return std::pair(mpi.name, mpi.path);
-  });
+  module.def("load_mpi",
+             [](const std::string& path) { return name_and_path(driver::load_mpi(path)); });
+  module.def(
+      "find_mpi",
+      [](const std::string& launcher, const std::string& prefix) {
+        return name_and_path(comm::find_mpi(launcher, prefix));
+      },
+      "launcher"_a, "prefix"_a);
   module.def(
       "make_mpi_network",
       [](const Job& job, const std::string& path, std::optional<std::uintptr_t> communicator) {

@@ -3,6 +3,7 @@
 
 #include "api/worlds.h"
 #include "comm/processes/launchers.h"
+#include "comm/processes/mpi_library.h"
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "driver/gpu.h"
@@ -18,8 +19,9 @@ constexpr double kLongestTimeoutSeconds = 1e9;  // its nanoseconds fit 64 bits
 
 int count_gpus(Backend backend) {
   if (backend == Backend::cpu) return 0;
-  // Streams share this many hardware queues, and a kernel that spins stalls its whole queue.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  // Streams share this many hardware queues, and a kernel that spins stalls its whole queue. A
+  // process that is one PE needs few, and under MPS it takes them from a pool that all share.
+  if (!comm::find_launcher()) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   try {
     return driver::gpu_count();
   } catch (const Error&) {
@@ -102,10 +104,7 @@ void run_process(const comm::Launched& place, bool on_gpu, double timeout_second
         "On several machines a C++ program needs mpirun or srun, since torchrun's store is "
         "Python's");
   } else {
-    const char* chosen = std::getenv("TILEWIRE_LIBMPI");
-    const char* usual = place.launcher == "mpich" ? "libmpi.so.12" : "libmpi.so.40";
-    network = comm::make_mpi_network(job, driver::load_mpi(chosen != nullptr ? chosen : usual),
-                                     std::nullopt, {});
+    network = comm::make_mpi_network(job, comm::find_mpi(place.launcher), std::nullopt, {});
     [[maybe_unused]] static const int kRegistered = std::atexit(comm::finalize_mpi);
   }
   auto rendezvous = comm::ProcessRendezvous::join(job, std::move(network), {});

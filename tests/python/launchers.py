@@ -140,9 +140,14 @@ class Hosts:
             holder.communicate()
 
 
-def open_mpi(arguments, hosts=None, options=(), program=sys.executable):
-    """Four processes, as with the launchers below. With `hosts`, PEs 2 and 3 are on the second."""
-    command = [_program("mpirun.openmpi"), *OPEN_MPI_OPTIONS, *options, "-n", 4]
+def _mpirun():
+    """Debian names Open MPI's launcher after it. Elsewhere it lies beside `ompi_info`."""
+    return shutil.which("mpirun.openmpi") or Path(_program("ompi_info")).with_name("mpirun")
+
+
+def open_mpi(arguments, hosts=None, options=(), program=sys.executable, processes=4):
+    """With `hosts`, as with the launchers below, PEs 2 and 3 of four are on the second."""
+    command = [_mpirun(), *OPEN_MPI_OPTIONS, *options, "-n", processes]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["--host", ",".join(f"{address}:2" for address in ADDRESSES)]
@@ -150,22 +155,24 @@ def open_mpi(arguments, hosts=None, options=(), program=sys.executable):
     return run_together([[*command, program, *arguments]])[0]
 
 
-def mpich(arguments, hosts=None):
+def mpich(arguments, hosts=None, program=sys.executable):
     command = [_program("mpiexec.hydra"), "-n", 4]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["-hosts", ",".join(f"{address}:2" for address in ADDRESSES)]
         command += ["-launcher", "ssh", "-launcher-exec", hosts.remote_shell]
     # Its transports would otherwise find that the hosts share a kernel, and go round the link.
-    return run_together([[*command, sys.executable, *arguments]], [{"UCX_TLS": "tcp,self"}])[0]
+    return run_together([[*command, program, *arguments]], [{"UCX_TLS": "tcp,self"}])[0]
 
 
-def torchrun(arguments, hosts=None):
+def torchrun(arguments, hosts=None, processes=4):
     if importlib.util.find_spec("torch") is None:
         pytest.skip("needs torch")
     command = [sys.executable, "-m", "torch.distributed.run"]
     if hosts is None:
-        return run_together([[*command, "--standalone", "--nproc-per-node=4", *arguments]])[0]
+        # The machine's own name may not resolve.
+        command += ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]
+        return run_together([[*command, *arguments]], [{"GLOO_SOCKET_IFNAME": "lo"}])[0]
     command += ["--nnodes=2", "--nproc-per-node=2", f"--master-addr={ADDRESSES[0]}"]
     commands = [
         [*hosts.enter(host), *command, f"--node-rank={host}", *arguments] for host in (0, 1)

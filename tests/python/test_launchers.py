@@ -1,10 +1,12 @@
 """The same programs under each launcher, on one host and across two."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
-from launchers import mpich, open_mpi, slurm, torchrun
+from launchers import mpich, open_mpi, run_together, slurm, torchrun
+from test_cpp import assert_right_on_four_pes, example
 
 import tilewire as ct
 
@@ -70,6 +72,28 @@ def test_torchrun_on_one_host_hears_of_a_death_on_the_other(hosts):
     ending = torchrun([FAULTS, "is killed", "run", 10], hosts)
     assert ending.status != 0
     assert re.search(r"PE [01] stops because PE 3 failed|waiting for PE 3", ending.output)
+
+
+def test_a_cpp_program_finds_mpich_by_any_of_its_names(hosts):
+    assert_right_on_four_pes(mpich(["cpu"], hosts, example("remote_add")))
+
+
+@pytest.mark.parametrize("language", ["Python", "C++"])
+def test_under_srun_the_mpi_beside_mpiexec_is_tried_first(tmp_path, language):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "mpiexec").touch(0o700)
+    (tmp_path / "lib64").mkdir()
+    # It says that it was loaded, and ends the process before any MPI can start.
+    source = tmp_path / "library.cpp"
+    source.write_text("#include <unistd.h>\nstatic const int kEnd = (_exit(12), 0);\n")
+    library = tmp_path / "lib64" / "libmpi.so.12"
+    (built,) = run_together([["c++", "-shared", "-fPIC", source, "-o", library]])
+    assert built.status == 0, built.output
+    in_python = [sys.executable, "-c", "import tilewire; tilewire.comm.init('cpu')"]
+    command = in_python if language == "Python" else [example("remote_add"), "cpu"]
+    step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}
+    (ending,) = run_together([command], [{**step, "PATH": f"/missing:{tmp_path}/bin"}])
+    assert ending.status == 12, ending.output
 
 
 def test_the_launcher_decides_how_many_pes_there_are(monkeypatch):

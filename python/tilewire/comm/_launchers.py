@@ -16,7 +16,7 @@ class Place:
     """Of the job, if the launcher gives one and says that all of the job is on this machine."""
 
 
-TORCHRUN, OPEN_MPI, MPICH = "torchrun", "openmpi", "mpich"
+TORCHRUN = "torchrun"
 
 
 def find_place() -> Place | None:

@@ -49,8 +49,10 @@ def _count_gpus(device: str | None) -> int:
     if device == "cpu":
         return 0
     # Streams share this many hardware queues, and a kernel that spins stalls its whole queue. The
-    # driver reads the variable once, as it starts.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    # driver reads the variable once, as it starts. A process that is one PE needs few, and under
+    # MPS it takes them from a pool that all share.
+    if _core.find_launcher() is None:
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     try:
         return _core.gpu_count()
     except RuntimeError:
