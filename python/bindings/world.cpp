@@ -40,20 +40,13 @@ Array allocate(const Team& team, const std::string& call, Array layout, std::siz
   return layout;
 }
 
-/// `copies` and `multicast` are where another library has mapped the members' first elements.
-Array adopt(const Team& team, const std::string& call, Array array, nb::object owner,
-            const std::vector<std::uintptr_t>& copies, std::uintptr_t multicast) {
+Array adopt(const Team& team, const std::string& call, Array array, nb::object owner) {
   comm::Buffer buffer{comm::extent_of(array.view())};
   buffer.owner = {owner.release().ptr(), [](PyObject* object) {
                     if (!nb::is_alive()) return;
                     const nb::gil_scoped_acquire gil;
                     Py_DECREF(object);
                   }};
-  const auto start_of = [&](std::uintptr_t first_element) {
-    return reinterpret_cast<std::byte*>(first_element) - (array.data - buffer.extent.start);
-  };
-  for (const std::uintptr_t copy : copies) buffer.copies.push_back(start_of(copy));
-  if (multicast != 0) buffer.multicast = start_of(multicast);
 
   const nb::gil_scoped_release released;
   array.owner = team.world->adopt(team, call, [&] {
@@ -79,7 +72,7 @@ void bind_team(nb::module_& module) {
                    [](const Team& team) { return std::tuple(team.start, team.stride, team.size); })
       .def("allocate", &allocate, "call"_a, "layout"_a, "bytes"_a, "zeroed"_a, "values"_a.none(),
            kBlocks)
-      .def("adopt", &adopt, "call"_a, "array"_a, "owner"_a, "copies"_a, "multicast"_a)
+      .def("adopt", &adopt, "call"_a, "array"_a, "owner"_a)
       .def(
           "split",
           [](const Team& parent, const std::string& call, const std::string& colour) {

@@ -72,9 +72,10 @@ class CheckedWorld final : public HostWorld {
     return offer;
   }
 
-  std::string share_memory(const Team& team, Extent extent) override {
-    checker_.watch({registrations_, extent.start}, extent.bytes, false);
-    return HostWorld::share_memory(team, extent);
+  std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
+                                                      Extent mine) override {
+    checker_.watch({registrations_, mine.start}, mine.bytes, false);
+    return HostWorld::map_buffers(team, call, mine);
   }
 
   std::vector<std::string> meet(const Team& team, const std::string& what,

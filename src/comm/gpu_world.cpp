@@ -283,6 +283,7 @@ void GpuWorld::drain(int pe) {
   const driver::OutsideCapture scope(*member.gpu);
   refuse_capture(pe, "a call that waits for the stream");
   join_side_streams(member);
+  await_stream_or_interrupt(pe);
   gate_.note_draining(pe, true);
   const int result = cuda().synchronize_stream.attempt(member.stream);
   gate_.note_draining(pe, false);

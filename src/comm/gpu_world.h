@@ -98,7 +98,8 @@ class GpuWorld final : public World {
   };
 
   Offer allocate_memory(int pe, std::size_t bytes) override;
-  std::string share_memory(const Team& team, Extent extent) override;
+  std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
+                                                      Extent mine) override;
   std::vector<std::shared_ptr<std::byte>> map_memory(const Team& team, const Offer& mine,
                                                      const std::vector<std::string>& handles,
                                                      std::size_t bytes) override;
@@ -122,6 +123,8 @@ class GpuWorld final : public World {
   void enqueue_in_order(Member& member, const Launch& launch, const std::function<void()>& enqueue);
   void join_side_streams(Member& member);
   void drain(int pe);
+  /// Returns at once where nothing interrupts the PE's own thread.
+  void await_stream_or_interrupt(int pe);
   void refuse_capture(int pe, const char* call) const;
   void fail_on_device(int pe, std::exception_ptr error);
   [[nodiscard]] Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "comm/foreign_memory.h"
 #include "comm/gpu_world.h"
 #include "support/format.h"
 
@@ -17,21 +18,34 @@ World::Offer GpuWorld::allocate_memory(int pe, std::size_t bytes) {
            [gpu](std::byte* address) { gpu->free(address); }}};
 }
 
-std::string GpuWorld::share_memory(const Team& team, Extent extent) {
-  std::string handle = World::share_memory(team, extent);
-  for (int rank = 0; rank < team.size; ++rank) {
-    const driver::Gpu& gpu = *members_[team.members()[rank]].gpu;
-    if (&gpu == members_[team.pe].gpu) continue;
-    const driver::ContextScope scope(gpu);
-    int rights = 0;
-    cuda().pointer_attribute.attempt(&rights, driver::PointerAttribute::access, extent.start);
-    if (rights == driver::kReadAndWrite) continue;
-    throw Error(ErrorKind::comm,
-                format("cuda:{} has no access to the buffer, as when it is from a memory pool or "
-                       "torch's expandable segments; allocate the array with world.empty",
-                       gpu.ordinal));
-  }
-  return handle;
+namespace {
+
+void require_access(const driver::Gpu& gpu, Extent buffer) {
+  const driver::ContextScope scope(gpu);
+  int rights = 0;
+  cuda().pointer_attribute.attempt(&rights, driver::PointerAttribute::access, buffer.start);
+  if (rights == driver::kReadAndWrite) return;
+  throw Error(ErrorKind::comm,
+              format("cuda:{} has no access to the buffer, as when it is from a memory pool or "
+                     "torch's expandable segments; allocate the array with world.empty",
+                     gpu.ordinal));
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<std::byte>> GpuWorld::map_buffers(const Team& team,
+                                                              const std::string& call,
+                                                              Extent mine) {
+  driver::Gpu& own = *members_[team.pe].gpu;
+  if (!in_one_process() && team.size > 1) return map_foreign_memory(team, call, own, mine);
+  together(team, call, [&] {
+    for (int rank = 0; rank < team.size; ++rank) {
+      const driver::Gpu& gpu = *members_[team.members()[rank]].gpu;
+      if (&gpu != &own) require_access(gpu, mine);
+    }
+    return "";
+  });
+  return {};
 }
 
 std::vector<std::shared_ptr<std::byte>> GpuWorld::map_memory(

@@ -125,20 +125,14 @@ std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::stri
     return known.shared_from_this();
   }
 
+  std::vector<std::shared_ptr<std::byte>> copies = map_buffers(team, call, buffer.extent);
   // The buffer has no room for an epoch word, so an empty array lends its own.
   const std::shared_ptr<const Allocation> empty = allocate(team, call, 0, [](std::byte*) {});
-  const std::shared_ptr<Allocation> allocation = share(
-      team, call, buffer.extent.bytes,
-      [&] {
-        return Offer{{buffer.owner, buffer.extent.start},
-                     buffer.copies.empty() ? share_memory(team, buffer.extent) : ""};
-      },
-      buffer.copies);
+  const auto offer = [&] { return Offer{{buffer.owner, buffer.extent.start}}; };
+  const std::shared_ptr<Allocation> allocation =
+      share(team, call, buffer.extent.bytes, offer, std::move(copies));
   allocation->holds.push_back(empty);
   allocation->symmetric.epoch = empty->symmetric.epoch;
-  if (buffer.multicast) {
-    allocation->symmetric.multicast_offset = distance(allocation->data, buffer.multicast);
-  }
   keep(team.pe, *allocation);
   return residents_[team.pe].allocations[allocation->data] = allocation;
 }
@@ -166,7 +160,7 @@ std::string World::earlier_registration(const Team& team, Extent extent) const {
 std::shared_ptr<Allocation> World::share(const Team& team, const std::string& call,
                                          std::size_t bytes,
                                          const std::function<Offer()>& make_offer,
-                                         const std::vector<std::byte*>& copies) {
+                                         std::vector<std::shared_ptr<std::byte>> copies) {
   const auto allocation = std::make_shared<Allocation>();
   allocation->members = team.members();
   allocation->bytes = bytes;
@@ -187,14 +181,12 @@ std::shared_ptr<Allocation> World::share(const Team& team, const std::string& ca
   allocation->holds.push_back(offer.memory);
 
   together(team, call, [&] {
-    std::vector<std::shared_ptr<std::byte>> mappings;
-    if (copies.empty()) mappings = map_memory(team, offer, handles, bytes);
-    allocation->holds.insert(allocation->holds.end(), mappings.begin(), mappings.end());
+    if (copies.empty()) copies = map_memory(team, offer, handles, bytes);
+    allocation->holds.insert(allocation->holds.end(), copies.begin(), copies.end());
     for (int rank = 0; rank < team.size; ++rank) {
       const int peer = allocation->members[rank];
       if (peer == team.pe) continue;
-      const std::byte* copy = copies.empty() ? mappings[rank].get() : copies[rank];
-      allocation->peer_offsets[peer] = distance(allocation->data, copy);
+      allocation->peer_offsets[peer] = distance(allocation->data, copies[rank].get());
       check_peer_offset(allocation->peer_offsets[peer], bytes, peer);
     }
     return "";
@@ -207,15 +199,17 @@ void World::set_offered(int pe, std::shared_ptr<std::byte> memory) {
   residents_[pe].offered.swap(memory);
 }
 
-std::string World::share_memory(const Team& team, Extent /*extent*/) {
+std::vector<std::shared_ptr<std::byte>> World::map_buffers(const Team& team,
+                                                           const std::string& call,
+                                                           Extent /*mine*/) {
   for (int rank = 0; rank < team.size; ++rank) {
     if (rendezvous_->is_local(team.members()[rank])) continue;
     throw Error(ErrorKind::comm,
-                format("PE {} is another process, and cannot map this one's private memory; "
-                       "allocate the array with world.empty",
-                       team.members()[rank]));
+                format("PE {}: {}: PE {} is another process, and cannot map this one's private "
+                       "memory; allocate the array with world.empty",
+                       team.pe, call, team.members()[rank]));
   }
-  return "";
+  return {};
 }
 
 std::vector<std::shared_ptr<std::byte>> World::map_memory(

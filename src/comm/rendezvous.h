@@ -42,6 +42,10 @@ class Rendezvous {
   virtual std::vector<Descriptor> exchange_descriptors(int pe, const ir::Team& team,
                                                        const Descriptor& mine) = 0;
 
+  /// What a long wait on the host must call now and then, and which throws to end it. Null where
+  /// another thread watches for interrupts, and fails the world.
+  [[nodiscard]] virtual const cpu::InterruptPoll* interrupt_poll() const { return nullptr; }
+
   /// Says that `pe` will make no more calls.
   virtual void finish(int pe) noexcept { threads_.finish(pe); }
 

@@ -1,6 +1,6 @@
 #include "comm/gpu_heap.h"
-#include "comm/message.h"
-#include "driver/virtual_memory.h"
+#include "comm/memory_handles.h"
+#include "tilewire/error.h"
 
 namespace tilewire::comm {
 namespace {
@@ -22,7 +22,7 @@ class VirtualHeap final : public GpuHeap {
   World::Offer allocate(std::size_t bytes) override {
     const std::size_t rounded = (bytes + granularity_ - 1) / granularity_ * granularity_;
     const VirtualMemory::Pointer memory = VirtualMemory::create(gpu_, rounded, shared_by_);
-    World::Offer offer = offer_of(*memory);
+    World::Offer offer = export_memory(*memory, shared_by_);
     offer.memory = memory->map();
     latest_ = memory;
     return offer;
@@ -33,7 +33,8 @@ class VirtualHeap final : public GpuHeap {
     const std::vector<Descriptor> descriptors = exchange(team, mine.descriptor);
     std::vector<std::shared_ptr<std::byte>> mappings(team.size);
     for (int rank = 0; rank < team.size; ++rank) {
-      if (rank != team.rank()) mappings[rank] = import(handles[rank], descriptors[rank])->map();
+      if (rank == team.rank()) continue;
+      mappings[rank] = import_memory(gpu_, handles[rank], descriptors[rank])->map();
     }
     return mappings;
   }
@@ -57,27 +58,9 @@ class VirtualHeap final : public GpuHeap {
   }
 
  private:
-  [[nodiscard]] World::Offer offer_of(const VirtualMemory& memory) const {
-    World::Offer offer{.handle = to_bytes(memory.bytes())};
-    if (shared_by_ == HandleType::fabric) {
-      offer.handle += to_bytes(memory.export_fabric_handle());
-    } else {
-      offer.descriptor = Descriptor(memory.export_descriptor());
-    }
-    return offer;
-  }
-
   [[nodiscard]] std::vector<Descriptor> exchange(const Team& team, const Descriptor& mine) const {
     if (shared_by_ == HandleType::fabric) return std::vector<Descriptor>(team.size);
     return team.world->rendezvous().exchange_descriptors(team.pe, team, mine);
-  }
-
-  [[nodiscard]] VirtualMemory::Pointer import(std::string_view handle,
-                                              const Descriptor& descriptor) const {
-    const auto bytes = take<std::size_t>(handle);
-    return shared_by_ == HandleType::fabric
-               ? VirtualMemory::import(gpu_, bytes, take<driver::FabricHandle>(handle))
-               : VirtualMemory::import(gpu_, bytes, descriptor.get());
   }
 
   /// The driver blocks a step until all have made the one before, so each ends in a meeting, where
@@ -96,11 +79,11 @@ class VirtualHeap final : public GpuHeap {
     const std::vector<std::string> handles = step([&] {
       if (team.rank() > 0) return;
       object = VirtualMemory::create_multicast(gpu_, copy->bytes(), shared_by_, team.size);
-      offer = offer_of(*object);
+      offer = export_memory(*object, shared_by_);
     });
     step([&] {
       const std::vector<Descriptor> descriptors = exchange(team, offer.descriptor);
-      if (!object) object = import(handles.front(), descriptors.front());
+      if (!object) object = import_memory(gpu_, handles.front(), descriptors.front());
       object->join();
     });
     step([&] { object->bind(copy); });

@@ -28,11 +28,6 @@ struct Extent {
 struct Buffer {
   Extent extent;
   std::shared_ptr<const void> owner;
-  /// Where another library has mapped each member's buffer, in the team's order. If it is empty,
-  /// the world must find the way itself.
-  std::vector<std::byte*> copies;
-  /// Where that library has mapped all of them for `multimem`; null if it has not.
-  std::byte* multicast = nullptr;
 };
 
 /// The PEs of a program, with their teams, host collectives and symmetric heap. The `Rendezvous`
@@ -136,8 +131,11 @@ class World {
   /// Aligned to 256 bytes, with any content.
   virtual Offer allocate_memory(int pe, std::size_t bytes) = 0;
 
-  /// The handle of a buffer that the program made. Throws, with the reason, if peers cannot map it.
-  virtual std::string share_memory(const Team& team, Extent extent);
+  /// Collective: where this PE reaches the buffer that the program has made on each member, in the
+  /// team's order, or nothing if they are all in reach where they lie. Throws on all, with the
+  /// reason, if one cannot be reached.
+  virtual std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team,
+                                                              const std::string& call, Extent mine);
 
   /// Collective, once every member has made its offer: where this PE reaches each member's memory,
   /// in the team's order. Its own entry is ignored. The default serves PEs of this process.
@@ -197,7 +195,7 @@ class World {
   /// are there, and nothing is mapped.
   std::shared_ptr<Allocation> share(const Team& team, const std::string& call, std::size_t bytes,
                                     const std::function<Offer()>& make_offer,
-                                    const std::vector<std::byte*>& copies = {});
+                                    std::vector<std::shared_ptr<std::byte>> copies = {});
   void set_offered(int pe, std::shared_ptr<std::byte> memory);
 
   const std::int64_t serial_;

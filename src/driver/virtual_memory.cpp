@@ -62,11 +62,38 @@ VirtualMemory::Pointer VirtualMemory::import(Gpu& gpu, std::size_t bytes, Fabric
   return import(gpu, bytes, &handle, HandleType::fabric);
 }
 
+std::pair<VirtualMemory::Pointer, std::byte*> VirtualMemory::mapped_at(Gpu& gpu,
+                                                                       std::byte* address) {
+  const OutsideCapture scope(gpu);
+  MemoryHandle handle = 0;
+  if (cuda().retain_memory.attempt(&handle, address) != kSuccess) return {};
+  const Pointer memory(new VirtualMemory(gpu, 0, handle));
+  void* start = nullptr;
+  cuda().mapping_at(&start, &memory->bytes_, address);
+  return {memory, static_cast<std::byte*>(start)};
+}
+
 VirtualMemory::~VirtualMemory() {
   gpu_.release([handle = handle_, bound = bound_, bytes = bytes_, device = gpu_.ordinal] {
     if (bound) cuda().unbind_multicast.attempt(handle, device, 0, bytes);
     cuda().release_memory(handle);
   });
+}
+
+MemoryProperties VirtualMemory::properties() const {
+  const OutsideCapture scope(gpu_);
+  MemoryProperties found;
+  cuda().memory_properties(&found, handle_);
+  return found;
+}
+
+bool VirtualMemory::is_on_its_gpu() const {
+  const MemoryLocation location = properties().location;
+  return location.type == MemoryLocation{}.type && location.device == gpu_.ordinal;
+}
+
+bool VirtualMemory::can_export(HandleType type) const {
+  return (static_cast<int>(properties().shared_by) & static_cast<int>(type)) != 0;
 }
 
 int VirtualMemory::export_descriptor() const {
@@ -83,24 +110,35 @@ FabricHandle VirtualMemory::export_fabric_handle() const {
   return exported;
 }
 
-std::shared_ptr<std::byte> VirtualMemory::map() {
-  const OutsideCapture scope(gpu_);
-  void* address = nullptr;
-  cuda().reserve_addresses(&address, bytes_, 0, nullptr, 0);
-  if (const int result = cuda().map_memory.attempt(address, bytes_, 0, handle_, 0)) {
-    cuda().free_addresses.attempt(address, bytes_);
-    cuda().map_memory.check(result);
-  }
-  const auto unmap = [self = shared_from_this()](std::byte* mapped) mutable {
-    Gpu& gpu = self->gpu_;
-    gpu.release([mapped, memory = std::move(self)] {
-      cuda().unmap_memory(mapped, memory->bytes_);
-      cuda().free_addresses(mapped, memory->bytes_);
+std::shared_ptr<std::byte> VirtualMemory::map_in_a_row(const std::vector<Pointer>& pieces) {
+  Gpu& gpu = pieces.front()->gpu_;
+  const OutsideCapture scope(gpu);
+  std::size_t bytes = 0;
+  for (const Pointer& piece : pieces) bytes += piece->bytes_;
+  void* reserved = nullptr;
+  cuda().reserve_addresses(&reserved, bytes, 0, nullptr, 0);
+
+  // It grows piece by piece, so that a failure undoes just what was done.
+  const auto mapped = std::make_shared<std::vector<Pointer>>();
+  const auto unmap = [&gpu, mapped, bytes](std::byte* start) {
+    gpu.release([start, bytes, held = std::move(*mapped)] {
+      std::byte* next = start;
+      for (const Pointer& piece : held) {
+        cuda().unmap_memory(next, piece->bytes_);
+        next += piece->bytes_;
+      }
+      cuda().free_addresses(start, bytes);
     });
   };
-  std::shared_ptr<std::byte> mapping(static_cast<std::byte*>(address), unmap);
-  const MemoryAccess access{{.device = gpu_.ordinal}, kReadAndWrite};
-  cuda().set_access(address, bytes_, &access, 1);
+  std::shared_ptr<std::byte> mapping(static_cast<std::byte*>(reserved), unmap);
+  const MemoryAccess access{{.device = gpu.ordinal}, kReadAndWrite};
+  std::byte* next = mapping.get();
+  for (const Pointer& piece : pieces) {
+    cuda().map_memory(next, piece->bytes_, 0, piece->handle_, 0);
+    mapped->push_back(piece);
+    cuda().set_access(next, piece->bytes_, &access, 1);
+    next += piece->bytes_;
+  }
   return mapping;
 }
 

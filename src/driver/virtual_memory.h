@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "driver/gpu.h"
 
@@ -20,19 +22,28 @@ class VirtualMemory : public std::enable_shared_from_this<VirtualMemory> {
   /// The descriptor stays the caller's.
   static Pointer import(Gpu& gpu, std::size_t bytes, int descriptor);
   static Pointer import(Gpu& gpu, std::size_t bytes, FabricHandle handle);
+  /// The memory that anyone in this process has mapped at `address`, and where that mapping starts.
+  /// Null if the address is of another kind, as one from `cuMemAlloc` is.
+  static std::pair<Pointer, std::byte*> mapped_at(Gpu& gpu, std::byte* address);
 
   ~VirtualMemory();
   VirtualMemory(const VirtualMemory&) = delete;
   VirtualMemory& operator=(const VirtualMemory&) = delete;
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  /// False for the memory of the host or of another GPU.
+  [[nodiscard]] bool is_on_its_gpu() const;
 
+  /// Whoever created it has decided this.
+  [[nodiscard]] bool can_export(HandleType type) const;
   /// The caller must close it.
   [[nodiscard]] int export_descriptor() const;
   [[nodiscard]] FabricHandle export_fabric_handle() const;
 
   /// An address at which this GPU reaches it.
-  std::shared_ptr<std::byte> map();
+  std::shared_ptr<std::byte> map() { return map_in_a_row({shared_from_this()}); }
+  /// Likewise for one or more pieces of one GPU, each straight after the last.
+  static std::shared_ptr<std::byte> map_in_a_row(const std::vector<Pointer>& pieces);
 
   /// For a multicast object. Every GPU must have joined before any binds its copy, or that blocks.
   void join();
@@ -42,6 +53,7 @@ class VirtualMemory : public std::enable_shared_from_this<VirtualMemory> {
   VirtualMemory(Gpu& gpu, std::size_t bytes, MemoryHandle handle)
       : gpu_(gpu), bytes_(bytes), handle_(handle) {}
   static Pointer import(Gpu& gpu, std::size_t bytes, void* exported, HandleType type);
+  [[nodiscard]] MemoryProperties properties() const;
 
   Gpu& gpu_;
   std::size_t bytes_;

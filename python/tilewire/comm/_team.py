@@ -157,6 +157,9 @@ class Team:
 
         It may be any library's array, with the same shape, strides and dtype on every member. It
         is kept alive, and stays symmetric, until the world ends. The result is a view of it.
+
+        Between processes it must be GPU memory that the driver can export, as PyTorch's symmetric
+        memory, NVSHMEM's heap and what `ncclMemAlloc` gives are.
         """
         array = _core.read_array(tensor)
         if array is None:
@@ -165,7 +168,7 @@ class Team:
             f"the registration of a buffer of shape {array.shape}, strides {array.strides} and "
             f"dtype {array.dtype}"
         )
-        return self._wrap(self._own().adopt(call, array, tensor, [], 0))
+        return self._wrap(self._own().adopt(call, array, tensor))
 
     def _wrap(self, array: _core.Array) -> SymmetricArray:
         return SymmetricArray(array, self.world._shared, self._team.pe)

@@ -148,7 +148,10 @@ std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& tea
                                                 const std::vector<int>& senders,
                                                 std::string_view what,
                                                 const cpu::InterruptPoll& poll) {
-  sleep(Gathering(*this, topic, team.id, senders, what), poll ? poll : poll_);
+  sleep(Gathering(*this, topic, team.id, senders, what), [&] {
+    if (poll) poll();
+    if (poll_) poll_();
+  });
   const std::lock_guard lock(mutex_);
   std::vector<Message> parts;
   for (const int sender : senders) {

@@ -16,7 +16,7 @@ namespace tilewire::comm {
 class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
  public:
   /// Collective. Without a network all the PEs are on this machine, and `job` has a name. `poll` is
-  /// for the waits that are given none.
+  /// for every wait on the host.
   static std::unique_ptr<ProcessRendezvous> join(Job job, std::shared_ptr<Network> network,
                                                  cpu::InterruptPoll poll);
   ProcessRendezvous(Job job, std::shared_ptr<Network> network, cpu::InterruptPoll poll);
@@ -29,6 +29,10 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
                                       std::string bytes, const cpu::InterruptPoll& poll) override;
   std::vector<Descriptor> exchange_descriptors(int pe, const ir::Team& team,
                                                const Descriptor& mine) override;
+
+  [[nodiscard]] const cpu::InterruptPoll* interrupt_poll() const override {
+    return poll_ ? &poll_ : nullptr;
+  }
 
   /// Returns once every PE has finished, since they may still reach this one's memory and how the
   /// run ends depends on them. In an abandoned world it waits only briefly.

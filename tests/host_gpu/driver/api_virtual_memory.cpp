@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "comm/descriptor.h"
 #include "driver/api.h"
@@ -30,6 +31,7 @@ constexpr std::size_t kGranularity = 2 << 20;
 constexpr std::size_t kDeviceBytes = std::size_t{80} << 30;
 constexpr std::size_t kPoisonedBytes = 1 << 16;
 constexpr std::size_t kHeaderBytes = 4096;
+constexpr int kNotFound = 500;
 constexpr int kNotPermitted = 800;
 constexpr int kNotSupported = 801;
 
@@ -46,7 +48,7 @@ struct Name {
 /// The first page of a handle's file. The memory follows it.
 struct Header {
   std::size_t bytes;
-  HandleType shared_by;
+  HandleType shared_by;  // a set of bits
   int device;
   unsigned multicast_devices;  // zero for memory
   std::atomic<unsigned> added;
@@ -77,12 +79,55 @@ struct File {
 struct Mapping {
   std::shared_ptr<File> file;
   std::vector<std::byte*> copies;
+  std::set<int> granted;
+
+  [[nodiscard]] std::size_t bytes() const { return file->header->bytes; }
 };
 
 std::mutex mutex;
 auto& handles = *new std::map<MemoryHandle, std::shared_ptr<File>>;
-auto& reservations = *new std::map<void*, std::size_t>;
-auto& mappings = *new std::map<void*, Mapping>;
+auto& reservations = *new std::map<std::byte*, std::size_t>;
+auto& mappings = *new std::map<std::byte*, Mapping>;
+
+bool includes(HandleType types, HandleType type) {
+  return (static_cast<int>(types) & static_cast<int>(type)) != 0;
+}
+
+std::byte* as_bytes(void* address) { return static_cast<std::byte*>(address); }
+std::size_t size_of(std::size_t reserved) { return reserved; }
+std::size_t size_of(const Mapping& mapping) { return mapping.bytes(); }
+
+/// These need the lock. The reservation or mapping that holds `address`; null if there is none.
+template <class Ranges>
+typename Ranges::value_type* holder_of(Ranges& ranges, void* address) {
+  const auto after = ranges.upper_bound(as_bytes(address));
+  if (after == ranges.begin()) return nullptr;
+  auto& range = *std::prev(after);
+  return address < range.first + size_of(range.second) ? &range : nullptr;
+}
+
+bool is_any_mapped(std::byte* start, std::size_t bytes) {
+  return holder_of(mappings, start) ||
+         mappings.lower_bound(start) != mappings.lower_bound(start + bytes);
+}
+
+/// Tells the machine anew what is mapped in the reservation around `address`. Like mappings in a
+/// row become one region, since an access may cross from one to the next.
+void note_mappings_around(void* address) {
+  const auto [reserved, reserved_bytes] = *holder_of(reservations, address);
+  const auto end = mappings.lower_bound(reserved + reserved_bytes);
+  for (auto next = mappings.lower_bound(reserved); next != end;) {
+    const auto& [start, first] = *next;
+    std::size_t bytes = 0;
+    for (; next != end && next->first == start + bytes && next->second.granted == first.granted;
+         ++next) {
+      memory::remove_mapping(next->first);
+      bytes += next->second.bytes();
+    }
+    memory::add_mapping(start, bytes, first.file->header->device, first.copies);
+    for (const int device : first.granted) memory::grant_access(start, device);
+  }
+}
 
 /// These take the lock.
 int give_handle(MemoryHandle* handle, std::shared_ptr<File> file) {
@@ -105,7 +150,7 @@ int create(MemoryHandle* handle, std::size_t bytes, HandleType shared_by, int de
   if (bytes == 0 || bytes % kGranularity != 0) {
     return refuse(kInvalidValue, text("%zu bytes are no multiple of the granularity", bytes));
   }
-  if (shared_by == HandleType::fabric && !host_gpu::has_fabric()) {
+  if (includes(shared_by, HandleType::fabric) && !host_gpu::has_fabric()) {
     return refuse(kNotPermitted, "there is no IMEX channel");
   }
   Descriptor file(memfd_create("host GPU memory", MFD_CLOEXEC));
@@ -161,11 +206,38 @@ int cuMemRelease(MemoryHandle handle) {
   return handles.erase(handle) > 0 ? kSuccess : no_such_handle();
 }
 
+int cuMemRetainAllocationHandle(MemoryHandle* handle, void* address) {
+  std::unique_lock lock(mutex);
+  const auto* mapping = holder_of(mappings, address);
+  if (!mapping) return refuse(kInvalidValue, "nothing is mapped here");
+  std::shared_ptr<File> file = mapping->second.file;
+  lock.unlock();
+  return give_handle(handle, std::move(file));
+}
+
+int cuMemGetAllocationPropertiesFromHandle(MemoryProperties* properties, MemoryHandle handle) {
+  const std::shared_ptr<File> file = file_of(handle);
+  if (!file || file->header->multicast_devices > 0) return no_such_handle();
+  *properties = {.shared_by = file->header->shared_by,
+                 .location = {.device = file->header->device}};
+  return kSuccess;
+}
+
+int cuMemGetAddressRange_v2(void** start, std::size_t* bytes, void* address) {
+  HOST_GPU_NEEDS_CONTEXT();
+  const std::lock_guard lock(mutex);
+  const auto* mapping = holder_of(mappings, address);
+  if (!mapping) return refuse(kNotFound, "the host version gives the range of mappings only");
+  *start = mapping->first;
+  *bytes = mapping->second.bytes();
+  return kSuccess;
+}
+
 int cuMemExportToShareableHandle(void* exported, MemoryHandle handle, HandleType type,
                                  unsigned long long) {
   const std::shared_ptr<File> file = file_of(handle);
   if (!file) return no_such_handle();
-  if (type == HandleType::none || type != file->header->shared_by) {
+  if (!includes(file->header->shared_by, type)) {
     return refuse(kInvalidValue, "the memory was not created for this type of handle");
   }
   if (type == HandleType::descriptor) {
@@ -194,14 +266,14 @@ int cuMemAddressReserve(void** address, std::size_t bytes, std::size_t, void*, u
   *address = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (*address == MAP_FAILED) return refuse(kOutOfMemory, "out of addresses");
   const std::lock_guard lock(mutex);
-  reservations[*address] = bytes;
+  reservations[as_bytes(*address)] = bytes;
   return kSuccess;
 }
 
 int cuMemAddressFree(void* address, std::size_t bytes) {
   const std::lock_guard lock(mutex);
-  const auto found = reservations.find(address);
-  if (found == reservations.end() || found->second != bytes || mappings.contains(address)) {
+  const auto found = reservations.find(as_bytes(address));
+  if (found == reservations.end() || found->second != bytes || is_any_mapped(found->first, bytes)) {
     return refuse(kInvalidValue, "this is not a whole reservation with nothing mapped in it");
   }
   reservations.erase(found);
@@ -215,9 +287,11 @@ int cuMemMap(void* address, std::size_t bytes, std::size_t offset, MemoryHandle 
   if (!mapping.file) return no_such_handle();
   const Header& header = *mapping.file->header;
   const std::lock_guard lock(mutex);
-  if (!reservations.contains(address) || reservations[address] != bytes || offset != 0 ||
-      bytes != header.bytes || mappings.contains(address)) {
-    return refuse(kInvalidValue, "the host version maps a whole handle to a whole reservation");
+  std::byte* start = as_bytes(address);
+  const auto* reservation = holder_of(reservations, start);
+  if (!reservation || start + bytes > reservation->first + reservation->second || offset != 0 ||
+      bytes != header.bytes || is_any_mapped(start, bytes)) {
+    return refuse(kInvalidValue, "only a whole handle can be mapped, to free reserved addresses");
   }
   if (header.multicast_devices > 0) {
     mapping.copies = map_copies(header);
@@ -225,8 +299,8 @@ int cuMemMap(void* address, std::size_t bytes, std::size_t offset, MemoryHandle 
   } else if (!map_file(mapping.file->descriptor, kHeaderBytes, bytes, address)) {
     return refuse(kOutOfMemory, "out of memory");
   }
-  memory::add_mapping(address, bytes, header.device, mapping.copies);
-  mappings[address] = std::move(mapping);
+  mappings[start] = std::move(mapping);
+  note_mappings_around(start);
   return kSuccess;
 }
 
@@ -234,9 +308,10 @@ int cuMemUnmap(void* address, std::size_t bytes) {
   HOST_GPU_NEEDS_CONTEXT();
   Scheduler::instance().await_all(host_gpu::current_device());  // as a card may
   const std::lock_guard lock(mutex);
-  const auto unmapped = mappings.extract(address);
+  const auto unmapped = mappings.extract(as_bytes(address));
   if (!unmapped) return refuse(kInvalidValue, "nothing is mapped here");
   memory::remove_mapping(address);
+  note_mappings_around(address);
   for (std::byte* copy : unmapped.mapped().copies) {
     memory::remove_mapping(copy);
     munmap(copy, bytes);
@@ -249,15 +324,16 @@ int cuMemUnmap(void* address, std::size_t bytes) {
 
 int cuMemSetAccess(void* address, std::size_t, const MemoryAccess* accesses, std::size_t count) {
   const std::lock_guard lock(mutex);
-  const auto found = mappings.find(address);
+  const auto found = mappings.find(as_bytes(address));
   if (found == mappings.end()) return refuse(kInvalidValue, "nothing is mapped here");
   for (std::size_t i = 0; i < count; ++i) {
     const int device = accesses[i].location.device;
     if (device != found->second.file->header->device && !host_gpu::has_links()) {
       return refuse(kNotSupported, "the devices are not linked");
     }
-    memory::grant_access(address, device);
+    found->second.granted.insert(device);
   }
+  note_mappings_around(address);
   return kSuccess;
 }
 
