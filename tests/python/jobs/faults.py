@@ -1,6 +1,6 @@
 """The last PE meets a fault while the others wait for it in a kernel.
 
-Arguments: the fault, "run" or "init", and the timeout.
+Arguments: the fault, "run" or "init", the timeout, and the device unless it is the CPU.
 """
 
 import os
@@ -28,6 +28,8 @@ def poll_for_ever(flags):
 def main(world):
     flags = world.zeros(1 << 20, ct.int32)
     world.prepare(meet, ())
+    if fault == "is interrupted":
+        world.prepare(poll_for_ever, (flags,))
     world.barrier()
     if is_culprit:
         if fault == "is killed":
@@ -38,10 +40,14 @@ def main(world):
             sys.exit(0)
         elif fault == "is slow":
             time.sleep(3 * timeout)
-        elif fault == "is interrupted":
+        elif fault.startswith("is interrupted"):
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            if fault.endswith("on the host"):
+                world.barrier()
             ct.launch(world.stream, (1,), poll_for_ever, (flags,))
+            world.synchronize()
     ct.launch(world.stream, (1,), meet, ())
+    world.synchronize()
     if is_culprit and fault == "raises at the end":
         time.sleep(0.3)
         raise KeyError("no such luck")
@@ -49,6 +55,7 @@ def main(world):
 
 if __name__ == "__main__":
     fault, entry, timeout = sys.argv[1], sys.argv[2], float(sys.argv[3])
+    device = sys.argv[4] if len(sys.argv) > 4 else "cpu"
     place = _launchers.find_place()
     is_culprit = place.pe == place.n_pes - 1
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -57,6 +64,6 @@ if __name__ == "__main__":
     if is_culprit and fault == "is late":
         time.sleep(100 * timeout)
     if entry == "run":
-        ct.comm.run(main, device="cpu", timeout=timeout)
+        ct.comm.run(main, device=device, timeout=timeout)
     else:
-        main(ct.comm.init("cpu", timeout=timeout))
+        main(ct.comm.init(device, timeout=timeout))

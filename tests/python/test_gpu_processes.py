@@ -1,0 +1,93 @@
+"""Worlds whose PEs are processes on GPUs. Where there are too few GPUs, they share one."""
+
+import importlib.util
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from launchers import open_mpi, slurm_tasks, torchrun
+from pe_checks import PES
+from test_examples import SMALL
+from test_processes import BECAUSE, FAULTS
+
+TESTS = Path(__file__).parent
+SUITE, FOREIGN, KILL = (
+    TESTS / "jobs" / f"{name}.py" for name in ("gpu_suite", "foreign_memory", "gpu_kill")
+)
+
+
+def broad(*values):
+    return pytest.param(*values, marks=pytest.mark.broad)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "names"),
+    [(open_mpi, ["ring_all_reduce"]), broad(open_mpi, list(SMALL)), broad(torchrun, list(SMALL))],
+    ids=["one", "open_mpi", "torchrun"],
+)
+def test_the_examples_are_right_on_two_processes(gpu, launcher, names):
+    ending = launcher([SUITE, "examples", *names], processes=2)
+    assert ending.status == 0, ending.output
+    right = re.findall(r"PE (\d) on cuda.*?right", ending.output)
+    assert sorted(right) == sorted("01" * len(names)), ending.output
+
+
+@pytest.mark.parametrize(
+    ("launcher", "tests"),
+    [
+        (open_mpi, "test_comm_collectives.py::test_a_barrier_releases_and_acquires"),
+        broad(torchrun, "test_comm_access.py"),
+        broad(open_mpi, "test_comm_flags.py"),
+        broad(open_mpi, "test_comm_collectives.py"),
+    ],
+)
+def test_the_communication_tests_pass(gpu, launcher, tests, pytestconfig):
+    folder = pytestconfig.getoption("--host-gpu")
+    choice = f"--host-gpu={folder.resolve()}" if folder else "-kcuda"
+    ending = launcher([SUITE, "tests", choice, TESTS / tests], processes=PES)
+    assert ending.status == 0, ending.output
+    assert len(re.findall(r"\d passed", ending.output)) == PES, ending.output
+
+
+def test_a_killed_process_leaves_nothing_behind(gpu):
+    start = time.time()
+    survivor, killed = slurm_tasks(2, [KILL])
+    assert survivor.status == 0, survivor.output
+    assert killed.status == -signal.SIGKILL, killed.output
+    held = re.findall(r"^held (.*)", killed.output, re.MULTILINE)
+    assert "/memfd:tilewire (deleted)" in held
+    files = [file for file in map(Path, held) if file.is_file()]
+    assert [file for file in files if file.stat().st_ctime > start] == []
+
+
+@pytest.mark.parametrize("fault", ["is interrupted", "is interrupted on the host"])
+def test_ctrl_c_ends_a_wait_after_init(gpu, fault):
+    innocent, interrupted = slurm_tasks(2, [FAULTS, fault, "init", 1000, "cuda"])
+    assert interrupted.status == -signal.SIGINT, interrupted.output
+    assert innocent.status == 1
+    assert BECAUSE + "it was interrupted" in innocent.output
+
+
+@pytest.mark.parametrize("handles", ["the usual", "fabric"])
+def test_memory_from_the_driver_is_registered(gpu, handles, monkeypatch):
+    if handles == "fabric":
+        if gpu.name != "host_gpu":
+            pytest.skip("only the host version can be given fabric handles")
+        monkeypatch.setenv("TILEWIRE_HOST_GPU_FABRIC", "1")
+        monkeypatch.setenv("TILEWIRE_HOST_GPU_DEVICES", "2")
+    for ending in slurm_tasks(2, [FOREIGN, "driver"]):
+        assert (ending.status, ending.output) == (0, "this PE is right\n"), ending.output
+
+
+@pytest.mark.parametrize("library", ["torch", "nvshmem", "nccl"])
+def test_another_librarys_memory_is_registered(gpu, library):
+    if gpu.name == "host_gpu":
+        pytest.skip(f"needs a real GPU, which alone {library} can use")
+    for module in ["torch", "nvidia", *([] if library == "torch" else [f"nvidia.{library}"])]:
+        if importlib.util.find_spec(module) is None:
+            pytest.skip(f"needs PyTorch with NVIDIA's wheels, but there is no {module}")
+    ending = torchrun([FOREIGN, library], processes=2)
+    assert ending.status == 0, ending.output
+    assert ending.output.count("this PE is right") == 2
