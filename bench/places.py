@@ -1,11 +1,12 @@
 """Where a worker runs: what it needs, what it says of the machine, and when it must end."""
 
+import atexit
 import importlib
 import os
 import platform
 from types import ModuleType
 
-from bench import mode
+from bench import mode, mps
 from bench.row import Unavailable
 
 
@@ -74,4 +75,38 @@ class Mpi(Place):
         return not has_failed  # The other process may be anywhere in the row.
 
 
-PLACES = {"cpu": Place, "gpu": Gpu, "mpi": Mpi}
+class Gpus(Gpu):
+    """One of torchrun's processes, which meet through gloo."""
+
+    rank = int(os.getenv("RANK", "0"))
+
+    def describe(self, must_run: bool) -> str:
+        torch = needed("torch")
+        if must_run and torch.cuda.is_available():
+            torch.cuda.set_device(self.rank % torch.cuda.device_count())
+            torch.cuda.synchronize()  # This makes the context, by which a world chooses its GPU.
+        machine = super().describe(must_run)
+        if torch.distributed.is_torchelastic_launched():
+            torch.distributed.init_process_group("gloo")
+            atexit.register(torch.distributed.destroy_process_group)
+        return f"{os.environ['WORLD_SIZE']} processes: {machine}"
+
+    def speaks(self) -> bool:
+        return self.rank == 0
+
+    def recover(self, has_failed: bool) -> bool:
+        return not has_failed and super().recover(has_failed)
+
+
+class Mps(Gpus):
+    def describe(self, must_run: bool) -> str:
+        machine = super().describe(must_run)
+        if not must_run:
+            return machine
+        if not mps.is_serving():
+            raise Unavailable("needs MPS, whose daemon has started no server")
+        sms = needed("torch").cuda.get_device_properties().multi_processor_count
+        return f"{machine}, under MPS with {sms} SMs each"
+
+
+PLACES = {"cpu": Place, "gpu": Gpu, "mpi": Mpi, "gpus": Gpus, "mps": Mps}

@@ -9,7 +9,6 @@ import itertools
 import json
 import os
 import queue
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,14 +17,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bench import mode
+from bench import crews, mode
 from bench.groups import GROUPS
 from bench.report import Report
+from bench.row import Unavailable
 
 ROOT = Path(__file__).parents[1]
 WORKER = [sys.executable, "-m", "bench.worker"]
 MARK = "bench event: "
-MPI_PROCESSES = 2
 GRACE_S = 5
 
 
@@ -43,22 +42,27 @@ class Lost(Exception):
 
 
 def run(orders: Orders, report: Report, mpirun: Sequence[str], timeout_s: float) -> None:
-    for place, names in itertools.groupby(orders.groups, lambda name: GROUPS[name].place):
-        part = dataclasses.replace(orders, groups=list(names), done=[])
-        launcher = [*mpirun, "-n", str(MPI_PROCESSES)] if place == "mpi" else []
-        if launcher and not shutil.which(launcher[0]):
-            for group in part.groups:
-                report.skip(group, f"needs {launcher[0]}")
-            continue
-        while not _attempt(part, report, launcher, timeout_s):
-            pass
+    for place, in_a_row in itertools.groupby(orders.groups, lambda name: GROUPS[name].place):
+        names = list(in_a_row)
+        for count in dict.fromkeys(count for name in names for count in GROUPS[name].processes):
+            groups = [name for name in names if count in GROUPS[name].processes]
+            part = dataclasses.replace(orders, groups=groups, done=[])
+            try:
+                is_done = False
+                while not is_done:
+                    # Anew each time, since a client that was killed may have spoilt MPS's server.
+                    with crews.hired(place, count, mpirun, part.rehearses, part.only_lists) as crew:
+                        is_done = _attempt(part, report, crew, timeout_s)
+            except Unavailable as reason:
+                for group in groups:
+                    report.skip(group, str(reason))
 
 
-def _attempt(orders: Orders, report: Report, launcher: list[str], timeout_s: float) -> bool:
+def _attempt(orders: Orders, report: Report, crew: crews.Crew, timeout_s: float) -> bool:
     """Starts one worker, and says whether the orders need no other."""
-    command = [*launcher, *WORKER, json.dumps(dataclasses.asdict(orders))]
+    command = [*crew.launcher, *WORKER, json.dumps(dataclasses.asdict(orders))]
     done_before, running = len(orders.done), None
-    with _started(command, orders.rehearses) as worker:
+    with _started(command, crew.variables, orders.rehearses) as worker:
         try:
             for kind, *details in _events(worker, timeout_s):
                 if kind == "begin":
@@ -79,7 +83,9 @@ def _attempt(orders: Orders, report: Report, launcher: list[str], timeout_s: flo
 
 
 @contextlib.contextmanager
-def _started(command: list[str], rehearses: bool) -> Iterator[subprocess.Popen[str]]:
+def _started(
+    command: list[str], variables: dict[str, str], rehearses: bool
+) -> Iterator[subprocess.Popen[str]]:
     with tempfile.TemporaryDirectory() as triton_cache:
         environment = {
             # Partitions get the fences that separate GPUs would need.
@@ -87,8 +93,7 @@ def _started(command: list[str], rehearses: bool) -> Iterator[subprocess.Popen[s
             # The driver reads this as it starts, which torch makes it do before any world exists.
             "CUDA_DEVICE_MAX_CONNECTIONS": "32",
             **os.environ,
-            # The rows with several PEs are defined on partitions of one GPU.
-            "CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+            **variables,
             # Compile times are from cold.
             "TRITON_CACHE_DIR": triton_cache,
             "CUDA_CACHE_DISABLE": "1",
@@ -108,7 +113,7 @@ def _started(command: list[str], rehearses: bool) -> Iterator[subprocess.Popen[s
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.wait(GRACE_S)
         finally:
-            worker.terminate()  # mpirun then takes its processes with it.
+            worker.terminate()  # A launcher then takes its processes with it.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.wait(GRACE_S)
             worker.kill()

@@ -4,8 +4,10 @@ from typing import Literal, NamedTuple
 
 
 class Group(NamedTuple):
-    place: Literal["gpu", "cpu", "mpi"]
+    place: Literal["gpu", "cpu", "mpi", "mps", "gpus"]
     subject: str
+    # It runs once on each of these numbers of processes. None leaves that to the place.
+    processes: tuple[int | None, ...] = (None,)
 
 
 GROUPS = {
@@ -20,7 +22,10 @@ GROUPS = {
     "all_reduce": Group("gpu", "ops.all_reduce and ops.all_reduce_rms_norm"),
     "moe": Group("gpu", "ops.moe_dispatch and ops.moe_combine"),
     "ring": Group("gpu", "ops.ring_attention"),
+    "nvshmem": Group("mps", "signals, barriers and tile all-reduces, beside NVSHMEM", (2, 4)),
+    "symmetric": Group("mps", "all-reduces and fused GEMMs, beside torch's symmetric memory", (4,)),
+    "nccl": Group("gpus", "all-reduces and fused GEMMs on all GPUs, beside NCCL"),
     "cpu": Group("cpu", "kernels on the CPU, beside NumPy"),
     "checker": Group("cpu", "kernels under the race checker, beside the same without it"),
-    "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy"),
+    "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy", (2,)),
 }

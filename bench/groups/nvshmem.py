@@ -1,0 +1,63 @@
+"""One kind of communication in a kernel's loop, beside NVSHMEM's own calls for a block."""
+
+import atexit
+import contextlib
+from functools import cache, partial
+
+import torch
+
+import tilewire as ct
+from bench import mode, nvshmem, nvshmem_kernels, processes, tensors
+from bench.case import Case, Contender, close_to
+from bench.comm_kernels import FLOATS_IN_4_KIB
+from bench.groups import primitives
+from bench.groups.primitives import ROUNDS, MakeLoop
+from bench.row import Row, Unavailable
+
+
+@cache
+def start_nvshmem() -> None:
+    """One process builds the kernels, while the others wait."""
+    reason = None
+    try:
+        if torch.distributed.get_rank() == 0:
+            nvshmem_kernels.build(ct._core.gpu_properties(0).sm)
+    except Unavailable as error:
+        reason = str(error)
+    if reason := processes.gathered(reason)[0]:
+        raise Unavailable(reason)
+    scopes = contextlib.ExitStack()
+    scopes.enter_context(nvshmem.started())
+    atexit.register(scopes.close)
+
+
+def latency(make_loop: MakeLoop, target: float) -> Row:
+    if not mode.REHEARSAL:
+        start_nvshmem()
+
+    def make_case(world: ct.comm.World) -> Case:
+        # Small integers, whose sums are exact.
+        tiles = tensors.noise(world.n_pes, FLOATS_IN_4_KIB, dtype=torch.int8).float()
+        kernel, arrays, result, expected = make_loop(world, tiles)
+
+        def ours() -> torch.Tensor:
+            ct.launch(world.stream, (1,), kernel, (*arrays, ROUNDS))
+            return result
+
+        peers = []
+        if not mode.REHEARSAL:
+            theirs = nvshmem_kernels.launcher(make_loop.__name__, tiles[world.my_pe], ROUNDS)
+            peers.append(Contender(f"NVSHMEM {nvshmem.version()}", theirs, target))
+        return Case(ours, close_to(lambda: expected, 0), *peers)
+
+    return processes.measure(make_case, calls=2, in_graph=False).per(ROUNDS)
+
+
+ROWS = {
+    processes.label(name): partial(latency, make_loop, target)
+    for name, make_loop, target in [
+        ("put + signal + wait, 4 KiB", primitives.signalled_puts, 1.0),
+        ("barrier", primitives.barriers, 2.5),
+        ("tile all_reduce, 4 KiB", primitives.all_reduces, 5.0),
+    ]
+}
