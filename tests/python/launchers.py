@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,8 @@ class Hosts:
             self._call(host, self._ip, "address", "add", f"{address}/24", "dev", LINK)
             for link in ("lo", LINK):
                 self._call(host, self._ip, "link", "set", link, "up")
+        for host in (0, 1):
+            self._await_link(host)
         # Stands in for ssh. It runs on host 0, and so is in the user namespace already.
         self.remote_shell = Path(folder) / "remote_shell"
         self.remote_shell.write_text(
@@ -125,6 +128,14 @@ class Hosts:
 
     def _call(self, host, *command):
         subprocess.run([*self.enter(host), *map(str, command)], check=True)
+
+    def _await_link(self, host):
+        """The kernel takes up to a second to call it up, and until then MPICH passes it over."""
+        deadline = time.monotonic() + PATIENCE
+        command = [*self.enter(host), self._ip, "link", "show", LINK]
+        while "state UP" not in subprocess.check_output(command, text=True):
+            assert time.monotonic() < deadline, "The link between the hosts does not come up"
+            time.sleep(0.02)
 
     def enter(self, host):
         target = ["--target", str(self._holders[host].pid), "--preserve-credentials"]

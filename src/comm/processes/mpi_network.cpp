@@ -52,7 +52,12 @@ void start_mpi(const Job& job, const Mpi& mpi, const cpu::InterruptPoll& poll) {
       int provided = 0;
       mpi.init_thread(nullptr, nullptr, Mpi::kThreadSerialized, &provided);
     });
-    std::packaged_task<void()> finalize([&mpi] { mpi.finalize(); });
+    std::packaged_task<void()> finalize([&mpi] {
+      // MPICH 4.0 over UCX's TCP often hangs if one process begins this while another is still in
+      // its last call. A program that is only MPI does too.
+      if (mpi.name.starts_with("MPICH")) std::this_thread::sleep_for(100ms);
+      mpi.finalize();
+    });
     state.started = start.get_future();
     state.finalized = finalize.get_future();
     state.process = getpid();
