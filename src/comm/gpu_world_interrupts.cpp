@@ -25,8 +25,7 @@ void GpuWorld::await_stream_or_interrupt(int pe) {
     try {
       (*poll)();
     } catch (...) {
-      // The kernels' waits then fall through.
-      fail(pe, std::make_exception_ptr(Error(ErrorKind::comm, "it was interrupted")));
+      fail(pe, std::current_exception());  // so that the kernels' waits fall through
       throw;
     }
   }

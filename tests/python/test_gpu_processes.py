@@ -1,8 +1,10 @@
 """Worlds whose PEs are processes on GPUs. Where there are too few GPUs, they share one."""
 
 import importlib.util
+import os
 import re
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -11,6 +13,9 @@ from launchers import open_mpi, slurm_tasks, torchrun
 from pe_checks import PES
 from test_examples import SMALL
 from test_processes import BECAUSE, FAULTS
+from test_world import wait_for
+
+import tilewire as ct
 
 TESTS = Path(__file__).parent
 SUITE, FOREIGN, KILL = (
@@ -68,6 +73,18 @@ def test_ctrl_c_ends_a_wait_after_init(gpu, fault):
     assert interrupted.status == -signal.SIGINT, interrupted.output
     assert innocent.status == 1
     assert BECAUSE + "it was interrupted" in innocent.output
+
+
+@pytest.mark.parametrize("wait", ["synchronize", "close"])
+def test_ctrl_c_can_be_caught_in_a_world_of_one(gpu, wait):
+    with ct.comm.init("cuda", timeout=1000) as world:
+        ct.launch(world.stream, (1,), wait_for, (world.zeros(1, ct.int32), 1))
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            getattr(world, wait)()
+        if wait == "synchronize":
+            with pytest.raises(KeyboardInterrupt):  # It is the world's failure from now on.
+                world.barrier()
 
 
 @pytest.mark.parametrize("handles", ["the usual", "fabric"])
