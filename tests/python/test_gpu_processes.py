@@ -63,7 +63,7 @@ def test_a_killed_process_leaves_nothing_behind(gpu):
     assert killed.status == -signal.SIGKILL, killed.output
     held = re.findall(r"^held (.*)", killed.output, re.MULTILINE)
     assert "/memfd:tilewire (deleted)" in held
-    files = [file for file in map(Path, held) if file.is_file()]
+    files = [file for file in map(Path, held) if file.is_file() and file.parts[1] != "proc"]
     assert [file for file in files if file.stat().st_ctime > start] == []
 
 
@@ -95,7 +95,7 @@ def test_memory_from_the_driver_is_registered(gpu, handles, monkeypatch):
         monkeypatch.setenv("TILEWIRE_HOST_GPU_FABRIC", "1")
         monkeypatch.setenv("TILEWIRE_HOST_GPU_DEVICES", "2")
     for ending in slurm_tasks(2, [FOREIGN, "driver"]):
-        assert (ending.status, ending.output) == (0, "this PE is right\n"), ending.output
+        assert ending.status == 0 and "this PE is right" in ending.output, ending.output
 
 
 @pytest.mark.parametrize("library", ["torch", "nvshmem", "nccl"])

@@ -21,7 +21,6 @@ def allocate(gpu, granules, handle_types=DESCRIPTOR, dtype=np.int32):
         start = c_void_p(base.value + sum(granules[:piece]) * GRANULE)
         gpu.call("cuMemCreate", byref(handle), size, properties, c_uint64(0))
         gpu.call("cuMemMap", start, size, c_size_t(0), handle, c_uint64(0))
-        gpu.call("cuMemRelease", handle)
         gpu.call("cuMemSetAccess", start, size, access, c_size_t(1))
     storage = np.zeros(total, np.uint8)
     return GpuArray(storage.view(dtype), storage, base.value, gpu.ordinal)

@@ -82,14 +82,15 @@ def from_driver():
 
 
 @contextlib.contextmanager
-def torch_world():
+def torch_world(library=contextlib.nullcontext):
+    """`library` starts before the world, and ends after it."""
     import torch
     from torch import distributed
 
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.synchronize()
     distributed.init_process_group("gloo")
-    with ct.comm.init("cuda", distributed.group.WORLD, timeout=30) as world:
+    with library(), ct.comm.init("cuda", distributed.group.WORLD, timeout=30) as world:
         yield world
     distributed.destroy_process_group()
 
@@ -134,7 +135,7 @@ def from_nvshmem():
 
     from bench import nvshmem
 
-    with torch_world() as world, nvshmem.started():
+    with torch_world(nvshmem.started) as world:
         check_tensors(world, nvshmem.empty)
         large = nvshmem.empty(40 * IN_GRANULE, torch.int32)
         world.register(large)
