@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,8 @@ class Hosts:
             self._call(host, self._ip, "address", "add", f"{address}/24", "dev", LINK)
             for link in ("lo", LINK):
                 self._call(host, self._ip, "link", "set", link, "up")
+        for host in (0, 1):
+            self._await_link(host)
         # Stands in for ssh. It runs on host 0, and so is in the user namespace already.
         self.remote_shell = Path(folder) / "remote_shell"
         self.remote_shell.write_text(
@@ -126,6 +129,14 @@ class Hosts:
     def _call(self, host, *command):
         subprocess.run([*self.enter(host), *map(str, command)], check=True)
 
+    def _await_link(self, host):
+        """The kernel takes up to a second to call it up, and until then MPICH passes it over."""
+        deadline = time.monotonic() + PATIENCE
+        command = [*self.enter(host), self._ip, "link", "show", LINK]
+        while "state UP" not in subprocess.check_output(command, text=True):
+            assert time.monotonic() < deadline, "The link between the hosts does not come up"
+            time.sleep(0.02)
+
     def enter(self, host):
         target = ["--target", str(self._holders[host].pid), "--preserve-credentials"]
         return [self._tool["nsenter"], *target, "--user", "--net", "--uts", "--mount"]
@@ -140,9 +151,14 @@ class Hosts:
             holder.communicate()
 
 
-def open_mpi(arguments, hosts=None, options=(), program=sys.executable):
-    """Four processes, as with the launchers below. With `hosts`, PEs 2 and 3 are on the second."""
-    command = [_program("mpirun.openmpi"), *OPEN_MPI_OPTIONS, *options, "-n", 4]
+def _mpirun():
+    """Debian names Open MPI's launcher after it. Elsewhere it lies beside `ompi_info`."""
+    return shutil.which("mpirun.openmpi") or Path(_program("ompi_info")).with_name("mpirun")
+
+
+def open_mpi(arguments, hosts=None, options=(), program=sys.executable, processes=4):
+    """With `hosts`, as with the launchers below, PEs 2 and 3 of four are on the second."""
+    command = [_mpirun(), *OPEN_MPI_OPTIONS, *options, "-n", processes]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["--host", ",".join(f"{address}:2" for address in ADDRESSES)]
@@ -150,22 +166,24 @@ def open_mpi(arguments, hosts=None, options=(), program=sys.executable):
     return run_together([[*command, program, *arguments]])[0]
 
 
-def mpich(arguments, hosts=None):
+def mpich(arguments, hosts=None, program=sys.executable):
     command = [_program("mpiexec.hydra"), "-n", 4]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["-hosts", ",".join(f"{address}:2" for address in ADDRESSES)]
         command += ["-launcher", "ssh", "-launcher-exec", hosts.remote_shell]
     # Its transports would otherwise find that the hosts share a kernel, and go round the link.
-    return run_together([[*command, sys.executable, *arguments]], [{"UCX_TLS": "tcp,self"}])[0]
+    return run_together([[*command, program, *arguments]], [{"UCX_TLS": "tcp,self"}])[0]
 
 
-def torchrun(arguments, hosts=None):
+def torchrun(arguments, hosts=None, processes=4):
     if importlib.util.find_spec("torch") is None:
         pytest.skip("needs torch")
     command = [sys.executable, "-m", "torch.distributed.run"]
     if hosts is None:
-        return run_together([[*command, "--standalone", "--nproc-per-node=4", *arguments]])[0]
+        # The machine's own name may not resolve.
+        command += ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]
+        return run_together([[*command, *arguments]], [{"GLOO_SOCKET_IFNAME": "lo"}])[0]
     command += ["--nnodes=2", "--nproc-per-node=2", f"--master-addr={ADDRESSES[0]}"]
     commands = [
         [*hosts.enter(host), *command, f"--node-rank={host}", *arguments] for host in (0, 1)
