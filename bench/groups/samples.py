@@ -131,7 +131,8 @@ def moe(tokens: int = 8192, experts: int = 8, n: int = 4096, k: int = 4096) -> R
 
 
 def fft() -> Row:
-    x = torch.view_as_complex(noise(8192, 512, 2, dtype=torch.float32))
+    """Its tile holds the whole batch, which must therefore be small."""
+    x = torch.view_as_complex(noise(4, 512, 2, dtype=torch.float32))
 
     def prepare(sample: ModuleType) -> Callable[[], torch.Tensor]:
         sample.make_twiddles = functools.cache(sample.make_twiddles)  # It runs on the host.
@@ -155,5 +156,5 @@ ROWS = {
     "LayerNorm, 8192 x 4096": partial(layer_norm, False),
     "LayerNorm and its gradient, 8192 x 4096": partial(layer_norm, True),
     "MoE, 8192 tokens x 4096 x 4096": moe,
-    "FFT, 8192 of 512": fft,
+    "FFT, 4 of 512": fft,
 }

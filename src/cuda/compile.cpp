@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "cuda/emit/emitter.h"
+#include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -37,7 +38,8 @@ Lowered lower(const ir::Kernel& source, const Plan& plan) {
   ir::Schedule schedule = schedule_blocks(kernel, plan);
   split_roles(kernel, plan);
   switch_maps(kernel);
-  if (schedule == ir::Schedule::strided && pair_workers(kernel, plan)) schedule = ir::Schedule::paired;
+  if (schedule == ir::Schedule::strided && pair_workers(kernel, plan))
+    schedule = ir::Schedule::paired;
   use_bulk_copies(kernel, plan, remarks);
   lower_exchanges(kernel, plan);
   // Barriers follow from the bytes that buffers share, so they come after the plan.
@@ -117,14 +119,37 @@ std::string cost_of(const Plan& leaner, const Plan& plan) {
   return leaner.rotate == plan.rotate ? "" : "products do not overlap the arithmetic between them";
 }
 
+/// A kernel that only streams through memory is as fast as the loads that it has in flight, and
+/// ptxas spends registers on it that would make room for more thread blocks.
+Program with_more_resident(const Program& program, const Lowered& lowered, const Plan& plan,
+                           const Assembler& assemble) {
+  constexpr int kRegisters = 80;
+  constexpr int kResidentThreads = 768;  // that an SM has so many registers for
+  constexpr int kHopeless = 128;
+  const bool streams = lowered.schedule == ir::Schedule::direct &&
+                       std::ranges::none_of(all_ops(*lowered.kernel.body),
+                                            [](const ir::Op* op) { return is_product(*op); });
+  if (!streams || lowered.kernel.hints.occupancy != 0 || kResidentThreads % plan.threads != 0 ||
+      program.registers <= kRegisters || program.registers > kHopeless) {
+    return program;
+  }
+  Lowered bounded{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes,
+                  lowered.remarks};
+  bounded.kernel.hints.occupancy = kResidentThreads / plan.threads;
+  const Program next = build(bounded, plan, assemble, program.entry);
+  return next.spilled_bytes == 0 ? next : program;
+}
+
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
                    const Assembler& assemble, const std::string& entry) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
   Program best = build(first, plan, assemble, entry);
+  if (best.binary.ptx.size() > kLongestPtx) return best;
+  if (losses(best) == std::pair{false, 0}) return with_more_resident(best, first, plan, assemble);
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
-    if (losses(best) == std::pair{false, 0} || best.binary.ptx.size() > kLongestPtx) break;
+    if (losses(best) == std::pair{false, 0}) break;
     const Lowered lowered = lower(kernel, leaner);
     if (lowered.shared_bytes > plan.target.max_shared_bytes() ||
         ir::to_text(lowered.kernel) == best.lowered_ir) {

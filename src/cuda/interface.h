@@ -13,7 +13,7 @@ namespace tilewire::cuda {
 
 /// Exported cubins carry this. It goes up with every change in what a compiled kernel shares with
 /// its launch or its peers: the parameters, abi.h, and the collectives' scratch.
-inline constexpr int kLaunchVersion = 1;
+inline constexpr int kLaunchVersion = 2;
 
 /// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
 /// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
@@ -26,6 +26,7 @@ struct Interface {
     ir::Shape box;                  // by the array's axes
     bool stores;
     bool is_seed;  // it describes no array; the kernel makes maps of its own from it
+    bool rounds;   // float32 to tfloat32
 
     bool operator==(const Map&) const = default;
   };

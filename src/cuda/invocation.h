@@ -23,6 +23,7 @@ struct TensorMapRequest {
   std::array<std::uint64_t, 4> stride_bytes{};  // of axes 1 and up
   std::array<std::uint32_t, 5> box{};
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
+  bool rounds = false;    // instead, it rounds float32 to the nearest tfloat32
 
   bool operator==(const TensorMapRequest&) const = default;
 };
@@ -38,6 +39,8 @@ std::size_t collective_scratch_bytes(int members, int slots);
 struct LaunchResources {
   /// For a persistent schedule: how many thread blocks are resident at once on the stream's SMs.
   int workers = 0;
+  /// For the paired schedule: use clusters even where they are unlikely to pay.
+  bool insists_on_pairs = false;
   /// For the counted schedule: a word that is zero, and that no concurrent launch uses. The kernel
   /// leaves it zero.
   std::uint32_t* counter = nullptr;
@@ -58,8 +61,9 @@ struct LaunchResources {
   std::function<void*(std::size_t bytes)> workspace;
 };
 
-/// Receives a grid of thread blocks and the `kernelParams` for it.
-using Submit = std::function<void(const std::array<unsigned, 3>& blocks, void** parameters)>;
+/// Receives a grid of thread blocks, whether they go in clusters of two, and their `kernelParams`.
+using Submit =
+    std::function<void(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters)>;
 
 /// Calls `submit` once, or more often for a grid that is too tall for one launch, or never for an
 /// empty grid.

@@ -64,10 +64,14 @@ enum class Limit : int { stack_bytes = 0 };
 enum class CaptureStatus : int { none, active, invalidated };
 enum class CaptureMode : int { global, this_thread, relaxed };
 enum class ResourceType : int { invalid, sms };
-enum class MapType : int { uint8 = 0, uint16 = 1, uint32 = 2, uint64 = 4 };
+enum class MapType : int { uint8 = 0, uint16 = 1, uint32 = 2, uint64 = 4, tfloat32 = 11 };
 enum class MapSwizzle : int { none, bytes_32, bytes_64, bytes_128 };
 enum class MapPromotion : int { none, bytes_64, bytes_128, bytes_256 };
-enum class LaunchAttributeId : int { cooperative = 2, programmatic_serialization = 6 };
+enum class LaunchAttributeId : int {
+  cooperative = 2,
+  cluster_size = 4,
+  programmatic_serialization = 6
+};
 
 /// `CUdevResource`, version 1.
 struct alignas(8) Resource {
@@ -108,11 +112,10 @@ struct MulticastProperties {
   unsigned long long flags = 0;
 };
 
-/// `CUlaunchAttribute`, with the one member of its union that we set.
+/// `CUlaunchAttribute`, whose union we use for a flag or for a cluster's three extents.
 struct LaunchAttribute {
   LaunchAttributeId id;
-  alignas(8) int value;
-  unsigned char rest[60];
+  alignas(8) int values[16];
 };
 static_assert(sizeof(LaunchAttribute) == 72);
 

@@ -62,6 +62,7 @@ class GpuLaunch {
     if (cooperative) check_grid_is_resident();
     if (counted) resources_.counter = shared_.counter(options_.stream, graph_);
     if (observed) observe();
+    resources_.insists_on_pairs = variant_.kernel.hints.num_ctas > 1;
     resources_.nowhere = shared_.nowhere();
     resources_.encode_map = encode_tensor_map;
     resources_.upload = [this](std::span<const std::int64_t> words) {
@@ -135,7 +136,7 @@ class GpuLaunch {
     };
     try {
       cuda::invoke(program_, arguments_.values(), grid_, resources_,
-                   [this](const auto& blocks, void** parameters) { submit(blocks, parameters); });
+                   [this](const auto&... launch) { submit(launch...); });
     } catch (...) {
       keep_uploads();  // their copies are on the stream all the same
       throw;
@@ -143,21 +144,24 @@ class GpuLaunch {
     keep_uploads();
   }
 
-  void submit(const std::array<unsigned, 3>& blocks, void** parameters) const {
-    driver::LaunchAttribute attribute{.value = 1};
-    driver::LaunchConfig config{.blocks = {blocks[0], blocks[1], blocks[2]},
-                                .threads = {static_cast<unsigned>(program_.threads), 1, 1},
-                                .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
-                                .stream = options_.stream,
-                                .attributes = &attribute};
+  void submit(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters) const {
+    using Id = driver::LaunchAttributeId;
+    std::array<driver::LaunchAttribute, 2> attributes;
+    unsigned count = 0;
     if (variant_.kernel.hints.cooperative) {
       // It keeps other kernels from taking the SMs. A partition's are its own already.
-      attribute.id = driver::LaunchAttributeId::cooperative;
-      config.attribute_count = sm_count_ == shared_.gpu.properties.sm_count ? 1 : 0;
+      if (sm_count_ == shared_.gpu.properties.sm_count)
+        attributes.at(count++) = {Id::cooperative, {1}};
     } else if (may_start_early()) {
-      attribute.id = driver::LaunchAttributeId::programmatic_serialization;
-      config.attribute_count = 1;
+      attributes.at(count++) = {Id::programmatic_serialization, {1}};
     }
+    if (in_pairs) attributes.at(count++) = {Id::cluster_size, {2, 1, 1}};
+    const driver::LaunchConfig config{.blocks = {blocks[0], blocks[1], blocks[2]},
+                                      .threads = {static_cast<unsigned>(program_.threads), 1, 1},
+                                      .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
+                                      .stream = options_.stream,
+                                      .attributes = attributes.data(),
+                                      .attribute_count = count};
     driver::cuda().launch(&config, loaded_.function, parameters, nullptr);
   }
 

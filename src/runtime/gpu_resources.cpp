@@ -24,9 +24,11 @@ void grow_stack_for(driver::Function function) {
   }
 }
 
-driver::MapType map_type(int element_bytes) {
+driver::MapType map_type(const cuda::TensorMapRequest& request) {
   using enum driver::MapType;
-  return std::array{uint8, uint16, uint32, uint64}.at(std::countr_zero<unsigned>(element_bytes));
+  if (request.rounds) return tfloat32;
+  return std::array{uint8, uint16, uint32, uint64}.at(
+      std::countr_zero<unsigned>(request.element_bytes));
 }
 
 driver::MapSwizzle map_swizzle(int bytes) {
@@ -152,9 +154,9 @@ void encode_tensor_map(const cuda::TensorMapRequest& request, device::TensorMap&
   }
   constexpr std::array<std::uint32_t, 5> kElementStrides{1, 1, 1, 1, 1};
   driver::cuda().encode_tensor_map(
-      &map, map_type(request.element_bytes), request.rank, request.address, request.extents.data(),
+      &map, map_type(request), request.rank, request.address, request.extents.data(),
       request.stride_bytes.data(), request.box.data(), kElementStrides.data(), /*interleave=*/0,
-      map_swizzle(request.swizzle_bytes), driver::MapPromotion::bytes_256, /*fill=*/0);
+      map_swizzle(request.swizzle_bytes), driver::MapPromotion::bytes_128, /*fill=*/0);
   entry = {map, request};
 }
 

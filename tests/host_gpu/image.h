@@ -14,7 +14,6 @@ struct ImageHeader {
   std::uint64_t stack_bytes = 0;  // an upper bound for one thread
   std::uint32_t max_threads = 0;
   std::uint32_t registers = 0;  // what the launch bounds allow a thread
-  std::uint32_t cluster_blocks = 1;
   char entry[1024] = {};
 };
 

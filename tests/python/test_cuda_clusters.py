@@ -60,7 +60,15 @@ def test_equal_places_in_different_arrays_are_not_shared(gpu):
     np.testing.assert_array_equal(gpu.numpy(c), np.concatenate(expected))
 
 
-def test_large_tiles_in_loops_of_one_length_are_paired_unasked():
+@pytest.mark.parametrize("k", [192, 200], ids=["whole lines", "straddling rows"])
+def test_one_kernel_runs_with_and_without_clusters(gpu, k):
+    a, b = halves((300, k), (k, 256))
+    c = aligned_copy(np.zeros((300, 256), np.float32))
+    gpu.run((3, 2), make_matmul(), a, b, c, 128, 128, 64)
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+def test_large_tiles_in_loops_of_one_length_can_be_paired_unasked():
     raw_cuda.require_nvrtc()
 
     def is_paired(kernel, *args, arch="sm_90a"):

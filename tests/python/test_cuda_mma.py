@@ -363,3 +363,31 @@ def test_a_deep_fp8_product_of_transposed_tiles(target):
     c = aligned_copy(np.zeros((64, 32), np.float32))
     target.run((1,), deep, a, b.T, c)
     assert_array_equal(c, product(a, b))
+
+
+@pytest.mark.parametrize("rows", [32, 64])
+def test_tf32_operands_are_rounded_to_nearest_even(target, rows):
+    """A product with the identity shows each operand as the tensor cores got it."""
+    ties = 1 + np.arange(rows * 64).reshape(rows, 64) * 2.0**-12
+    values = aligned_copy((ties * (-1) ** np.arange(64)).astype(np.float32))
+    c = aligned_copy(np.zeros((rows, 64), np.float32))
+    identity = stored(np.eye(64, dtype=np.float32), "column")
+    target.run((1, 1), make_matmul(ct.tfloat32), values, identity, c, rows, 64, 32)
+    assert_array_equal(c, values.astype(np.float16))  # which has as many digits
+
+
+@ct.kernel
+def stores_around_a_scatter(a, b, c, d, e):
+    total = tile_of_product(a, b, ct.bid(0), 0, 128, 128, 64, None, ct.float32)
+    rows = ct.bid(0) * 128 + ct.arange(128, dtype=ct.int32)[:, None]
+    ct.store(c, (ct.bid(0), 0), total)
+    ct.scatter(e, (rows, ct.arange(128, dtype=ct.int32)), total + 1)
+    ct.store(d, (ct.bid(0), 0), (-total).astype(d.dtype))
+
+
+def test_stores_and_scratch_take_turns_in_the_same_buffers(gpu):
+    blocks = 300 if gpu.name == "cuda" else 35
+    a, b = operands(blocks * 128, 128, 64)
+    c, d, e = (aligned_copy(np.zeros((len(a), 128), dtype)) for dtype in ("f4", "f2", "f4"))
+    gpu.run((blocks,), stores_around_a_scatter, a, b, c, d, e)
+    assert_array_equal([c, -d, e - 1], [product(a, b)] * 3)

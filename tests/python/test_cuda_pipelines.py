@@ -185,7 +185,8 @@ def test_random_pipelines_agree_with_the_cpu(gpu, seed, tmp_path, monkeypatch):
     path = tmp_path / "pipeline.py"
     path.write_text(program.source)
     names = runpy.run_path(str(path), {"ct": ct, "ZERO": ct.PaddingMode.ZERO})
-    kernel = ct.kernel(names["program"], maps_in_shared=seed % 4 == 1)
+    hints = {"maps_in_shared": seed % 4 == 1, "num_ctas": 2 if seed % 3 == 0 else None}
+    kernel = ct.kernel(names["program"], **hints)
     actual, expected = program.arguments(), program.arguments()
     ct.launch(None, (program.blocks,), kernel, tuple(expected))
     gpu.run((program.blocks,), kernel, *actual)

@@ -7,7 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import raw_cuda
-from cuda_kernels import attention, make_matmul, persistent_matmul, product_plus_parts
+from cuda_kernels import (
+    attention,
+    make_matmul,
+    persistent_matmul,
+    product_plus_parts,
+    tile_of_product,
+)
 from ml_dtypes import bfloat16, float8_e4m3fn
 from raw_cuda import aligned_copy
 
@@ -42,6 +48,10 @@ KERNELS = {
     "deep_fp8_gemm": (
         make_matmul(),
         (matrix(float8_e4m3fn), matrix(float8_e4m3fn).T, matrix(bfloat16), 128, 128, 256),
+    ),
+    "tf32_gemm": (
+        make_matmul(ct.tfloat32),
+        (matrix(np.float32), matrix(np.float32).T, matrix(np.float32), 128, 256, 32),
     ),
     "int8_gemm": (
         make_matmul(sum_dtype=ct.int32),
@@ -123,3 +133,26 @@ def test_addresses_that_the_device_computes_compile(dtype):
 
     [ptx] = ct.comm.run(main, 1, "cpu")
     assert "st.global" in ptx
+
+
+@ct.kernel
+def three_results(a, b, c, d, e):
+    total = tile_of_product(a, b, ct.bid(0), 0, 128, 256, 64, None, ct.float32).astype(c.dtype)
+    ct.store(c, (ct.bid(0), 0), total)
+    ct.store(d, (ct.bid(0), 0), -total)
+    ct.scatter(e, (ct.arange(128, dtype=ct.int32)[:, None], ct.arange(256, dtype=ct.int32)), total)
+
+
+def test_an_epilogue_with_several_stores_costs_no_stage():
+    arguments = tuple(matrix(bfloat16) for _ in range(5))
+    assert "stages=4" in ct.inspect(three_results, arguments).lowered_ir
+
+
+def test_tma_rounds_to_tf32_on_the_way():
+    assert not ct.inspect(*KERNELS["tf32_gemm"], arch="sm_90a").remarks
+
+
+def test_only_blocks_of_unequal_length_draw_their_ids():
+    kernel, arguments = KERNELS["attention"]
+    assert "next_balanced" in ct.inspect(kernel, arguments).source
+    assert "next_strided" in ct.inspect(kernel, (*arguments[:-1], False)).source

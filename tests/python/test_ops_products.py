@@ -6,7 +6,7 @@ from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, inte
 
 import tilewire as ct
 from tilewire import ops
-from tilewire.ops import _matmul, _tilings
+from tilewire.ops import _matmul, _reshaping, _tilings
 
 
 def in_major(matrix, major):
@@ -63,6 +63,20 @@ def test_shapes(device, a_shape, b_shape):
     for _ in range(2):  # A split of K must leave its counters ready.
         c = ops.matmul(device.array(a), device.array(b), out_dtype=np.float32)
         assert_exact(c, wide(a) @ wide(b), np.float32)
+
+
+@pytest.mark.parametrize("majors", cases(["CF"], ["FC"]))
+def test_misaligned_operands_are_copied_while_the_scratch_lasts(gpu, majors, monkeypatch):
+    a, b = integers(1, 257, 131, dtype=BF16), integers(2, 131, 259, dtype=BF16)
+    x, w = gpu.array(in_major(a, majors[0])), gpu.array(in_major(b, majors[1]))
+    copied, copy = [], _reshaping._copy
+    monkeypatch.setattr(_reshaping, "_copy", lambda *args: copied.append(copy(*args)))
+    # The result's size leaves room for one operand.
+    for spare_bytes, copies in [(1 << 20, 2), (0, 1)]:
+        monkeypatch.setattr(_reshaping, "SPARE_SCRATCH_BYTES", spare_bytes)
+        copied.clear()
+        assert_exact(ops.matmul(x, w), wide(a) @ wide(b), BF16)
+        assert len(copied) == copies
 
 
 def test_a_split_of_k_with_an_epilogue(monkeypatch):

@@ -37,13 +37,15 @@ class Blocks {
     return block < count() ? static_cast<i32>(block) : -1;
   }
 
-  /// One thread of a worker calls this. It starts at its own number, and draws the later ones. Every
-  /// block but the first wave takes a draw, and every worker one more, which wraps the counter.
+  /// One thread of a worker calls this. It starts at its own number, and draws the later ones.
+  /// Every block but the first wave takes a draw, and every worker one more, which wraps the
+  /// counter.
   TILEWIRE_DEVICE i32 next_balanced() {
     u32 block = cta_index<0>();
     if (taken_++ > 0) {
       if (count() <= cta_count()) return -1;
-      block = cta_count() + atomic_word<Atomic::increment, Order::relaxed, Scope::device>(grid_.counter, count() - 1);
+      block = cta_count() + atomic_word<Atomic::increment, Order::relaxed, Scope::device>(
+                                grid_.counter, count() - 1);
     }
     return block < count() ? static_cast<i32>(block) : -1;
   }

@@ -6,6 +6,13 @@
 /// and stand for the same offsets in the partner's shared memory.
 namespace tilewire::device {
 
+/// The launch decides that.
+TILEWIRE_DEVICE bool has_partner() {
+  u32 blocks;
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+  return blocks == 2;
+}
+
 /// Publishes this thread's `mbarrier_init`s to whoever passes the next `sync_cluster`.
 TILEWIRE_DEVICE void release_mbarriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -16,15 +23,23 @@ TILEWIRE_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+TILEWIRE_DEVICE u32 in_partner(u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(~blockIdx.x & 1));
+  return address;
+}
+
 /// Writes four words in the partner, whose `barrier` counts their 16 bytes.
 TILEWIRE_DEVICE void store_in_partner(u32 address, const u32* words, u32 barrier) {
   asm volatile(
-      "{ .reg .b32 other, to, counter; mov.u32 other, %%cluster_ctarank; xor.b32 other, other, 1;"
-      " mapa.shared::cluster.u32 to, %0, other; mapa.shared::cluster.u32 counter, %1, other;"
-      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
-      " [to], {%2, %3, %4, %5}, [counter]; }" ::"r"(address),
-      "r"(barrier), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+      " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_partner(address)),
+      "r"(in_partner(barrier)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
       : "memory");
+}
+
+TILEWIRE_DEVICE void arrive_in_partner(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_partner(barrier))
+               : "memory");
 }
 
 /// `mbarrier_wait`, which also acquires what the partner stored.

@@ -9,10 +9,10 @@ namespace tilewire::device {
 
 /// Lets the producers of a cluster of two read a tile once, where both are about to load it.
 ///
-/// When a stage is free, each sends the other `kWords` that say what it will load, and where to.
-/// That one trade shows which loads are the same and that the other's stage may be written, so the
-/// consumers need not know of the cluster. Once either's block has no loads left, the other goes on
-/// alone until both begin their next. One thread of the producer makes every call.
+/// Before a loop each sends the other `kWords` that decide what it will load, and where to. For a
+/// load that they have in common, each then says when its stage is free, so the consumers need not
+/// know of the cluster. Once either's block has no loops left, the other goes on alone until both
+/// begin their next. One thread of the producer makes every call.
 template <u32 kWords>
 class Partner {
  public:
@@ -32,9 +32,39 @@ class Partner {
   /// Ends the last block. The next is one of `count`, or -1; the partner's differs in the low bit.
   TILEWIRE_DEVICE void begin_block(i32 block, u32 count) {
     differences({});
-    in_step_ = block >= 0 && static_cast<u32>(block ^ 1) < count;
+    in_step_ = has_partner() && block >= 0 && static_cast<u32>(block ^ 1) < count;
   }
 
+  /// A bit for each load that the partner makes too: for which the two agree on every word that has
+  /// a bit in its `kDecidingWords`.
+  template <u32... kDecidingWords>
+  TILEWIRE_DEVICE u32 common_loads(const u32 (&words)[kWords]) {
+    const u32 differing = differences(words);
+    u32 common = 0;
+    u32 load = 0;
+    ((common |= ((differing & kDecidingWords) == 0 ? 1U : 0U) << load++), ...);
+    return common;
+  }
+
+  /// Says that this block's stage is free, and returns once the partner's is.
+  TILEWIRE_DEVICE void await_stage() {
+    const u32 barrier = state_ + trades_ % 2 * 8;
+    arrive_in_partner(barrier);
+    mbarrier_wait(barrier, trades_++ / 2 % 2);
+  }
+
+  /// Loads a tile's box number `box`. The two take turns at the boxes of a tile that they share.
+  template <int kRank>
+  TILEWIRE_DEVICE void load(bool is_shared, u32 box, u32 destination, const TensorMap* map,
+                            const i32 (&at)[kRank], u32 barrier) const {
+    if (!is_shared) {
+      tma_load(destination, map, at, barrier);
+    } else if ((box + trades_ + cta_index<0>()) % 2 == 0) {
+      tma_load_for_both(destination, map, at, barrier);
+    }
+  }
+
+ private:
   /// A bit for each word in which the partner's message differs. The first word is never zero.
   TILEWIRE_DEVICE u32 differences(const u32 (&words)[kWords]) {
     if (!in_step_) return ~0U;
@@ -55,18 +85,6 @@ class Partner {
     return differing;
   }
 
-  /// Loads a tile's box number `box`. The two take turns at the boxes of a tile that they share.
-  template <int kRank>
-  TILEWIRE_DEVICE void load(bool is_shared, u32 box, u32 destination, const TensorMap* map,
-                            const i32 (&at)[kRank], u32 barrier) const {
-    if (!is_shared) {
-      tma_load(destination, map, at, barrier);
-    } else if ((box + trades_ + cta_index<0>()) % 2 == 0) {
-      tma_load_for_both(destination, map, at, barrier);
-    }
-  }
-
- private:
   u32 state_;
   u32 trades_ = 0;
   bool in_step_ = false;

@@ -51,7 +51,7 @@ class Ring {
   template <bool kWholeWarps = true>
   TILEWIRE_DEVICE void release() {
     if constexpr (kWholeWarps) sync_warp();
-    if (thread_index() % 32 == 0) mbarrier_arrive(empty(oldest_));
+    if (!kWholeWarps || thread_index() % 32 == 0) mbarrier_arrive(empty(oldest_));
     if (++oldest_ == kStages) oldest_ = 0;
   }
 

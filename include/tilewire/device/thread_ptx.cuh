@@ -51,6 +51,15 @@ TILEWIRE_DEVICE bool sync_threads_any(u32 id, u32 threads, bool predicate) {
 
 TILEWIRE_DEVICE void sync_warp() { __syncwarp(); }
 
+/// sm_90: true in one lane of the warp, all of which calls it. ptxas then knows that a branch on it
+/// has one thread, and issues TMA from the uniform registers with no loop over lanes.
+TILEWIRE_DEVICE bool elect_lane() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
 /// The `value` of the lane whose number is ours XOR `lanes`. The whole warp calls these two.
 TILEWIRE_DEVICE u32 shuffle_xor_word(u32 value, u32 lanes) {
   return __shfl_xor_sync(~0U, value, lanes);

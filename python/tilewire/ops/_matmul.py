@@ -9,7 +9,7 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _products, _tilings, _views
-from tilewire.ops._call import Call
+from tilewire.ops._call import HALVES, Call
 from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, Method, banded, finish, product
 from tilewire.ops._reshaping import with_aligned_rows
 from tilewire.ops._tiles import Index, load, store, sum_dtype, unravel
@@ -30,6 +30,10 @@ def matmul_kernel(
     row, column = banded(ct.bid(0), ct.cdiv(c.shape[-2], tm), ct.cdiv(c.shape[-1], tn))
     total = product(a, (*batch_of(a, batch), row * tm), b, (*batch_of(b, batch), column), method)
     store(c, (*batch, row, column), finish(total, (*batch, row, column), epilogue))
+
+
+# With an SM to itself, a block has all of its shared memory for loads in flight.
+streaming_matmul_kernel = matmul_kernel.replace_hints(occupancy=1)
 
 
 @ct.kernel
@@ -111,11 +115,16 @@ def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue:
     count, k = math.prod(batch), a.shape[-1]
     if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
         a, b = with_aligned_rows(call, (a, b), c)
-    method = _products.choose_method(call, a.dtype, precision, (count, m, n, k))
+    if call.on_gpu and m <= _tilings.MOST_STREAMING_ROWS and a.dtype in HALVES:
+        kernel = streaming_matmul_kernel
+        method = *_tilings.streaming_tile(call.workers, count, m, n), precision
+    else:
+        kernel = matmul_kernel
+        method = _products.choose_method(call, a.dtype, precision, (count, m, n, k))
     rows, columns, steps = -(-m // method[0]), -(-n // method[1]), -(-k // method[2])
     splits = 1 if batch else _tilings.depth_splits(call.on_gpu, call.workers, rows * columns, steps)
     if splits == 1:
-        call.launch((rows * columns, count), matmul_kernel, a, b, c, method, epilogue)
+        call.launch((rows * columns, count), kernel, a, b, c, method, epilogue)
         return
     parts = call.scratch((splits, m, columns * method[1]), sum_dtype(a.dtype))
     arrived = call.scratch((rows, columns), ct.int32, zeroed=True)

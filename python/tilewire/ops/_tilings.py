@@ -30,6 +30,7 @@ CPU_PRODUCT_TILE = 128, 256, 128
 # An operand that TMA cannot read is worth copying once each element enters this many products.
 FEWEST_USES_OF_A_COPY = 256
 
+MOST_STREAMING_ROWS = 64
 MOST_SPLITS = 8
 FEWEST_STEPS_IN_A_SPLIT = 4
 
@@ -69,6 +70,15 @@ def product_tile(
     else:
         best = min(TWO_ACCUMULATOR_TILES if two_accumulators else TENSOR_CORE_TILES, key=time)
     return best.rows, best.columns, best.depth_bytes * 8 // max(dtype.bitwidth, 8)
+
+
+def streaming_tile(workers: int, count: int, m: int, n: int) -> tuple[int, int, int]:
+    """For 16-bit products of few rows, which take as long as reading `b` does.
+
+    TMA is slow to fill rows past an array's end with zeros, so the tile has few of those.
+    """
+    is_wide = 4 * count * ct.cdiv(n, 64) >= 3 * workers
+    return max(power_of_two(m), 16), 64 if is_wide else 32, 256
 
 
 def depth_splits(on_gpu: bool, workers: int, tiles: int, steps: int) -> int:

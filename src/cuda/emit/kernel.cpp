@@ -45,7 +45,7 @@ class KernelWriter {
     set_up();
     run_roles();
     // A thread block's loads may still be on their way to its partner.
-    if (schedule_ == Schedule::paired) out_.code.line("sync_cluster();");
+    meet_partner();
     return {wrap(entry), std::move(out_.interface), threads()};
   }
 
@@ -145,7 +145,11 @@ class KernelWriter {
     if (has_mbarriers && out_.plan.target.hopper()) code.line("fence_async_shared();");
     code.close();
     code.line("sync_threads(0, {});", threads());
-    if (schedule_ == Schedule::paired) code.line("sync_cluster();");
+    meet_partner();
+  }
+
+  void meet_partner() {
+    if (schedule_ == Schedule::paired) out_.code.line("if (has_partner()) sync_cluster();");
   }
 
   void run_roles() {
@@ -161,7 +165,11 @@ class KernelWriter {
     code.line("// The producer");
     if (producer.attrs.flag(Attr::registers))
       code.line("shrink_registers<{}>();", producer.attrs.get(Attr::registers));
-    code.open("if (thread_index() < {})", out_.plan.threads + producer.attrs.get(Attr::threads));
+    if (producer.attrs.get(Attr::threads) == 1 && out_.plan.target.hopper()) {
+      code.open("if (warp_start == {} && elect_lane())", out_.plan.threads);
+    } else {
+      code.open("if (thread_index() < {})", out_.plan.threads + producer.attrs.get(Attr::threads));
+    }
     run_role(producer);
     code.close();
     code.otherwise();
@@ -225,11 +233,12 @@ class KernelWriter {
     code.line("#define UNROLL _Pragma(\"unroll\")");
     code.line("#define ROLLED _Pragma(\"unroll 1\")");
     code.line("using namespace tilewire::device;");
-    code.line("extern \"C\" __global__ void __launch_bounds__({}) {}{}(", launch_bounds(), schedule_ == Schedule::paired ? "__cluster_dims__(2, 1, 1) " : "", entry);
+    code.line("extern \"C\" __global__ void __launch_bounds__({}) {}(", launch_bounds(), entry);
     for (std::size_t i = 0; i + 1 < parameters_.size(); ++i) code.line("    {},", parameters_[i]);
     code.open("    {})", parameters_.back());
     for (std::size_t i = 0; i < interface.maps.size(); ++i) {
-      if (!interface.maps[i].is_seed) code.line("if (thread_index() == 32) prefetch_map(&map{});", i);
+      if (!interface.maps[i].is_seed)
+        code.line("if (thread_index() == 32) prefetch_map(&map{});", i);
     }
     code.append(out_.code);
     code.close();

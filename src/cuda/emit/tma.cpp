@@ -70,23 +70,25 @@ class BoxCopy {
   /// A call, up to the arguments that all loads have.
   [[nodiscard]] std::string load_call(int box) const {
     if (!op_.attrs.flag(Attr::bits)) return "tma_load(";
-    const Value* differences = op_.operands.back();
-    return format("{}.load(({} & {:#x}U) == 0, {}, ", out_.at(differences->op->operands[0]),
-                  out_.at(differences), op_.attrs.get(Attr::bits), box);
+    const Value* common = op_.operands.back();
+    return format("{}.load(({} & {}) != 0, {}, ", out_.at(common->op->operands[0]), out_.at(common),
+                  op_.attrs.get(Attr::bits), box);
   }
 
   /// Declares `map`, for the leader.
   void choose_map() {
     const bool switched = !is_parameter(array_);
-    const Interface::Map map{*out_.origins.of(array_).parameters.begin(), axes_, boxes_.box,
-                             stores_, switched};
+    const Interface::Map map{
+        *out_.origins.of(array_).parameters.begin(), axes_, boxes_.box, stores_, switched,
+        buffer_->type.dtype != array_->type.dtype};
     auto& maps = out_.interface.maps;
     const auto number = std::ranges::find(maps, map) - maps.begin();
     if (number == std::ssize(maps)) maps.push_back(map);
     code_.line("const TensorMap* map = &map{};", number);
     if (!switched) return;
     code_.line("if ({}) map = {}.select<{}>(map, {});", map_writers(out_),
-               out_.at(op_.operands[array_->type.rank + (stores_ ? 2 : 3)]), join(axes_), out_.at(array_));
+               out_.at(op_.operands[array_->type.rank + (stores_ ? 2 : 3)]), join(axes_),
+               out_.at(array_));
   }
 
   /// The coordinate along `axis` of the element at `offset` in the tile.
@@ -149,25 +151,14 @@ void declare_switch(Emitter& out, const Op& op) {
   out.code.line("if ({}) {}.reset();", map_writers(out), out.at(op.result()));
 }
 
-void compare_loads(Emitter& out, const Op& op) {
-  std::vector<std::string> words{out.at(op.operands[1]) + " - shared_base()"};
-  for (std::size_t i = 2; i < op.operands.size(); ++i) {
-    const Value* operand = op.operands[i];
-    const std::string name = out.at(operand);
-    if (!operand->type.is_array()) {
-      words.push_back(name);
-    } else if (!is_parameter(operand)) {
-      words.push_back(format("reinterpret_cast<u64>({}.data)", name));
-      words.push_back(words.back() + " >> 32");
-      for (int axis = 0; axis < operand->type.rank; ++axis) {
-        words.push_back(format("{}.shape[{}]", name, axis));
-        words.push_back(format("{}.strides[{}]", name, axis));
-      }
-    }
-  }
-  const auto as_word = [](const std::string& x) { return format("static_cast<u32>({})", x); };
-  out.define(op.result(), format("thread == 0 ? {}.differences({{{}}}) : 0",
-                                 out.at(op.operands[0]), join(words, ", ", as_word)));
+void common_loads(Emitter& out, const Op& op) {
+  std::string words = format("{}.reserve(false) - shared_base() + {}", out.at(op.operands[1]),
+                             op.attrs.get(Attr::part));
+  for (std::size_t i = 2; i < op.operands.size(); ++i)
+    words += format(", to_word({})", out.at(op.operands[i]));
+  out.define(op.result(),
+             format("thread == 0 ? {}.common_loads<{}>({{{}}}) : 0", out.at(op.operands[0]),
+                    join(op.attrs.integers(Attr::axes)), words));
 }
 
 void declare_partner(Emitter& out, const Op& op) {
@@ -180,7 +171,8 @@ void declare_partner(Emitter& out, const Op& op) {
 void declare_copier(Emitter& out, const Op& op) {
   out.include("tile_copy.cuh");
   out.alias(op.result(), out.fresh("copier"));
-  out.code.line("TileCopier {}(shared_base() + {});", out.at(op.result()), op.attrs.get(Attr::offset));
+  out.code.line("TileCopier {}(shared_base() + {});", out.at(op.result()),
+                op.attrs.get(Attr::offset));
 }
 
 void bulk_copy(Emitter& out, const Op& op) {
@@ -208,7 +200,11 @@ bool emit_tma(Emitter& out, const Op& op) {
     case OpCode::copier: declare_copier(out, op); break;
     case OpCode::bulk_copy: bulk_copy(out, op); break;
     case OpCode::partner: declare_partner(out, op); break;
-    case OpCode::compare_loads: compare_loads(out, op); break;
+    case OpCode::common_loads: common_loads(out, op); break;
+    case OpCode::await_partner:
+      out.code.line("if ({} != 0) {}.await_stage();", out.at(op.operands[1]),
+                    out.at(op.operands[0]));
+      break;
     case OpCode::meet_partner:
       out.code.line("if (thread == 0) {}.begin_block({}, blocks.count());", out.at(op.operands[0]),
                     out.at(op.operands[1]));

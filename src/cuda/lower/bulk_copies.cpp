@@ -62,8 +62,9 @@ void use_bulk_copies(Kernel& kernel, const Plan& plan, Remarks& remarks) {
   Value* copier = nullptr;
   for (Op* store : all_ops(*kernel.body)) {
     Op* load = store->code == OpCode::store ? store->operands.back()->op : nullptr;
-    if (load == nullptr || load->code != OpCode::load || load->attrs.get(Attr::latency) != kSlowest ||
-        load->parent != store->parent || uses.at(load->result()).size() > 1 ||
+    if (load == nullptr || load->code != OpCode::load ||
+        load->attrs.get(Attr::latency) != kSlowest || load->parent != store->parent ||
+        uses.at(load->result()).size() > 1 ||
         !std::all_of(std::next(load->position), store->position,
                      [](const auto& between) { return between->has(kPure); })) {
       continue;

@@ -1,85 +1,136 @@
 #include <algorithm>
+#include <unordered_set>
 
+#include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
 #include "cuda/shared_layouts.h"
 #include "passes/flow.h"
 
-// Which tiles two blocks have in common is found at run time, by `device::Partner`. So no order of
-// tiles needs to be understood here, and a wrong guess costs only time.
+// Before a loop of loads, the two producers trade the numbers from which its coordinates follow.
+// So no order of tiles needs to be understood here, and pairing the wrong blocks costs only time.
 namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
 
-constexpr int kMostWords = 32;
+/// What two blocks must agree on for one ring's loads in one loop to be the same.
+class Message {
+ public:
+  explicit Message(Op& loop) : loop_(loop) {}
 
-/// The TMA loads into the stage that `reserve` gives.
-std::vector<Op*> loads_into(const Op& reserve) {
-  std::vector<Op*> loads;
-  for (auto at = reserve.position; (*at)->code != OpCode::ring_publish; ++at) {
-    if ((*at)->code == OpCode::tma_load) loads.push_back(at->get());
+  /// A bit for each word that decides these values in every iteration. The first word is the place
+  /// of the ring's next stage. None, if they follow from more than a few integers.
+  std::optional<std::int64_t> words_for(Values pending) {
+    constexpr std::size_t kMostWords = 32;
+    std::int64_t bits = 1;
+    for (std::unordered_set<const Value*> seen; !pending.empty();) {
+      Value* value = pending.back();
+      pending.pop_back();
+      if (!seen.insert(value).second || value == loop_.region().argument(0) ||
+          !passes::varies_by_block(value)) {
+        continue;
+      }
+      const Op* op = value->op;
+      const Region* home = op != nullptr ? op->parent : value->region;
+      if (home != &loop_.region() && value->type == Type::scalar(DType::int32)) {
+        const auto place =
+            static_cast<std::size_t>(std::ranges::find(values, value) - values.begin());
+        if (place + 1 == kMostWords) return std::nullopt;
+        if (place == values.size()) values.push_back(value);
+        bits |= std::int64_t{2} << place;
+      } else if (op != nullptr && op->has(kPure) && op->regions.empty() && !op->operands.empty()) {
+        pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+      } else {
+        return std::nullopt;
+      }
+    }
+    return bits;
   }
-  return loads;
+
+  Values values;
+
+ private:
+  Op& loop_;
+};
+
+/// Whether blocks that agree on its bounds pass each stage of its body equally often.
+bool is_plain(const Op& loop) {
+  return loop.code == OpCode::for_ && std::ranges::none_of(loop.region().ops, [&](const auto& op) {
+           const bool fills = std::ranges::any_of(op->regions, [](const auto& region) {
+             return contains(*region, OpCode::ring_reserve);
+           });
+           return fills || (op.get() == &loop.region().terminator() ? op->code != OpCode::continue_
+                                                                    : passes::leaves_early(*op));
+         });
 }
 
-/// A parameter's tile is known by its coordinates. Any other array's also needs its address, which
-/// takes two words, its extents and its strides.
-int words_for(const Op& load) {
-  const int rank = load.operands[0]->type.rank;
-  return is_parameter(load.operands[0]) ? rank : 3 * rank + 2;
-}
+class Pairing {
+ public:
+  explicit Pairing(Kernel& kernel) : kernel_(kernel) {}
 
-/// The first word says where the stage lies.
-int words_for_stage(const Op& reserve) {
-  int words = 1;
-  for (const Op* load : loads_into(reserve)) words += words_for(*load);
-  return words;
-}
-
-void compare_loads(Op& reserve, Value* partner) {
-  const std::vector<Op*> loads = loads_into(reserve);
-  Op& comparison = Cursor::after(reserve).add(OpCode::compare_loads, {partner, reserve.result()},
-                                              {Type::scalar(DType::uint32)});
-  int first_word = 1;
-  for (Op* load : loads) {
-    const auto& operands = load->operands;
-    comparison.operands.insert(comparison.operands.end(), operands.begin(),
-                               operands.begin() + 1 + operands[0]->type.rank);
-    const int words = words_for(*load);
-    load->attrs.set({Attr::bits, 1 | ((std::int64_t{1} << words) - 1) << first_word});
-    load->operands.push_back(comparison.result());
-    first_word += words;
+  bool run() {
+    for (Op* op : all_ops(*kernel_.body)) {
+      if (op->code == OpCode::ring_reserve && is_plain(*op->parent->parent)) share_loads(*op);
+    }
+    if (partner_ == nullptr) return false;
+    partner_->op->attrs.set({Attr::bytes, 16 + 2 * 4 * ((most_words_ + 3) / 4 * 4)});
+    for (Op* op : all_ops(producer_->region())) {
+      if (op->code == OpCode::next_block)
+        Cursor::after(*op).add(OpCode::meet_partner, {partner_, op->result()});
+    }
+    return true;
   }
-}
+
+ private:
+  void share_loads(Op& reserve) {
+    Op& loop = *reserve.parent->parent;
+    Message message(loop);
+    std::vector<Op*> loads;
+    std::vector<std::int64_t> deciding_words;
+    for (auto at = reserve.position; (*at)->code != OpCode::ring_publish; ++at) {
+      if ((*at)->code != OpCode::tma_load) continue;
+      const Values& operands = (*at)->operands;
+      Values inputs(operands.begin(), operands.begin() + 1 + operands[0]->type.rank);
+      inputs.insert(inputs.end(), loop.operands.begin(), loop.operands.begin() + 3);
+      if (const auto words = message.words_for(inputs)) {
+        loads.push_back(at->get());
+        deciding_words.push_back(*words);
+      }
+    }
+    if (loads.empty()) return;
+
+    if (partner_ == nullptr) {
+      producer_ = passes::ancestor_in(*kernel_.body, loop);
+      partner_ = Cursor::at_start(*kernel_.body, kernel_.location)
+                     .value(OpCode::partner, {}, Type::ring());
+    }
+    most_words_ = std::max(most_words_, 1 + message.values.size());
+    message.values.insert(message.values.begin(), {partner_, reserve.operands[0]});
+    Value* common = Cursor::before(loop).value(
+        OpCode::common_loads, message.values, Type::scalar(DType::uint32),
+        {{Attr::axes, AttrValue(deciding_words)}, {Attr::part, ++messages_}});
+    Cursor::before(*loads[0]).add(OpCode::await_partner, {partner_, common});
+    for (std::size_t i = 0; i < loads.size(); ++i) {
+      loads[i]->attrs.set({Attr::bits, std::int64_t{1} << i});
+      loads[i]->operands.push_back(common);
+    }
+  }
+
+  Kernel& kernel_;
+  Value* partner_ = nullptr;
+  Op* producer_ = nullptr;
+  std::size_t most_words_ = 0;
+  int messages_ = 0;
+};
 
 }  // namespace
 
 bool pair_workers(Kernel& kernel, const Plan& plan) {
   const Hints& hints = kernel.hints;
   if (!plan.target.pairs_workers || hints.cooperative || hints.num_ctas == 1) return false;
-  // A lone warpgroup's tiles are small, and its SM has a second thread block to keep it busy.
-  if (hints.num_ctas == 0 && plan.threads <= kWarpgroup) return false;
-
-  std::vector<Op*> stages;
-  int words = 0;
-  for (Op* op : all_ops(*kernel.body)) {
-    if (op->code != OpCode::ring_reserve || !op->attrs.flag(Attr::bytes)) continue;
-    const bool is_refilled = passes::loop_around(*passes::loop_around(*op)) != nullptr;
-    if (!is_refilled || words_for_stage(*op) > kMostWords) continue;
-    stages.push_back(op);
-    words = std::max(words, (words_for_stage(*op) + 3) / 4 * 4);
-  }
-  if (stages.empty()) return false;
-
-  Value* partner =
-      Cursor::at_start(*kernel.body, kernel.location)
-          .value(OpCode::partner, {}, Type::ring(), {{Attr::bytes, 16 + 2 * 4 * words}});
-  for (Op* reserve : stages) compare_loads(*reserve, partner);
-  for (Op* op : all_ops(passes::ancestor_in(*kernel.body, *stages[0])->region())) {
-    if (op->code == OpCode::next_block)
-      Cursor::after(*op).add(OpCode::meet_partner, {partner, op->result()});
-  }
-  return true;
+  // A lone warpgroup's tiles are small, and a producer that copies by thread has no time to spare.
+  const bool is_likely_to_pay = plan.threads > kWarpgroup && !copies_by_thread(*kernel.body);
+  return (hints.num_ctas > 1 || is_likely_to_pay) && Pairing(kernel).run();
 }
 
 }  // namespace tilewire::cuda

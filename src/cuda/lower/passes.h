@@ -56,8 +56,8 @@ void split_roles(ir::Kernel& kernel, const Plan& plan);
 /// which the role rewrites whenever the array changes.
 void switch_maps(ir::Kernel& kernel);
 
-/// For strided workers: joins them in clusters of two, whose producers read the tiles that they have
-/// in common only once. Returns whether it did.
+/// For strided workers: joins them in clusters of two, whose producers read the tiles that they
+/// have in common only once. Returns whether it did.
 bool pair_workers(ir::Kernel& kernel, const Plan& plan);
 
 /// Lets TMA move the tile of a `comm.copy`: a load with the highest latency hint, which is only

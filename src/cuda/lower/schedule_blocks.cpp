@@ -113,9 +113,9 @@ void claim_slots(const Kernel& kernel) {
 bool has_uneven_blocks(const Kernel& kernel) {
   return std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) {
     const Op* loop = op->code == OpCode::ring_reserve ? passes::loop_around(*op) : nullptr;
-    return loop != nullptr &&
-           (loop->code != OpCode::for_ ||
-            std::any_of(loop->operands.begin(), loop->operands.begin() + 3, passes::varies_by_block));
+    return loop != nullptr && (loop->code != OpCode::for_ ||
+                               std::any_of(loop->operands.begin(), loop->operands.begin() + 3,
+                                           passes::varies_by_block));
   });
 }
 
@@ -141,8 +141,8 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   Op& loop = Cursor::before(kernel.body->terminator()).add(OpCode::loop);
   loop.location = kernel.location;
   Cursor at = Cursor::at_end(loop.add_region(), kernel.location);
-  Value* id =
-      at.value(OpCode::next_block, {}, Type::scalar(DType::int32), {{Attr::schedule, schedule}, {Attr::unchecked, counted && !in_order}});
+  Value* id = at.value(OpCode::next_block, {}, Type::scalar(DType::int32),
+                       {{Attr::schedule, schedule}, {Attr::unchecked, counted && !in_order}});
   id->name = "block";
   break_if(at,
            at.value(OpCode::compare, {id, at.constant(id->type, 0)}, Type::scalar(DType::bool_),

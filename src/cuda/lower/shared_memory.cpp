@@ -38,7 +38,7 @@ class Planner {
     walk(*kernel_.body, [&](Op& op) {
       if (op.code == OpCode::shared_alloc) buffers.push_back(&op);
       if (op.code == OpCode::partner || op.code == OpCode::copier)
- op.attrs.set({Attr::offset, take(bytes_of(op), 16)});
+        op.attrs.set({Attr::offset, take(bytes_of(op), 16)});
       if (op.code != OpCode::ring) return;
       const bool mailbox = bytes_of(op) < kSwizzleAlignment;
       op.attrs.set({Attr::barriers, take(16 * (mailbox ? 1 : kMostStages), 8)});
@@ -61,7 +61,8 @@ class Planner {
       if (role->code == OpCode::role) share_space(role->region(), buffers);
     }
     for (Op* buffer : borrowers_)
-      Cursor::after(*buffer).add(OpCode::store_wait, {buffer->result()}, {}, {{Attr::source_only, true}});
+      Cursor::after(*buffer).add(OpCode::store_wait, {buffer->result()}, {},
+                                 {{Attr::source_only, true}});
     add_stages(rings);
     for (Op* ring : rings) place(*ring, ring->attrs.get<int>(Attr::stages) * bytes_of(*ring));
     return end_;
@@ -91,7 +92,8 @@ class Planner {
     const Region& loop = passes::loop_around(buffer)->region();
     if (contains(loop, OpCode::ring_acquire) && !contains(loop, OpCode::tma_store)) return false;
     return std::ranges::none_of(stores, [&](const Op* store) {
-      return order_.index(*store) > order_.index(buffer) && order_.index(*store) <= last_use(buffer);
+      return order_.index(*store) > order_.index(buffer) &&
+             order_.index(*store) <= last_use(buffer);
     });
   }
 
@@ -115,7 +117,8 @@ class Planner {
                     [&](const Placed& other) { return other.last_use < order_.index(*buffer); });
       std::ranges::sort(live, {}, &Placed::begin);
       const int bytes = bytes_of(*buffer);
-      int offset = aligned(!stores.empty() && may_borrow(*buffer, stores) ? base : past_stores, bytes);
+      int offset =
+          aligned(!stores.empty() && may_borrow(*buffer, stores) ? base : past_stores, bytes);
       for (const Placed& other : live) {
         if (offset + bytes > other.begin && offset < other.end) offset = aligned(other.end, bytes);
       }
@@ -164,9 +167,11 @@ class Planner {
     int hint = plan_.target.hopper() && plan_.threads > kWarpgroup ? 0 : kernel_.hints.occupancy;
     while (hint > 1 && used > share_of(hint)) --hint;
     const int share = share_of(hint > 0 ? hint : plan_.threads == kWarpgroup ? 2 : 1);
-    for (int stages = 2; stages <= kMostStages; ++stages)
+    for (int stages = 2; stages <= kMostStages; ++stages) {
+      // Loading the next block's first tile early gains more than a fifth stage does.
+      if (stages == 5) grow(false, 2, share);
       grow(true, stages, stages <= 3 && hint == 0 ? whole : share);
-    grow(false, 2, share);
+    }
   }
 
   Kernel& kernel_;

@@ -38,6 +38,7 @@ struct StagedLoad {
   Op* first_use = nullptr;  // both in the load's region
   Op* last_use = nullptr;
   bool feeds_wgmma = false;
+  const Op* rounding = nullptr;  // a conversion to tfloat32 that TMA makes on the way
 };
 
 class Stager {
@@ -95,6 +96,8 @@ class Stager {
     if (!plan_.stage_loads) return "shared memory has no room for a ring";
     if (auto obstacle = load.code == OpCode::load ? examine_load(staged) : examine_gather(staged))
       return obstacle;
+    if (load.code == OpCode::load && plan_.target.hopper() && !obstacle_to_tma(load, plan_.target))
+      staged.rounding = only_rounding(load.result());
     if (auto obstacle = read_in_place(staged)) {
       // Outside a loop there is nothing to run ahead of, and the stage is only worth its room
       // there.
@@ -103,6 +106,7 @@ class Stager {
       staged.views.clear();
       staged.first_use = staged.last_use = nullptr;
       staged.feeds_wgmma = false;
+      staged.rounding = nullptr;
     }
     if (load.code != OpCode::load || !plan_.target.hopper()) return std::nullopt;
     if (const auto obstacle = obstacle_to_tma(load, plan_.target)) {
@@ -111,6 +115,16 @@ class Stager {
       staged.copy = OpCode::tma_load;
     }
     return std::nullopt;
+  }
+
+  /// The conversion from float32 to tfloat32 that is a tile's only use, but for changes of shape.
+  const Op* only_rounding(const Value* tile) {
+    if (tile->type.dtype != DType::float32 || uses_[tile].size() != 1) return nullptr;
+    const Op& user = *uses_[tile][0];
+    if (relabels(user)) return only_rounding(user.result());
+    const bool rounds = user.code == OpCode::convert && user.attrs.entries().empty() &&
+                        user.result()->type.dtype == DType::tfloat32;
+    return rounds ? &user : nullptr;
   }
 
   Obstacle examine_load(StagedLoad& staged) const {
@@ -184,9 +198,9 @@ class Stager {
   Obstacle follow(StagedLoad& staged, Value* view, const LinearMap& offsets) {
     staged.views.emplace_back(view, offsets);
     for (Op* user : uses_[view]) {
-      if (relabels(*user)) {
-        if (auto obstacle = follow(staged, user->result(), compose(offsets, source_map(*user))))
-          return obstacle;
+      if (relabels(*user) || user == staged.rounding) {
+        const LinearMap moved = relabels(*user) ? compose(offsets, source_map(*user)) : offsets;
+        if (auto obstacle = follow(staged, user->result(), moved)) return obstacle;
         continue;
       }
       if (!is_product(*user) || user->operands[2] == view) return "it is converted or computed on";
@@ -228,7 +242,8 @@ class Stager {
     for (const StagedLoad& staged : group) {
       const Type& tile = staged.load->result()->type;
       const bool tma = staged.copy == OpCode::tma_load;
-      buffers.push_back(Type::shared(tile.dtype, tile.shape, staged.offsets));
+      const DType dtype = staged.rounding != nullptr ? DType::tfloat32 : tile.dtype;
+      buffers.push_back(Type::shared(dtype, tile.shape, staged.offsets));
       tma_bytes += tma ? tile_bytes(tile) : 0;
       copies = copies || !tma;
       needs_fence = needs_fence || (!tma && staged.feeds_wgmma);

@@ -60,8 +60,7 @@ std::string read_file(const fs::path& path) {
   return text.str();
 }
 
-/// Reads `extern "C" __global__ void __launch_bounds__(threads[, blocks]) NAME(`, which may have
-/// `__cluster_dims__(2, 1, 1)` before the name.
+/// Reads `extern "C" __global__ void __launch_bounds__(threads[, blocks]) NAME(`.
 ImageHeader describe_kernel(const std::string& source) {
   const std::size_t start = ("\n" + source).find("\nextern \"C\" __global__");
   ImageHeader header;
@@ -71,13 +70,8 @@ ImageHeader describe_kernel(const std::string& source) {
   std::sscanf(text, "extern \"C\" __global__ void __launch_bounds__ ( %u %n", &header.max_threads,
               &used);
   std::sscanf(text + used, ", %u", &blocks);
-  text += std::strcspn(text, ")");
-  if (constexpr std::string_view kPairs = ") __cluster_dims__(2, 1, 1"; std::string_view(text).starts_with(kPairs)) {
-    header.cluster_blocks = 2;
-    text += kPairs.size();
-  }
   if (used == 0 || header.max_threads == 0 ||
-      std::sscanf(text, ") %1023[A-Za-z0-9_]", header.entry) != 1) {
+      std::sscanf(text + std::strcspn(text, ")"), ") %1023[A-Za-z0-9_]", header.entry) != 1) {
     throw std::runtime_error(
         "no line starts with: extern \"C\" __global__ void __launch_bounds__(");
   }

@@ -30,9 +30,13 @@ LoadedKernel& kernel_of(void* handle) { return *static_cast<LoadedKernel*>(handl
 
 bool has_attribute(const LaunchConfig& config, LaunchAttributeId id) {
   for (const LaunchAttribute& attribute : std::span(config.attributes, config.attribute_count)) {
-    if (attribute.id == id && attribute.value != 0) return true;
+    if (attribute.id == id && attribute.values[0] != 0) return true;
   }
   return false;
+}
+
+unsigned cluster_blocks(const LaunchConfig& config) {
+  return has_attribute(config, LaunchAttributeId::cluster_size) ? 2 : 1;
 }
 
 /// Empty if the launch is one that a card would take.
@@ -41,7 +45,7 @@ std::string launch_error(const LaunchConfig& config, const Kernel& kernel) {
   if (x == 0 || y == 0 || z == 0 || x >= 1U << 31 || y > 65535 || z > 65535) {
     return text("there is no grid of (%u, %u, %u) blocks", x, y, z);
   }
-  if (x % kernel.header.cluster_blocks != 0) return text("%u blocks are not whole clusters", x);
+  if (x % cluster_blocks(config) != 0) return text("%u blocks are not whole clusters", x);
   if (config.threads[1] != 1 || config.threads[2] != 1) return "blocks must be one-dimensional";
   if (config.threads[0] == 0 || config.threads[0] > std::min(kernel.header.max_threads, 1024U)) {
     return text("%u threads break the launch bounds", config.threads[0]);
@@ -137,7 +141,8 @@ int cuLaunchKernelEx(const LaunchConfig* config, Function function, void** param
   host_gpu::Grid grid{.kernel = &kernel,
                       .size = std::to_array(config->blocks),
                       .threads = config->threads[0],
-                      .shared_bytes = config->shared_bytes};
+                      .shared_bytes = config->shared_bytes,
+                      .cluster_blocks = cluster_blocks(*config)};
   std::vector<std::string> values;
   unsigned parameter_bytes = 0;
   for (const unsigned* size = kernel.entry->parameter_sizes; *size != 0; ++size) {
@@ -170,7 +175,7 @@ int cuTensorMapEncodeTiled(void* result, MapType type, std::uint32_t rank, void*
                            const std::uint64_t* extents, const std::uint64_t* stride_bytes,
                            const std::uint32_t* box, const std::uint32_t* element_strides,
                            int interleave, MapSwizzle swizzle, MapPromotion promotion, int fill) {
-  constexpr unsigned kElementBytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+  constexpr unsigned kElementBytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4};
   const auto invalid = [](const std::string& why) {
     return refuse(kInvalidValue, "cannot encode a tensor map: " + why);
   };
@@ -187,6 +192,7 @@ int cuTensorMapEncodeTiled(void* result, MapType type, std::uint32_t rank, void*
 
   host_gpu::TiledMap map{.address = static_cast<unsigned char*>(address)};
   map.rank = rank;
+  map.rounds = type == MapType::tfloat32;
   map.swizzle_bytes = 16 << static_cast<int>(swizzle);
   map.stride_bytes[0] = kElementBytes[static_cast<int>(type)];
   std::copy_n(stride_bytes, rank - 1, map.stride_bytes + 1);

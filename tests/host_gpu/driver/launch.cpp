@@ -37,11 +37,12 @@ bool Launch::advance(bool previous_done) {
   // Most blocks end in their first turn, so starting a few at a time keeps few stacks in use.
   constexpr double kSlack = 1e-6;
   for (u32 count = 1 + grid_.random() % 3; count > 0 && started_ < blocks(); --count) {
-    const u32 cluster = grid_.kernel->header.cluster_blocks;
+    const u32 cluster = grid_.cluster_blocks;
     // Tests go down to one SM, on which no card would be asked to run a cluster.
     const double room = std::max<double>(partition_.sms, cluster * sms_per_block_);
     if (partition_.busy_sms + cluster * sms_per_block_ > room + kSlack) break;
-    for (u32 i = 0; i < cluster; ++i) resident_.push_back(std::make_unique<Block>(grid_, started_++));
+    for (u32 i = 0; i < cluster; ++i)
+      resident_.push_back(std::make_unique<Block>(grid_, started_++));
     if (cluster == 2) resident_.back()->pair_with(*resident_[resident_.size() - 2]);
     partition_.busy_sms += cluster * sms_per_block_;
   }

@@ -26,6 +26,7 @@ struct Grid {
   std::array<u32, 3> size{};
   u32 threads = 0;
   u32 shared_bytes = 0;
+  u32 cluster_blocks = 1;
   std::vector<void*> parameters;
   bool previous_grid_done = true;
   std::minstd_rand random;

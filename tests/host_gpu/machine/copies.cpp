@@ -56,10 +56,21 @@ void land_copies(Thread& thread, const Mbarrier* last_barrier) {
   thread.copies.erase(thread.copies.begin(), step);
 }
 
+/// To nearest-even, and every NaN to the same one.
+void round_to_tf32(u8* bytes) {
+  u32 bits = 0;
+  std::memcpy(&bits, bytes, sizeof bits);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  bits = (is_nan ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffU;
+  std::memcpy(bytes, &bits, sizeof bits);
+}
+
 void read_array(SharedMemory& shared, BulkLoad& load) {
   for (const BoxChunk& chunk : load.chunks) {
     std::memset(shared.data(chunk.shared), 0, kChunk);
     std::copy_n(chunk.global, chunk.valid_bytes, shared.data(chunk.shared));
+    for (u32 at = 0; chunk.rounds && at < kChunk; at += 4)
+      round_to_tf32(shared.data(chunk.shared + at));
   }
   load.has_read = true;
 }
@@ -226,9 +237,16 @@ void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u3
   start_load(*running->block, locate_box(map, at, rank, destination), barrier).map = map;
 }
 
-void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier) {
+void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank,
+                       u32 barrier) {
   tma_load(destination, map, at, rank, barrier);
   start_load(partner_block(), locate_box(map, at, rank, destination), barrier);
+}
+
+void arrive_in_partner(u32 barrier) {
+  Block& partner = partner_block();
+  partner.shared.check_barrier(running->warp->index, barrier);
+  count_arrival(partner.mbarriers[barrier], barrier);
 }
 
 void store_in_partner(u32 address, const u32* words, u32 barrier) {

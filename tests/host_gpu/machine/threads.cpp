@@ -91,11 +91,14 @@ Block& partner_block() {
   return *running->block->partner;
 }
 
+bool has_partner() { return running->block->grid.cluster_blocks == 2; }
+
 void sync_cluster() {
   Block& block = *running->block;
   Block& partner = partner_block();
   block.at_cluster_barrier.push_back(running);
-  if (block.at_cluster_barrier.size() + partner.at_cluster_barrier.size() < 2 * block.threads.size())
+  if (block.at_cluster_barrier.size() + partner.at_cluster_barrier.size() <
+      2 * block.threads.size())
     return running->sleep("the cluster's barrier", 0);
   block.at_cluster_barrier.pop_back();
   for (Block* each : {&block, &partner}) {

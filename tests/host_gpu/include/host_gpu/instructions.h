@@ -76,7 +76,9 @@ void await_stores(u32 pending_groups, bool sources_only);
 
 // ---- Clusters of two
 
+bool has_partner();
 void sync_cluster();
+void arrive_in_partner(u32 barrier);
 void store_in_partner(u32 address, const u32* words, u32 barrier);
 void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier);
 

@@ -11,7 +11,6 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
-#define __cluster_dims__(...)
 #define __align__(bytes) alignas(bytes)
 #define __builtin_assume(condition) ((condition) ? void() : host_gpu::break_assumption())
 

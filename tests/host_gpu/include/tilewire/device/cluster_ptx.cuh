@@ -4,6 +4,8 @@
 
 namespace tilewire::device {
 
+using host_gpu::arrive_in_partner;
+using host_gpu::has_partner;
 using host_gpu::store_in_partner;
 using host_gpu::sync_cluster;
 

@@ -26,6 +26,9 @@ inline bool sync_threads_any(u32 id, u32 threads, bool predicate) {
   return host_gpu::sync_threads(id, threads, predicate);
 }
 
+// The manual does not say which lane, so this is not the first.
+inline bool elect_lane() { return thread_index() % 32 == 5; }
+
 inline u32 shuffle_xor_word(u32 value, u32 lanes) {
   return host_gpu::shuffle(value, thread_index() ^ lanes);
 }
