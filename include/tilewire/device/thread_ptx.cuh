@@ -78,6 +78,17 @@ TILEWIRE_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+/// The same integer, but nothing that is computed from it can move to before this point.
+template <class T>
+TILEWIRE_DEVICE T opaque(T x) {
+  if constexpr (sizeof(T) == 4) {
+    asm volatile("" : "+r"(x));
+  } else {
+    asm volatile("" : "+l"(x));
+  }
+  return x;
+}
+
 TILEWIRE_DEVICE u64 now_ns() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));

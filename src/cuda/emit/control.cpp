@@ -138,7 +138,11 @@ bool emit_control(Emitter& out, const Op& op) {
     case OpCode::block_id: out.define(op.result(), format("blocks.id[{}]", axis)); break;
     case OpCode::grid_size: out.alias(op.result(), format("grid.size[{}]", axis)); break;
     case OpCode::next_block: next_block(out, op); break;
-    case OpCode::enter_block: out.code.line("blocks.enter({});", out.at(op.operands[0])); break;
+    case OpCode::enter_block:
+      out.code.line("blocks.enter({});", out.at(op.operands[0]));
+      if (out.recomputes_addresses)
+        out.code.line("const u32 thread = opaque(thread_index()) % {};", out.role_threads());
+      break;
     case OpCode::barrier:
       out.code.line("sync_threads({}, {});", out.barrier_id(), out.role_threads());
       break;

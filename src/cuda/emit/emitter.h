@@ -105,6 +105,9 @@ class Emitter {
   Interface interface;
   std::set<std::string> headers;
   const ir::Op* role = nullptr;
+  /// The compiler would hoist the address arithmetic of one kind of block out of the worker's loop,
+  /// and spill it around another's accumulator. So in this role its inputs are made `opaque`.
+  bool recomputes_addresses = false;
   /// In an observed kernel, the operation that names the role's work since its last mark.
   const ir::Op* work = nullptr;
   /// The 32-bit words in which a loop's variable of 16-bit elements crosses the back edge.

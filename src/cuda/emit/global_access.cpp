@@ -30,9 +30,14 @@ std::string coordinates(const Shape& shape, const LinearMap& map, std::string_vi
 
 void open_window(Emitter& out, const Op& op, const Shape& shape, const Layout& layout) {
   const Type& array = op.operands[0]->type;
-  out.code.line("const Window<{}, {}, {}> window({}, {{{}}}, {{{}}});", type_name(array.dtype),
+  out.code.line("Window<{}, {}, {}> window({}, {{{}}}, {{{}}});", type_name(array.dtype),
                 array.rank, type_name(array.index_dtype), out.at(op.operands[0]), origin(out, op),
                 coordinates(shape, layout.threads, "thread"));
+  const std::uint32_t unit_strides = out.alignment.facts(op.operands[0]).unit_strides;
+  for (std::size_t axis = 0; out.recomputes_addresses && axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && (unit_strides >> axis & 1U) == 0)
+      out.code.line("window.strides[{0}] = opaque(window.strides[{0}]);", axis);
+  }
 }
 
 class TileAccess {

@@ -183,6 +183,8 @@ class KernelWriter {
   void run_role(const Op& role) {
     Code& code = out_.code;
     out_.role = &role;
+    out_.recomputes_addresses =
+        schedule_ == Schedule::counted && contains(role.region(), OpCode::wgmma);
     // A role starts at a multiple of its size.
     code.line("const u32 thread = thread_index() % {};", out_.role_threads());
     if (contains(role.region(), OpCode::claim_slot)) {

@@ -45,6 +45,11 @@ void grow_registers() {
   host_gpu::set_registers(kRegisters, true);
 }
 
+template <class T>
+T opaque(T x) {
+  return x;
+}
+
 inline void fail_launch(const char* message, const char* file, u32 line, const char*) {
   host_gpu::fail_launch(message, file, line);
 }
