@@ -96,7 +96,6 @@ class BoxAccess {
     }
     if (!ordered_) return copy.run(target, overlap.first);
     copy.run_atomically(target, overlap.first);
-    std::atomic_thread_fence(std::memory_order_acquire);
   }
 
   void store(Block& block, const Slot* slots) const {
@@ -118,7 +117,6 @@ class BoxAccess {
       return remote->put(array.pe, runs);
     }
     if (!ordered_) return copy.run(overlap.first, source);
-    std::atomic_thread_fence(std::memory_order_release);
     copy.run_atomically(overlap.first, source);
     wake_owner(block, array);
   }

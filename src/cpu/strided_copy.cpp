@@ -31,8 +31,8 @@ void copy_elements(std::byte* to, const std::byte* from, Axis rows, Axis columns
       std::byte* target = to + i * rows.to_step + j * columns.to_step;
       const std::byte* source = from + i * rows.from_step + j * columns.from_step;
       if constexpr (kAtomic) {
-        const T value = __atomic_load_n(reinterpret_cast<const T*>(source), __ATOMIC_RELAXED);
-        __atomic_store_n(reinterpret_cast<T*>(target), value, __ATOMIC_RELAXED);
+        const T value = __atomic_load_n(reinterpret_cast<const T*>(source), __ATOMIC_ACQUIRE);
+        __atomic_store_n(reinterpret_cast<T*>(target), value, __ATOMIC_RELEASE);
       } else {
         std::memcpy(target, source, sizeof(T));
       }

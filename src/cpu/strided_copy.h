@@ -29,7 +29,8 @@ class StridedCopy {
 
   /// The elements need no alignment.
   void run(std::byte* to, const std::byte* from) const;
-  /// Reads and writes each element whole, which needs them aligned.
+  /// Reads and writes each element whole, which needs them aligned. The reads acquire and the
+  /// writes release: fences would do, but ThreadSanitizer cannot follow those.
   void run_atomically(std::byte* to, const std::byte* from) const;
 
   /// Calls `visit(to, from, bytes)` for each part that is unbroken at both ends, and copies
