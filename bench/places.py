@@ -103,7 +103,10 @@ class Mps(Gpus):
         machine = super().describe(must_run)
         if not must_run:
             return machine
-        if not mps.is_serving():
+        # One process asks: of several at once, the daemon leaves some without an answer.
+        answer = [self.speaks() and mps.is_serving()]
+        needed("torch").distributed.broadcast_object_list(answer)
+        if not answer[0]:
             raise Unavailable("needs MPS, whose daemon has started no server")
         sms = needed("torch").cuda.get_device_properties().multi_processor_count
         return f"{machine}, under MPS with {sms} SMs each"
