@@ -77,4 +77,4 @@ def shared_row_tile(width: int) -> int:
 
 def moe_tile(max_tokens: int, width: int) -> tuple[int, int]:
     """How many tokens a block publishes, and the elements of a row in a tile."""
-    return min(power_of_two(max_tokens // MOE_BLOCKS), 16), min(power_of_two(width), 8192)
+    return min(power_of_two(max_tokens // MOE_BLOCKS), 16), min(power_of_two(width), 4096)

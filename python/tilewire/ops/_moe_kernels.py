@@ -7,6 +7,7 @@ all that the ones before it did, on every PE.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,9 @@ from tilewire.ops._tiles import ZERO, Int, largest, load, positions, saturated, 
 # How many tokens a block publishes, the elements of a row in a tile, k rounded up, and the same
 # for a PE's experts.
 MoeTile = tuple[int, int, int, int]
+
+# A block moves one token after several dependent loads, so many must run at once.
+many_resident = functools.partial(ct.kernel, num_worker_warps=4, occupancy=6)
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ def publish_kernel(
         stage(x, staged, scales, token, tile[1])
 
 
-@ct.kernel
+@many_resident
 def collect_kernel(
     staged: ct.Array,
     scales: tuple[ct.Array, ...],
@@ -155,7 +159,7 @@ def swiglu_kernel(
     for_my_tiles(offsets, out, method, multiply)
 
 
-@ct.kernel
+@many_resident
 def return_kernel(
     rows: ct.Array, inbox: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
 ) -> None:
@@ -179,7 +183,7 @@ def return_kernel(
         store(ct.comm.peer(inbox, pe, team=team), (team.my_pe, token, j), total)
 
 
-@ct.kernel
+@many_resident
 def sum_kernel(
     inbox: ct.Array, out: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
 ) -> None:
