@@ -1,6 +1,7 @@
 """`ops.grouped_matmul` beside torch's, and beside a loop of cuBLAS."""
 
 import itertools
+import math
 import random
 from functools import partial
 
@@ -39,7 +40,39 @@ def grouped(groups: int, rows: int, n: int, k: int) -> Row:
     return row
 
 
+def listed(groups: int, unit: int) -> Row:
+    """Each product has its own M, N and K, which are multiples of `unit`."""
+    dice = random.Random(0)
+    shapes = [
+        [sized(dice.randrange(1024, 4096, unit)) for _ in "mnk"] for _ in range(counted(groups))
+    ]
+    a, b = [noise(m, k) for m, _, k in shapes], [noise(n, k).T for _, n, k in shapes]
+
+    def outputs() -> list[torch.Tensor]:
+        return [empty(m, n) for m, n, _ in shapes]
+
+    def ours(in_shared: bool, out: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        return tuple(ops.grouped_matmul(a, b, maps_in_shared=in_shared, out=out))
+
+    def loop(out: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.mm(x, w, out=c) for x, w, c in zip(a, b, out, strict=True))
+
+    def check(results: tuple[torch.Tensor, ...]) -> None:
+        for x, w, c in zip(a, b, results, strict=True):
+            tensors.assert_close(c, tensors.product(x, w))
+
+    case = Case(
+        partial(ours, False, outputs()),
+        check,
+        Contender("a loop of cuBLAS", partial(loop, outputs())),
+        Contender("with maps_in_shared", partial(ours, True, outputs())),
+    )
+    return whole_gpu.measure(case).with_rate("TFLOP/s", 2 * sum(map(math.prod, shapes)) / 1e12)
+
+
 ROWS = {
     "grouped GEMM, {} groups of about {} x {} x {}".format(*shape): partial(grouped, *shape)
     for shape in [(8, 2048, 14336, 4096), (32, 512, 4096, 7168), (128, 128, 1536, 2048)]
+} | {
+    f"listed GEMM, 16 shapes in multiples of {unit}": partial(listed, 16, unit) for unit in (64, 8)
 }

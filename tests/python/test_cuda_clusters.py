@@ -68,6 +68,24 @@ def test_one_kernel_runs_with_and_without_clusters(gpu, k):
     np.testing.assert_array_equal(c, product(a, b))
 
 
+@ct.kernel(num_ctas=2)
+def poll_then_multiply(a, b, c, flag):
+    """Block 1 waits for block 0's product, and adds the flag that it saw to its own."""
+    seen = 0
+    for _ in range(100_000 * ct.bid(0)):
+        if seen == 0:
+            seen = ct.atomic_add(flag, 0, 0)
+    ct.store(c, (ct.bid(0), 0), seen + tile_of_product(a, b, 0, 0, 64, 64, 64, None, ct.float32))
+    ct.atomic_add(flag, 0, 1)
+
+
+def test_a_block_that_polls_holds_up_no_partner(gpu):
+    a, b = halves((64, 128), (128, 64))
+    c = aligned_copy(np.zeros((128, 64), np.float32))
+    gpu.run((2,), poll_then_multiply, a, b, c, np.zeros(1, np.int32))
+    np.testing.assert_array_equal(c, np.concatenate([product(a, b), product(a, b) + 1]))
+
+
 def test_large_tiles_in_loops_of_one_length_can_be_paired_unasked():
     raw_cuda.require_nvrtc()
 

@@ -45,6 +45,21 @@ def test_each_group_has_its_own_shape(gpu, in_shared):
             np.testing.assert_array_equal(around[:, n:], padded(len(x), n, 0)[:, n:])
 
 
+def test_tuning_chooses_between_the_modes(gpu, monkeypatch):
+    monkeypatch.setattr("tilewire.tune._search._MAX_SAMPLES", 5)
+    a, b, c = ([gpu.array(x) for x in arrays[:1]] for arrays in groups()[:3])
+    result = ct.tune.exhaustive_search(
+        [False, True],
+        gpu.stream,
+        grid_fn=lambda _: (2,),
+        kernel=ct.kernel(listed),
+        args_fn=lambda _: (a, b, c),
+        hints_fn=lambda in_shared: {"maps_in_shared": in_shared},
+    )
+    assert [each.config for each in result.successes] == [False, True]
+    np.testing.assert_array_equal(gpu.numpy(c[0]), product(gpu.numpy(a[0]), gpu.numpy(b[0])))
+
+
 @MODES
 def test_lists_use_tma(in_shared):
     raw_cuda.require_nvrtc()

@@ -7,6 +7,7 @@ from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, inte
 import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _matmul, _reshaping, _tilings
+from tilewire.ops._call import Call
 
 
 def in_major(matrix, major):
@@ -73,10 +74,27 @@ def test_misaligned_operands_are_copied_while_the_scratch_lasts(gpu, majors, mon
     monkeypatch.setattr(_reshaping, "_copy", lambda *args: copied.append(copy(*args)))
     # The result's size leaves room for one operand.
     for spare_bytes, copies in [(1 << 20, 2), (0, 1)]:
-        monkeypatch.setattr(_reshaping, "SPARE_SCRATCH_BYTES", spare_bytes)
+        monkeypatch.setattr(_tilings, "SPARE_SCRATCH_BYTES", spare_bytes)
         copied.clear()
         assert_exact(ops.matmul(x, w), wide(a) @ wide(b), BF16)
         assert len(copied) == copies
+
+
+def test_copies_and_the_parts_of_a_split_share_the_scratch(gpu, monkeypatch):
+    held = []
+    for name in "scratch", "temporary":
+        allocate = getattr(Call, name)
+
+        def counting(call, shape, dtype, allocate=allocate, **options):
+            held.append(np.prod(shape) * dtype.bitwidth // 8)
+            return allocate(call, shape, dtype, **options)
+
+        monkeypatch.setattr(Call, name, counting)
+    monkeypatch.setattr(Call, "launch", lambda *_: None)
+    monkeypatch.setattr(Call, "workers", 132)
+    a = gpu.zeros((512, 16383), np.float16)
+    ops.matmul(a, a.T)
+    assert len(held) == 3 and sum(held) <= 512 * 512 * 2 + (32 << 20)
 
 
 def test_a_split_of_k_with_an_epilogue(monkeypatch):

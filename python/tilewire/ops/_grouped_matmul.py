@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from tilewire.ops import _products, _views
 from tilewire.ops._call import FLOATS, Call
 from tilewire.ops._products import PRODUCT_DTYPES, Method, banded, product
 from tilewire.ops._tiles import Int, load, store
+from tilewire.ops._tilings import CACHE_LINE
 
 
 def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], None]) -> Int:
@@ -120,6 +122,7 @@ def grouped_matmul(
     scale_b: Any = None,
     precision: str = "exact",
     out_dtype: object = None,
+    maps_in_shared: bool = False,
     out: Any = None,
 ) -> Any:
     """Many products in one launch. The keywords are those of `matmul`.
@@ -129,13 +132,15 @@ def grouped_matmul(
     With them, `b` is (groups, K, N), and group g is the rows of `a` from `offsets[g - 1]` up to
     `offsets[g]`. They stay on the device. Rows past the last offset are not written. `scale_a` is
     then (M,) and `scale_b` (groups, N).
+
+    `maps_in_shared` is the kernel option of that name, which may be tuned.
     """
     call = Call("grouped_matmul")
     if (scale_a is None) != (scale_b is None):
         call.refuse("give both scale_a and scale_b, or neither")
     scales = () if scale_a is None else (scale_a, scale_b)
     if offsets is None:
-        return _multiply_lists(call, a, b, scales, precision, out_dtype, out)
+        return _multiply_lists(call, a, b, scales, precision, out_dtype, out, maps_in_shared)
 
     x, w = call.input("a", a, PRODUCT_DTYPES, 2), call.input("b", b, PRODUCT_DTYPES, 3)
     _products.check_operands(call, x, w, precision)
@@ -150,8 +155,16 @@ def grouped_matmul(
     out, c = call.output(out, (m, n), dtype)
     if groups and m and n:
         method = _products.choose_method(call, x.dtype, precision, typical_group(groups, m, n, k))
-        call.launch((call.workers,), grouped_matmul_kernel, x, w, c, ends, scales, method)
+        kernel = _tuned(grouped_matmul_kernel, bool(maps_in_shared), None)
+        call.launch((call.workers,), kernel, x, w, c, ends, scales, method)
     return call.result(out)
+
+
+@functools.cache
+def _tuned(kernel: ct.kernel, maps_in_shared: bool, num_ctas: int | None) -> ct.kernel:
+    if not maps_in_shared and num_ctas is None:
+        return kernel
+    return kernel.replace_hints(maps_in_shared=maps_in_shared, num_ctas=num_ctas)
 
 
 def typical_group(groups: int, m: int, n: int, k: int) -> tuple[int, int, int, int]:
@@ -178,7 +191,14 @@ def _scales(
 
 
 def _multiply_lists(
-    call: Call, a: Any, b: Any, scales: Sequence[Any], precision: str, out_dtype: object, out: Any
+    call: Call,
+    a: Any,
+    b: Any,
+    scales: Sequence[Any],
+    precision: str,
+    out_dtype: object,
+    out: Any,
+    maps_in_shared: bool,
 ) -> list[Any]:
     given = {"a": a, "b": b, **dict(zip(["scale_a", "scale_b"], scales, strict=False))}
     for name, items in (given if out is None else given | {"out": out}).items():
@@ -206,5 +226,8 @@ def _multiply_lists(
     results = [call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]") for i in range(len(a))]
     method = _products.choose_method(call, xs[0].dtype, precision, *shapes)
     cs, scale_lists = [c for _, c in results], tuple(map(list, zip(*pairs, strict=True)))
-    call.launch((call.workers,), listed_matmul_kernel, xs, ws, cs, scale_lists, method)
+    # A launch cannot see for itself that the rows of a list's items straddle cache lines.
+    pairs_pay = not all(_views.has_aligned_rows(x, CACHE_LINE) for x in (*xs, *ws))
+    kernel = _tuned(listed_matmul_kernel, bool(maps_in_shared), 2 if pairs_pay else None)
+    call.launch((call.workers,), kernel, xs, ws, cs, scale_lists, method)
     return [call.result(filled) for filled, _ in results]

@@ -8,6 +8,7 @@ from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
+from tilewire._strided_array import element_bytes
 from tilewire.ops import _products, _tilings, _views
 from tilewire.ops._call import HALVES, Call
 from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, Method, banded, finish, product
@@ -113,23 +114,32 @@ def matmul(
 def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue: Epilogue) -> None:
     *batch, m, n = c.shape
     count, k = math.prod(batch), a.shape[-1]
-    if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
-        a, b = with_aligned_rows(call, (a, b), c)
-    if call.on_gpu and m <= _tilings.MOST_STREAMING_ROWS and a.dtype in HALVES:
+    if call.on_gpu and count == 1 and _only_streams(a, b):
         kernel = streaming_matmul_kernel
-        method = *_tilings.streaming_tile(call.workers, count, m, n), precision
+        method = *_tilings.streaming_tile(call.workers, m, n), precision
     else:
         kernel = matmul_kernel
         method = _products.choose_method(call, a.dtype, precision, (count, m, n, k))
     rows, columns, steps = -(-m // method[0]), -(-n // method[1]), -(-k // method[2])
     splits = 1 if batch else _tilings.depth_splits(call.on_gpu, call.workers, rows * columns, steps)
+    parts_shape = splits if splits > 1 else 0, m, columns * method[1]
+    if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
+        room = _tilings.SPARE_SCRATCH_BYTES + count * m * n * element_bytes(c.dtype)
+        a, b = with_aligned_rows(call, (a, b), room - 4 * math.prod(parts_shape))
     if splits == 1:
         call.launch((rows * columns, count), kernel, a, b, c, method, epilogue)
         return
-    parts = call.scratch((splits, m, columns * method[1]), sum_dtype(a.dtype))
+    parts = call.scratch(parts_shape, sum_dtype(a.dtype))
     arrived = call.scratch((rows, columns), ct.int32, zeroed=True)
     grid = rows, columns, splits
     call.launch(grid, split_matmul_kernel, a, b, c, parts, arrived, method, epilogue)
+
+
+def _only_streams(a: Array, b: Array) -> bool:
+    """Whether the product takes as long as TMA does to read `b`, as in decoding."""
+    m, k = a.shape[-2:]
+    is_flat = m <= _tilings.MOST_STREAMING_ROWS and k >= _tilings.LEAST_STREAMING_DEPTH
+    return is_flat and a.dtype in HALVES and all(_views.has_aligned_rows(x, 16) for x in (a, b))
 
 
 def _batch_shape(call: Call, a: Array, b: Array) -> tuple[int, ...]:

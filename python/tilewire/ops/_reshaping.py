@@ -12,10 +12,7 @@ from tilewire._strided_array import element_bytes, strides_for
 from tilewire.ops import _joint_tilings, _views
 from tilewire.ops._call import Call
 from tilewire.ops._tiles import Shape, load, store, unravel
-
-# The scratch that an operation may hold beyond its result's size.
-SPARE_SCRATCH_BYTES = 32 << 20
-CACHE_LINE = 128
+from tilewire.ops._tilings import CACHE_LINE
 
 
 @ct.kernel
@@ -48,31 +45,19 @@ def writing(call: Call, array: Array, shape: Shape, in_part: bool = False) -> It
     _copy(call, packed, array)
 
 
-def with_aligned_rows(call: Call, matrices: Sequence[Array], result: Array) -> list[Array]:
-    """Replaces those whose rows TMA cannot read by padded copies, while the scratch lasts."""
-    room = SPARE_SCRATCH_BYTES + math.prod(result.shape) * element_bytes(result.dtype)
+def with_aligned_rows(call: Call, matrices: Sequence[Array], room: int) -> list[Array]:
+    """Replaces those whose rows TMA cannot read by padded copies, of `room` bytes in all."""
     aligned = []
     for matrix in matrices:
-        rank, width = len(matrix.shape), element_bytes(matrix.dtype)
-        is_transposed = matrix.strides[-2] == 1 != matrix.strides[-1]
-        order = [*range(rank - 2), rank - 1, rank - 2] if is_transposed else range(rank)
+        order, width = _views.row_order(matrix), element_bytes(matrix.dtype)
         rows = _views.permuted(matrix, order)
         padded = *rows.shape[:-1], -(-rows.shape[-1] * width // CACHE_LINE) * CACHE_LINE // width
-        if not _has_aligned_rows(rows) and 0 < math.prod(padded) * width <= room:
+        if not _views.has_aligned_rows(rows, 16) and 0 < math.prod(padded) * width <= room:
             room -= math.prod(padded) * width
             whole = call.temporary(padded, rows.dtype)
             _copy(call, rows, rows := whole._view(0, rows.shape, whole.strides))
         aligned.append(_views.permuted(rows, order))
     return aligned
-
-
-def _has_aligned_rows(array: Array) -> bool:
-    steps = [
-        s * element_bytes(array.dtype)
-        for s, n in zip(array.strides, array.shape, strict=True)
-        if n > 1
-    ]
-    return array.strides[-1] == 1 and all(x % 16 == 0 for x in (array._address, *steps[:-1]))
 
 
 def as_rows(shape: Shape) -> tuple[int, int]:

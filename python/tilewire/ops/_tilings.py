@@ -29,8 +29,12 @@ CPU_PRODUCT_TILE = 128, 256, 128
 
 # An operand that TMA cannot read is worth copying once each element enters this many products.
 FEWEST_USES_OF_A_COPY = 256
+# The scratch that an operation may hold beyond its result's size.
+SPARE_SCRATCH_BYTES = 32 << 20
+CACHE_LINE = 128
 
 MOST_STREAMING_ROWS = 64
+LEAST_STREAMING_DEPTH = 1024
 MOST_SPLITS = 8
 FEWEST_STEPS_IN_A_SPLIT = 4
 
@@ -72,12 +76,12 @@ def product_tile(
     return best.rows, best.columns, best.depth_bytes * 8 // max(dtype.bitwidth, 8)
 
 
-def streaming_tile(workers: int, count: int, m: int, n: int) -> tuple[int, int, int]:
+def streaming_tile(workers: int, m: int, n: int) -> tuple[int, int, int]:
     """For 16-bit products of few rows, which take as long as reading `b` does.
 
     TMA is slow to fill rows past an array's end with zeros, so the tile has few of those.
     """
-    is_wide = 4 * count * ct.cdiv(n, 64) >= 3 * workers
+    is_wide = 4 * ct.cdiv(n, 64) >= 3 * workers
     return max(power_of_two(m), 16), 64 if is_wide else 32, 256
 
 

@@ -13,6 +13,21 @@ def permuted(array: Array, axes: Sequence[int]) -> Array:
     return array._view(0, [shape[axis] for axis in axes], [strides[axis] for axis in axes])
 
 
+def row_order(matrix: Array) -> Sequence[int]:
+    """Its axes, with the last two swapped if it lies column by column."""
+    *batch, rows, columns = range(len(matrix.shape))
+    is_transposed = matrix.strides[rows] == 1 != matrix.strides[columns]
+    return (*batch, columns, rows) if is_transposed else (*batch, rows, columns)
+
+
+def has_aligned_rows(matrix: Array, alignment: int) -> bool:
+    """Whether its rows, or its columns, are contiguous and start at multiples of so many bytes."""
+    *outer, inner = row_order(matrix)
+    width = element_bytes(matrix.dtype)
+    steps = [matrix.strides[axis] * width for axis in outer if matrix.shape[axis] > 1]
+    return matrix.strides[inner] == 1 and all(x % alignment == 0 for x in (matrix._address, *steps))
+
+
 def with_axis(array: Array, axis: int) -> Array:
     """With a new axis of one element, which is `axis` of the result."""
     shape, strides = list(array.shape), list(array.strides)

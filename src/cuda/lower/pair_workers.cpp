@@ -64,6 +64,16 @@ bool is_plain(const Op& loop) {
          });
 }
 
+/// A block that looks for another's progress, even a bounded number of times, must not hold up its
+/// partner meanwhile.
+bool listens(const Kernel& kernel) {
+  const passes::Uses uses = passes::find_uses(*kernel.body);
+  return std::ranges::any_of(all_ops(*kernel.body), [&](const Op* op) {
+    const bool looks = op->code == OpCode::test || (op->has(kReads) && op->attrs.flag(Attr::order));
+    return looks && !op->results.empty() && uses.contains(op->result());
+  });
+}
+
 class Pairing {
  public:
   explicit Pairing(Kernel& kernel) : kernel_(kernel) {}
@@ -130,7 +140,7 @@ bool pair_workers(Kernel& kernel, const Plan& plan) {
   if (!plan.target.pairs_workers || hints.cooperative || hints.num_ctas == 1) return false;
   // A lone warpgroup's tiles are small, and a producer that copies by thread has no time to spare.
   const bool is_likely_to_pay = plan.threads > kWarpgroup && !copies_by_thread(*kernel.body);
-  return (hints.num_ctas > 1 || is_likely_to_pay) && Pairing(kernel).run();
+  return (hints.num_ctas > 1 || is_likely_to_pay) && !listens(kernel) && Pairing(kernel).run();
 }
 
 }  // namespace tilewire::cuda

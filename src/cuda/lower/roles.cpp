@@ -79,7 +79,7 @@ class Splitter {
       const bool busy = copying > 1 || switches_maps() ||
                         contains(producer.region(), OpCode::wait) ||
                         contains(producer.region(), OpCode::wait_any);
-      const int registers = copying > 1 && plan_.roomy_producer ? 72 : busy ? 56 : 40;
+      const int registers = busy && plan_.roomy_producer ? 72 : busy ? 56 : 40;
       producer.attrs.set({Attr::registers, registers});
       consumers.attrs.set({Attr::registers, (504 - registers) / 2});
     }
