@@ -156,3 +156,25 @@ def test_only_blocks_of_unequal_length_draw_their_ids():
     kernel, arguments = KERNELS["attention"]
     assert "next_balanced" in ct.inspect(kernel, arguments).source
     assert "next_strided" in ct.inspect(kernel, (*arguments[:-1], False)).source
+
+
+@pytest.mark.parametrize("left", ["before the loop", "invariant", "carried", "fresh"])
+def test_only_a_fresh_left_operand_stays_in_registers(left):
+    """ptxas 13.0 has overwritten one that the next iteration still needed."""
+
+    @ct.kernel
+    def kernel(a, b, c):
+        loaded = ct.load(a, (0, 0), (64, 64))
+        x, total = -loaded, ct.zeros((64, 64), ct.float32)
+        for k in range(b.shape[0]):
+            if left == "invariant":
+                x = loaded * 2
+            elif left == "fresh":
+                x = total.astype(a.dtype)
+            elif left == "carried" and k == 3:
+                x = -x
+            total = ct.mma(x, ct.load(b, (k, 0), (64, 64)), total)
+        ct.store(c, (0, 0), total)
+
+    ptx = ct.inspect(kernel, (matrix(bfloat16), matrix(bfloat16), matrix(np.float32))).ptx
+    assert set(re.findall(r"wgmma\.mma_async[^}]*}, (.)", ptx)) == {"{" if left == "fresh" else "%"}

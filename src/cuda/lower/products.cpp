@@ -3,6 +3,7 @@
 #include "cuda/product_layouts.h"
 #include "cuda/shared_layouts.h"
 #include "passes/dead_code.h"
+#include "passes/flow.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -26,6 +27,19 @@ Value* spill_to_shared(Op& product, std::size_t side, const Plan& plan) {
   at.add(OpCode::shared_store, {buffer, tile});
   if (product.code == OpCode::wgmma) at.add(OpCode::fence_async);
   return buffer;
+}
+
+/// Whether each run of `product` gets a newly computed left operand. If one in registers has to
+/// last from one iteration to the next, ptxas 13.0 may give those registers to another WGMMA.
+bool has_fresh_left_operand(const Op& product) {
+  const Value* tile = product.operands[0];
+  while (tile->op != nullptr &&
+         (tile->op->code == OpCode::reshape || tile->op->code == OpCode::permute))
+    tile = tile->op->operands[0];
+  const Op* loop = passes::loop_around(product);
+  // Outside the user's loops there is still that of a persistent worker.
+  if (loop == nullptr) return passes::varies_by_block(tile);
+  return tile->op != nullptr && !tile->op->has(kControl) && passes::varies_in(tile, *loop);
 }
 
 void explain_unit(const Op& product, const Plan& plan, Remarks& remarks) {
@@ -59,8 +73,8 @@ void place_operands(Kernel& kernel, const Plan& plan) {
     for (const std::size_t side : {0, 1}) {
       const Type& type = product->operands[side]->type;
       // A 16-bit accumulator of an earlier product already has the left operand's layout.
-      const bool stays =
-          wgmma && side == 0 && byte_width(type.dtype) == 2 && type.size() / plan.threads <= 128;
+      const bool stays = wgmma && side == 0 && byte_width(type.dtype) == 2 &&
+                         type.size() / plan.threads <= 128 && has_fresh_left_operand(*product);
       if (type.is_tile() && !stays) product->operands[side] = spill_to_shared(*product, side, plan);
     }
     if (!wgmma) continue;
