@@ -7,6 +7,7 @@
 
 #include "cpu/block.h"
 #include "cpu/monitor.h"
+#include "cpu/steering.h"
 #include "cpu/tile_emitter.h"
 #include "passes/origins.h"
 #include "passes/usage.h"
@@ -61,7 +62,7 @@ ir::Type as_tile(const ir::Type& type) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel) {}
+  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel), steering_(kernel, origins_) {}
 
   Code run(const ir::Kernel& kernel) {
     code_.kernel_name = kernel.name;
@@ -156,6 +157,7 @@ class Lowering {
       // A launch on the CPU ends before the next one starts.
       case OpCode::await_previous_grid:
       case OpCode::launch_next_grid: return;
+      case OpCode::compare: show_judgement(op); break;
       default: break;
     }
     if (const std::optional<Tile> tile = compute(op)) {
@@ -232,6 +234,27 @@ class Lowering {
     Site site = Site::of(op);
     site.result_is_used = site.has_result && used_.contains(op.result());
     if (site.is_access()) site.parameters = origins_.of(op.operands[0]).parameters;
+    const Steering::Reader reader = steering_.reader(op);
+    site.steers = reader.steers;
+    site.readers = {reader.number};
+    assembler_.mark(std::make_shared<Site>(std::move(site)));
+  }
+
+  /// A step that does nothing, so that monitors see what a flag's value is compared with.
+  void show_judgement(const Op& op) {
+    const Steering::Judgement* judgement = steering_.judgement(op);
+    if (judgement == nullptr) return;
+    using enum ir::Compare;
+    constexpr std::array kMirrored{le, lt, ge, gt, eq, ne};
+    Site site = Site::of(op);
+    site.has_result = false;
+    site.readers = judgement->readers;
+    if (judgement->side == 1) {
+      site.attributes.set({Attr::compare, kMirrored.at(op.attrs.get(Attr::compare))});
+    }
+    const Tiles sides = operands_of(op);
+    assembler_.add(constant_step(Outcome::next),
+                   {sides[judgement->side].slot, sides[1 - judgement->side].slot});
     assembler_.mark(std::make_shared<Site>(std::move(site)));
   }
 
@@ -390,6 +413,7 @@ class Lowering {
   }
 
   const passes::Origins origins_;
+  const Steering steering_;
   Code code_;
   Assembler assembler_;
   TileEmitter tiles_{assembler_};

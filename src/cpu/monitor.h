@@ -11,8 +11,12 @@
 /// code whose steps report to monitors, so any other launch pays nothing.
 namespace tilewire::cpu {
 
+/// How the value that a wait or an atomic access reads can change what its block goes on to do.
+enum class Steers : std::uint8_t { never, by_comparisons, freely };
+
 /// What a monitor needs to know of the operation behind an instruction. The start and the end of a
-/// block are `enter_block` and `yield`, and the jump of a loop that polls is `for_` or `loop`.
+/// block are `enter_block` and `yield`, and the jump of a loop that polls is `for_` or `loop`. A
+/// `compare` has as operands a value that `Steers::by_comparisons`, and what that is compared with.
 struct Site {
   ir::OpCode code;
   Location location;
@@ -28,6 +32,9 @@ struct Site {
   std::set<std::size_t> parameters;
   /// Of the tile that an access moves.
   ir::Shape shape;
+  Steers steers = Steers::never;
+  /// The number of an access that reads a value, or those of all that a `compare` may get it from.
+  std::vector<int> readers;
 
   static Site of(const ir::Op& op);
 
@@ -91,6 +98,11 @@ class Monitor {
   virtual Outcome visit(const Probe& probe) = 0;
   /// Every block has ended without an error.
   virtual void finish() {}
+
+  /// Whether it holds back a write that some block may be waiting for.
+  [[nodiscard]] virtual bool withholds() const { return false; }
+  /// Lets one such write land.
+  virtual void deliver() {}
 };
 
 /// `code`, with each step that has a site passing through `LaunchContext::monitors`.

@@ -5,6 +5,7 @@ and the lines that it must name end in a `# !` comment.
 """
 
 import dataclasses
+import time
 
 import numpy as np
 from pe_checks import launch, right_neighbour
@@ -190,6 +191,63 @@ def wait_for_one_of_two_senders(inbox, flags, out, fixed: Fixed):
     comm.put(inbox, 1, ones(), left_neighbour(), signal=(flags, 0))
     comm.wait(flags, 0, 2 if fixed else 1)
     ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+def hear_two_senders_late(world, kernel, fixed):
+    """Both signals have come before PE 0 looks, so the timing hides the bug."""
+    inbox, flags, out = arrays(world)
+    world.prepare(kernel, (inbox, flags, out, fixed))
+    if world.my_pe == 0:
+        time.sleep(0.003)
+    launch(world, kernel, inbox, flags, out, fixed)
+
+
+def planted_among_two_senders(name, await_count):
+    def kernel(inbox, flags, out, fixed: Fixed):
+        if comm.my_pe() > 0:
+            comm.put(inbox, comm.my_pe() - 1, ones(), 0, signal=(flags, 0))  # !
+        else:
+            await_count(flags, out, 2 if fixed else 1)
+            ct.store(out, 0, ct.load(inbox, 0, 2 * N))  # !
+
+    kernel.__name__ = f"one_of_two_senders_by_{name}"
+    planted(r"race on inbox\[\d+:\d+\]", "the full count", hear_two_senders_late)(ct.kernel(kernel))
+
+
+def a_wait_whose_value_is_stored(flags, out, count):
+    ct.store(out, 3 * N, comm.wait(flags, 0, count) + 1)
+
+
+def a_wait_whose_value_is_bounded(flags, out, count):
+    if comm.wait(flags, 0, count) > 5:
+        ct.store(out, 3 * N, -1)
+
+
+def a_loop_of_loads(flags, out, count):
+    while ct.load(flags, 0, (), memory_order=ACQUIRE, memory_scope=ct.MemoryScope.DEVICE) < count:
+        pass
+
+
+def a_loop_of_atomics(flags, out, count):
+    while count > ct.atomic_add(flags, 0, 0):
+        pass
+
+
+def a_loop_that_carries_the_value(flags, out, count):
+    seen = ct.atomic_cas(flags, 0, 0, 0)
+    while seen < count + ct.bid(0):
+        seen = ct.atomic_or(flags, 0, 0)
+    ct.store(out, 3 * N, seen)
+
+
+for way in (
+    a_wait_whose_value_is_stored,
+    a_wait_whose_value_is_bounded,
+    a_loop_of_loads,
+    a_loop_of_atomics,
+    a_loop_that_carries_the_value,
+):
+    planted_among_two_senders(way.__name__, way)
 
 
 @planted(RACE, "does not come from this writer|is sent before this write")

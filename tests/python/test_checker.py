@@ -144,6 +144,37 @@ def test_a_lock_orders_its_holders(seed):
         comm.run(main, 3, args=(ct.MemoryOrder.RELAXED,), check=True, seed=seed)
 
 
+@ct.kernel
+def read_all_if_all_have_come(inbox, flags, out, way: ct.Constant[str]):
+    if comm.my_pe() > 0:
+        comm.put(inbox, comm.my_pe() - 1, ct.ones(4, ct.int32), 0, signal=(flags, 0))
+        return
+    while ct.atomic_add(flags, 0, 0, memory_order=ct.MemoryOrder.RELAXED) < 2:
+        pass
+    seen = comm.wait(flags, 0, 1)
+    if way == "memory":
+        ct.store(out, 8, seen)
+        seen = ct.load(out, 8, ())
+    if way == "mask":
+        index = ct.arange(8, dtype=ct.int32)
+        ct.store(out, 0, ct.gather(inbox, index, mask=seen // 2 > 0))
+    elif way == "loop":
+        for _ in range(1, seen):
+            ct.store(out, 0, ct.load(inbox, 0, 8))
+    elif seen != 1 if way == "not one" else seen >= 2:
+        ct.store(out, 0, ct.load(inbox, 0, 8))
+
+
+@pytest.mark.parametrize("way", ["branch", "not one", "loop", "mask", "memory"])
+def test_a_block_may_rely_on_a_value_that_steers_it(way):
+    def main(world):
+        inbox, flags, out = world.zeros(8, ct.int32), world.zeros(1, ct.int32), np.zeros(9, "i4")
+        launch(world, read_all_if_all_have_come, inbox, flags, out, way)
+        return out[:8].sum()
+
+    assert comm.run(main, 3, check=True) == [8, 0, 0]
+
+
 def test_a_cooperative_block_may_wait_for_a_later_one():
     @ct.kernel(cooperative=True)
     def backwards(flags, out):

@@ -6,18 +6,18 @@ namespace tilewire::cpu::check {
 
 using ir::Compare;
 
-std::int64_t Flag::wrap(std::uint64_t bits) const {
-  const int spare = 64 - 8 * width_;
+namespace {
+
+std::int64_t wrapped(std::uint64_t bits, int width) {
+  const int spare = 64 - 8 * width;
   return static_cast<std::int64_t>(bits << spare) >> spare;
 }
 
-std::int64_t Flag::difference(std::int64_t a, std::int64_t b) const {
-  return wrap(static_cast<std::uint64_t>(a) - b);
-}
+}  // namespace
 
-bool Flag::passes(std::int64_t value, Condition condition) const {
-  const std::int64_t excess = difference(value, condition.value);
-  switch (condition.compare) {
+bool Condition::is_met_by(std::int64_t seen, int width) const {
+  const std::int64_t excess = wrapped(static_cast<std::uint64_t>(seen) - value, width);
+  switch (compare) {
     case Compare::ge: return excess >= 0;
     case Compare::gt: return excess > 0;
     case Compare::le: return excess <= 0;
@@ -26,6 +26,22 @@ bool Flag::passes(std::int64_t value, Condition condition) const {
     case Compare::ne: break;
   }
   return excess != 0;
+}
+
+Condition Condition::negated() const {
+  using enum Compare;
+  constexpr std::array kOpposites{lt, le, gt, ge, ne, eq};
+  return {kOpposites.at(static_cast<std::size_t>(compare)), value};
+}
+
+std::int64_t Flag::wrap(std::uint64_t bits) const { return wrapped(bits, width_); }
+
+std::int64_t Flag::difference(std::int64_t a, std::int64_t b) const {
+  return wrap(static_cast<std::uint64_t>(a) - b);
+}
+
+bool Flag::passes(std::int64_t value, Condition condition) const {
+  return condition.is_met_by(value, width_);
 }
 
 std::int64_t Flag::value_after(std::size_t count) const {

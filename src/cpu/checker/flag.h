@@ -13,6 +13,9 @@ struct Condition {
   ir::Compare compare;
   std::int64_t value;
 
+  /// As a flag of `width` bytes compares.
+  [[nodiscard]] bool is_met_by(std::int64_t seen, int width) const;
+  [[nodiscard]] Condition negated() const;
   bool operator==(const Condition&) const = default;
 };
 
@@ -47,6 +50,9 @@ class Flag : public Counted {
 
   [[nodiscard]] std::size_t size() const { return signals_.size(); }
   [[nodiscard]] std::int64_t value() const { return value_after(size()); }
+
+  /// Whether it has only ever been added to, and never taken from.
+  [[nodiscard]] bool counts_up() const { return only_adds_ && rises_; }
 
   void add(Signal signal);
 

@@ -26,13 +26,28 @@ class Lull final : public Blockage {
   mutable std::atomic<bool> released_ = false;
 };
 
+/// One look of a block at a flag.
+struct Sighting {
+  const Site* site;
+  Point point;
+  Ref<Flag> flag;  // null if nothing has changed it atomically
+  std::size_t signals;
+  std::int64_t value;
+  int width;
+  /// The latest thing that the block has found out about the value.
+  std::optional<Condition> told;
+  bool was_compared = false;
+
+  [[nodiscard]] Condition exactly() const { return {ir::Compare::eq, value}; }
+};
+
 /// A running block, as the checker sees it.
 struct Thread {
   Point point;
   Attempt attempt;
   /// What its latest `fence` or `quiet` lets a relaxed write release.
   Point fenced;
-  /// It has used the value of an atomic, and so may know what an acquire will find.
+  /// The value of an atomic may have steered it, and so it may know what an acquire will find.
   bool has_observed = false;
   std::vector<Ref<Access>> accesses;  // of this tick
   std::vector<std::pair<std::int32_t, Ref<Barrier>>> arrivals;
@@ -45,6 +60,8 @@ struct Thread {
   };
   /// So that a loop that polls adds nothing while nothing changes.
   std::unordered_map<const Flag*, Reading> readings;
+  /// The latest of each access that `Steers::by_comparisons`, the oldest first.
+  std::vector<Sighting> sightings;
 
   void tick() {
     ++point.moment.tick;
@@ -135,6 +152,7 @@ class LaunchCheck final : public Monitor {
   Outcome other_step(const Probe& probe) {
     const Site& site = probe.site;
     if (site.code == OpCode::slice) check_slice(probe);
+    if (site.code == OpCode::compare) judge(probe);
     const bool is_fence = site.code == OpCode::fence || site.code == OpCode::quiet;
     const bool bounds_block = site.code == OpCode::enter_block || site.code == OpCode::yield;
     if (!is_fence && !bounds_block && !site.is_collective()) return probe.proceed();
@@ -168,6 +186,7 @@ class LaunchCheck final : public Monitor {
     thread.has_observed = false;
     thread.accesses.clear();
     thread.arrivals.clear();
+    thread.sightings.clear();
     if (!thread.readings.empty()) thread.readings = {};
   }
 
@@ -263,6 +282,23 @@ class LaunchCheck final : public Monitor {
     return site.code == OpCode::signal ? Flag::Change::set : Flag::Change::update;
   }
 
+  /// Whether it would leave any value as it is, as `atomic_add(flag, 0)` does.
+  static bool is_load_in_effect(const Probe& probe) {
+    const Site& site = probe.site;
+    if (!site.is_update()) return true;
+    if (ir::element_count(site.shape) != 1) return false;
+    const auto operand = [&](int from_end) {
+      return probe.block.integer(probe.operand(site.operand_count - from_end), probe.width());
+    };
+    if (site.code == OpCode::atomic_cas) return operand(1) == operand(2);
+    switch (site.attributes.get<ir::Combine>(ir::Attr::combine)) {
+      case ir::Combine::set:
+      case ir::Combine::min: return false;
+      case ir::Combine::bit_and: return operand(1) == -1;
+      default: return operand(1) == 0;  // a maximum too, for a flag that counts from zero
+    }
+  }
+
   /// Runs an atomic access, a signal or a wait.
   Outcome synchronise(const Touch& touch, const Footprint& footprint) {
     const Probe& probe = touch.probe;
@@ -274,20 +310,18 @@ class LaunchCheck final : public Monitor {
         words_.push_back({address, read_word(address, probe.width())});
       });
     }
+    const bool only_looks = is_load_in_effect(probe);
     if (const Outcome outcome = probe.proceed(); outcome != Outcome::next) return outcome;
 
     if (site.reads_flag()) {
       end_wait(touch);
-    } else if (site.acquires() && (site.result_is_used || thread.has_observed)) {
-      for (const Word& word : words_) {
-        // A load could have seen its value in any state that has it.
-        const Condition seen{ir::Compare::eq, word.before};
-        acquire(touch, word, site.is_update() ? std::nullopt : std::optional(seen));
-      }
-    } else if (site.result_is_used) {
+    } else if (site.acquires() && (site.steers != Steers::never || thread.has_observed)) {
+      for (const Word& word : words_) end_atomic_read(touch, word, only_looks);
+    } else if (site.result_is_used && !site.acquires()) {
       thread.note({Verdict::relaxed, &site});
     }
-    thread.has_observed = thread.has_observed || site.result_is_used;
+    thread.has_observed = thread.has_observed || site.steers != Steers::never ||
+                          (site.result_is_used && site.reads_flag() && site.code != OpCode::wait);
     if (site.writes() && !words_.empty()) release(touch);
     return Outcome::next;
   }
@@ -303,11 +337,64 @@ class LaunchCheck final : public Monitor {
       word.address = array.data + index * array.axes()[0].stride * probe.width();
       word.before = read_word(word.address, probe.width());
     }
-    Condition condition{site.attributes.get<ir::Compare>(ir::Attr::compare), probe.flag_value()};
-    // A block that looks at the value may rely on all that the value says.
-    if (site.code == OpCode::wait && site.result_is_used)
-      condition = {ir::Compare::eq, word.before};
-    acquire(touch, word, condition);
+    Sighting sighting = sight(touch, word);
+    // A block that is steered by the value may rely on all that the value says.
+    sighting.told =
+        site.steers == Steers::freely
+            ? sighting.exactly()
+            : Condition{site.attributes.get<ir::Compare>(ir::Attr::compare), probe.flag_value()};
+    acquire(touch.thread, sighting, sighting.told);
+    if (site.steers == Steers::by_comparisons) await_comparisons(touch.thread, std::move(sighting));
+  }
+
+  void end_atomic_read(const Touch& touch, const Word& word, bool only_looks) {
+    Sighting sighting = sight(touch, word);
+    if (!only_looks) return acquire(touch.thread, sighting, std::nullopt);
+    if (touch.probe.site.steers == Steers::by_comparisons) {
+      return await_comparisons(touch.thread, std::move(sighting));
+    }
+    // A load could have seen its value in any state that has it.
+    acquire(touch.thread, sighting, sighting.exactly());
+  }
+
+  static Sighting sight(const Touch& touch, const Word& word) {
+    Ref<Flag> flag = flag_of(touch, word, false);
+    const std::size_t signals = flag ? flag->size() : 0;
+    return {&touch.probe.site, touch.thread.point, std::move(flag),
+            signals,           word.before,        touch.probe.width()};
+  }
+
+  void await_comparisons(Thread& thread, Sighting sighting) {
+    const auto older = std::ranges::find(thread.sightings, sighting.site, &Sighting::site);
+    if (older != thread.sightings.end()) {
+      // Its value may yet be compared, and there will be no telling that it is.
+      if (!older->was_compared) acquire(thread, *older, older->exactly());
+      thread.sightings.erase(older);
+    }
+    thread.sightings.push_back(std::move(sighting));
+  }
+
+  /// The block learns how a comparison of a flag's value comes out, and nothing else of the value.
+  void judge(const Probe& probe) {
+    const std::lock_guard lock(history_.mutex);
+    Thread& thread = state_->threads[&probe.block];
+    const std::int64_t value = probe.block.integer(probe.operand(0), probe.width());
+    const Condition asked{probe.site.attributes.get<ir::Compare>(ir::Attr::compare),
+                          probe.flag_value()};
+    for (Sighting& sighting : thread.sightings) {
+      if (std::ranges::count(probe.site.readers, sighting.site->readers.front()) == 0) continue;
+      if (!sighting.exactly().is_met_by(value, sighting.width)) continue;
+      Condition told = asked.is_met_by(value, sighting.width) ? asked : asked.negated();
+      // Two bounds on a count say no more together than apart. Any other two facts may.
+      if (sighting.told && sighting.told != told &&
+          (told.compare == ir::Compare::ne || sighting.told->compare == ir::Compare::ne ||
+           !sighting.flag || !sighting.flag->counts_up())) {
+        told = sighting.exactly();
+      }
+      sighting.was_compared = true;
+      if (std::exchange(sighting.told, told) != told) acquire(thread, sighting, told);
+    }
+    history_.tidy();
   }
 
   /// A history that a plain write or the host has put an end to is forgotten.
@@ -327,17 +414,20 @@ class LaunchCheck final : public Monitor {
     return flags[word.address] = Ref(new Flag(touch.probe.width(), word.before, origin));
   }
 
-  void acquire(const Touch& touch, const Word& word, std::optional<Condition> condition) {
-    Thread& thread = touch.thread;
-    const Site* site = &touch.probe.site;
-    const Ref<Flag> flag = flag_of(touch, word, false);
-    if (!flag) return thread.note({condition ? Verdict::stale : Verdict::acquired, site});
-    Thread::Reading reading{flag, flag->size(), condition};
+  void acquire(Thread& thread, const Sighting& sighting, std::optional<Condition> condition) {
+    const Ref<Flag>& flag = sighting.flag;
+    if (!flag) return thread.note({condition ? Verdict::stale : Verdict::acquired, sighting.site});
+    Thread::Reading reading{flag, sighting.signals, condition};
     Thread::Reading& last = thread.readings[flag.get()];
     if (last == reading) return;
     last = std::move(reading);
-    auto [known, verdict] = history_.ordering.read_flag(thread.point, flag, condition);
-    thread.learn(std::move(known), {verdict, site});
+    Ordering& ordering = history_.ordering;
+    auto [known, verdict] = ordering.read_flag(sighting.point, flag, sighting.signals, condition);
+    if (sighting.point.known != thread.point.known) known = ordering.learn(known, thread.point);
+    // That a comparison adds nothing to its wait says nothing of the wait.
+    const bool adds_nothing =
+        verdict == Verdict::stale && sighting.was_compared && sighting.site->code == OpCode::wait;
+    thread.learn(std::move(known), adds_nothing ? thread.attempt : Attempt{verdict, sighting.site});
   }
 
   void release(const Touch& touch) {

@@ -43,9 +43,9 @@ Ref<Knowledge> Ordering::pass_launch(const Ref<Knowledge>& before, int pe, std::
   return take({.before = {{.pe = pe, .launch = launch}, before}, .passes_launch = true}).known;
 }
 
-Ordering::Reading Ordering::read_flag(const Point& reader, const Ref<Flag>& flag,
+Ordering::Reading Ordering::read_flag(const Point& reader, const Ref<Flag>& flag, std::size_t seen,
                                       std::optional<Condition> condition) {
-  return take({.before = reader, .flag = flag, .condition = condition, .seen = flag->size()});
+  return take({.before = reader, .flag = flag, .condition = condition, .seen = seen});
 }
 
 /// Whether any knowledge has become less.

@@ -30,8 +30,10 @@ class Ordering {
   /// Each gives what is known after the step.
   Ref<Knowledge> learn(const Ref<Knowledge>& before, const Point& source);
   Ref<Knowledge> pass_launch(const Ref<Knowledge>& before, int pe, std::int64_t launch);
-  /// Without a condition, the reader is an atomic that takes the flag as it finds it.
-  Reading read_flag(const Point& reader, const Ref<Flag>& flag, std::optional<Condition> condition);
+  /// The reader came after `seen` signals. Without a condition, it is an atomic that takes the flag
+  /// as it finds it.
+  Reading read_flag(const Point& reader, const Ref<Flag>& flag, std::size_t seen,
+                    std::optional<Condition> condition);
 
   /// Whether any knowledge may yet become less.
   [[nodiscard]] bool is_open() const { return !steps_.empty(); }
