@@ -175,6 +175,55 @@ def test_a_block_may_rely_on_a_value_that_steers_it(way):
     assert comm.run(main, 3, check=True) == [8, 0, 0]
 
 
+@ct.kernel
+def send_on_credit(inbox, flags, out, count: int, slack: int):
+    block = ct.bid(0)
+    if block < count:
+        comm.wait(flags, 0, block - 8)
+        comm.put(inbox, block, 1, right_neighbour(), signal=(flags, 0))
+    else:
+        comm.wait(flags, 0, count - slack)
+        ct.store(out, 0, ct.load(inbox, 0, 2048))
+
+
+@ct.kernel
+def count_down(inbox, flags, out, count: int, slack: int):
+    block = ct.bid(0)
+    if block < count:
+        comm.put(inbox, block, 1, right_neighbour())
+        comm.signal(flags, 0, right_neighbour(), -1)
+    else:
+        comm.wait(flags, 0, slack - count, "le")
+        ct.store(out, block - count, ct.load(inbox, block - count, ()))
+
+
+@ct.kernel
+def pass_through_a_semaphore(inbox, flags, out, count: int, slack: int):
+    for i in range(count):
+        if ct.bid(0) == 0:
+            comm.put(inbox, i, 1, right_neighbour(), signal=(flags, 0))
+        else:
+            comm.wait(flags, 0, 1 - slack * (i == count - 1))
+            comm.signal(flags, 0, comm.my_pe(), -1)
+            ct.store(out, i, ct.load(inbox, i, ()))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "count", "blocks"),
+    [(send_on_credit, 300, 301), (count_down, 1000, 2000), (pass_through_a_semaphore, 1000, 2)],
+)
+def test_a_flag_with_many_signals_and_waits_is_still_judged_to_the_signal(kernel, count, blocks):
+    def main(world, slack):
+        inbox, flags = world.zeros(count, ct.int32), world.zeros(1, ct.int32)
+        out = np.zeros(count, np.int32)
+        launch(world, kernel, inbox, flags, out, count, slack, grid=(blocks,))
+        return out.sum()
+
+    assert comm.run(main, 2, args=(0,), check=True) == [count] * 2
+    with pytest.raises(comm.RaceError, match=r"race on .*inbox"):
+        comm.run(main, 2, args=(1,), check=True)
+
+
 def test_a_cooperative_block_may_wait_for_a_later_one():
     @ct.kernel(cooperative=True)
     def backwards(flags, out):

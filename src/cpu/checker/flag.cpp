@@ -8,6 +8,12 @@ using ir::Compare;
 
 namespace {
 
+constexpr std::size_t kCheckpointInterval = 32;
+/// Any wait may weigh this many signals. More come out of its flag's allowance.
+constexpr std::size_t kFewSignals = 32;
+constexpr std::size_t kLeastAllowance = 4096;
+constexpr std::size_t kAllowanceForEachSignal = 4;
+
 std::int64_t wrapped(std::uint64_t bits, int width) {
   const int spare = 64 - 8 * width;
   return static_cast<std::int64_t>(bits << spare) >> spare;
@@ -56,6 +62,10 @@ bool Flag::follows(std::size_t signal, const Waiter& waiter) const {
   return signal >= waiter.seen && signals_[signal].access->point.knows(waiter.point.moment);
 }
 
+bool Flag::has_seen(std::size_t signal, const Waiter& waiter) const {
+  return signal < waiter.seen && waiter.point.knows(signals_[signal].access->point.moment);
+}
+
 void Flag::add(Signal signal) {
   if (signal.change == Change::set) set_before_last_ = std::exchange(last_set_, size());
   only_adds_ = only_adds_ && signal.change == Change::add;
@@ -63,6 +73,8 @@ void Flag::add(Signal signal) {
   // Measured from the first value too, so that a search never meets a wrap.
   rises_ =
       rises_ && difference(signal.after, value()) >= 0 && difference(signal.after, initial_) >= 0;
+  falls_ =
+      falls_ && difference(value(), signal.after) >= 0 && difference(initial_, signal.after) >= 0;
   signals_.push_back(std::move(signal));
 }
 
@@ -99,11 +111,13 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
       point.known->clock.covers(derived_.sequence)) {
     count = derived_.sequence_length;
   }
-  if (const std::size_t last = std::min(most, derived_.prefixes.size()); last > 0) {
-    const Point& gives = signals_[last - 1].gives;
-    if (gives.known && point.knows(gives.moment)) {
-      count = std::max(count, derived_.prefixes[last - 1]);
-    }
+  // A recent signal that it knows vouches for all that this one knew.
+  const std::size_t last = std::min(most, derived_.prefixes.size());
+  for (std::size_t back = 1; count + back <= last; back *= 2) {
+    const Point& gives = signals_[last - back].gives;
+    if (!gives.known || !point.knows(gives.moment)) continue;
+    count = std::max(count, derived_.prefixes[last - back]);
+    break;
   }
   count = std::min(count, most);
   for (; count < most && point.knows(signals_[count].access->point.moment); ++count) {
@@ -142,9 +156,18 @@ VectorClock Flag::sequence(std::size_t count) {
     last.gives.add_to(clock);
     return clock;
   }
-  if (derived_.sequence_length > count) derived_.sequence_length = 0;
-  for (std::size_t& i = derived_.sequence_length; i < count; ++i) {
-    if (i == 0 || signals_[i].change == Change::set) derived_.sequence = {};
+  std::vector<VectorClock>& checkpoints = derived_.checkpoints;
+  std::size_t& i = derived_.sequence_length;
+  if (!checkpoints.empty()) {
+    const std::size_t nearest = std::min(count / kCheckpointInterval, checkpoints.size() - 1);
+    if (i > count || i < nearest * kCheckpointInterval) {
+      i = nearest * kCheckpointInterval;
+      derived_.sequence = checkpoints[nearest];
+    }
+  }
+  for (; i < count; ++i) {
+    if (i == checkpoints.size() * kCheckpointInterval) checkpoints.push_back(derived_.sequence);
+    if (signals_[i].change == Change::set) derived_.sequence = {};
     signals_[i].gives.add_to(derived_.sequence);
   }
   return derived_.sequence;
@@ -162,47 +185,122 @@ Flag::Acquired Flag::acquired_in_order(std::size_t seen) {
 Flag::Acquired Flag::acquired_by_wait(const Point& point, Condition condition, std::size_t seen) {
   const Waiter waiter{point, condition, seen};
   const std::size_t known = prefix_known_at(point, seen);
-  if (std::optional<Acquired> acquired = without_rivals(waiter, known)) return std::move(*acquired);
-  return among_rivals(waiter, known);
+  const std::optional<std::size_t> count = first_to_pass(waiter, known);
+  if (count == known) return {{}, Verdict::stale};
+  std::optional<Acquired> acquired = count ? without_rivals(waiter, *count) : std::nullopt;
+  if (!acquired) acquired = among_senders(waiter, known);
+  if (!acquired) acquired = among_rivals(waiter, known);
+  return acquired ? std::move(*acquired) : acquired_in_order(count.value_or(seen));
+}
+
+bool Flag::can_afford(std::size_t signals) {
+  if (signals <= kFewSignals) return true;
+  if (derived_.weighed + signals > kLeastAllowance + kAllowanceForEachSignal * size()) return false;
+  derived_.weighed += signals;
+  return true;
+}
+
+/// For a flag that moves one way: the least number of signals, from `known` on, with which it
+/// passes. Absent for any other flag, and where it takes a look at each signal to tell.
+std::optional<std::size_t> Flag::first_to_pass(const Waiter& waiter, std::size_t known) const {
+  if (!rises_ && !falls_) return std::nullopt;
+  const Condition condition = waiter.condition;
+  const bool passes_at_once = passes(value_after(known), condition);
+  // An equality can stop holding, and then hold again for some other set of signals.
+  const bool is_bound = condition.compare != Compare::eq && condition.compare != Compare::ne;
+  if (passes_at_once) {
+    const bool is_sure = is_bound || condition.compare == Compare::eq || known == waiter.seen ||
+                         (difference(value_after(known), condition.value) > 0) == rises_;
+    return is_sure ? std::optional(known) : std::nullopt;
+  }
+  const Condition reached = condition.compare == Compare::eq
+                                ? Condition{rises_ ? Compare::ge : Compare::le, condition.value}
+                                : condition;
+  const auto enough =
+      std::partition_point(signals_.begin() + known, signals_.begin() + waiter.seen,
+                           [&](const Signal& signal) { return !passes(signal.after, reached); });
+  const std::size_t count = enough - signals_.begin() + 1;
+  return count <= waiter.seen ? std::optional(count) : std::nullopt;
 }
 
 /// The usual cases, in time that does not grow with the signals: a count that is just reached, and
-/// signals that follow one another.
-std::optional<Flag::Acquired> Flag::without_rivals(const Waiter& waiter, std::size_t known) {
-  const auto [compare, value] = waiter.condition;
-  if (!rises_ || (compare != Compare::ge && compare != Compare::gt && compare != Compare::eq)) {
-    return std::nullopt;
-  }
-  const std::int64_t least = wrap(static_cast<std::uint64_t>(value) + (compare == Compare::gt));
-  if (difference(value_after(known), least) >= 0) return Acquired{{}, Verdict::stale};
-  const auto enough = std::partition_point(
-      signals_.begin() + known, signals_.begin() + waiter.seen,
-      [&](const Signal& signal) { return difference(signal.after, least) < 0; });
-  const std::size_t count = enough - signals_.begin() + 1;
-  if (count > waiter.seen || end_of_rivals(count) != count) return std::nullopt;
-  const bool needs_all = only_adds_ && enough->after == least;
+/// signals that follow one another. The wait passes with `count` signals, and not with fewer.
+std::optional<Flag::Acquired> Flag::without_rivals(const Waiter& waiter, std::size_t count) {
+  if (end_of_rivals(count) != count) return std::nullopt;
+  const std::int64_t one_short = wrap(static_cast<std::uint64_t>(value_after(count)) +
+                                      static_cast<std::uint64_t>(rises_ ? -1 : 1));
+  const bool needs_all = only_adds_ && !passes(one_short, waiter.condition);
   if (!needs_all && derived_.prefixes[count - 1] != count - 1) return std::nullopt;
   return Acquired{sequence(count), verdict_on(count)};
 }
 
+void Flag::index_senders() {
+  for (; indexed_ < size(); ++indexed_) {
+    const std::int64_t step = step_of(indexed_);
+    if (step == 0) continue;
+    const Moment& sent = signals_[indexed_].access->point.moment;
+    Sender& sender = senders_[{sent.pe, sent.launch, sent.block}];
+    sender.signals.push_back(indexed_);
+    sender.sums.push_back(sender.sums.back() + step);
+    sender.has_one_sign = sender.has_one_sign && (step > 0) == (step_of(sender.signals[0]) > 0);
+  }
+}
+
+/// For many adds from few blocks, as on a semaphore. Each add of a block hands on those before it,
+/// so no more of them matter than could end the wait alone.
+std::optional<Flag::Acquired> Flag::among_senders(const Waiter& waiter, std::size_t known) {
+  if (!only_adds_ || size() - known <= kFewSignals) return std::nullopt;
+  index_senders();
+  if (2 * senders_.size() > size() - known || !can_afford(senders_.size())) return std::nullopt;
+
+  OpenAdds adds{static_cast<std::uint64_t>(initial_), {}};
+  std::vector<std::span<const std::size_t>> runs;
+  for (const auto& [block, sender] : senders_) {
+    const auto first = std::ranges::partition_point(
+        sender.signals, [&](std::size_t signal) { return has_seen(signal, waiter); });
+    const auto last = std::partition_point(
+        first, sender.signals.end(), [&](std::size_t signal) { return !follows(signal, waiter); });
+    adds.value += sender.sums[first - sender.signals.begin()];
+    if (first == last) continue;
+    const bool agrees = runs.empty() || (step_of(*first) > 0) == (step_of(runs[0][0]) > 0);
+    if (!sender.has_one_sign || !agrees) return std::nullopt;
+    runs.emplace_back(first, last);
+  }
+  if (passes(wrap(adds.value), waiter.condition)) return Acquired{{}, Verdict::stale};
+
+  const std::int64_t gap = difference(waiter.condition.value, wrap(adds.value));
+  const std::uint64_t distance = gap < 0 ? -static_cast<std::uint64_t>(gap) : gap;
+  std::size_t total = 0;
+  for (std::span<const std::size_t>& run : runs) {
+    run = run.first(std::min<std::uint64_t>(run.size(), distance + 1));
+    total += run.size();
+  }
+  if (!can_afford(total)) return std::nullopt;
+  for (const auto& run : runs) adds.signals.insert(adds.signals.end(), run.begin(), run.end());
+  std::ranges::sort(adds.signals);
+  return by_adding(waiter.condition, adds);
+}
+
 /// Each change that is not an add opens a series of adds. The wait could have ended in any series
 /// that it can still see, and so acquires what all of those have in common.
-Flag::Acquired Flag::among_rivals(const Waiter& waiter, std::size_t known) {
+std::optional<Flag::Acquired> Flag::among_rivals(const Waiter& waiter, std::size_t known) {
+  if (!can_afford(waiter.seen - known)) return std::nullopt;
   std::size_t begin = known;
   std::size_t first_end = known;  // the wait cannot see the values before this many signals
   for (std::size_t i = known; i < waiter.seen; ++i) {
-    if (!waiter.point.knows(signals_[i].access->point.moment)) continue;
+    if (!has_seen(i, waiter)) continue;
     first_end = i + 1;
     if (signals_[i].change != Change::add) begin = i + 1;
   }
   while (first_end < waiter.seen && !passes(value_after(first_end), waiter.condition)) ++first_end;
   const std::size_t end = std::max(first_end, end_of_rivals(first_end));
+  if (end > waiter.seen && !can_afford(end - waiter.seen)) return std::nullopt;
 
   std::optional<Acquired> common;
   for (std::size_t from = begin; from <= end;) {
     std::size_t to = from;
     while (to < end && signals_[to].change == Change::add) ++to;
-    if (std::optional<Acquired> option = by_adding(waiter, from, to)) {
+    if (std::optional<Acquired> option = by_adding(waiter.condition, open_adds(waiter, from, to))) {
       if (from > begin) {
         option->clock.join(sequence(from));
         if (option->verdict == Verdict::stale) option->verdict = verdict_on(from);
@@ -220,19 +318,22 @@ Flag::Acquired Flag::among_rivals(const Waiter& waiter, std::size_t known) {
   return common ? std::move(*common) : acquired_in_order(waiter.seen);
 }
 
-/// What the wait needs of the adds from `begin` to `end`. Absent if they cannot end it.
-std::optional<Flag::Acquired> Flag::by_adding(const Waiter& waiter, std::size_t begin,
-                                              std::size_t end) const {
-  const Condition condition = waiter.condition;
-  std::uint64_t value = value_after(begin);
-  std::vector<std::size_t> open;
+Flag::OpenAdds Flag::open_adds(const Waiter& waiter, std::size_t begin, std::size_t end) const {
+  OpenAdds adds{static_cast<std::uint64_t>(value_after(begin)), {}};
   for (std::size_t i = begin; i < end; ++i) {
-    if (i < waiter.seen && waiter.point.knows(signals_[i].access->point.moment)) {
-      value += step_of(i);
+    if (has_seen(i, waiter)) {
+      adds.value += step_of(i);
     } else if (step_of(i) != 0 && !follows(i, waiter)) {
-      open.push_back(i);
+      adds.signals.push_back(i);
     }
   }
+  return adds;
+}
+
+/// What a wait needs of `adds`. Absent if they cannot end it.
+std::optional<Flag::Acquired> Flag::by_adding(Condition condition, const OpenAdds& adds) const {
+  std::uint64_t value = adds.value;
+  const std::vector<std::size_t>& open = adds.signals;
   if (passes(wrap(value), condition)) return Acquired{{}, Verdict::stale};
   if (open.empty()) return std::nullopt;
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "cpu/checker/access.h"
@@ -24,6 +25,10 @@ struct Condition {
 /// A wait acquires a moment only if the signals that do not carry it could not have ended the wait,
 /// in any order. With `flag += 1` from A and from B, a wait for 2 acquires both. A wait for 1
 /// acquires neither, whichever came first, but does acquire what A and B both knew.
+///
+/// Weighing every rival signal for every wait would take quadratic time. So a flag has an allowance
+/// that grows with its signals, and beyond it a wait acquires the signals that came first in this
+/// run. That is never less than the truth: it may miss a race, and invents none.
 class Flag : public Counted {
  public:
   enum class Change : std::uint8_t {
@@ -67,6 +72,7 @@ class Flag : public Counted {
 
   /// Forgets all that was worked out from what the signals know, since that has changed.
   void reconsider() { derived_ = {}; }
+  void renew_allowance() { derived_.weighed = 0; }
 
   const std::uint64_t origin;
 
@@ -87,6 +93,22 @@ class Flag : public Counted {
     /// What a reader of the value after `sequence_length` signals acquires.
     VectorClock sequence;
     std::size_t sequence_length = 0;
+    /// The sequence as it was at every `kCheckpointInterval` signals.
+    std::vector<VectorClock> checkpoints;
+    std::size_t weighed = 0;  // signals, out of the allowance
+  };
+
+  /// The adds of one block that changed the flag, in their order.
+  struct Sender {
+    std::vector<std::size_t> signals;
+    std::vector<std::uint64_t> sums{0};  // of the steps of the first so many
+    bool has_one_sign = true;
+  };
+
+  /// Adds that may or may not have come before a wait, and the value without them.
+  struct OpenAdds {
+    std::uint64_t value;
+    std::vector<std::size_t> signals;
   };
 
   struct Waiter {
@@ -107,17 +129,29 @@ class Flag : public Counted {
   VectorClock sequence(std::size_t count);
   [[nodiscard]] Verdict verdict_on(std::size_t count) const;
 
-  std::optional<Acquired> without_rivals(const Waiter& waiter, std::size_t known);
-  Acquired among_rivals(const Waiter& waiter, std::size_t known);
-  std::optional<Acquired> by_adding(const Waiter& waiter, std::size_t begin, std::size_t end) const;
+  [[nodiscard]] bool has_seen(std::size_t signal, const Waiter& waiter) const;
+  bool can_afford(std::size_t signals);
+  void index_senders();
+
+  [[nodiscard]] std::optional<std::size_t> first_to_pass(const Waiter& waiter,
+                                                         std::size_t known) const;
+  std::optional<Acquired> without_rivals(const Waiter& waiter, std::size_t count);
+  std::optional<Acquired> among_senders(const Waiter& waiter, std::size_t known);
+  std::optional<Acquired> among_rivals(const Waiter& waiter, std::size_t known);
+  [[nodiscard]] OpenAdds open_adds(const Waiter& waiter, std::size_t begin, std::size_t end) const;
+  [[nodiscard]] std::optional<Acquired> by_adding(Condition condition, const OpenAdds& adds) const;
 
   int width_;
   std::int64_t initial_;
   std::vector<Signal> signals_;
   bool rises_ = true;  // no signal has lowered it
+  bool falls_ = true;  // none has raised it
   bool only_adds_ = true;
   bool all_release_ = true;
   std::optional<std::size_t> last_set_, set_before_last_;
+  /// By PE, launch and block. It is filled on demand, up to `indexed_` signals.
+  std::map<std::tuple<int, std::int64_t, std::int64_t>, Sender> senders_;
+  std::size_t indexed_ = 0;
   Derived derived_;
 };
 

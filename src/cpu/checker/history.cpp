@@ -137,6 +137,8 @@ Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int6
 }
 
 void History::review() {
+  // Should something come to rely on the steps later, the review after that will go over them.
+  if (!ordering.is_relied_on() && !ordering.is_full()) return;
   if (const std::optional<Ordering::Reliance> broken = ordering.review()) {
     throw race_report(*broken->older, *broken->newer, {broken->owner, {broken->range}}, true);
   }

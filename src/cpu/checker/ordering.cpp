@@ -6,6 +6,10 @@ namespace {
 /// How many steps and reliances are always remembered.
 constexpr std::size_t kRemembered = 1 << 15;
 
+/// Each replay can take a little more from what waits in a long chain know. Those that it is too
+/// late for keep more than they should, which may hide a race and invents none.
+constexpr std::size_t kMostReplays = 8;
+
 template <class T>
 void keep_newest(std::deque<T>& entries) {
   if (entries.size() > kRemembered) entries.erase(entries.begin(), entries.end() - kRemembered);
@@ -50,10 +54,8 @@ Ordering::Reading Ordering::read_flag(const Point& reader, const Ref<Flag>& flag
 
 /// Whether any knowledge has become less.
 bool Ordering::replay(bool everything) {
-  if (everything) {
-    for (const Step& step : steps_) {
-      if (step.flag) step.flag->reconsider();
-    }
+  for (const Step& step : steps_) {
+    if (step.flag) everything ? step.flag->reconsider() : step.flag->renew_allowance();
   }
   bool changed = false;
   for (Step& step : steps_) {
@@ -71,7 +73,11 @@ bool Ordering::replay(bool everything) {
 }
 
 std::optional<Ordering::Reliance> Ordering::review() {
-  for (bool everything = false; replay(everything); everything = true) {
+  // A small program can afford as many as it needs. With nothing at stake yet, one takes in the
+  // late signals before their waits are forgotten.
+  const std::size_t most =
+      is_relied_on() ? kMostReplays + kRemembered / (steps_.size() + 1) / kMostReplays : 1;
+  for (std::size_t replays = 0; replays < most && replay(replays > 0); ++replays) {
     for (const Reliance& reliance : reliances_) {
       if (!reliance.newer->point.knows(reliance.older->point.moment)) return reliance;
     }

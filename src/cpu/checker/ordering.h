@@ -37,6 +37,7 @@ class Ordering {
 
   /// Whether any knowledge may yet become less.
   [[nodiscard]] bool is_open() const { return !steps_.empty(); }
+  [[nodiscard]] bool is_relied_on() const { return !reliances_.empty(); }
   void rely(Reliance reliance) { reliances_.push_back(std::move(reliance)); }
 
   /// Takes the signals so far into account, and gives the first reliance that no longer holds.

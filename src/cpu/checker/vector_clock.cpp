@@ -30,12 +30,24 @@ const Node* child(const Node* tree, std::uint32_t height, std::size_t i) {
 
 std::uint32_t height_of(const Node* tree) { return tree != nullptr ? tree->height : 0; }
 
-Tree leaf(std::uint32_t tick) { return Tree::make(0U, tick); }
+/// The finaliser of SplitMix64, which is one to one.
+std::uint64_t mixed(std::uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+/// Neither is null. A false yes has odds of one in 2^64.
+bool are_equal(const Node* a, const Node* b) { return a->hash == b->hash; }
+
+Tree leaf(std::uint32_t tick) { return Tree::make(0U, tick, mixed(tick)); }
 
 /// A node with only its first child is that child, so a child may be lower than its place.
 Tree branch(std::uint32_t height, Children children) {
   if (!children[1] && !children[2] && !children[3]) return children[0];
-  return Tree::make(height, 0U, std::move(children));
+  std::uint64_t hash = ~std::uint64_t{height};
+  for (const Tree& tree : children) hash = mixed(mixed(hash) + (tree ? tree->hash : 0));
+  return Tree::make(height, 0U, hash, std::move(children));
 }
 
 std::int64_t within_branch(std::int64_t block, std::uint32_t height) {
@@ -68,6 +80,7 @@ Tree with_tick(const Node* tree, std::int64_t block, std::uint32_t tick) {
 Tree joined(const Node* a, const Node* b) {
   if (a == b || b == nullptr) return Tree(a);
   if (a == nullptr) return Tree(b);
+  if (are_equal(a, b)) return Tree(a);
   const std::uint32_t height = std::max(a->height, b->height);
   if (height == 0) return Tree(a->tick >= b->tick ? a : b);
   Children children;
@@ -84,6 +97,7 @@ Tree joined(const Node* a, const Node* b) {
 bool tree_covers(const Node* a, const Node* b) {
   if (a == b || b == nullptr) return true;
   if (a == nullptr) return false;
+  if (are_equal(a, b)) return true;
   const std::uint32_t height = std::max(a->height, b->height);
   if (height == 0) return a->tick >= b->tick;
   for (std::size_t i = 0; i < 4; ++i) {
@@ -124,7 +138,7 @@ Tree voted(std::vector<Ballot<const Node*>> ballots, std::uint64_t slack) {
   for (const auto& ballot : ballots) {
     weight += ballot.weight;
     height = std::max(height, ballot.choice->height);
-    unanimous = unanimous && ballot.choice == ballots[0].choice;
+    unanimous = unanimous && are_equal(ballot.choice, ballots[0].choice);
   }
   if (weight <= slack) return {};
   if (unanimous) return Tree(ballots[0].choice);
@@ -136,8 +150,11 @@ Tree voted(std::vector<Ballot<const Node*>> ballots, std::uint64_t slack) {
   for (std::size_t i = 0; i < children.size(); ++i) {
     std::vector<Ballot<const Node*>> below;
     for (const auto& ballot : ballots) {
-      if (const Node* node = child(ballot.choice, height, i))
-        below.push_back({node, ballot.weight});
+      const Node* node = child(ballot.choice, height, i);
+      if (node == nullptr) continue;
+      // Successive signals share most of their trees, which would otherwise be counted for each.
+      if (below.empty() || !are_equal(below.back().choice, node)) below.push_back({node, 0});
+      below.back().weight += ballot.weight;
     }
     children[i] = voted(std::move(below), slack);
   }

@@ -52,6 +52,8 @@ class VectorClock {
   struct Node : Counted {
     std::uint32_t height = 0;
     std::uint32_t tick = 0;
+    /// Of its contents. A review makes trees anew, which must still be told equal without a walk.
+    std::uint64_t hash = 0;
     std::array<Ref<const Node>, 4> children;
   };
 
