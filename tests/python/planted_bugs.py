@@ -359,6 +359,20 @@ def missing_fence(inbox, flags, out, fixed: Fixed):
     ct.store(out, 0, ct.load(inbox, 0, N))  # !
 
 
+@planted(RACE, r"fence\(\) orders only")
+@ct.kernel
+def fence_taken_for_quiet(inbox, flags, out, fixed: Fixed):
+    if comm.my_pe() == 0:
+        comm.put(inbox, 0, ones(), 1)  # !
+        if fixed:
+            comm.quiet()
+        comm.fence()
+        ct.atomic_add(comm.peer(flags, 2), 0, 1, memory_order=RELAXED)
+    if comm.my_pe() == 2:
+        comm.wait(flags, 0, 1)
+        ct.store(out, 0, comm.get(inbox, 0, N, 1))  # !
+
+
 @planted(r"race on flags\[0\]", "read a flag with ct.comm.wait")
 @ct.kernel
 def flag_read_by_a_plain_load(inbox, flags, out, fixed: Fixed):

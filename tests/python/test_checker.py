@@ -224,6 +224,35 @@ def test_a_flag_with_many_signals_and_waits_is_still_judged_to_the_signal(kernel
         comm.run(main, 2, args=(1,), check=True)
 
 
+def test_fences_order_the_rounds_of_two_senders():
+    @ct.kernel
+    def gather_in_rounds(inbox, flags, out):
+        me = comm.my_pe()
+        for step in range(50):
+            if me > 0:
+                comm.wait(flags, 0, step)
+                comm.put(inbox, 2 * step + me - 1, 1, 0)
+                comm.fence()
+                ct.atomic_add(comm.peer(flags, 0), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+            else:
+                comm.wait(flags, 0, 2 * step + 2)
+                ct.store(out, step, ct.load(inbox, step, 2))
+                comm.fence()
+                for pe in range(1, 3):
+                    ct.atomic_add(comm.peer(flags, pe), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+
+    def main(world):
+        inbox, flags, out = (
+            world.zeros(100, ct.int32),
+            world.zeros(1, ct.int32),
+            np.zeros(100, "i4"),
+        )
+        launch(world, gather_in_rounds, inbox, flags, out)
+        return out.sum()
+
+    assert comm.run(main, 3, check=True) == [100, 0, 0]
+
+
 def test_a_cooperative_block_may_wait_for_a_later_one():
     @ct.kernel(cooperative=True)
     def backwards(flags, out):

@@ -60,6 +60,28 @@ def test_a_put_lands_as_late_as_it_may():
     assert all(arrives(True, seed) for seed in SEEDS)
 
 
+def test_a_fence_hurries_no_put_to_another_pe():
+    @ct.kernel
+    def tell_a_third(inbox, flags, out, quiets: ct.Constant[bool]):
+        if comm.my_pe() == 0:
+            comm.put(inbox, 0, 1, 1)
+            comm.quiet() if quiets else comm.fence()
+            ct.atomic_add(comm.peer(flags, 2), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+            comm.wait(flags, 0, 1)
+        if comm.my_pe() == 2:
+            comm.wait(flags, 0, 1)
+            ct.store(out, 0, comm.get(inbox, 0, (), 1))
+            comm.signal(flags, 0, 0)
+
+    def main(world, quiets):
+        inbox, flags, out = (world.zeros(1, ct.int32) for _ in range(3))
+        launch(world, tell_a_third, inbox, flags, out, quiets)
+        return out.numpy()[0]
+
+    for quiets in (False, True):
+        assert {comm.run(main, 3, "cpu", (quiets,), seed=seed)[2] for seed in SEEDS} == {quiets}
+
+
 def test_a_block_sees_its_own_late_put():
     @ct.kernel
     def put_and_get(inbox, out):

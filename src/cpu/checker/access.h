@@ -29,6 +29,16 @@ struct Knowledge : Counted {
   VectorClock clock;
 };
 
+/// A `fence` hands on only a block's writes to one PE. So in a clock those are a block of their
+/// own, a lane, with the block's ticks and a number that no grid reaches.
+inline Moment in_lane(Moment moment, int pe) {
+  moment.block = (std::int64_t{1} << 40) + (moment.block << 7) + pe;
+  return moment;
+}
+
+/// The lane that holds no write, and only says that the block has come so far.
+inline constexpr int kProgressLane = 64;
+
 /// A moment, with all that happens before it. Empty without `known`.
 struct Point {
   Moment moment;
@@ -86,9 +96,15 @@ struct Access : Counted {
   Attempt attempt;
   /// The serial of the last access that was found to rely on coming after this one.
   std::uint64_t last_follower = 0;
+  /// The PE whose copy it touches.
+  std::int32_t owner = 0;
 
   [[nodiscard]] bool writes() const {
     return kind == AccessKind::write || kind == AccessKind::atomic_write;
+  }
+
+  [[nodiscard]] bool precedes(const Point& later) const {
+    return later.knows(point.moment) || (writes() && later.knows(in_lane(point.moment, owner)));
   }
 };
 

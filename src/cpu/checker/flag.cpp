@@ -59,11 +59,19 @@ std::int64_t Flag::step_of(std::size_t signal) const {
 }
 
 bool Flag::follows(std::size_t signal, const Waiter& waiter) const {
-  return signal >= waiter.seen && signals_[signal].access->point.knows(waiter.point.moment);
+  if (signal < waiter.seen) return false;
+  const Point& sent = signals_[signal].access->point;
+  return sent.knows(waiter.point.moment) || sent.knows(in_lane(waiter.point.moment, kProgressLane));
+}
+
+/// Whoever knows a signal knows what it gives. A lane tells too little of one that releases.
+bool Flag::is_known_at(const Point& point, std::size_t signal) const {
+  const Access& access = *signals_[signal].access;
+  return access.site->releases() ? point.knows(access.point.moment) : access.precedes(point);
 }
 
 bool Flag::has_seen(std::size_t signal, const Waiter& waiter) const {
-  return signal < waiter.seen && waiter.point.knows(signals_[signal].access->point.moment);
+  return signal < waiter.seen && is_known_at(waiter.point, signal);
 }
 
 void Flag::add(Signal signal) {
@@ -85,7 +93,7 @@ const Access* Flag::rival_of_newest() const {
     const bool both_set = other.change == Change::set && newest.change == Change::set;
     // Of two values that are set, either may be meant to win. A zero is meant to clear.
     if (both_set && (other.after == 0) == (newest.after == 0)) return false;
-    return !newest.access->point.knows(other.access->point.moment);
+    return !other.access->precedes(newest.access->point);
   };
   if (newest.access->site->code != ir::OpCode::signal || !last_set_) return nullptr;
   const bool sets = newest.change == Change::set;
@@ -120,7 +128,7 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
     break;
   }
   count = std::min(count, most);
-  for (; count < most && point.knows(signals_[count].access->point.moment); ++count) {
+  for (; count < most && is_known_at(point, count); ++count) {
     const Moment& sent = signals_[count].access->point.moment;
     const bool was_known_at_start = sent.pe == moment.pe && sent.launch < moment.launch;
     if (knows_launch_hint && was_known_at_start && count == of_launch.count) {

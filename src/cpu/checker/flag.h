@@ -129,6 +129,7 @@ class Flag : public Counted {
   VectorClock sequence(std::size_t count);
   [[nodiscard]] Verdict verdict_on(std::size_t count) const;
 
+  [[nodiscard]] bool is_known_at(const Point& point, std::size_t signal) const;
   [[nodiscard]] bool has_seen(std::size_t signal, const Waiter& waiter) const;
   bool can_afford(std::size_t signals);
   void index_senders();

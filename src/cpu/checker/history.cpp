@@ -52,7 +52,7 @@ class History::Toucher final : public Shadow::Listener {
     const Moment& now = access_->point.moment;
     if (then.pe == now.pe && (then.launch < now.launch || then.block == now.block)) return;
     if (older.last_follower == access_->serial) return;
-    if (!access_->point.knows(then)) report(older);
+    if (!older.precedes(access_->point)) report(older);
     older.last_follower = access_->serial;
     if (!history_.ordering.is_open() || history_.settled_->clock.knows(then)) return;
     history_.ordering.rely({Ref(&older), access_, unwritten_.owner, in_own_copy(piece)});

@@ -45,7 +45,9 @@ struct Sighting {
 struct Thread {
   Point point;
   Attempt attempt;
-  /// What its latest `fence` or `quiet` lets a relaxed write release.
+  /// What its latest `quiet` lets a relaxed write release.
+  Point quieted;
+  /// Its latest `fence`, if that came after the `quiet`. It knows no more than the `quiet` did.
   Point fenced;
   /// The value of an atomic may have steered it, and so it may know what an acquire will find.
   bool has_observed = false;
@@ -62,6 +64,10 @@ struct Thread {
   std::unordered_map<const Flag*, Reading> readings;
   /// The latest of each access that `Steers::by_comparisons`, the oldest first.
   std::vector<Sighting> sightings;
+
+  [[nodiscard]] Point given_by_relaxed_write(int to_pe) const {
+    return fenced.known ? Point{in_lane(fenced.moment, to_pe), fenced.known} : quieted;
+  }
 
   void tick() {
     ++point.moment.tick;
@@ -172,7 +178,11 @@ class LaunchCheck final : public Monitor {
         thread.arrivals.emplace_back(team.id,
                                      history_.arrive(thread.point, team, probe.block.number));
       }
-      if (is_fence) thread.fenced = thread.point;
+      if (site.code == OpCode::fence) pass_fence(thread);
+      if (site.code == OpCode::quiet) {
+        thread.quieted = thread.point;
+        thread.fenced = {};
+      }
       if (!bounds_block) thread.tick();
     }
     return probe.proceed();
@@ -182,12 +192,21 @@ class LaunchCheck final : public Monitor {
     thread.point = {{.pe = context_.pe, .launch = number_, .block = block.number},
                     state_->launch->at_start};
     thread.attempt = {};
-    thread.fenced = {};
+    thread.quieted = thread.fenced = {};
     thread.has_observed = false;
     thread.accesses.clear();
     thread.arrivals.clear();
     thread.sightings.clear();
     if (!thread.readings.empty()) thread.readings = {};
+  }
+
+  void pass_fence(Thread& thread) {
+    Ordering& ordering = history_.ordering;
+    Ref<Knowledge> known = state_->launch->at_start;
+    if (thread.quieted.known) known = ordering.learn(known, thread.quieted);
+    const Moment& now = thread.point.moment;
+    thread.fenced = {now, ordering.learn(known, {in_lane(now, kProgressLane), known})};
+    history_.tidy();
   }
 
   void end(const Thread& thread) {
@@ -245,13 +264,17 @@ class LaunchCheck final : public Monitor {
 
   Ref<Access> access_of(const Probe& probe, Thread& thread) {
     const std::int32_t parameter = probe.array().parameter;
+    const std::int32_t owner = probe.array().pe;
     for (const Ref<Access>& access : thread.accesses) {
-      if (access->site == &probe.site && access->parameter == parameter) return access;
+      if (access->site == &probe.site && access->parameter == parameter && access->owner == owner) {
+        return access;
+      }
     }
     const Ref<Access>& access = thread.accesses.emplace_back(
         history_.make_access(kind_of(probe.site), thread.point, state_->launch));
     access->site = &probe.site;
     access->parameter = parameter;
+    access->owner = owner;
     access->attempt = thread.attempt;
     return access;
   }
@@ -433,7 +456,8 @@ class LaunchCheck final : public Monitor {
   void release(const Touch& touch) {
     const Site& site = touch.probe.site;
     Thread& thread = touch.thread;
-    const Point& gives = site.releases() ? thread.point : thread.fenced;
+    const Point gives =
+        site.releases() ? thread.point : thread.given_by_relaxed_write(touch.probe.array().pe);
     if (site.is_update()) {
       std::ranges::sort(words_, {}, &Word::address);
       words_.erase(std::ranges::unique(words_, {}, &Word::address).begin(), words_.end());

@@ -79,7 +79,7 @@ std::optional<Ordering::Reliance> Ordering::review() {
       is_relied_on() ? kMostReplays + kRemembered / (steps_.size() + 1) / kMostReplays : 1;
   for (std::size_t replays = 0; replays < most && replay(replays > 0); ++replays) {
     for (const Reliance& reliance : reliances_) {
-      if (!reliance.newer->point.knows(reliance.older->point.moment)) return reliance;
+      if (!reliance.older->precedes(reliance.newer->point)) return reliance;
     }
   }
   return std::nullopt;

@@ -174,6 +174,10 @@ std::string cure_for_read(const Access& reader, const Access& writer) {
 }
 
 std::string cure_for(const Access& a, const Access& b) {
+  if (b.point.knows(in_lane(a.point.moment, kProgressLane))) {
+    return "fence() orders only a block's writes to one PE, and no reads; use ct.comm.quiet() or "
+           "ct.comm.signal";
+  }
   if (has_block_scope(a) || has_block_scope(b)) {
     return "MemoryScope.BLOCK covers no other block; use MemoryScope.DEVICE";
   }

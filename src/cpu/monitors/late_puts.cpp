@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "cpu/footprint.h"
 
@@ -19,36 +20,52 @@ class LatePuts final : public Monitor {
 
   Outcome visit(const Probe& probe) override {
     const Site& site = probe.site;
-    Held& held = held_[&probe.block];
-    if (site.code == OpCode::yield) {
-      for (auto& [start, bytes] : held) orphans_.emplace_back(start, std::move(bytes));
-      held.clear();
-      if (held_bytes_ > kMostHeldBytes) land(orphans_);
+    std::map<int, Route>& routes = routes_[&probe.block];
+    const bool completes =
+        site.releases() || site.code == OpCode::arrive || site.code == OpCode::quiet;
+    for (auto& [pe, route] : routes) {
+      if (site.code == OpCode::yield) abandon(route);
+      if (site.code == OpCode::fence) route.is_fenced = true;
+      if (completes) land(route);
     }
-    const bool orders = site.releases() || site.code == OpCode::arrive ||
-                        site.code == OpCode::fence || site.code == OpCode::quiet;
-    if (orders) land(held);
+    if (site.code == OpCode::yield && held_bytes_ > kMostHeldBytes) land(orphans_);
     if (!site.is_access() || probe.array().pe == probe.block.launch->pe) return probe.proceed();
 
+    Route& route = routes[probe.array().pe];
     footprint_.find(probe);
-    const auto overlaps = [&](const Run& run) {
-      const auto after = held.lower_bound(run.end());
-      return after != held.begin() &&
-             std::prev(after)->first + std::prev(after)->second.size() > run.start;
-    };
-    if (std::ranges::any_of(footprint_.runs(), overlaps)) land(held);
-    return site.writes() && !site.is_atomic() ? hold(probe, held) : probe.proceed();
+    const auto overlaps = [&](const Run& run) { return route.overlaps(run); };
+    if ((route.is_fenced && site.writes()) || std::ranges::any_of(footprint_.runs(), overlaps)) {
+      land(route);
+    }
+    return site.writes() && !site.is_atomic() ? hold(probe, route) : probe.proceed();
   }
 
   void finish() override { land(orphans_); }
 
  private:
   using Bytes = std::vector<std::byte>;
-  using Held = std::map<std::byte*, Bytes>;
   using Pieces = std::vector<std::pair<std::byte*, Bytes>>;
 
+  /// What one block has under way to one PE.
+  struct Route {
+    std::map<std::byte*, Bytes> held;
+    /// It must land before the block's next write to that PE.
+    bool is_fenced = false;
+
+    [[nodiscard]] bool overlaps(const Run& run) const {
+      const auto after = held.lower_bound(run.end());
+      return after != held.begin() &&
+             std::prev(after)->first + std::prev(after)->second.size() > run.start;
+    }
+  };
+
+  void abandon(Route& route) {
+    for (auto& [start, bytes] : route.held) orphans_.emplace_back(start, std::move(bytes));
+    route = {};
+  }
+
   /// Lets the step write, and then swaps what it wrote for what was there.
-  Outcome hold(const Probe& probe, Held& held) {
+  Outcome hold(const Probe& probe, Route& route) {
     std::vector<Run> runs = footprint_.runs();
     std::ranges::sort(runs, {}, &Run::start);
     Pieces pieces;
@@ -61,15 +78,15 @@ class LatePuts final : public Monitor {
     for (auto& [start, bytes] : pieces) {
       std::swap_ranges(bytes.begin(), bytes.end(), start);
       held_bytes_ += bytes.size();
-      held.emplace(start, std::move(bytes));
+      route.held.emplace(start, std::move(bytes));
     }
     return outcome;
   }
 
-  void land(Held& held) {
+  void land(Route& route) {
     // A block's own pieces never overlap, and no other block runs until all have landed.
-    for (const auto& [start, bytes] : held) write(start, bytes);
-    held.clear();
+    for (const auto& [start, bytes] : route.held) write(start, bytes);
+    route = {};
   }
 
   void land(Pieces& pieces) {
@@ -86,8 +103,8 @@ class LatePuts final : public Monitor {
   }
 
   std::mt19937_64& random_;
-  std::unordered_map<const Block*, Held> held_;
-  Pieces orphans_;  // of blocks that have ended
+  std::unordered_map<const Block*, std::map<int, Route>> routes_;  // by PE
+  Pieces orphans_;                                                 // of blocks that have ended
   std::size_t held_bytes_ = 0;
   Footprint footprint_;
 };

@@ -8,8 +8,9 @@
 namespace tilewire::cpu {
 
 /// Holds back each plain write to another PE until the rules force it to land: when its block
-/// releases, fences or touches the same bytes, or else when the launch ends. Those that land
-/// together do so in a random order. No other thread may run while this launch does.
+/// releases, touches the same bytes or writes to that PE after a fence, or else when the launch
+/// ends. Those that land together do so in a random order. No other thread may run while this
+/// launch does.
 std::unique_ptr<Monitor> make_late_puts(std::mt19937_64& random);
 
 }  // namespace tilewire::cpu
