@@ -13,7 +13,7 @@ from tilewire import __version__, _core, _export
 from tilewire._environment import report
 from tilewire._files import require_writable
 from tilewire._stand_in import PATH_ENTRY, stand_in_for_cutile
-from tilewire._timeline import merge, record_if_asked
+from tilewire._timeline import merge, name_run, record_if_asked
 
 
 def _make_parser() -> argparse.ArgumentParser:
@@ -76,8 +76,17 @@ def main() -> None:
         if options.seed is not None:
             os.environ["TILEWIRE_SEED"] = str(options.seed)
         if options.trace is not None:
-            os.environ["TILEWIRE_TRACE"] = str(options.trace.absolute())
+            _ask_for_trace(options.trace.absolute())
         _run(options.words, as_module=options.m)
+
+
+def _ask_for_trace(path: Path) -> None:
+    try:
+        require_writable(path)
+    except ValueError as error:
+        sys.exit(f"tilewire run: {error}")
+    os.environ["TILEWIRE_TRACE"] = str(path)
+    name_run()  # Here, since the program may leave it to its children to import Tilewire.
 
 
 def _run(words: list[str], as_module: bool) -> None:

@@ -1,5 +1,6 @@
 """`ct.timeline` on each back end, its file, and the command line around it."""
 
+import collections
 import inspect
 import itertools
 import json
@@ -193,6 +194,52 @@ def test_the_traces_of_processes_become_one(tmp_path):
     assert "on 3 PEs" in "".join(ending.output for ending in endings)
     assert os.listdir(tmp_path) == ["trace.json"]
     assert {(signal["pid"], wait["pid"]) for signal, wait in arrows_in(path)} >= {(0, 1), (2, 0)}
+
+
+FAMILY = """
+import multiprocessing, subprocess, sys
+import numpy, tilewire as ct
+
+@ct.kernel
+def fill(x):
+    ct.store(x, ct.bid(0), 1.0)
+
+def work(blocks):
+    ct.launch(None, (blocks,), fill, (numpy.zeros(blocks),))
+
+if sys.argv[1:]:
+    work(8)
+    sys.exit()
+work(1)
+with ct.timeline(sys.argv[0] + ".json"):
+    work(2)
+forked = multiprocessing.get_context("fork").Process(target=work, args=(4,))
+forked.start()
+subprocess.run([sys.executable, __file__, "child"], check=True)
+forked.join()
+work(16)
+"""
+
+
+def test_a_trace_holds_the_children_and_the_programs_own_timeline(tmp_path):
+    program, path = tmp_path / "family.py", tmp_path / "trace.json"
+    program.write_text(FAMILY)
+    with ct.timeline(path):  # that of an earlier run
+        ct.launch(None, (1,), double, (np.ones(4),))
+    ending = tilewire("run", "--trace", path, program)
+    assert ending.returncode == 0, ending.stderr
+    blocks = collections.Counter(span["args"]["launch"] for span in events_in(path, ph="X"))
+    assert sorted(blocks.values()) == [1, 2, 4, 8, 16]
+    assert len(events_in(f"{program}.json", ph="X")) == 2
+
+
+def test_a_trace_that_cannot_be_written_is_refused_in_a_sentence(tmp_path, monkeypatch):
+    path = tmp_path / "missing" / "trace.json"
+    sentence = f"Cannot write {path}: its folder is missing or read-only\n"
+    assert tilewire("run", "--trace", path, "program.py").stderr == f"tilewire run: {sentence}"
+    monkeypatch.setenv("TILEWIRE_TRACE", str(path))
+    ending = tilewire("info")
+    assert (ending.returncode, ending.stderr) == (1, f"tilewire: {sentence}")
 
 
 def test_merge_keeps_every_span_and_refuses_other_files(tmp_path):

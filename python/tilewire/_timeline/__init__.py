@@ -1,7 +1,7 @@
 """The timeline of what PEs and their workers do."""
 
-from tilewire._timeline.recording import Timeline, merge, record_if_asked, timeline
+from tilewire._timeline.recording import Timeline, merge, name_run, record_if_asked, timeline
 
-__all__ = ["Timeline", "merge", "record_if_asked", "timeline"]
+__all__ = ["Timeline", "merge", "name_run", "record_if_asked", "timeline"]
 
 record_if_asked()

@@ -7,14 +7,14 @@ import collections
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilewire import _core
-from tilewire._files import require_writable
 from tilewire._timeline import trace_file
-from tilewire._timeline.spans import CONSUMER, Span, exposed_waits, unpack
-from tilewire.comm._launchers import find_place
+from tilewire._timeline.destination import Destination
+from tilewire._timeline.spans import CONSUMER, Recorded, Span, exposed_waits, united, unpack
 
 _LINES_SHOWN = 8
 
@@ -61,55 +61,100 @@ def timeline(path: str | os.PathLike[str] | None = None) -> Iterator[Timeline]:
     With a `path` it then writes a Perfetto trace there and a summary to standard error, even if
     the block raised. Under a launcher each process writes a part, and the last one merges them.
     """
-    destination = _Destination(Path(path).absolute()) if path is not None else None
-    recorded = Timeline()
-    _core.start_timeline()
-    try:
-        yield recorded
-    finally:
-        sources, rows, recorded._dropped = _core.stop_timeline()
-        recorded._spans = unpack(sources, rows)
-        if destination is not None:
-            destination.save(recorded)
+    destination = Destination(Path(path).absolute()) if path is not None else None
+    shown = Timeline()
+    with _whole_program[0].paused() if _whole_program else contextlib.nullcontext([]) as kept:
+        _core.start_timeline()
+        try:
+            yield shown
+        finally:
+            recorded = _stop()
+            kept.append(recorded)
+            shown._spans, shown._dropped = recorded
+            if destination is not None:
+                _save(destination, recorded)
 
 
-class _Destination:
-    """Where this process's trace goes."""
+def _stop() -> Recorded:
+    sources, rows, dropped = _core.stop_timeline()
+    return Recorded(unpack(sources, rows), dropped)
 
-    def __init__(self, path: Path) -> None:
-        require_writable(path)
-        place = find_place()
-        self._path = self._own = path
-        self._parts: list[Path] = []
-        if place is not None and place.n_pes > 1:
-            self._parts = [path.with_suffix(f".pe{pe}{path.suffix}") for pe in range(place.n_pes)]
-            self._own = self._parts[place.pe]
-            self._own.unlink(missing_ok=True)  # so that no peer merges that of an earlier job
 
-    def save(self, recorded: Timeline) -> None:
-        trace_file.write(self._own, recorded._spans, recorded._dropped)
-        if self._parts:
-            if not all(part.exists() for part in self._parts):
-                return
-            try:
-                recorded = merge(self._path, self._parts)
-                for part in self._parts:
-                    part.unlink()
-            except FileNotFoundError:
-                return  # Another process has merged them meanwhile.
-        print(f"Timeline written to {self._path}\n{recorded}", file=sys.stderr)
+def _save(destination: Destination, recorded: Recorded) -> None:
+    if (whole := destination.save(recorded)) is not None:
+        print(f"Timeline written to {destination.path}\n{Timeline(*whole)}", file=sys.stderr)
 
 
 def merge(path: Path, parts: Sequence[Path]) -> Timeline:
     """Writes one trace of several, with the arrows between them."""
-    contents = [trace_file.read(part) for part in parts]
-    spans = [span for some, _ in contents for span in some]
-    dropped = sum(count for _, count in contents)
-    trace_file.write(path, spans, dropped)
-    return Timeline(spans, dropped)
+    recorded = united([trace_file.read(part) for part in parts])
+    trace_file.write(path, recorded)
+    return Timeline(*recorded)
 
 
-_whole_program: list[contextlib.ExitStack] = []
+class _WholeProgram:
+    """The recording that lasts until the process exits."""
+
+    def __init__(self, path: Path) -> None:
+        # Only when asked for, since it is slow to import.
+        from multiprocessing import util
+
+        self._run = name_run()
+        self._destination = Destination(path, self._run)
+        self._process: int | None = os.getpid()
+        self._since = 0
+        self._earlier: list[Recorded] = []
+        self._is_paused = False
+        _core.start_timeline()
+        atexit.register(self._save)
+        # The children that multiprocessing forks end with its finalizers, and without `atexit`.
+        util.register_after_fork(self, _WholeProgram._go_on_in_child)
+        util.Finalize(None, self._save, exitpriority=0)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[list[Recorded]]:
+        """Makes way for the program's own timeline, which adds what it records to the list."""
+        if self._is_paused:
+            yield []
+            return
+        self._earlier.append(_stop())
+        self._is_paused = True
+        try:
+            yield self._earlier
+        finally:
+            self._is_paused = False
+            _core.start_timeline()
+
+    def _go_on_in_child(self) -> None:
+        from multiprocessing import util
+
+        if self._process != os.getpid():
+            self._process, self._since, self._earlier = os.getpid(), time.time_ns(), []
+            self._destination = Destination(self._destination.path, self._run, may_be_a_pe=False)
+        util.Finalize(None, self._save, exitpriority=0)
+
+    def _save(self) -> None:
+        if self._process != os.getpid():
+            return
+        self._process = None
+        spans: list[Span] = []
+        pieces = [*self._earlier, _stop()]
+        for piece in pieces:
+            first = 1 + max((span.launch for span in spans), default=-1)
+            own = (span for span in piece.spans if span.begin >= self._since)
+            spans += [span._replace(launch=first + span.launch) for span in own]
+        try:
+            _save(self._destination, Recorded(spans, sum(piece.dropped for piece in pieces)))
+        except (OSError, ValueError) as error:
+            print(f"tilewire: {error}", file=sys.stderr)
+
+
+_whole_program: list[_WholeProgram] = []
+
+
+def name_run() -> str:
+    """The name by which this process and all its children know the trace that they share."""
+    return os.environ.setdefault("TILEWIRE_TRACE_RUN", os.urandom(8).hex())
 
 
 def record_if_asked() -> None:
@@ -117,12 +162,7 @@ def record_if_asked() -> None:
     path = os.environ.get("TILEWIRE_TRACE")
     if not path or _whole_program:
         return
-    scopes = contextlib.ExitStack()
-    scopes.enter_context(timeline(path))
-    _whole_program.append(scopes)
-    process = os.getpid()
-
-    @atexit.register
-    def save_unless_forked() -> None:
-        if os.getpid() == process:
-            scopes.close()
+    try:
+        _whole_program.append(_WholeProgram(Path(path).absolute()))
+    except ValueError as error:
+        sys.exit(f"tilewire: {error}")

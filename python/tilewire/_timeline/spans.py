@@ -55,6 +55,34 @@ class Span(NamedTuple):
         return self.peer, self.allocation, self.offset
 
 
+class Recorded(NamedTuple):
+    spans: Sequence[Span]
+    dropped: int
+
+
+def united(parts: Sequence[Recorded]) -> Recorded:
+    """Of the PEs of one job, which agree on the numbers of their allocations."""
+    spans = [span for part in parts for span in part.spans]
+    return Recorded(spans, sum(part.dropped for part in parts))
+
+
+def side_by_side(first: Recorded, second: Recorded) -> Recorded:
+    """Of unrelated processes, which must share no track, launch or flag."""
+    worker, launch, allocation = (
+        1 + max((getattr(span, field) for span in first.spans), default=-1)
+        for field in ("worker", "launch", "allocation")
+    )
+    moved = [
+        span._replace(
+            worker=worker + span.worker,
+            launch=launch + span.launch,
+            allocation=allocation + span.allocation if span.allocation >= 0 else -1,
+        )
+        for span in second.spans
+    ]
+    return united([first, Recorded(moved, second.dropped)])
+
+
 def unpack(described: Iterable[Any], rows: bytes) -> list[Span]:
     sources = [Source._make([*words, os.fsdecode(file), line]) for *words, file, line in described]
     return [

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from tilewire._files import replacing
-from tilewire._timeline.spans import PRODUCER, Source, Span, releases, stalls
+from tilewire._timeline.spans import PRODUCER, Recorded, Source, Span, releases, stalls
 
 _VERSION = 1
 _Event = dict[str, Any]
 _DETAILS = ("launch", "block", "peer", "allocation", "offset", "value", "seen")
 
 
-def write(path: Path, spans: Sequence[Span], dropped: int) -> None:
+def write(path: Path, recorded: Recorded, run: str | None = None) -> None:
+    spans, dropped = recorded
     # Microseconds since 1970 are too large for a double to tell nanoseconds apart.
     origin = min((span.begin for span in spans), default=0)
-    about = {"tilewire_trace": _VERSION, "origin_ns": origin, "dropped": dropped}
+    about = {"tilewire_trace": _VERSION, "origin_ns": origin, "dropped": dropped, "run": run}
     with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
         file.write(f'{{"otherData": {json.dumps(about)}, "traceEvents": [')
         for number, event in enumerate(_events(spans, origin)):
@@ -56,15 +57,23 @@ def _track(span: Span) -> int:
     return 2 * span.worker + span.role + 1
 
 
-def read(path: Path) -> tuple[list[Span], int]:
-    """The spans, and how many the recording dropped."""
+def is_of_run(path: Path, run: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f'"run": {json.dumps(run)}'.encode() in file.readline(4096)
+    except OSError:
+        return False
+
+
+def read(path: Path) -> Recorded:
     try:
         trace = json.loads(path.read_bytes())
         about = trace["otherData"]
         version = about["tilewire_trace"]
         if version == _VERSION:
             events = [event for event in trace["traceEvents"] if "block" in event.get("args", ())]
-            return [_span(event, about["origin_ns"]) for event in events], int(about["dropped"])
+            spans = [_span(event, about["origin_ns"]) for event in events]
+            return Recorded(spans, int(about["dropped"]))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a whole trace of Tilewire's ({error!r})") from None
     raise ValueError(f"{path} has the trace format {version}, and this Tilewire reads {_VERSION}")
