@@ -46,7 +46,9 @@ void run_monitored(LaunchContext launch, const std::shared_ptr<const Code>& prob
     owned.push_back(make_traffic_counter(*traffic, launch.world->n_pes));
   }
   if (examination != nullptr && examination->random(launch.pe) != nullptr) {
-    owned.push_back(make_late_puts(*examination->random(launch.pe)));
+    // The checker takes a flag's history from what each atomic does to memory at once.
+    owned.push_back(
+        make_late_puts(*examination->random(launch.pe), examination->checker() == nullptr));
   }
   std::vector<Monitor*> monitors(owned.size());
   std::ranges::transform(owned, monitors.begin(), &std::unique_ptr<Monitor>::get);

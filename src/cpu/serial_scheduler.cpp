@@ -148,6 +148,7 @@ class SerialScheduler final : Monitor, Blockage {
     } else if (outcome == Outcome::spin && std::exchange(spun_in_endless_loop_, false)) {
       note_spin(resident);
     }
+    if (outcome == Outcome::spin) deliver_withheld();
     if (fuel_ < 0) look_around();
   }
 
@@ -263,6 +264,7 @@ class SerialScheduler final : Monitor, Blockage {
   void await_work() {
     const bool is_standstill = sleep();
     if (can_run()) return;
+    if (is_withholding()) return deliver_withheld();
     const Urgency urgency = is_standstill ? claim().urgency : Urgency::spin;
     if (urgency == Urgency::start_blocks) {
       examination_.stalls.add();
@@ -280,6 +282,15 @@ class SerialScheduler final : Monitor, Blockage {
     }
   }
 
+  [[nodiscard]] bool is_withholding() const {
+    return std::ranges::any_of(monitors_, &Monitor::withholds);
+  }
+  void deliver_withheld() {
+    for (Monitor* monitor : monitors_) {
+      if (monitor->withholds()) monitor->deliver();
+    }
+  }
+
   template <class Test>
   [[nodiscard]] bool any_resident(Test test) const {
     return std::ranges::any_of(residents_, [&](const auto& resident) { return test(*resident); });
@@ -294,6 +305,8 @@ class SerialScheduler final : Monitor, Blockage {
       return one.state == State::stuck && !one.exhausted_at;
     };
     if (can_run()) return {Urgency::turn, lot_};
+    // With a poor lot, so that it is late, and yet does not wait for a PE that never rests.
+    if (is_withholding()) return {Urgency::turn, lot_ / 8};
     if (any_resident(deserves_grace)) return {Urgency::grace, lot_};
     if (started_ < launch_.blocks() && window_ < limit_) return {Urgency::start_blocks, lot_};
     return {has_stuck() ? Urgency::spin : Urgency::none, lot_};
@@ -306,7 +319,8 @@ class SerialScheduler final : Monitor, Blockage {
   [[nodiscard]] bool is_over() const override {
     if (released_) return true;
     if (random_ != nullptr) {
-      return has_timed_out(asleep_since_, launch_.timeout_seconds) && (can_run() || has_stuck());
+      return has_timed_out(asleep_since_, launch_.timeout_seconds) &&
+             (can_run() || has_stuck() || is_withholding());
     }
     return can_run() || (has_stuck() && has_timed_out(asleep_since_, kLongestRestSeconds));
   }

@@ -60,6 +60,32 @@ def test_a_put_lands_as_late_as_it_may():
     assert all(arrives(True, seed) for seed in SEEDS)
 
 
+@ct.kernel
+def add_right(inbox, flags, out, fences: ct.Constant[bool]):
+    comm.put(inbox, 0, ct.ones(4, inbox.dtype), right_neighbour(), op="add")
+    if fences:
+        comm.fence()
+    ct.atomic_add(comm.peer(flags, right_neighbour()), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, 4))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float16])
+def test_a_put_that_adds_is_late_too(dtype):
+    def main(world, fences):
+        inbox, out = world.array(np.full(4, 2, dtype)), np.zeros(4, dtype)
+        launch(world, add_right, inbox, world.zeros(1, ct.int32), out, fences)
+        world.barrier()
+        assert (inbox.numpy() == 3).all()
+        return out[0]
+
+    def values_read(fences):
+        return {value for seed in SEEDS for value in comm.run(main, 3, "cpu", (fences,), seed=seed)}
+
+    assert values_read(False) == {2, 3}
+    assert values_read(True) == {3}
+
+
 def test_a_fence_hurries_no_put_to_another_pe():
     @ct.kernel
     def tell_a_third(inbox, flags, out, quiets: ct.Constant[bool]):

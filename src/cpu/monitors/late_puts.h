@@ -11,6 +11,8 @@ namespace tilewire::cpu {
 /// releases, touches the same bytes or writes to that PE after a fence, or else when the launch
 /// ends. Those that land together do so in a random order. No other thread may run while this
 /// launch does.
-std::unique_ptr<Monitor> make_late_puts(std::mt19937_64& random);
+///
+/// With `holds_adds` it also holds relaxed adds whose results are dropped, which `deliver` lands.
+std::unique_ptr<Monitor> make_late_puts(std::mt19937_64& random, bool holds_adds);
 
 }  // namespace tilewire::cpu
