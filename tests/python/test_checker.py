@@ -110,6 +110,33 @@ def test_values_that_look_like_blank_memory_are_no_finding():
     assert comm.run(main, 1, check=True) == [0x7FB57FB5]
 
 
+@ct.kernel
+def write_some_and_read(x, out, written: int, read: int):
+    index = ct.arange(8, dtype=ct.int32)
+    ct.scatter(x, index, 1, mask=index < written)
+    ct.store(out, 0, ct.gather(x, index, mask=index < read))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "written", "missing"),
+    [
+        ("i1", 8, 1, "1:8"),
+        ("i1", 3, 0, "0:3"),
+        ("i1", 7, 6, "6"),
+        ("f2", 2, 1, "1"),
+        ("f2", 1, 0, "0"),
+    ],
+)
+def test_an_unwritten_element_is_told_from_its_neighbours(dtype, size, written, missing):
+    def main(world, read):
+        x = world.empty(size, np.dtype(dtype))
+        launch(world, write_some_and_read, x, np.zeros(8, dtype), written, read)
+
+    comm.run(main, 1, args=(written,), check=True)
+    with pytest.raises(comm.RaceError, match=rf"read of x\[{missing}\] of PE 0, which nothing"):
+        comm.run(main, 1, args=(size,), check=True)
+
+
 def test_a_barrier_of_one_team_orders_nothing_for_another():
     def main(world, whole):
         inbox = world.zeros((6, 8), ct.int32)

@@ -12,6 +12,9 @@ void Checker::watch(const std::shared_ptr<std::byte>& memory, std::size_t bytes,
   if (blank) {
     std::fill_n(reinterpret_cast<std::uint32_t*>(memory.get()), bytes / sizeof(kBlankWord),
                 kBlankWord);
+    for (std::size_t at = bytes - bytes % sizeof(kBlankWord); at < bytes; ++at) {
+      memory.get()[at] = blank_byte(at);
+    }
   }
   const Run run{memory.get(), bytes};
   const std::lock_guard lock(history_->mutex);

@@ -66,13 +66,24 @@ class History::Toucher final : public Shadow::Listener {
     throw race_report(older, *access_, elements, false);
   }
 
+  /// Whether all the bytes of `word` that no known access has written hold the pattern. One byte
+  /// alone would too often match what the host has written.
+  [[nodiscard]] bool is_blank(const std::byte* word, Run unwritten) const {
+    for (const std::byte* at = word; at < word + sizeof(kBlankWord); ++at) {
+      if (at >= region_.memory.end() || *at == blank_byte(at - word)) continue;
+      const bool is_inside = at >= unwritten.start && at < unwritten.end();
+      if (is_inside || region_.last_write(at) == nullptr) return false;
+    }
+    return true;
+  }
+
   /// The host may have written it through a view, unseen, so the pattern has the last word.
   void reads_unwritten(Run piece) override {
     if (access_->site == nullptr) return;
     constexpr std::uintptr_t kWord = sizeof(kBlankWord);
     std::byte* word = piece.start - reinterpret_cast<std::uintptr_t>(piece.start) % kWord;
     for (; word < piece.end(); word += kWord) {
-      if (std::memcmp(word, &kBlankWord, kWord) != 0) continue;
+      if (!is_blank(word, piece)) continue;
       std::byte* const first = std::max(word, piece.start);
       const auto range = in_own_copy(
           {first, static_cast<std::size_t>(std::min(word + kWord, piece.end()) - first)});

@@ -84,6 +84,9 @@ class History {
 
 /// What blank memory is filled with: a NaN as float32, float16 and bfloat16.
 inline constexpr std::uint32_t kBlankWord = 0x7fb57fb5;
+inline std::byte blank_byte(std::size_t offset) {
+  return static_cast<std::byte>(kBlankWord >> 8 * (offset % sizeof(kBlankWord)));
+}
 
 /// Sets the extent of `array` from its shape and strides.
 NamedArray with_extent(NamedArray array);
