@@ -24,6 +24,27 @@ def put(world: ct.comm.World, length: int) -> float:
     return seconds
 
 
+@ct.kernel
+def gather_from_right(table: ct.Array, index: ct.Array, out: ct.Array) -> None:
+    right = ct.comm.peer(table, (ct.comm.my_pe() + 1) % PES)
+    ct.store(out, ct.bid(0), ct.gather(right, ct.load(index, ct.bid(0), PUT_TILE)))
+
+
+def gather(world: ct.comm.World, length: int) -> float:
+    """Random elements, so that no two neighbours have the same readers."""
+    index = np.random.default_rng(world.my_pe).integers(length, size=length, dtype=np.int32)
+    table, out = world.array(noise(world.my_pe, length)), world.zeros(length, ct.float32)
+    grid, args = (ct.cdiv(length, PUT_TILE),), (table, index, out)
+
+    def gather_and_meet() -> None:
+        ct.launch(None, grid, gather_from_right, args)
+        world.barrier()
+
+    seconds = seconds_of(gather_and_meet)
+    np.testing.assert_array_equal(out.numpy(), noise((world.my_pe + 1) % PES, length)[index])
+    return seconds
+
+
 def gather_product(world: ct.comm.World, rows: int) -> float:
     a, b = noise(0, PES * rows, WIDTH), noise(1 + world.my_pe, WIDTH, WIDTH)
     shard, weights = world.array(np.split(a, PES)[world.my_pe]), world.array(b)
@@ -45,6 +66,7 @@ def compare(main: Callable[[ct.comm.World, int], float], size: int) -> Row:
 ROWS = {
     "checked put, 8 MiB": lambda: compare(put, 2 << 20),
     "checked put, 80 MiB": lambda: compare(put, 20 << 20),
+    "checked gather, 4 MiB": lambda: compare(gather, 1 << 20),
     "checked all_gather_matmul, 256 rows a PE": lambda: compare(gather_product, 256),
     "checked all_gather_matmul, 2560 rows a PE": lambda: compare(gather_product, 2560),
 }

@@ -73,31 +73,50 @@ void Footprint::find_box(const Probe& probe) {
 }
 
 void Footprint::find_indexed(const Probe& probe) {
-  const ArrayView& array = probe.array();
   const int rank = probe.site.first.rank;
-  const int width = probe.width();
-  std::array<const std::int64_t*, ir::kMaxRank> coordinates;
+  if (rank == 1) return find_indexed_of_rank<1>(probe);
+  if (rank == 2) return find_indexed_of_rank<2>(probe);
+  find_indexed_of_rank<ir::kMaxRank>(probe);
+}
+
+template <int kRank>
+void Footprint::find_indexed_of_rank(const Probe& probe) {
+  const ArrayView& array = probe.array();
+  const int rank = kRank < ir::kMaxRank ? kRank : probe.site.first.rank;
+  const std::size_t width = probe.width();
+  std::array<const std::int64_t*, kRank> coordinates;
+  std::array<ArrayView::Axis, kRank> axes;
   for (int k = 0; k < rank; ++k) {
     coordinates[k] = probe.block.elements<std::int64_t>(probe.operand(1 + k));
+    axes[k] = array.axes()[k];
   }
   const auto* mask = probe.block.elements<std::uint8_t>(probe.operand(1 + rank));
-  for (std::int64_t i = 0, count = ir::element_count(probe.site.shape); i < count; ++i) {
+  const std::int64_t count = ir::element_count(probe.site.shape);
+  runs_.resize(count);
+  Run* next = runs_.data();
+  std::byte* const data = array.data;
+  const std::byte* end = nullptr;  // of the latest run
+  for (std::int64_t i = 0; i < count; ++i) {
     if (mask[i] == 0) continue;
     bool inside = true;
     std::uint64_t offset = 0;
     for (int k = 0; k < rank; ++k) {
-      const auto [extent, stride] = array.axes()[k];
+      const auto [extent, stride] = axes[k];
       const std::int64_t at = coordinates[k][i];
       inside = inside && (extent == ArrayView::kUnbounded || (at >= 0 && at < extent));
       offset += static_cast<std::uint64_t>(at) * stride * width;
     }
     if (inside) {
-      add(array.data + static_cast<std::int64_t>(offset), width);
+      std::byte* const start = data + static_cast<std::int64_t>(offset);
+      if (end == nullptr || start != end) *next++ = {start, 0};
+      next[-1].bytes += width;
+      end = start + width;
     } else if (!stray_) {
       stray_.emplace(rank);
       for (int k = 0; k < rank; ++k) (*stray_)[k] = coordinates[k][i];
     }
   }
+  runs_.resize(next - runs_.data());
 }
 
 /// Goes up through memory whatever the strides are, so that a transposed tile has long runs too.

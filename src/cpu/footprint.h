@@ -45,6 +45,9 @@ class Footprint {
 
   void find_box(const Probe& probe);
   void find_indexed(const Probe& probe);
+  /// `kRank` is the rank, so that the axes stay in registers, or else only a bound on it.
+  template <int kRank>
+  void find_indexed_of_rank(const Probe& probe);
   void add_box(std::byte* start, std::span<Axis> axes, int width);
   void add_rows(std::byte* start, std::span<const Axis> axes, std::size_t row_bytes);
   void add(std::byte* start, std::size_t bytes);

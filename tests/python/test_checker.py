@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 import time
 
 import numpy as np
@@ -135,6 +136,37 @@ def test_an_unwritten_element_is_told_from_its_neighbours(dtype, size, written, 
     comm.run(main, 1, args=(written,), check=True)
     with pytest.raises(comm.RaceError, match=rf"read of x\[{missing}\] of PE 0, which nothing"):
         comm.run(main, 1, args=(size,), check=True)
+
+
+@ct.kernel
+def touch_scattered(x, index, way: ct.Constant[str]):
+    there, places = comm.peer(x, 0), ct.load(index, 0, 64)
+    if way == "gather":
+        ct.store(index, 0, ct.gather(there, places))
+    elif way == "scatter":
+        ct.scatter(there, places, 1)
+    else:
+        ct.atomic_add(there, places, 1)
+
+
+@pytest.mark.parametrize("first", ["gather", "scatter", "add"])
+@pytest.mark.parametrize("second", ["gather", "scatter", "add"])
+def test_scattered_accesses_race_on_just_the_element_that_they_share(first, second):
+    def main(world, share):
+        x = world.zeros(4096, ct.int32)
+        index = np.random.default_rng(0).permutation(4096).astype("i4")[64 * world.my_pe :][:64]
+        index[40] = 4096 if not share else 777
+        if world.my_pe == 1:
+            first_is_done.wait(20)
+        launch(world, touch_scattered, x, index, (first, second)[world.my_pe])
+        first_is_done.set()
+
+    first_is_done = threading.Event()
+    comm.run(main, 2, args=(first == second != "scatter",), check=True)
+    if not first == second != "scatter":
+        first_is_done.clear()
+        with pytest.raises(comm.RaceError, match=r"race on x\[777\] of PE 0"):
+            comm.run(main, 2, args=(True,), check=True)
 
 
 def test_a_barrier_of_one_team_orders_nothing_for_another():

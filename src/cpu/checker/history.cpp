@@ -37,7 +37,7 @@ class History::Toucher final : public Shadow::Listener {
         unwritten_{owner} {}
 
   Elements run() {
-    for (const Run& run : runs_) region_.touch(run, access_, *this);
+    region_.touch(runs_, access_, *this);
     return std::move(unwritten_);
   }
 
@@ -164,7 +164,10 @@ void History::tidy() {
 void History::settle(const Ref<Knowledge>& known) {
   review();
   ordering.forget_all();
-  for (auto& [address, watched] : symmetric) watched.flags.clear();
+  for (auto& [address, watched] : symmetric) {
+    watched.flags.clear();
+    watched.region->forget_postponed();
+  }
   settled_ = known;
 }
 

@@ -5,6 +5,7 @@
 #include "cpu/checker/arguments.h"
 #include "cpu/checker/bounds.h"
 #include "cpu/checker/reports.h"
+#include "cpu/checker/words.h"
 #include "cpu/world_state.h"
 
 namespace tilewire::cpu::check {
@@ -82,12 +83,6 @@ struct Thread {
     if (attempt.verdict != how.verdict) accesses.clear();
     attempt = how;
   }
-};
-
-/// An element that an atomic access is about to touch.
-struct Word {
-  std::byte* address;
-  std::int64_t before;
 };
 
 class LaunchCheck final : public Monitor {
@@ -328,24 +323,20 @@ class LaunchCheck final : public Monitor {
     const Site& site = probe.site;
     Thread& thread = touch.thread;
     words_.clear();
-    if (touch.watched.has_listeners) {
-      footprint.for_each_element(probe.width(), [&](std::byte* address) {
-        words_.push_back({address, read_word(address, probe.width())});
-      });
-    }
+    if (touch.watched.has_listeners) words_.read(footprint, probe.width());
     const bool only_looks = is_load_in_effect(probe);
     if (const Outcome outcome = probe.proceed(); outcome != Outcome::next) return outcome;
 
     if (site.reads_flag()) {
       end_wait(touch);
     } else if (site.acquires() && (site.steers != Steers::never || thread.has_observed)) {
-      for (const Word& word : words_) end_atomic_read(touch, word, only_looks);
+      for (const Word& word : words_.all()) end_atomic_read(touch, word, only_looks);
     } else if (site.result_is_used && !site.acquires()) {
       thread.note({Verdict::relaxed, &site});
     }
     thread.has_observed = thread.has_observed || site.steers != Steers::never ||
                           (site.result_is_used && site.reads_flag() && site.code != OpCode::wait);
-    if (site.writes() && !words_.empty()) release(touch);
+    if (site.writes() && !words_.all().empty()) release(touch);
     return Outcome::next;
   }
 
@@ -353,7 +344,7 @@ class LaunchCheck final : public Monitor {
     const Probe& probe = touch.probe;
     const Site& site = probe.site;
     if (site.code == OpCode::test && !probe.block.get<bool>(probe.result())) return;
-    Word word = words_.front();
+    Word word = words_.all().front();
     if (site.code == OpCode::wait_any) {
       const ArrayView& array = probe.array();
       const std::int64_t index = probe.block.get<std::int32_t>(probe.result());
@@ -417,7 +408,6 @@ class LaunchCheck final : public Monitor {
       sighting.was_compared = true;
       if (std::exchange(sighting.told, told) != told) acquire(thread, sighting, told);
     }
-    history_.tidy();
   }
 
   /// A history that a plain write or the host has put an end to is forgotten.
@@ -458,19 +448,17 @@ class LaunchCheck final : public Monitor {
     Thread& thread = touch.thread;
     const Point gives =
         site.releases() ? thread.point : thread.given_by_relaxed_write(touch.probe.array().pe);
-    if (site.is_update()) {
-      std::ranges::sort(words_, {}, &Word::address);
-      words_.erase(std::ranges::unique(words_, {}, &Word::address).begin(), words_.end());
-    }
+    const Ref<Access> access = access_of(touch.probe, thread);
+    const Flag::Change change = change_of(site);
     bool has_given = false;
-    for (const Word& word : words_) {
+    for (const Word& word : words_.all()) {
       const std::int64_t after = read_word(word.address, touch.probe.width());
       // Nobody can tell that it happened, and a loop may do it for ever.
       if (after == word.before && site.code != OpCode::signal) continue;
-      const bool is_flag = gives.known || words_.size() == 1;
+      const bool is_flag = gives.known || words_.all().size() == 1;
       const Ref<Flag> flag = flag_of(touch, word, is_flag);
       if (!flag) continue;
-      flag->add({change_of(site), after, access_of(touch.probe, thread), gives});
+      flag->add({change, after, access, gives});
       has_given = true;
       if (const Access* rival = flag->rival_of_newest()) {
         const std::byte* own = word.address + touch.to_own_copy;
@@ -485,7 +473,7 @@ class LaunchCheck final : public Monitor {
   const LaunchContext& context_;
   std::int64_t number_ = 0;
   std::unique_ptr<State> state_;
-  std::vector<Word> words_;
+  Words words_;
   std::optional<Error> unwritten_;
 };
 

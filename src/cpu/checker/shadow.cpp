@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 namespace tilewire::cpu::check {
 namespace {
@@ -9,6 +10,17 @@ namespace {
 constexpr int kPageShift = 12;
 constexpr std::size_t kPageBytes = std::size_t{1} << kPageShift;
 constexpr std::uint32_t kShortList = 16;
+/// An access is worth postponing if it has this many runs, no longer than this on average.
+constexpr std::size_t kManyRuns = 8;
+constexpr std::size_t kShortRunBytes = 16;
+/// The notes of a region may take this much, or as much as a few copies of it.
+constexpr std::size_t kLeastPostponedBytes = std::size_t{16} << 20;
+
+/// For an access that has been checked already.
+class Deaf final : public Shadow::Listener {
+  void meets(Access& /*older*/, Run /*piece*/) override {}
+  void reads_unwritten(Run /*piece*/) override {}
+};
 
 bool conflicts(AccessKind a, AccessKind b) {
   if (a == AccessKind::write || b == AccessKind::write) return true;
@@ -77,7 +89,7 @@ Ref<const Shadow::Link> Shadow::weeded(const Link& list, const Access& newest) {
   for (const Link* link = &list; link != nullptr; link = link->next.get()) {
     const Moment& moment = link->access->point.moment;
     const std::int64_t latest = latest_launches.try_emplace(moment.pe, moment.launch).first->second;
-    if (moment.launch == latest && !newest.point.knows(moment)) kept.push_back(link);
+    if (moment.launch >= latest && !newest.point.knows(moment)) kept.push_back(link);
   }
   const auto limit = std::max<std::uint32_t>(kShortList, 4 * kept.size());
   if (kept.size() == list.length) {
@@ -169,7 +181,121 @@ Shadow::Region::~Region() {
   }
 }
 
-void Shadow::Region::touch(Run run, const Ref<Access>& access, Listener& listener) {
+void Shadow::Region::touch(std::span<const Run> runs, const Ref<Access>& access,
+                           Listener& listener) {
+  if (postponed_bytes_ > 0) {
+    const bool is_full = postponed_bytes_ > std::max(kLeastPostponedBytes, 3 * memory.bytes);
+    for (const AccessKind kind :
+         {AccessKind::read, AccessKind::atomic_read, AccessKind::atomic_write}) {
+      if (is_full || conflicts(kind, access->kind)) enter_postponed(kind);
+    }
+  }
+  if (!postpone(runs, access, listener)) enter(runs, access, listener);
+}
+
+void Shadow::Region::forget_postponed() {
+  postponed_ = {};
+  postponed_bytes_ = 0;
+}
+
+bool Shadow::Region::postpone(std::span<const Run> runs, const Ref<Access>& access,
+                              Listener& listener) {
+  if (access->kind == AccessKind::write || runs.size() < kManyRuns ||
+      memory.bytes > std::numeric_limits<std::uint32_t>::max()) {
+    return false;
+  }
+  std::size_t total = 0;
+  std::size_t bits = kPageBytes;
+  for (const Run& run : runs) {
+    if (run.start < memory.start || run.end() > memory.end()) return false;
+    total += run.bytes;
+    bits |= run.bytes | static_cast<std::size_t>(run.start - memory.start);
+  }
+  if (total > kShortRunBytes * runs.size()) return false;
+
+  // Aligned, so a piece lies in one page.
+  const std::size_t width = std::size_t{1} << std::countr_zero(bits);
+  std::vector<std::uint32_t> offsets(total / width);
+  std::uint32_t* next = offsets.data();
+  for (const Run& run : runs) {
+    for (std::byte* at = run.start; at < run.end(); at += width) *next++ = at - memory.start;
+  }
+  std::uint32_t harmless = blank_ ? std::numeric_limits<std::uint32_t>::max() : 0;
+  for (const std::size_t offset : offsets) {
+    const Page& page = pages_[offset >> kPageShift];
+    const std::size_t step = std::min(width, std::size_t{1} << page.shift);
+    for (std::size_t at = offset; at < offset + width; at += step) {
+      const std::uint32_t number = page.at(at & (kPageBytes - 1));
+      if (number == harmless) continue;
+      check_piece({memory.start + at, step}, number, *access, listener);
+      if (!blank_ || shadow_.records_[number].write) harmless = number;
+    }
+  }
+  postponed_bytes_ += sizeof(Postponed) + std::span(offsets).size_bytes();
+  postponed_[static_cast<int>(access->kind)].push_back({access, width, std::move(offsets)});
+  return true;
+}
+
+void Shadow::Region::check_piece(Run piece, std::uint32_t number, const Access& access,
+                                 Listener& listener) {
+  Record& record = shadow_.records_[number];
+  if (blank_ && !record.write) listener.reads_unwritten(piece);
+  if (std::exchange(record.checked_by, access.serial) != access.serial) {
+    check(record, access, piece, listener);
+  }
+}
+
+void Shadow::Region::enter_postponed(AccessKind kind) {
+  Deaf deaf;
+  for (const Postponed& note : std::exchange(postponed_[static_cast<int>(kind)], {})) {
+    postponed_bytes_ -= sizeof(Postponed) + std::span(note.offsets).size_bytes();
+    for (const std::uint32_t offset : note.offsets) {
+      enter(Run{memory.start + offset, note.width}, note.access, deaf);
+    }
+  }
+}
+
+/// The runs of a scatter are single cells, and most have the history that the one before had.
+void Shadow::Region::enter(std::span<const Run> runs, const Ref<Access>& access,
+                           Listener& listener) {
+  if (access->kind != AccessKind::write || runs.size() < kManyRuns) {
+    for (const Run& run : runs) enter(run, access, listener);
+    return;
+  }
+  constexpr std::size_t kLookAhead = 16;
+  const auto cell_of = [this](const Run& run) -> std::uint32_t* {
+    const std::size_t offset = run.start - memory.start;
+    if (offset >= memory.bytes) return nullptr;
+    Page& page = pages_[offset >> kPageShift];
+    const bool is_cell =
+        run.bytes == std::size_t{1} << page.shift && (offset & (run.bytes - 1)) == 0;
+    return is_cell ? page.data() + ((offset & (kPageBytes - 1)) >> page.shift) : nullptr;
+  };
+  std::uint32_t old = 0;
+  std::uint32_t successor = 0;  // of `old`; zero if that is not known
+  std::size_t moved = 0;        // bytes, from the one to the other
+  const auto account = [&] {
+    if (moved == 0) return;
+    shadow_.records_[successor].bytes += moved;
+    shadow_.release(old, std::exchange(moved, 0));
+  };
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    if (i + kLookAhead < runs.size()) __builtin_prefetch(cell_of(runs[i + kLookAhead]));
+    std::uint32_t* const cell = cell_of(runs[i]);
+    if (cell != nullptr && successor != 0 && *cell == old) {
+      *cell = successor;
+      moved += runs[i].bytes;
+      continue;
+    }
+    account();
+    old = cell != nullptr ? *cell : 0;
+    enter(runs[i], access, listener);
+    successor = cell != nullptr && *cell != old ? *cell : 0;
+  }
+  account();
+}
+
+void Shadow::Region::enter(Run run, const Ref<Access>& access, Listener& listener) {
   const auto clip = [this](const std::byte* address) -> std::size_t {
     return std::clamp<std::ptrdiff_t>(address - memory.start, 0, memory.bytes);
   };

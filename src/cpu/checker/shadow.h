@@ -13,7 +13,8 @@ namespace tilewire::cpu::check {
 ///
 /// Bytes with the same history share one record. A page has a cell for each aligned piece of the
 /// smallest size that an access has told apart, so a tile costs about one cell for each of its
-/// rows.
+/// rows. A gather or an atomic would give each of its elements a history of its own, so it is only
+/// checked and noted, and enters the records if an access that may conflict with it comes.
 class Shadow {
  public:
   /// Hears of what an access meets, and says whether it is ordered.
@@ -35,8 +36,10 @@ class Shadow {
     Region(const Region&) = delete;
     ~Region();
 
-    /// Checks `access` against the history of `run`, and adds it. What lies outside is ignored.
-    void touch(Run run, const Ref<Access>& access, Listener& listener);
+    /// Checks `access` against the history of `runs`, and adds it. What lies outside is ignored.
+    void touch(std::span<const Run> runs, const Ref<Access>& access, Listener& listener);
+    /// For when all that is yet to happen comes after all that has.
+    void forget_postponed();
 
     /// The parts of `run` whose history holds `access`.
     [[nodiscard]] std::vector<Run> find(Run run, const Access& access) const;
@@ -58,6 +61,18 @@ class Shadow {
       void split(int finer_shift);
     };
 
+    /// An access that has been checked, and is not in the records.
+    struct Postponed {
+      Ref<Access> access;
+      std::size_t width;  // of each piece
+      std::vector<std::uint32_t> offsets;
+    };
+
+    bool postpone(std::span<const Run> runs, const Ref<Access>& access, Listener& listener);
+    void check_piece(Run piece, std::uint32_t number, const Access& access, Listener& listener);
+    void enter_postponed(AccessKind kind);
+    void enter(std::span<const Run> runs, const Ref<Access>& access, Listener& listener);
+    void enter(Run run, const Ref<Access>& access, Listener& listener);
     void touch_page(std::size_t number, std::size_t begin, std::size_t end,
                     const Ref<Access>& access, Listener& listener);
     [[nodiscard]] std::uint32_t record_at(const std::byte* address) const;
@@ -65,6 +80,8 @@ class Shadow {
     Shadow& shadow_;
     bool blank_;
     std::vector<Page> pages_;
+    std::array<std::vector<Postponed>, 3> postponed_;  // by `AccessKind`
+    std::size_t postponed_bytes_ = 0;
   };
 
  private:
@@ -91,6 +108,8 @@ class Shadow {
     std::uint32_t successor = 0;
     std::uint32_t predecessor = 0;
     std::uint64_t made_by = 0;
+    /// The postponed access that was last checked against it.
+    std::uint64_t checked_by = 0;
 
     [[nodiscard]] bool holds(const Access& access) const;
   };
