@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/monitors/tracer.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 
@@ -178,6 +179,7 @@ std::vector<std::string> World::State::all_gather(int pe, const ir::Team& team,
     wake_all();
   } else {
     lock.unlock();
+    const HostWait recorded(pe, what);
     sleep(pe, GatheringBlockage(*this, pe, *gathering, what), poll);
   }
   return gathering->given;

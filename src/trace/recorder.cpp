@@ -7,8 +7,10 @@ namespace tilewire::trace {
 Source Source::of(Activity activity, std::string kernel, ir::OpCode code,
                   const ir::Attributes& attributes, std::string array, const Location& location) {
   Source source{activity, std::move(kernel), std::string(ir::info(code).name), std::move(array)};
-  if (code == ir::OpCode::signal || code == ir::OpCode::wait || code == ir::OpCode::wait_any) {
-    const ir::Attr how = code == ir::OpCode::signal ? ir::Attr::combine : ir::Attr::compare;
+  using enum ir::OpCode;
+  const bool combines = code == signal || (code == atomic && activity == Activity::signal);
+  if (combines || code == wait || code == wait_any || code == test) {
+    const ir::Attr how = combines ? ir::Attr::combine : ir::Attr::compare;
     source.how = ir::info(how).choices.at(attributes.get(how));
   }
   if (location) {

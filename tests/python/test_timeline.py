@@ -1,5 +1,6 @@
 """`ct.timeline` on each back end, its file, and the command line around it."""
 
+import bisect
 import collections
 import inspect
 import itertools
@@ -52,15 +53,14 @@ def events_in(path, **wanted):
 
 def arrows_in(path):
     """The span at each end of each arrow, found as Perfetto does."""
-    spans = [span for span in events_in(path, ph="X") if "args" in span]
+    tracks = collections.defaultdict(list)
+    for span in sorted(events_in(path, ph="X"), key=lambda span: span["ts"]):
+        tracks[span["pid"], span["tid"], span["cat"]].append(span)
 
     def under(end, category):
-        (span, *_) = (
-            span
-            for span in spans
-            if (span["pid"], span["tid"], span["cat"]) == (end["pid"], end["tid"], category)
-            and span["ts"] <= end["ts"] <= span["ts"] + span["dur"]
-        )
+        track = tracks[end["pid"], end["tid"], category]
+        span = track[bisect.bisect_right(track, end["ts"], key=lambda span: span["ts"]) - 1]
+        assert span["ts"] <= end["ts"] <= span["ts"] + span["dur"] + 1e-4
         return span
 
     starts = {start["id"]: start for start in events_in(path, ph="s")}
@@ -92,6 +92,49 @@ def test_the_summary_names_the_line_that_waited():
     assert list(timeline.exposed_seconds) == [WAIT]
     assert 0.1 < timeline.exposed_seconds[WAIT] <= timeline.worker_seconds
     assert str(timeline).splitlines()[1].endswith(f"%  {WAIT}")
+
+
+@ct.kernel
+def hear_from_pe_0(flags, way: ct.Constant[str]):
+    if way == "barrier":
+        comm.barrier()
+    elif comm.my_pe() == 0:
+        if way == "atomic":
+            ct.atomic_add(comm.peer(flags, 1), 0, 1)
+        else:
+            comm.signal(flags, 0, 1)
+    elif way == "test":
+        while not comm.test(flags, 0, 1):
+            ct.store(flags, 1, 1)
+    else:
+        comm.wait(flags, 0, 1)
+
+
+@pytest.mark.parametrize("way", ["barrier", "atomic", "test"])
+def test_other_ways_to_signal_and_to_wait_have_arrows(way, tmp_path):
+    def main(world):
+        flags = world.zeros(2, ct.int32)
+        world.prepare(hear_from_pe_0, (flags, way))
+        world.barrier()
+        time.sleep(0.01 * (world.my_pe == 0))
+        launch(world, hear_from_pe_0, flags, way)
+
+    with ct.timeline(tmp_path / "trace.json"):
+        comm.run(main, 2, "cpu")
+    ((signal, wait),) = arrows_in(tmp_path / "trace.json")
+    assert {signal["pid"], wait["pid"]} == {0, 1}
+    assert way in (signal["args"]["operation"], wait["args"]["operation"], wait["name"].split()[0])
+
+
+def test_the_summary_counts_the_wait_at_the_hosts_barrier():
+    def main(world):
+        launch(world, double, np.ones(4))
+        time.sleep(0.01 * world.my_pe)
+        world.barrier()
+
+    with ct.timeline() as timeline:
+        comm.run(main, 2, "cpu")
+    assert list(timeline.exposed_seconds) == ["world.barrier() on the host"]
 
 
 @ct.kernel

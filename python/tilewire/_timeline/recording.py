@@ -28,7 +28,7 @@ class Timeline:
 
     @property
     def worker_seconds(self) -> float:
-        """The time that workers spent in blocks, summed over all of them."""
+        """The time that workers spent in blocks and at barriers, summed over all of them."""
         return sum(span.end - span.begin for span in self._spans if span.role == CONSUMER) / 1e9
 
     @property
@@ -63,7 +63,8 @@ def timeline(path: str | os.PathLike[str] | None = None) -> Iterator[Timeline]:
     """
     destination = Destination(Path(path).absolute()) if path is not None else None
     shown = Timeline()
-    with _whole_program[0].paused() if _whole_program else contextlib.nullcontext([]) as kept:
+    with contextlib.ExitStack() as scopes:
+        kept = scopes.enter_context(_whole_program[0].paused()) if _whole_program else []
         _core.start_timeline()
         try:
             yield shown

@@ -28,6 +28,8 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
+        if not self.kernel:
+            return f"{self.operation} on the host"
         place = f"{os.path.basename(self.file)}:{self.line}"
         what = self.activity if self.activity in ("put", "get") else self.operation
         what = {"loop": "polling", "await_arrivals": "barrier"}.get(what, what)
@@ -116,7 +118,8 @@ def exposed_waits(spans: Sequence[Span]) -> list[Span]:
 
 
 def releases(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
-    """Each wait on a flag, after the signal that made the flag pass."""
+    """Each wait, after the signal that made its flag pass or the last arrival at its barrier."""
+    yield from _last_arrivals(spans)
     signals = collections.defaultdict(list)
     for span in sorted(spans, key=operator.attrgetter("begin")):
         if span.source.activity == "signal" and span.allocation >= 0:
@@ -126,6 +129,27 @@ def releases(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
             signal = _releaser(wait, signals[wait.flag])
             if signal is not None:
                 yield signal, wait
+
+
+def _last_arrivals(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
+    """A block's nth barrier in a team is the nth of its peers. `value` and `seen` name the team."""
+    turns: collections.Counter[tuple[int, tuple[int, ...]]] = collections.Counter()
+    last: dict[tuple[int, ...], Span] = {}
+    waits: list[tuple[tuple[int, ...], Span]] = []
+    halves = [span for span in spans if span.source.operation in ("arrive", "await_arrivals")]
+    for span in sorted(halves, key=operator.attrgetter("since")):
+        arrives = span.source.activity == "signal"
+        place = span.value, span.seen, span.block
+        turns[span.pe, place] += arrives
+        barrier: tuple[int, ...] = (*place, turns[span.pe, place])
+        if arrives:
+            last[barrier] = span
+        else:
+            waits.append((barrier, span))
+    for barrier, wait in waits:
+        arrival = last.get(barrier)
+        if arrival is not None and arrival.pe != wait.pe and arrival.begin <= wait.end:
+            yield arrival, wait
 
 
 def _releaser(wait: Span, signals: Sequence[Span]) -> Span | None:

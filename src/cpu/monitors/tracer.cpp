@@ -43,6 +43,9 @@ class Track {
     }
     const bool is_remote = site.is_access() && probe.array().pe != block.launch->pe;
     if (site.code == OpCode::signal) return communicate(probe, Activity::signal);
+    if (may_be_signal(probe)) return communicate(probe, Activity::signal);
+    if (site.code == OpCode::arrive) return arrive(probe);
+    if (site.code == OpCode::test) return test(probe);
     if (is_remote && !(site.is_atomic() && site.result_is_used)) {
       return communicate(probe, site.writes() ? Activity::put : Activity::get);
     }
@@ -52,6 +55,21 @@ class Track {
   }
 
  private:
+  /// An atomic add or exchange, or an ordered store, of one integer in symmetric memory. One whose
+  /// result is used is more likely a poll or a ticket.
+  static bool may_be_signal(const Probe& probe) {
+    const Site& site = probe.site;
+    if (!site.is_access() || !site.is_atomic() || !site.writes() || site.result_is_used ||
+        ir::element_count(site.shape) != 1 || !is_integer(site.first.dtype) ||
+        probe.array().symmetric == nullptr) {
+      return false;
+    }
+    const auto combine = site.attributes.get<ir::Combine>(ir::Attr::combine);
+    return site.code == OpCode::store ||
+           (site.code == OpCode::atomic &&
+            (combine == ir::Combine::add || combine == ir::Combine::set));
+  }
+
   Span span_for(Activity activity, const Block& block, const Site& site, std::int32_t parameter) {
     const auto [entry, is_new] = sources_.try_emplace({&site, activity, parameter});
     if (is_new) {
@@ -99,6 +117,36 @@ class Track {
     return outcome;
   }
 
+  /// The size tells apart the teams of different worlds whose barriers would not add up.
+  static void describe_team(Span& span, const Probe& probe) {
+    span.value = probe.team().id;
+    span.seen = probe.team().size;
+  }
+
+  Outcome arrive(const Probe& probe) {
+    end_compute(probe.block);
+    Span span = span_for(Activity::signal, probe.block, probe.site, -1);
+    describe_team(span, probe);
+    const Outcome outcome = probe.proceed();
+    add(span);
+    return outcome;
+  }
+
+  /// One that passes is the end of a wait, if only of a short one.
+  Outcome test(const Probe& probe) {
+    const Outcome outcome = probe.proceed();
+    if (!probe.block.get<bool>(probe.result())) return outcome;
+    end_compute(probe.block);
+    Span span = span_for(Activity::wait, probe.block, probe.site, probe.array().parameter);
+    footprint_.find(probe);
+    const std::byte* flag = footprint_.runs()[0].start;
+    describe_flag(span, probe, flag);
+    span.seen = read_word(flag, probe.width());
+    marked_ = std::max(marked_, trace::now() - 1);
+    add(span);
+    return outcome;
+  }
+
   Outcome wait(const Probe& probe, std::int64_t& since) {
     const Site& site = probe.site;
     end_compute(probe.block);
@@ -124,6 +172,7 @@ class Track {
       span.seen = site.code == OpCode::wait ? probe.block.integer(probe.result(), probe.width())
                                             : read_word(flag, probe.width());
     }
+    if (site.code == OpCode::await_arrivals) describe_team(span, probe);
     marked_ = std::max(marked_, since);
     add(span);
     return outcome;
@@ -180,9 +229,32 @@ class Tracer final : public Monitor {
   std::unordered_map<const Block*, std::int64_t> waiting_since_;
 };
 
+/// That of the latest recorded launch of this thread. So the meetings of PEs that run on a GPU,
+/// where the host's wait is no worker's, stay out of the timeline.
+thread_local std::weak_ptr<trace::Recorder> threads_recorder;
+
 }  // namespace
 
+HostWait::HostWait(int pe, std::string_view call) {
+  // Such as "team.barrier() in the team of PEs 0 and 1". The other meetings set a program up.
+  call = call.substr(0, call.find(' '));
+  if (!call.ends_with("barrier()")) return;
+  recorder_ = threads_recorder.lock();
+  if (!recorder_) return;
+  span_.source = recorder_->number_of({Activity::wait, "", std::string(call)});
+  span_.pe = pe;
+  span_.launch = span_.block = -1;
+  span_.begin = span_.since = trace::now();
+}
+
+HostWait::~HostWait() {
+  if (!recorder_) return;
+  span_.end = trace::now();
+  recorder_->add({span_});
+}
+
 std::unique_ptr<Monitor> make_tracer(const trace::Recording& recording) {
+  threads_recorder = recording.recorder;
   return std::make_unique<Tracer>(recording);
 }
 
