@@ -273,6 +273,18 @@ Step test_step(const ir::Op& op) {
 
 }  // namespace
 
+Step watched_test_step(const ir::Op& op) {
+  return [test = test_step(op), operands = FlagOperands(op.operands[0]->type),
+          compare = op.attrs.get<Compare>(Attr::compare),
+          watch = 1 + op.operands.size()](Block& block, const Slot* slots) {
+    const Outcome outcome = test(block, slots);
+    if (block.get<bool>(slots[0]) || !is_overdue(block, slots[watch])) return outcome;
+    const OneFlag flag(block, slots + 1, operands, compare);
+    throw Error(ErrorKind::comm_timeout,
+                timeout_message(block.launch->timeout_seconds, flag.describe()));
+  };
+}
+
 Step comm_step(const ir::Op& op) {
   switch (op.code) {
     case OpCode::my_pe: return my_pe_step(op);

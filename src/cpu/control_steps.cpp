@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "cpu/block.h"
 #include "cpu/steps.h"
@@ -14,6 +15,7 @@ struct Watch {
   std::int64_t iterations;        // since the last spin
   std::int64_t patience;          // how many a stuck loop may make before the next
   Clock::time_point stuck_since;  // zero until a stuck loop first spins
+  bool is_overdue;
 };
 
 // Patience doubles, so that a long loop that only looks stuck loses little time to other blocks.
@@ -24,6 +26,11 @@ void check_deadline(const Block& block, Watch& watch) {
   if (watch.stuck_since == Clock::time_point{}) watch.stuck_since = Clock::now();
   const LaunchContext& launch = *block.launch;
   if (!has_timed_out(watch.stuck_since, launch.timeout_seconds)) return;
+  // One more iteration lets a `test` in the loop say what it waits for.
+  if (!std::exchange(watch.is_overdue, true)) {
+    watch.iterations = watch.patience;
+    return;
+  }
   throw Error(
       launch.world != nullptr ? ErrorKind::comm_timeout : ErrorKind::runtime,
       timeout_message(launch.timeout_seconds, "a change in the memory that this loop polls"));
@@ -66,10 +73,12 @@ Step advance_count_step(int width) {
 
 Step start_watch_step() {
   return [](Block& block, const Slot* slots) {
-    block.get<Watch>(slots[0]) = {block.observed, 0, 0, kLeastPatience, {}};
+    block.get<Watch>(slots[0]) = {block.observed, 0, 0, kLeastPatience, {}, false};
     return Outcome::next;
   };
 }
+
+bool is_overdue(const Block& block, Slot watch) { return block.get<Watch>(watch).is_overdue; }
 
 Step watched_step(Step repeat, int repeat_slots, bool endless) {
   return [repeat = std::move(repeat), repeat_slots, endless](Block& block, const Slot* slots) {
@@ -79,7 +88,10 @@ Step watched_step(Step repeat, int repeat_slots, bool endless) {
     const bool stuck = seen == watch.last_seen;
     watch.observed_before = block.observed;
     watch.last_seen = seen;
-    if (!stuck) watch.stuck_since = {};
+    if (!stuck) {
+      watch.stuck_since = {};
+      watch.is_overdue = false;
+    }
     // A loop whose polls keep changing may still be waiting, so it too spins in the end.
     if (++watch.iterations < (stuck ? watch.patience : kGreatestPatience)) return Outcome::jump;
     watch.iterations = 0;

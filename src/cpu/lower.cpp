@@ -157,6 +157,9 @@ class Lowering {
       // A launch on the CPU ends before the next one starts.
       case OpCode::await_previous_grid:
       case OpCode::launch_next_grid: return;
+      case OpCode::test:
+        if (watch_) return add_step(op, watched_test_step(op), operands_of(op), 2, watch_);
+        break;
       case OpCode::compare: show_judgement(op); break;
       default: break;
     }
@@ -212,7 +215,8 @@ class Lowering {
   /// A step that takes the result and the operands of `op`, all dense.
   void add_step(const Op& op, Step step) { add_step(op, std::move(step), operands_of(op), 2); }
 
-  void add_step(const Op& op, Step step, const Tiles& operands, std::int64_t element_cost) {
+  void add_step(const Op& op, Step step, const Tiles& operands, std::int64_t element_cost,
+                std::optional<Slot> extra = std::nullopt) {
     std::vector<Slot> slots;
     std::int64_t elements = 0;
     for (const Tile& result : allocate(op.results)) {
@@ -225,6 +229,7 @@ class Lowering {
                                      : operands[i].slot);
       elements = std::max(elements, type.size());
     }
+    if (extra) slots.push_back(*extra);
     assembler_.add(std::move(step), slots, elements * element_cost);
     if (!op.has(ir::kPure) || op.code == OpCode::slice) mark(op);
   }
@@ -403,7 +408,10 @@ class Lowering {
 
     const Position begin = assembler_.label();
     OpenLoop* const outer = std::exchange(loop_, &loop);
+    const std::optional<Slot> outer_watch = watch_;
+    if (holds_poll && !counted) watch_ = repeat_slots.back();
     lower_region(op.region(), &loop.again);
+    watch_ = outer_watch;
     loop_ = outer;
     land(loop.again);
     assembler_.set_location(op.location);
@@ -420,6 +428,7 @@ class Lowering {
   std::unordered_map<const ir::Value*, Tile> values_;
   std::unordered_set<const ir::Value*> used_;
   OpenLoop* loop_ = nullptr;
+  std::optional<Slot> watch_;  // of the innermost endless loop that polls
   const Op* last_arrive_ = nullptr;
 };
 

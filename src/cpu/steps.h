@@ -72,6 +72,8 @@ Step indexed_step(const ir::Op& op, bool polls);
 Step output_step(const ir::Op& op);
 /// For every operation that needs a world but the collectives. In comm_steps.cpp.
 Step comm_step(const ir::Op& op);
+/// For a `test` in an endless loop, with that loop's watch as one more slot.
+Step watched_test_step(const ir::Op& op);
 /// For `arrive` and `await_arrivals`. This and the next two are in collective_steps.cpp.
 Step barrier_step(const ir::Op& op);
 /// (): awaits every `arrive` that the block has left open.
@@ -94,6 +96,8 @@ Step advance_count_step(int width);
 extern const std::size_t kWatchBytes;
 /// (watch): comes before a loop that polls memory.
 Step start_watch_step();
+/// Whether the loop has polled in vain for the timeout, and is in its last iteration.
+bool is_overdue(const Block& block, Slot watch);
 /// (the slots of `repeat`..., watch): makes the jump of `repeat` a spin now and then. If the loop
 /// is `endless`, it fails once its polls have seen no change for the timeout.
 Step watched_step(Step repeat, int repeat_slots, bool endless);

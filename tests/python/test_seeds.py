@@ -142,6 +142,20 @@ def test_a_correct_program_gives_the_same_result_under_a_seed(device, seed):
         np.testing.assert_array_equal(x, np.arange(640) * (6 + (pe - 1) % 4))
 
 
+@pytest.mark.parametrize("options", [{}, {"seed": 5}, {"check": True}])
+def test_a_loop_that_tests_in_vain_names_its_flag(options):
+    @ct.kernel
+    def work_until_told(flags, out):
+        while not comm.test(flags, 1, 3):
+            ct.store(out, 0, 1)
+
+    def main(world):
+        launch(world, work_until_told, world.array(np.int32([0, 2])), np.zeros(1))
+
+    with pytest.raises(comm.CommTimeoutError, match=r"flags\[1\] >= 3, and saw 2"):
+        comm.run(main, 1, "cpu", timeout=0.05, **options)
+
+
 def test_a_deadlock_is_still_seen():
     @ct.kernel
     def wait_for_nobody(flags):
