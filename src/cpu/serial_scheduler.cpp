@@ -16,8 +16,10 @@ using ir::OpCode;
 /// A loop whose polls see no change may still end by itself. This many spins, some 100,000
 /// iterations, are what it gets for that when nothing else can run.
 constexpr int kGraceSpins = 32;
-/// Without a seed such a loop also goes on now and then, so that it meets its deadline.
-constexpr double kLongestRestSeconds = 0.02;
+/// Without a seed such a loop also goes on now and then, so that it meets its deadline. Its rests
+/// grow, or on a slow machine the PEs would never all rest at once, and no more blocks would start.
+constexpr double kFirstRestSeconds = 0.02;
+constexpr double kLongestRestSeconds = 1;
 
 bool may_break_progress_rule(const Code& code) {
   // A collective waits only for blocks of its own id, which the rule allows.
@@ -263,6 +265,9 @@ class SerialScheduler final : Monitor, Blockage {
 
   void await_work() {
     const bool is_standstill = sleep();
+    const bool was_in_vain = !is_standstill && !can_run();
+    rest_seconds_ =
+        was_in_vain ? std::min(2 * rest_seconds_, kLongestRestSeconds) : kFirstRestSeconds;
     if (can_run()) return;
     if (is_withholding()) return deliver_withheld();
     const Urgency urgency = is_standstill ? claim().urgency : Urgency::spin;
@@ -322,7 +327,7 @@ class SerialScheduler final : Monitor, Blockage {
       return has_timed_out(asleep_since_, launch_.timeout_seconds) &&
              (can_run() || has_stuck() || is_withholding());
     }
-    return can_run() || (has_stuck() && has_timed_out(asleep_since_, kLongestRestSeconds));
+    return can_run() || (has_stuck() && has_timed_out(asleep_since_, rest_seconds_));
   }
 
   /// With no claim, all are parked.
@@ -364,6 +369,7 @@ class SerialScheduler final : Monitor, Blockage {
   Clock::time_point polled_ = Clock::now();
 
   Clock::time_point asleep_since_;
+  double rest_seconds_ = kFirstRestSeconds;
   std::uint64_t lot_ = 0;
   mutable std::atomic<bool> released_ = false;
 };
