@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "cpu/block.h"
+#include "cpu/idle_loops.h"
 #include "cpu/monitor.h"
 #include "cpu/steering.h"
 #include "cpu/tile_emitter.h"
@@ -434,6 +435,10 @@ class Lowering {
 
 }  // namespace
 
-Code lower(const ir::Kernel& kernel) { return Lowering(kernel).run(kernel); }
+Code lower(const ir::Kernel& kernel) {
+  ir::Kernel own = ir::clone(kernel);
+  turn_idle_loops_into_waits(own);
+  return Lowering(own).run(own);
+}
 
 }  // namespace tilewire::cpu

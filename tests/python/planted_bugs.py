@@ -453,6 +453,15 @@ def everyone_waits_first(inbox, flags, out, fixed: Fixed):
     comm.signal(flags, 0, right_neighbour())
 
 
+@planted(r"deadlock(?s:.*)flags\[0\] >= 1, and saw 0", "", error=comm.DeadlockError)
+@ct.kernel
+def everyone_tests_first(inbox, flags, out, fixed: Fixed):
+    if not fixed or comm.my_pe() != 0:
+        while not comm.test(flags, 0, 1):  # !
+            pass
+    comm.signal(flags, 0, right_neighbour())
+
+
 @planted("disagree", "", error=comm.CommError)
 @ct.kernel
 def mismatched_collectives(inbox, flags, out, fixed: Fixed):
