@@ -6,7 +6,9 @@
 #include <unordered_set>
 
 #include "cpu/block.h"
+#include "cpu/idle_loops.h"
 #include "cpu/monitor.h"
+#include "cpu/steering.h"
 #include "cpu/tile_emitter.h"
 #include "passes/origins.h"
 #include "passes/usage.h"
@@ -61,7 +63,7 @@ ir::Type as_tile(const ir::Type& type) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel) {}
+  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel), steering_(kernel, origins_) {}
 
   Code run(const ir::Kernel& kernel) {
     code_.kernel_name = kernel.name;
@@ -156,6 +158,10 @@ class Lowering {
       // A launch on the CPU ends before the next one starts.
       case OpCode::await_previous_grid:
       case OpCode::launch_next_grid: return;
+      case OpCode::test:
+        if (watch_) return add_step(op, watched_test_step(op), operands_of(op), 2, watch_);
+        break;
+      case OpCode::compare: show_judgement(op); break;
       default: break;
     }
     if (const std::optional<Tile> tile = compute(op)) {
@@ -210,7 +216,8 @@ class Lowering {
   /// A step that takes the result and the operands of `op`, all dense.
   void add_step(const Op& op, Step step) { add_step(op, std::move(step), operands_of(op), 2); }
 
-  void add_step(const Op& op, Step step, const Tiles& operands, std::int64_t element_cost) {
+  void add_step(const Op& op, Step step, const Tiles& operands, std::int64_t element_cost,
+                std::optional<Slot> extra = std::nullopt) {
     std::vector<Slot> slots;
     std::int64_t elements = 0;
     for (const Tile& result : allocate(op.results)) {
@@ -223,6 +230,7 @@ class Lowering {
                                      : operands[i].slot);
       elements = std::max(elements, type.size());
     }
+    if (extra) slots.push_back(*extra);
     assembler_.add(std::move(step), slots, elements * element_cost);
     if (!op.has(ir::kPure) || op.code == OpCode::slice) mark(op);
   }
@@ -232,6 +240,27 @@ class Lowering {
     Site site = Site::of(op);
     site.result_is_used = site.has_result && used_.contains(op.result());
     if (site.is_access()) site.parameters = origins_.of(op.operands[0]).parameters;
+    const Steering::Reader reader = steering_.reader(op);
+    site.steers = reader.steers;
+    site.readers = {reader.number};
+    assembler_.mark(std::make_shared<Site>(std::move(site)));
+  }
+
+  /// A step that does nothing, so that monitors see what a flag's value is compared with.
+  void show_judgement(const Op& op) {
+    const Steering::Judgement* judgement = steering_.judgement(op);
+    if (judgement == nullptr) return;
+    using enum ir::Compare;
+    constexpr std::array kMirrored{le, lt, ge, gt, eq, ne};
+    Site site = Site::of(op);
+    site.has_result = false;
+    site.readers = judgement->readers;
+    if (judgement->side == 1) {
+      site.attributes.set({Attr::compare, kMirrored.at(op.attrs.get(Attr::compare))});
+    }
+    const Tiles sides = operands_of(op);
+    assembler_.add(constant_step(Outcome::next),
+                   {sides[judgement->side].slot, sides[1 - judgement->side].slot});
     assembler_.mark(std::make_shared<Site>(std::move(site)));
   }
 
@@ -380,7 +409,10 @@ class Lowering {
 
     const Position begin = assembler_.label();
     OpenLoop* const outer = std::exchange(loop_, &loop);
+    const std::optional<Slot> outer_watch = watch_;
+    if (holds_poll && !counted) watch_ = repeat_slots.back();
     lower_region(op.region(), &loop.again);
+    watch_ = outer_watch;
     loop_ = outer;
     land(loop.again);
     assembler_.set_location(op.location);
@@ -390,17 +422,23 @@ class Lowering {
   }
 
   const passes::Origins origins_;
+  const Steering steering_;
   Code code_;
   Assembler assembler_;
   TileEmitter tiles_{assembler_};
   std::unordered_map<const ir::Value*, Tile> values_;
   std::unordered_set<const ir::Value*> used_;
   OpenLoop* loop_ = nullptr;
+  std::optional<Slot> watch_;  // of the innermost endless loop that polls
   const Op* last_arrive_ = nullptr;
 };
 
 }  // namespace
 
-Code lower(const ir::Kernel& kernel) { return Lowering(kernel).run(kernel); }
+Code lower(const ir::Kernel& kernel) {
+  ir::Kernel own = ir::clone(kernel);
+  turn_idle_loops_into_waits(own);
+  return Lowering(own).run(own);
+}
 
 }  // namespace tilewire::cpu

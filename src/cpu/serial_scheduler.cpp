@@ -16,8 +16,10 @@ using ir::OpCode;
 /// A loop whose polls see no change may still end by itself. This many spins, some 100,000
 /// iterations, are what it gets for that when nothing else can run.
 constexpr int kGraceSpins = 32;
-/// Without a seed such a loop also goes on now and then, so that it meets its deadline.
-constexpr double kLongestRestSeconds = 0.02;
+/// Without a seed such a loop also goes on now and then, so that it meets its deadline. Its rests
+/// grow, or on a slow machine the PEs would never all rest at once, and no more blocks would start.
+constexpr double kFirstRestSeconds = 0.02;
+constexpr double kLongestRestSeconds = 1;
 
 bool may_break_progress_rule(const Code& code) {
   // A collective waits only for blocks of its own id, which the rule allows.
@@ -148,6 +150,7 @@ class SerialScheduler final : Monitor, Blockage {
     } else if (outcome == Outcome::spin && std::exchange(spun_in_endless_loop_, false)) {
       note_spin(resident);
     }
+    if (outcome == Outcome::spin) deliver_withheld();
     if (fuel_ < 0) look_around();
   }
 
@@ -262,7 +265,11 @@ class SerialScheduler final : Monitor, Blockage {
 
   void await_work() {
     const bool is_standstill = sleep();
+    const bool was_in_vain = !is_standstill && !can_run();
+    rest_seconds_ =
+        was_in_vain ? std::min(2 * rest_seconds_, kLongestRestSeconds) : kFirstRestSeconds;
     if (can_run()) return;
+    if (is_withholding()) return deliver_withheld();
     const Urgency urgency = is_standstill ? claim().urgency : Urgency::spin;
     if (urgency == Urgency::start_blocks) {
       examination_.stalls.add();
@@ -280,6 +287,15 @@ class SerialScheduler final : Monitor, Blockage {
     }
   }
 
+  [[nodiscard]] bool is_withholding() const {
+    return std::ranges::any_of(monitors_, &Monitor::withholds);
+  }
+  void deliver_withheld() {
+    for (Monitor* monitor : monitors_) {
+      if (monitor->withholds()) monitor->deliver();
+    }
+  }
+
   template <class Test>
   [[nodiscard]] bool any_resident(Test test) const {
     return std::ranges::any_of(residents_, [&](const auto& resident) { return test(*resident); });
@@ -294,6 +310,8 @@ class SerialScheduler final : Monitor, Blockage {
       return one.state == State::stuck && !one.exhausted_at;
     };
     if (can_run()) return {Urgency::turn, lot_};
+    // With a poor lot, so that it is late, and yet does not wait for a PE that never rests.
+    if (is_withholding()) return {Urgency::turn, lot_ / 8};
     if (any_resident(deserves_grace)) return {Urgency::grace, lot_};
     if (started_ < launch_.blocks() && window_ < limit_) return {Urgency::start_blocks, lot_};
     return {has_stuck() ? Urgency::spin : Urgency::none, lot_};
@@ -306,9 +324,10 @@ class SerialScheduler final : Monitor, Blockage {
   [[nodiscard]] bool is_over() const override {
     if (released_) return true;
     if (random_ != nullptr) {
-      return has_timed_out(asleep_since_, launch_.timeout_seconds) && (can_run() || has_stuck());
+      return has_timed_out(asleep_since_, launch_.timeout_seconds) &&
+             (can_run() || has_stuck() || is_withholding());
     }
-    return can_run() || (has_stuck() && has_timed_out(asleep_since_, kLongestRestSeconds));
+    return can_run() || (has_stuck() && has_timed_out(asleep_since_, rest_seconds_));
   }
 
   /// With no claim, all are parked.
@@ -350,6 +369,7 @@ class SerialScheduler final : Monitor, Blockage {
   Clock::time_point polled_ = Clock::now();
 
   Clock::time_point asleep_since_;
+  double rest_seconds_ = kFirstRestSeconds;
   std::uint64_t lot_ = 0;
   mutable std::atomic<bool> released_ = false;
 };

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 import time
 
 import numpy as np
@@ -110,6 +111,64 @@ def test_values_that_look_like_blank_memory_are_no_finding():
     assert comm.run(main, 1, check=True) == [0x7FB57FB5]
 
 
+@ct.kernel
+def write_some_and_read(x, out, written: int, read: int):
+    index = ct.arange(8, dtype=ct.int32)
+    ct.scatter(x, index, 1, mask=index < written)
+    ct.store(out, 0, ct.gather(x, index, mask=index < read))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "written", "missing"),
+    [
+        ("i1", 8, 1, "1:8"),
+        ("i1", 3, 0, "0:3"),
+        ("i1", 7, 6, "6"),
+        ("f2", 2, 1, "1"),
+        ("f2", 1, 0, "0"),
+    ],
+)
+def test_an_unwritten_element_is_told_from_its_neighbours(dtype, size, written, missing):
+    def main(world, read):
+        x = world.empty(size, np.dtype(dtype))
+        launch(world, write_some_and_read, x, np.zeros(8, dtype), written, read)
+
+    comm.run(main, 1, args=(written,), check=True)
+    with pytest.raises(comm.RaceError, match=rf"read of x\[{missing}\] of PE 0, which nothing"):
+        comm.run(main, 1, args=(size,), check=True)
+
+
+@ct.kernel
+def touch_scattered(x, index, way: ct.Constant[str]):
+    there, places = comm.peer(x, 0), ct.load(index, 0, 64)
+    if way == "gather":
+        ct.store(index, 0, ct.gather(there, places))
+    elif way == "scatter":
+        ct.scatter(there, places, 1)
+    else:
+        ct.atomic_add(there, places, 1)
+
+
+@pytest.mark.parametrize("first", ["gather", "scatter", "add"])
+@pytest.mark.parametrize("second", ["gather", "scatter", "add"])
+def test_scattered_accesses_race_on_just_the_element_that_they_share(first, second):
+    def main(world, share):
+        x = world.zeros(4096, ct.int32)
+        index = np.random.default_rng(0).permutation(4096).astype("i4")[64 * world.my_pe :][:64]
+        index[40] = 4096 if not share else 777
+        if world.my_pe == 1:
+            first_is_done.wait(20)
+        launch(world, touch_scattered, x, index, (first, second)[world.my_pe])
+        first_is_done.set()
+
+    first_is_done = threading.Event()
+    comm.run(main, 2, args=(first == second != "scatter",), check=True)
+    if not first == second != "scatter":
+        first_is_done.clear()
+        with pytest.raises(comm.RaceError, match=r"race on x\[777\] of PE 0"):
+            comm.run(main, 2, args=(True,), check=True)
+
+
 def test_a_barrier_of_one_team_orders_nothing_for_another():
     def main(world, whole):
         inbox = world.zeros((6, 8), ct.int32)
@@ -142,6 +201,115 @@ def test_a_lock_orders_its_holders(seed):
     assert comm.run(main, 3, args=(ct.MemoryOrder.RELEASE,), check=True, seed=seed) == [15, 0, 0]
     with pytest.raises(comm.RaceError, match="total"):
         comm.run(main, 3, args=(ct.MemoryOrder.RELAXED,), check=True, seed=seed)
+
+
+@ct.kernel
+def read_all_if_all_have_come(inbox, flags, out, way: ct.Constant[str]):
+    if comm.my_pe() > 0:
+        comm.put(inbox, comm.my_pe() - 1, ct.ones(4, ct.int32), 0, signal=(flags, 0))
+        return
+    while ct.atomic_add(flags, 0, 0, memory_order=ct.MemoryOrder.RELAXED) < 2:
+        pass
+    seen = comm.wait(flags, 0, 1)
+    if way == "memory":
+        ct.store(out, 8, seen)
+        seen = ct.load(out, 8, ())
+    if way == "mask":
+        index = ct.arange(8, dtype=ct.int32)
+        ct.store(out, 0, ct.gather(inbox, index, mask=seen // 2 > 0))
+    elif way == "loop":
+        for _ in range(1, seen):
+            ct.store(out, 0, ct.load(inbox, 0, 8))
+    elif seen != 1 if way == "not one" else seen >= 2:
+        ct.store(out, 0, ct.load(inbox, 0, 8))
+
+
+@pytest.mark.parametrize("way", ["branch", "not one", "loop", "mask", "memory"])
+def test_a_block_may_rely_on_a_value_that_steers_it(way):
+    def main(world):
+        inbox, flags, out = world.zeros(8, ct.int32), world.zeros(1, ct.int32), np.zeros(9, "i4")
+        launch(world, read_all_if_all_have_come, inbox, flags, out, way)
+        return out[:8].sum()
+
+    assert comm.run(main, 3, check=True) == [8, 0, 0]
+
+
+@ct.kernel
+def send_on_credit(inbox, flags, out, count: int, slack: int):
+    block = ct.bid(0)
+    if block < count:
+        comm.wait(flags, 0, block - 8)
+        comm.put(inbox, block, 1, right_neighbour(), signal=(flags, 0))
+    else:
+        comm.wait(flags, 0, count - slack)
+        ct.store(out, 0, ct.load(inbox, 0, 2048))
+
+
+@ct.kernel
+def count_down(inbox, flags, out, count: int, slack: int):
+    block = ct.bid(0)
+    if block < count:
+        comm.put(inbox, block, 1, right_neighbour())
+        comm.signal(flags, 0, right_neighbour(), -1)
+    else:
+        comm.wait(flags, 0, slack - count, "le")
+        ct.store(out, block - count, ct.load(inbox, block - count, ()))
+
+
+@ct.kernel
+def pass_through_a_semaphore(inbox, flags, out, count: int, slack: int):
+    for i in range(count):
+        if ct.bid(0) == 0:
+            comm.put(inbox, i, 1, right_neighbour(), signal=(flags, 0))
+        else:
+            comm.wait(flags, 0, 1 - slack * (i == count - 1))
+            comm.signal(flags, 0, comm.my_pe(), -1)
+            ct.store(out, i, ct.load(inbox, i, ()))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "count", "blocks"),
+    [(send_on_credit, 300, 301), (count_down, 1000, 2000), (pass_through_a_semaphore, 1000, 2)],
+)
+def test_a_flag_with_many_signals_and_waits_is_still_judged_to_the_signal(kernel, count, blocks):
+    def main(world, slack):
+        inbox, flags = world.zeros(count, ct.int32), world.zeros(1, ct.int32)
+        out = np.zeros(count, np.int32)
+        launch(world, kernel, inbox, flags, out, count, slack, grid=(blocks,))
+        return out.sum()
+
+    assert comm.run(main, 2, args=(0,), check=True) == [count] * 2
+    with pytest.raises(comm.RaceError, match=r"race on .*inbox"):
+        comm.run(main, 2, args=(1,), check=True)
+
+
+def test_fences_order_the_rounds_of_two_senders():
+    @ct.kernel
+    def gather_in_rounds(inbox, flags, out):
+        me = comm.my_pe()
+        for step in range(50):
+            if me > 0:
+                comm.wait(flags, 0, step)
+                comm.put(inbox, 2 * step + me - 1, 1, 0)
+                comm.fence()
+                ct.atomic_add(comm.peer(flags, 0), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+            else:
+                comm.wait(flags, 0, 2 * step + 2)
+                ct.store(out, step, ct.load(inbox, step, 2))
+                comm.fence()
+                for pe in range(1, 3):
+                    ct.atomic_add(comm.peer(flags, pe), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+
+    def main(world):
+        inbox, flags, out = (
+            world.zeros(100, ct.int32),
+            world.zeros(1, ct.int32),
+            np.zeros(100, "i4"),
+        )
+        launch(world, gather_in_rounds, inbox, flags, out)
+        return out.sum()
+
+    assert comm.run(main, 3, check=True) == [100, 0, 0]
 
 
 def test_a_cooperative_block_may_wait_for_a_later_one():

@@ -60,6 +60,54 @@ def test_a_put_lands_as_late_as_it_may():
     assert all(arrives(True, seed) for seed in SEEDS)
 
 
+@ct.kernel
+def add_right(inbox, flags, out, fences: ct.Constant[bool]):
+    comm.put(inbox, 0, ct.ones(4, inbox.dtype), right_neighbour(), op="add")
+    if fences:
+        comm.fence()
+    ct.atomic_add(comm.peer(flags, right_neighbour()), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+    comm.wait(flags, 0, 1)
+    ct.store(out, 0, ct.load(inbox, 0, 4))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float16])
+def test_a_put_that_adds_is_late_too(dtype):
+    def main(world, fences):
+        inbox, out = world.array(np.full(4, 2, dtype)), np.zeros(4, dtype)
+        launch(world, add_right, inbox, world.zeros(1, ct.int32), out, fences)
+        world.barrier()
+        assert (inbox.numpy() == 3).all()
+        return out[0]
+
+    def values_read(fences):
+        return {value for seed in SEEDS for value in comm.run(main, 3, "cpu", (fences,), seed=seed)}
+
+    assert values_read(False) == {2, 3}
+    assert values_read(True) == {3}
+
+
+def test_a_fence_hurries_no_put_to_another_pe():
+    @ct.kernel
+    def tell_a_third(inbox, flags, out, quiets: ct.Constant[bool]):
+        if comm.my_pe() == 0:
+            comm.put(inbox, 0, 1, 1)
+            comm.quiet() if quiets else comm.fence()
+            ct.atomic_add(comm.peer(flags, 2), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+            comm.wait(flags, 0, 1)
+        if comm.my_pe() == 2:
+            comm.wait(flags, 0, 1)
+            ct.store(out, 0, comm.get(inbox, 0, (), 1))
+            comm.signal(flags, 0, 0)
+
+    def main(world, quiets):
+        inbox, flags, out = (world.zeros(1, ct.int32) for _ in range(3))
+        launch(world, tell_a_third, inbox, flags, out, quiets)
+        return out.numpy()[0]
+
+    for quiets in (False, True):
+        assert {comm.run(main, 3, "cpu", (quiets,), seed=seed)[2] for seed in SEEDS} == {quiets}
+
+
 def test_a_block_sees_its_own_late_put():
     @ct.kernel
     def put_and_get(inbox, out):
@@ -92,6 +140,20 @@ def test_a_correct_program_gives_the_same_result_under_a_seed(device, seed):
 
     for pe, x in enumerate(comm.run(main, 4, device.comm, seed=seed)):
         np.testing.assert_array_equal(x, np.arange(640) * (6 + (pe - 1) % 4))
+
+
+@pytest.mark.parametrize("options", [{}, {"seed": 5}, {"check": True}])
+def test_a_loop_that_tests_in_vain_names_its_flag(options):
+    @ct.kernel
+    def work_until_told(flags, out):
+        while not comm.test(flags, 1, 3):
+            ct.store(out, 0, 1)
+
+    def main(world):
+        launch(world, work_until_told, world.array(np.int32([0, 2])), np.zeros(1))
+
+    with pytest.raises(comm.CommTimeoutError, match=r"flags\[1\] >= 3, and saw 2"):
+        comm.run(main, 1, "cpu", timeout=0.05, **options)
 
 
 def test_a_deadlock_is_still_seen():

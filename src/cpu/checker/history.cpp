@@ -37,7 +37,7 @@ class History::Toucher final : public Shadow::Listener {
         unwritten_{owner} {}
 
   Elements run() {
-    for (const Run& run : runs_) region_.touch(run, access_, *this);
+    region_.touch(runs_, access_, *this);
     return std::move(unwritten_);
   }
 
@@ -52,7 +52,7 @@ class History::Toucher final : public Shadow::Listener {
     const Moment& now = access_->point.moment;
     if (then.pe == now.pe && (then.launch < now.launch || then.block == now.block)) return;
     if (older.last_follower == access_->serial) return;
-    if (!access_->point.knows(then)) report(older);
+    if (!older.precedes(access_->point)) report(older);
     older.last_follower = access_->serial;
     if (!history_.ordering.is_open() || history_.settled_->clock.knows(then)) return;
     history_.ordering.rely({Ref(&older), access_, unwritten_.owner, in_own_copy(piece)});
@@ -66,13 +66,24 @@ class History::Toucher final : public Shadow::Listener {
     throw race_report(older, *access_, elements, false);
   }
 
+  /// Whether all the bytes of `word` that no known access has written hold the pattern. One byte
+  /// alone would too often match what the host has written.
+  [[nodiscard]] bool is_blank(const std::byte* word, Run unwritten) const {
+    for (const std::byte* at = word; at < word + sizeof(kBlankWord); ++at) {
+      if (at >= region_.memory.end() || *at == blank_byte(at - word)) continue;
+      const bool is_inside = at >= unwritten.start && at < unwritten.end();
+      if (is_inside || region_.last_write(at) == nullptr) return false;
+    }
+    return true;
+  }
+
   /// The host may have written it through a view, unseen, so the pattern has the last word.
   void reads_unwritten(Run piece) override {
     if (access_->site == nullptr) return;
     constexpr std::uintptr_t kWord = sizeof(kBlankWord);
     std::byte* word = piece.start - reinterpret_cast<std::uintptr_t>(piece.start) % kWord;
     for (; word < piece.end(); word += kWord) {
-      if (std::memcmp(word, &kBlankWord, kWord) != 0) continue;
+      if (!is_blank(word, piece)) continue;
       std::byte* const first = std::max(word, piece.start);
       const auto range = in_own_copy(
           {first, static_cast<std::size_t>(std::min(word + kWord, piece.end()) - first)});
@@ -137,6 +148,8 @@ Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int6
 }
 
 void History::review() {
+  // Should something come to rely on the steps later, the review after that will go over them.
+  if (!ordering.is_relied_on() && !ordering.is_full()) return;
   if (const std::optional<Ordering::Reliance> broken = ordering.review()) {
     throw race_report(*broken->older, *broken->newer, {broken->owner, {broken->range}}, true);
   }
@@ -151,7 +164,10 @@ void History::tidy() {
 void History::settle(const Ref<Knowledge>& known) {
   review();
   ordering.forget_all();
-  for (auto& [address, watched] : symmetric) watched.flags.clear();
+  for (auto& [address, watched] : symmetric) {
+    watched.flags.clear();
+    watched.region->forget_postponed();
+  }
   settled_ = known;
 }
 
