@@ -205,7 +205,7 @@ def test_no_wait_is_endless(device, kernel):
         flags = world.array(np.int32([3, 4]))
         world.prepare(kernel, (flags, 1))
         if world.my_pe == 2:
-            expected = CommTimeoutError if device.is_gpu or kernel is poll_flag else DeadlockError
+            expected = CommTimeoutError if device.is_gpu else DeadlockError
             with pytest.raises(expected, match=r"PE 2, block .*test_comm_flags.py:\d+") as caught:
                 launch(world, kernel, flags, 1)
                 world.synchronize()

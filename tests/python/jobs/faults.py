@@ -21,7 +21,7 @@ def meet():
 
 @ct.kernel
 def poll_for_ever(flags):
-    while not ct.comm.test(flags, 0, 1):
+    while ct.atomic_add(flags, 0, 0) == 0:
         pass
 
 
