@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "driver/gpu.h"
+#include "driver/nvshmem.h"
 #include "runtime/settings.h"
 
 namespace nb = nanobind;
@@ -75,6 +76,17 @@ void bind_environment(nb::module_& module) {
   module.def("nvrtc_version", [] {
     const driver::Nvrtc& nvrtc = driver::nvrtc();
     return std::tuple{nvrtc.major, nvrtc.minor, nvrtc.path};
+  });
+  module.def(
+      "nvshmem_version",
+      [] {
+        const driver::Nvshmem& nvshmem = driver::nvshmem();
+        return std::tuple{nvshmem.version, nvshmem.path.string(), !nvshmem.device_library.empty()};
+      },
+      "Its version, its path, and whether it ships LTO-IR.");
+  module.def("linker_version", [] {
+    const driver::Linker& linker = driver::linker();
+    return std::tuple{linker.major, linker.minor, linker.path};
   });
   module.def(
       "cache_folder",

@@ -11,6 +11,7 @@
 
 #include "binder.h"
 #include "driver/gpu.h"
+#include "driver/search.h"
 #include "errors.h"
 #include "ir/text.h"
 #include "runtime/assembler.h"

@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "comm/gpu_world.h"
 #include "runtime/launch.h"
+#include "runtime/nvshmem_link.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -93,13 +94,20 @@ Location users_line() {
   return std::make_shared<Frame>(Frame{{file.c_str(), file.size()}, function, line, 0, line});
 }
 
-/// The number of PEs in the calling thread's world, and whether its kernels need system scope.
-std::pair<int, bool> current_world() {
+/// For the calling thread's world; or, if that is on the CPU, for its like on GPUs.
+cuda::Target target_in_world(const std::string& architecture) {
+  cuda::Target target = cuda::Target::named(architecture);
   const comm::Pe pe = comm::current_pe();
-  if (!pe.world) return {0, false};
-  const std::optional<cuda::Target> target =
-      runtime::Place::on(pe.world->device(pe.index)).target();
-  return {pe.world->n_pes(), target ? target->system_scope : runtime::system_scope_requested()};
+  if (!pe.world) return target;
+  target.n_pes = pe.world->n_pes();
+  if (const auto real = runtime::Place::on(pe.world->device(pe.index)).target()) {
+    target.network = real->network;
+    target.system_scope = real->system_scope;
+  } else {
+    if (runtime::unmapped_peers_requested()) target.network = runtime::nvshmem_linkage();
+    target.system_scope = target.spans_network() || runtime::system_scope_requested();
+  }
+  return target;
 }
 
 }  // namespace
@@ -168,7 +176,9 @@ void bind_world(nb::module_& module) {
       },
       "on_gpu"_a, "n_pes"_a, "timeout_seconds"_a, "check"_a = false, "seed"_a.none() = nb::none(),
       kBlocks);
-  module.def("current_world", &current_world);
+  module.def(
+      "world_size", [] { return comm::current_pe().world_size(); }, "Zero outside a world.");
+  module.def("target_in_world", &target_in_world, "arch"_a);
   module.def("current_gpu", &driver::current_gpu);
   module.def("gpu_count", &driver::gpu_count);
   module.def("uses_system_driver", [] { return driver::cuda().is_system_driver; });

@@ -49,6 +49,16 @@ def _nvrtc() -> str:
         return f"none. {error}"
 
 
+def _nvshmem() -> str:
+    try:
+        version, path, ships_lto_ir = _core.nvshmem_version()
+        linker = "nvJitLink {}.{}".format(*_core.linker_version())
+    except RuntimeError as error:
+        return f"none. Only GPUs on several machines need it. {error}"
+    source = "LTO-IR library" if ships_lto_ir else "headers, with no GPU-initiated networking"
+    return f"{version}, {path}; {linker} links it from its {source}"
+
+
 def _launcher() -> str:
     try:
         place = _launchers.find_place()
@@ -88,6 +98,7 @@ def report() -> str:
         ("NVRTC", _nvrtc()),
         ("Launcher", _launcher()),
         ("MPI", _mpi()),
+        ("NVSHMEM", _nvshmem()),
         ("torch", _torch()),
         ("Cache", _cache()),
     ]

@@ -47,7 +47,7 @@ def export(
     The file serves the CPU, and holds a cubin for each of `archs`. The arrays may be on the host.
     Inside `comm.run` it is for worlds of that size.
     """
-    launch = Launch(kernel, _core.describe(kernel, args), _core.current_world()[0])
+    launch = Launch(kernel, _core.describe(kernel, args), _core.world_size())
     write(Path(path), [launch], [archs] if isinstance(archs, str) else archs)
 
 

@@ -27,7 +27,7 @@ class Inspection:
     ir: str = field(repr=False)
     lowered_ir: str = field(repr=False)  # with layouts, shared memory and warp roles
     source: str = field(repr=False)  # CUDA C++
-    ptx: str = field(repr=False)
+    ptx: str = field(repr=False)  # empty if the kernel is linked with NVSHMEM
     cubin: bytes = field(repr=False)
     log: str = field(repr=False)  # of NVRTC and ptxas
     entry: str  # the kernel's symbol
@@ -45,9 +45,7 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
     architecture get the portable path. Inside `comm.run` it compiles for that world.
     """
     arguments = _core.describe(kernel, args)
-    n_pes, system_scope = _core.current_world()
-    target = _core.Target(arch, n_pes, system_scope)
-    fields = kernel._compile(arguments, target, n_pes).report()
+    fields = kernel._compile(arguments, _core.target_in_world(arch), _core.world_size()).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
     return Inspection(**fields, remarks=remarks)
 

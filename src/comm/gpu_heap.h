@@ -4,6 +4,7 @@
 
 #include "comm/world.h"
 #include "driver/gpu.h"
+#include "tilewire/device/abi.h"
 
 namespace tilewire::comm {
 
@@ -13,12 +14,19 @@ class GpuHeap {
  public:
   virtual ~GpuHeap() = default;
 
+  virtual void make_room(const Team& /*team*/, const std::string& /*call*/, std::size_t /*bytes*/) {
+  }
   virtual World::Offer allocate(std::size_t bytes) = 0;
   virtual std::vector<std::shared_ptr<std::byte>> map(const Team& team, const World::Offer& mine,
                                                       const std::vector<std::string>& handles) = 0;
+  virtual std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team,
+                                                              const std::string& call,
+                                                              Extent mine) = 0;
   virtual void complete(const Team& /*team*/, const std::string& /*call*/,
                         Allocation& /*allocation*/) {}
   [[nodiscard]] virtual std::size_t segment_bytes() const { return 0; }
+  [[nodiscard]] virtual std::string memory_domain() const { return "every PE"; }
+  [[nodiscard]] virtual const device::Network* network() const { return nullptr; }
   /// For users: how peers reach it.
   [[nodiscard]] virtual std::string transport() const = 0;
 };

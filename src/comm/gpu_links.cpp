@@ -4,6 +4,7 @@
 #include <set>
 
 #include "comm/message.h"
+#include "comm/network_heap.h"
 #include "support/format.h"
 
 namespace tilewire::comm {
@@ -21,6 +22,7 @@ struct Card {
   bool descriptors;
   bool fabric;
   bool multicast;
+  bool maps_peers;
 };
 
 std::vector<Card> gather_cards(const Team& everyone, const driver::Gpu& gpu, int sm_count,
@@ -30,7 +32,8 @@ std::vector<Card> gather_cards(const Team& everyone, const driver::Gpu& gpu, int
          return to_bytes(Card{driver::uuid_of(gpu.ordinal), sm_count,
                               gpu.offers(DeviceAttribute::descriptor_handles),
                               gpu.offers(DeviceAttribute::fabric_handles),
-                              options.multicast && gpu.offers(DeviceAttribute::multicast)});
+                              options.multicast && gpu.offers(DeviceAttribute::multicast),
+                              options.maps_peers});
        })) {
     cards.push_back(from_bytes<Card>(bytes));
   }
@@ -118,10 +121,17 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const Lin
     if (multicast) can_share_by(HandleType::descriptor, &Card::descriptors);
     return links;
   }
-  if (attempts.succeeds([&] { require_atomics(everyone, gpu, cards); })) {
+  const bool maps_peers = std::ranges::all_of(cards, &Card::maps_peers);
+  if (maps_peers && attempts.succeeds([&] { require_atomics(everyone, gpu, cards); })) {
     if (can_share_by(HandleType::fabric, &Card::fabric)) return links;
     if (one_machine && can_share_by(HandleType::descriptor, &Card::descriptors)) return links;
-    if (!one_machine) attempts.note("they are on several machines");
+  }
+  if (!one_machine) attempts.note("they are on several machines");
+  if ((!one_machine || !maps_peers) && attempts.succeeds([&] {
+        links.heap =
+            std::make_unique<NetworkHeap>(everyone, gpu, maps_peers, options.team_heap_bytes);
+      })) {
+    return links;
   }
   throw Error(ErrorKind::comm,
               "The PEs cannot reach each other's GPU memory:" + attempts.reasons());

@@ -7,6 +7,11 @@ namespace tilewire::comm {
 struct LinkOptions {
   /// Use multicast objects where the driver offers them.
   bool multicast = true;
+  /// Otherwise processes reach each other through NVSHMEM alone, as if each were on its own
+  /// machine.
+  bool maps_peers = true;
+  /// See `NetworkHeap`.
+  std::size_t team_heap_bytes = 0;
 };
 
 /// How one PE's GPU reaches the others'. Every PE of a world comes to the same answers.

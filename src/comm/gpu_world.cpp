@@ -149,6 +149,10 @@ bool GpuWorld::has_multicast(int pe) const {
   return whole_team(pe).scratch_copies->multicast_offset != ir::kNoCopy;
 }
 
+std::string GpuWorld::memory_domain(int pe) const {
+  return heap(pe) ? heap(pe)->memory_domain() : World::memory_domain(pe);
+}
+
 std::string GpuWorld::multicast_domain(int pe) const {
   return has_multicast(pe) ? "the switch" : World::multicast_domain(pe);
 }

@@ -41,6 +41,7 @@ class GpuWorld final : public World {
   [[nodiscard]] Device device(int pe) const override { return {members_[pe].gpu->ordinal}; }
   [[nodiscard]] driver::Stream stream(int pe) const { return members_[pe].stream; }
   [[nodiscard]] std::string transport(int pe) const override;
+  [[nodiscard]] std::string memory_domain(int pe) const override;
   [[nodiscard]] std::string multicast_domain(int pe) const override;
 
   /// False where the PEs are partitions of one GPU.
@@ -48,6 +49,10 @@ class GpuWorld final : public World {
     return members_.front().gpu != members_.back().gpu || !in_one_process();
   }
   [[nodiscard]] bool has_multicast(int pe) const;
+  /// Null unless the PEs talk through NVSHMEM.
+  [[nodiscard]] const device::Network* network(int pe) const {
+    return heap(pe) ? heap(pe)->network() : nullptr;
+  }
   [[nodiscard]] int smallest_sm_count(int pe) const { return members_[pe].links.smallest_sm_count; }
 
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
@@ -97,6 +102,7 @@ class GpuWorld final : public World {
     alignas(128) device::Failure failures[kMaxPes];
   };
 
+  void make_room(const Team& team, const std::string& call, std::size_t bytes) override;
   Offer allocate_memory(int pe, std::size_t bytes) override;
   std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
                                                       Extent mine) override;

@@ -3,13 +3,16 @@
 #include <cstring>
 #include <utility>
 
-#include "comm/foreign_memory.h"
 #include "comm/gpu_world.h"
 #include "support/format.h"
 
 namespace tilewire::comm {
 
 using driver::cuda;
+
+void GpuWorld::make_room(const Team& team, const std::string& call, std::size_t bytes) {
+  if (heap(team.pe)) heap(team.pe)->make_room(team, call, bytes);
+}
 
 World::Offer GpuWorld::allocate_memory(int pe, std::size_t bytes) {
   if (heap(pe)) return heap(pe)->allocate(bytes);
@@ -37,7 +40,7 @@ std::vector<std::shared_ptr<std::byte>> GpuWorld::map_buffers(const Team& team,
                                                               const std::string& call,
                                                               Extent mine) {
   driver::Gpu& own = *members_[team.pe].gpu;
-  if (!in_one_process() && team.size > 1) return map_foreign_memory(team, call, own, mine);
+  if (!in_one_process() && team.size > 1) return heap(team.pe)->map_buffers(team, call, mine);
   together(team, call, [&] {
     for (int rank = 0; rank < team.size; ++rank) {
       const driver::Gpu& gpu = *members_[team.members()[rank]].gpu;

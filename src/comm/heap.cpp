@@ -56,6 +56,7 @@ std::shared_ptr<const Allocation> World::allocate(const Team& team, const std::s
 
 std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::string& call,
                                                   std::size_t bytes, const Fill& fill) {
+  make_room(team, call, bytes);
   const std::shared_ptr<Allocation> allocation = share(team, call, bytes, [&] {
     Offer offer = allocate_memory(team.pe, bytes);
     fill(offer.memory.get());

@@ -1,3 +1,4 @@
+#include "comm/foreign_memory.h"
 #include "comm/gpu_heap.h"
 #include "comm/memory_handles.h"
 #include "tilewire/error.h"
@@ -37,6 +38,11 @@ class VirtualHeap final : public GpuHeap {
       mappings[rank] = import_memory(gpu_, handles[rank], descriptors[rank])->map();
     }
     return mappings;
+  }
+
+  std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
+                                                      Extent mine) override {
+    return map_foreign_memory(team, call, gpu_, mine);
   }
 
   void complete(const Team& team, const std::string& call, Allocation& allocation) override {

@@ -128,6 +128,10 @@ class World {
   [[nodiscard]] cpu::World& threads() const { return rendezvous_->threads(); }
 
  protected:
+  /// Collective, before each member's `allocate_memory`: for a heap that only grows on all at once.
+  virtual void make_room(const Team& /*team*/, const std::string& /*call*/, std::size_t /*bytes*/) {
+  }
+
   /// Aligned to 256 bytes, with any content.
   virtual Offer allocate_memory(int pe, std::size_t bytes) = 0;
 

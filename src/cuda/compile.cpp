@@ -28,6 +28,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan) {
   expand_rearrangements(kernel);
   passes::merge_common_values(*kernel.body);
   passes::remove_dead_code(*kernel.body);
+  if (plan.target.spans_network()) route_over_network(kernel);
   choose_units(kernel, plan, remarks);
   stage_loads(kernel, plan, remarks);
   place_operands(kernel, plan);
@@ -97,8 +98,12 @@ Program build(const Lowered& lowered, const Plan& plan, const Assembler& assembl
   program.shared_bytes = lowered.shared_bytes;
   program.schedule = lowered.schedule;
   program.interface = std::make_shared<Interface>(std::move(emitted.interface));
-  program.binary =
-      assemble(emitted.code.with_directives(), compiler_options(plan.target, lowered.kernel.hints));
+  std::vector<std::string> options = compiler_options(plan.target, lowered.kernel.hints);
+  if (program.interface->calls_nvshmem) {
+    options.emplace_back(kLinkOption);
+    if (contains(*lowered.kernel.body, ir::OpCode::print)) options.emplace_back(kPrintsOption);
+  }
+  program.binary = assemble(emitted.code.with_directives(), options);
   read_report(program, lowered.kernel.location);
   return program;
 }
@@ -147,6 +152,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
   constexpr std::size_t kLongestPtx = 1 << 20;
   Program best = build(first, plan, assemble, entry);
   if (best.binary.ptx.size() > kLongestPtx) return best;
+  if (best.interface->calls_nvshmem && plan.target.network == Network::called) return best;
   if (losses(best) == std::pair{false, 0}) return with_more_resident(best, first, plan, assemble);
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
     if (losses(best) == std::pair{false, 0}) break;

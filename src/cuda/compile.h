@@ -10,6 +10,15 @@
 
 namespace tilewire::cuda {
 
+/// How NVSHMEM's code comes into a kernel.
+enum class Network : std::uint8_t {
+  none,
+  inlined,
+  /// As functions. ptxas takes tens of seconds over them, and can fail if registers move between
+  /// roles.
+  called,
+};
+
 struct Target {
   int sm = 90;  // compute capability, times ten
   /// Use only what every GPU from sm_80 on has: `mma.sync` and `cp.async`, no TMA or WGMMA.
@@ -20,6 +29,8 @@ struct Target {
   /// `multimem` may be used. Each array under a `multicast` operation then has a multicast address
   /// for exactly that operation's team; a team's scratch may still lack one.
   bool multicast = false;
+  /// Unless `none`, some peers may be unmapped, and the kernel reaches them through NVSHMEM.
+  Network network = Network::none;
   /// The launch lends memory in which the kernel writes tensor maps for views, peers and lists.
   bool switches_maps = true;
   /// The launch can start thread blocks in clusters of two.
@@ -31,6 +42,7 @@ struct Target {
   static Target named(const std::string& architecture);
 
   [[nodiscard]] bool hopper() const { return sm == 90 && !portable; }
+  [[nodiscard]] bool spans_network() const { return network != Network::none; }
   /// NVRTC's name for it, such as "sm_90a".
   [[nodiscard]] std::string architecture() const;
   [[nodiscard]] int max_shared_bytes() const;
@@ -44,6 +56,11 @@ struct Binary {
   std::string cubin;
   std::string log;  // with the report of `--ptxas-options=-v`
 };
+
+/// Among the options of a source that calls NVSHMEM, and so must be linked with it.
+inline constexpr std::string_view kLinkOption = "-dlto";
+/// Beside that, if the kernel prints.
+inline constexpr std::string_view kPrintsOption = "-DTILEWIRE_PRINTS";
 
 /// Compiles `source` with `options`; its includes are `device_headers()`. Throws if that fails.
 using Assembler =

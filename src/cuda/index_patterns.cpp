@@ -124,6 +124,7 @@ bool is_indexed(const Op& op) {
 
 bool moves_vectors(const Op& access, bool result_is_used, const Target& target) {
   if (access.code != OpCode::atomic) return access.code != OpCode::atomic_cas;
+  if (access.attrs.flag(Attr::network)) return false;
   const DType dtype = access.operands[0]->type.dtype;
   return !result_is_used && target.hopper() && is_float(dtype) && dtype != DType::float64 &&
          access.attrs.get<Combine>(Attr::combine) == Combine::add &&

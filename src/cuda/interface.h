@@ -18,7 +18,7 @@ inline constexpr int kLaunchVersion = 2;
 /// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
 /// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
 /// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; the
-/// `Observation` if it has marks; and the tensor maps.
+/// `Network` if it `calls_nvshmem`; the `Observation` if it has marks; and the tensor maps.
 struct Interface {
   struct Map {
     std::size_t parameter;
@@ -50,6 +50,7 @@ struct Interface {
   int n_pes = 0;  // zero if the kernel does not use its world
   std::vector<std::size_t> symmetric;
   bool takes_everyone = false;
+  bool calls_nvshmem = false;  // never in an exported kernel
   /// Its blocks may wait for later ones, and so cannot take turns in the slots of a team's scratch.
   bool needs_slot_each = false;
   std::vector<Map> maps;

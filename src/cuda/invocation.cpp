@@ -170,6 +170,7 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
     parameters.add(symmetric.epoch, copies_of(symmetric, interface.n_pes));
   }
   if (interface.takes_everyone) add_team(parameters, *resources.everyone, arguments, resources);
+  if (interface.calls_nvshmem) parameters.add(resources.network);
   if (!interface.marks.empty()) parameters.add(resources.observation);
   for (const Interface::Map& map : interface.maps) {
     const int element_bytes = byte_width(interface.parameters[map.parameter].dtype);

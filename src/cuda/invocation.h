@@ -51,6 +51,8 @@ struct LaunchResources {
   /// For a kernel with collectives: the world as a team, and the slots in every team's scratch.
   const ir::Team* everyone = nullptr;
   int collective_slots = 0;
+  /// For a kernel that calls NVSHMEM.
+  device::Network network{};
   /// For a kernel compiled to be observed.
   device::Observation observation{};
 

@@ -78,6 +78,7 @@ std::optional<std::string> obstacle_to_boxes(const Op& access, const passes::Ali
   const auto axis = alignment.contiguous_axis(access);
   if (access.attrs.get<Order>(Attr::order) != Order::weak) return "it has a memory order";
   if (multicast_of(access.operands[0]) != nullptr) return "it goes through the switch";
+  if (access.attrs.flag(Attr::network)) return "it may cross the network";
   if (access.attrs.get<Padding>(Attr::padding) > Padding::zero) return "its padding is not zero";
   if (!axis) return "no axis of the tile has unit stride";
   if (alignment.row_alignment(access) < kVectorBytes) {

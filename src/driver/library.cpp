@@ -2,9 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
 #include <filesystem>
 
+#include "driver/search.h"
 #include "support/format.h"
 #include "tilewire/error.h"
 
@@ -16,26 +16,7 @@ constexpr int kOldestDriver = 12040;  // green contexts and cuFuncLoad
 constexpr int kNewestNvrtc = 13;
 constexpr int kOldestNvrtc = 12;
 
-std::vector<std::string> package_folders;
-
 [[noreturn]] void fail(const std::string& message) { throw Error(ErrorKind::runtime, message); }
-
-void* open_library(const std::string& path) { return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL); }
-
-/// The library that an environment variable names; null if it is not set.
-void* open_chosen(const char* variable) {
-  const char* path = std::getenv(variable);
-  if (!path || !*path) return nullptr;
-  void* library = open_library(path);
-  if (!library)
-    fail(format("{} cannot be loaded ({}): correct it or unset it", variable, dlerror()));
-  return library;
-}
-
-template <class Function>
-void resolve(void* library, Function& entry) {
-  entry.address = reinterpret_cast<decltype(entry.address)>(dlsym(library, entry.name));
-}
 
 void* open_driver() {
   void* chosen = open_chosen("TILEWIRE_LIBCUDA");
@@ -92,31 +73,12 @@ int newest_usable_nvrtc() {
   return version / 1000 == kOldestNvrtc ? kOldestNvrtc : kNewestNvrtc;
 }
 
-/// Each ends in a slash, but for the last, which is empty and stands for the library path.
-std::vector<std::string> nvrtc_folders(int major) {
-  std::vector<std::string> folders;
-  for (const std::string& packages : package_folders) {
-    folders.push_back(format("{}/nvidia/cu{}/lib/", packages, major));
-    folders.push_back(packages + "/nvidia/cuda_nvrtc/lib/");
-  }
-  for (const char* toolkit :
-       std::initializer_list<const char*>{std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"),
-                                          std::getenv("CONDA_PREFIX"), "/usr/local/cuda"}) {
-    if (!toolkit || !*toolkit) continue;
-    folders.push_back(format("{}/lib64/", toolkit));
-    folders.push_back(format("{}/lib/", toolkit));
-  }
-  folders.emplace_back();
-  return folders;
-}
-
 void* find_nvrtc() {
   if (void* chosen = open_chosen("TILEWIRE_LIBNVRTC")) return chosen;
   const int newest = newest_usable_nvrtc();
   for (int major = newest; major >= kOldestNvrtc; --major) {
-    for (const std::string& folder : nvrtc_folders(major)) {
-      if (void* library = open_library(format("{}libnvrtc.so.{}", folder, major))) return library;
-    }
+    const std::string file = format("libnvrtc.so.{}", major);
+    if (void* library = open_first(cuda_homes(major, "cuda_nvrtc"), file)) return library;
   }
   fail(format("NVRTC was not found: run `pip install {}`, or set TILEWIRE_LIBNVRTC to its path",
               newest == kOldestNvrtc ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc"));
@@ -129,8 +91,7 @@ Nvrtc load_nvrtc() {
 #include "driver/libnvrtc.def"
 #undef TILEWIRE_FUNCTION
   table.version(&table.major, &table.minor);
-  Dl_info found{};
-  if (dladdr(reinterpret_cast<void*>(table.version.address), &found)) table.path = found.dli_fname;
+  table.path = path_of(reinterpret_cast<void*>(table.version.address));
 
   // NVRTC opens its builtins by bare name, which a wheel's folder can only serve once it is loaded.
   const auto builtins = format("libnvrtc-builtins.so.{}.{}", table.major, table.minor);
@@ -162,7 +123,5 @@ const Nvrtc& nvrtc() {
   static const Nvrtc& table = *new Nvrtc(load_nvrtc());  // a compile may outlast `main`
   return table;
 }
-
-void set_package_folders(std::vector<std::string> folders) { package_folders = std::move(folders); }
 
 }  // namespace tilewire::driver

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "driver/types.h"
 
@@ -62,8 +61,5 @@ const Cuda& cuda();
 /// The file that TILEWIRE_LIBNVRTC names; or else the newest NVRTC that the driver can serve, from
 /// NVIDIA's wheels, a toolkit or the library path, in that order.
 const Nvrtc& nvrtc();
-
-/// Says where Python packages, and so NVIDIA's wheels, are installed.
-void set_package_folders(std::vector<std::string> folders);
 
 }  // namespace tilewire::driver

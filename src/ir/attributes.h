@@ -56,7 +56,8 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(barriers, integer, "")                                      \
   X(asynchronous, flag, "")                                     \
   X(source_only, flag, "")                                      \
-  X(backward, flag, "")
+  X(backward, flag, "")                                         \
+  X(network, flag, "")
 
 enum class Attr : std::uint8_t {
 #define TILEWIRE_ENUMERATOR(name, kind, choices) name,

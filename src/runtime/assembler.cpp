@@ -1,5 +1,6 @@
 #include "runtime/assembler.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -9,7 +10,10 @@
 #include <thread>
 
 #include "driver/library.h"
+#include "driver/search.h"
 #include "runtime/disk_cache.h"
+#include "runtime/nvrtc.h"
+#include "runtime/nvshmem_link.h"
 #include "support/fingerprint.h"
 #include "support/format.h"
 
@@ -57,67 +61,30 @@ const std::string& toolchain() {
     for (const cuda::Header& header : cuda::device_headers()) {
       headers += format("{}\n{}\n", header.name, header.text);
     }
-    // NVRTC does not tell its patch level, but its file changes with it.
-    std::error_code ignored;
-    return format("NVRTC {}.{} {} {} {}\nheaders {:016x}\n", nvrtc.major, nvrtc.minor, nvrtc.path,
-                  std::filesystem::file_size(nvrtc.path, ignored),
-                  std::filesystem::last_write_time(nvrtc.path, ignored).time_since_epoch().count(),
-                  fingerprint(headers));
+    return format("NVRTC {}.{} {}\nheaders {:016x}\n", nvrtc.major, nvrtc.minor,
+                  driver::identity_of(nvrtc.path), fingerprint(headers));
   }();
   return text;
 }
 
-cuda::Binary run_nvrtc(Job& job) {
-  const driver::Nvrtc& nvrtc = driver::nvrtc();
-  std::vector<const char*> header_names;
-  std::vector<const char*> header_texts;
-  for (const cuda::Header& header : cuda::device_headers()) {
-    header_names.push_back(header.name);
-    header_texts.push_back(header.text);
-  }
-  std::vector<const char*> options;
-  for (const std::string& option : job.options) options.push_back(option.c_str());
+bool links(const std::vector<std::string>& options) {
+  return std::ranges::count(options, cuda::kLinkOption) > 0;
+}
 
-  driver::NvrtcProgram program = nullptr;
-  nvrtc.create(&program, job.source.c_str(), "kernel.cu", static_cast<int>(header_names.size()),
-               header_texts.data(), header_names.data());
-  const std::shared_ptr<void> destroy(nullptr, [&](void*) { nvrtc.destroy.attempt(&program); });
-  if (nvrtc.set_flow_callback.address) {
-    const auto cancel = [](void* data, void*) {
-      return static_cast<Job*>(data)->cancelled ? 1 : 0;
-    };
-    nvrtc.set_flow_callback(program, cancel, &job);
-  }
-  const int result =
-      nvrtc.compile.attempt(program, static_cast<int>(options.size()), options.data());
-
-  const auto bytes = [&](const auto& get_size, const auto& get) {
-    std::size_t size = 0;
-    get_size(program, &size);
-    std::string output(size, '\0');
-    if (size > 0) get(program, output.data());
-    return output;
-  };
-  const auto text = [&](const auto& get_size, const auto& get) {
-    return std::string(bytes(get_size, get).c_str());  // without the null at its end
-  };
-  std::string log = text(nvrtc.log_size, nvrtc.log);
-  if (result != driver::kSuccess) {
-    throw Error(ErrorKind::compiler_failed, format("NVRTC {}.{} could not compile the kernel:\n{}",
-                                                   nvrtc.major, nvrtc.minor, log));
-  }
-  return {text(nvrtc.ptx_size, nvrtc.ptx), bytes(nvrtc.cubin_size, nvrtc.cubin), std::move(log)};
+cuda::Binary compile(const Job& job) {
+  cuda::Binary binary = run_nvrtc(job.source, job.options, job.cancelled);
+  return links(job.options) ? link_with_nvshmem(binary.cubin, job.options, job.cancelled) : binary;
 }
 
 cuda::Binary compile_and_store(Job& job) {
-  if (!job.cache) return run_nvrtc(job);
+  if (!job.cache) return compile(job);
   DiskCache::Claim claim(*job.cache, job.key);
   const Clock::time_point deadline = Clock::now() + kClaimPatience;
   while (!claim.try_take() && !job.cancelled && Clock::now() < deadline) {
     std::this_thread::sleep_for(kPollPeriod);
   }
   if (std::optional<cuda::Binary> stored = job.cache->load(job.key)) return std::move(*stored);
-  cuda::Binary binary = run_nvrtc(job);
+  cuda::Binary binary = compile(job);
   job.cache->store(job.key, binary);
   return binary;
 }
@@ -152,7 +119,9 @@ void wait_for_abandoned_compiles() {
 
 cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
                       const Settings& settings, const std::function<void()>& poll) {
-  const std::string key = format("{}{}\n\n{}", toolchain(), join(options, "\n"), source);
+  const std::string key =
+      format("{}{}{}\n\n{}", toolchain(), links(options) ? link_toolchain() : "",
+             join(options, "\n"), source);
   std::optional<DiskCache> cache;
   if (!settings.cache_folder.empty()) {
     cache.emplace(settings.cache_folder, settings.cache_bytes);

@@ -9,9 +9,9 @@
 
 namespace tilewire::runtime {
 
-/// Compiles CUDA C++ with NVRTC, or finds it in the disk cache. Threads and processes that ask for
-/// the same thing at once compile it once. `poll` is called now and then, and may end the wait by
-/// throwing.
+/// Compiles CUDA C++ with NVRTC and links it if need be, or finds it in the disk cache. Threads and
+/// processes that ask for the same thing at once compile it once. `poll` is called now and then,
+/// and may end the wait by throwing.
 cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
                       const Settings& settings, const std::function<void()>& poll);
 

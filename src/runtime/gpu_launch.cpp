@@ -109,6 +109,7 @@ class GpuLaunch {
                             });
     resources_.everyone = &world_->whole_team(pe_);
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
+    if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
     world_->submit(pe_,
                    {.stream = options_.stream,

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "cuda/interface.h"
+#include "driver/nvshmem.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {
@@ -62,6 +64,8 @@ const LoadedFunction& GpuResources::load(const cuda::Program& program) {
   driver::Module module = nullptr;
   LoadedFunction loaded;
   cuda.load_module(&module, program.binary.cubin.data());
+  if (program.interface->calls_nvshmem && driver::nvshmem().init_module(module) != 0)
+    throw Error(ErrorKind::comm, "NVSHMEM refused the kernel's code; it has printed the reason");
   cuda.module_function(&loaded.function, module, program.entry.c_str());
   cuda.load_function(loaded.function);
   cuda.set_function_attribute(loaded.function, driver::FunctionAttribute::max_dynamic_shared_bytes,

@@ -209,8 +209,8 @@ std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
   ir::Kernel kernel = ir::clone(exported.kernel);
   for (const auto& [stored, program] : exported.compiled) {
     // A kernel that was compiled for no world runs in any.
-    const bool fits = target && !target->observed && stored.sm == target->sm &&
-                      stored.hopper() == target->hopper() &&
+    const bool fits = target && !target->observed && !target->spans_network() &&
+                      stored.sm == target->sm && stored.hopper() == target->hopper() &&
                       (stored.n_pes == 0 || stored.system_scope == target->system_scope);
     if (fits) return std::make_shared<Variant>(std::move(kernel), program);
   }

@@ -4,6 +4,7 @@
 #include "comm/gpu_world.h"
 #include "cuda/invocation.h"
 #include "runtime/gpu_launch.h"
+#include "runtime/nvshmem_link.h"
 #include "runtime/timeline.h"
 #include "support/format.h"
 
@@ -85,6 +86,7 @@ std::optional<cuda::Target> Place::target() const {
       .n_pes = pe.world_size(),
       .system_scope = world && (world->needs_system_scope() || system_scope_requested()),
       .multicast = world && world->has_multicast(pe.index),
+      .network = world && world->network(pe.index) ? nvshmem_linkage() : cuda::Network::none,
       .observed = delay_seed() || Timeline::current()};
 }
 
@@ -141,8 +143,11 @@ std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> re
   const auto scratch_bytes = [](int team_size, int sm_count) {
     return cuda::collective_scratch_bytes(team_size, cuda::collective_slots(sm_count));
   };
-  const auto world = std::make_shared<comm::GpuWorld>(
-      std::move(rendezvous), scratch_bytes, comm::LinkOptions{.multicast = !multicast_forbidden()});
+  const auto world =
+      std::make_shared<comm::GpuWorld>(std::move(rendezvous), scratch_bytes,
+                                       comm::LinkOptions{.multicast = !multicast_forbidden(),
+                                                         .maps_peers = !unmapped_peers_requested(),
+                                                         .team_heap_bytes = team_heap_bytes()});
   world->delay_seed = delay_seed;
   return world;
 }

@@ -95,5 +95,11 @@ const cpu::Scrutiny& scrutiny_requested() {
 bool portable_requested() { return is_on("TILEWIRE_PORTABLE"); }
 bool system_scope_requested() { return is_on("TILEWIRE_SYSTEM_SCOPE"); }
 bool multicast_forbidden() { return is_on("TILEWIRE_NO_MULTICAST"); }
+bool unmapped_peers_requested() { return is_on("TILEWIRE_UNMAPPED_PEERS"); }
+
+std::size_t team_heap_bytes() {
+  return positive_number<std::size_t>("TILEWIRE_TEAM_HEAP_BYTES", "a positive number of bytes")
+      .value_or(512 << 20);
+}
 
 }  // namespace tilewire::runtime

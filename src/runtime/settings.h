@@ -34,4 +34,10 @@ const cpu::Scrutiny& scrutiny_requested();
 /// Whether worlds are to make no multicast objects, even where the driver offers them.
 bool multicast_forbidden();
 
+/// Whether GPU PEs that are processes are to reach each other through NVSHMEM alone.
+bool unmapped_peers_requested();
+
+/// How much of NVSHMEM's heap is set aside for the arrays of teams, which cannot make it grow.
+std::size_t team_heap_bytes();
+
 }  // namespace tilewire::runtime

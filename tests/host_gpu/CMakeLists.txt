@@ -1,14 +1,15 @@
-# The host version of the GPU: a stand-in libcuda and libnvrtc. See docs/testing.md.
+# The host version of the GPU: a stand-in libcuda, which is NVSHMEM too, and a stand-in libnvrtc,
+# which is nvJitLink too. See docs/testing.md.
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(STATUS "The host version of the GPU needs x86-64, and is left out")
   return()
 endif()
 
-file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.cpp machine/*.cpp)
+file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.cpp machine/*.cpp nvshmem/*.cpp)
 add_library(host_cuda SHARED ${driver_sources} process.cpp
             "${PROJECT_SOURCE_DIR}/src/support/dtype.cpp"
             "${PROJECT_SOURCE_DIR}/src/support/float_formats.cpp")
-add_library(host_nvrtc MODULE compiler/nvrtc.cpp process.cpp)
+add_library(host_nvrtc MODULE compiler/nvrtc.cpp compiler/nvjitlink.cpp process.cpp)
 
 foreach(library host_cuda host_nvrtc)
   target_include_directories(${library} PRIVATE . include "${PROJECT_SOURCE_DIR}/include"
@@ -27,5 +28,8 @@ target_compile_definitions(host_nvrtc PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILE
 # Compiled kernels are cached under the library's date, so a changed header must change that.
 file(GLOB_RECURSE host_headers CONFIGURE_DEPENDS include/*)
 set_target_properties(host_nvrtc PROPERTIES LINK_DEPENDS "${host_headers}")
+
+# With this beside it, nothing looks for NVSHMEM's headers.
+file(TOUCH "${CMAKE_CURRENT_BINARY_DIR}/libnvshmem_device.ltoir.fatbin")
 
 add_custom_target(host_gpu DEPENDS host_cuda host_nvrtc)

@@ -17,6 +17,13 @@ from launchers import Hosts
 
 import tilewire as ct
 
+STAND_INS = {
+    "LIBCUDA": "*cuda*.so",
+    "LIBNVRTC": "*nvrtc*.so",
+    "LIBNVSHMEM": "*cuda*.so",
+    "LIBNVJITLINK": "*nvrtc*.so",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -32,7 +39,7 @@ def pytest_configure(config):
         "markers", "broad: one of many cases, which --host-gpu compiles only under -m broad"
     )
     if folder := config.getoption("--host-gpu"):
-        for variable, pattern in [("LIBCUDA", "*cuda*.so"), ("LIBNVRTC", "*nvrtc*.so")]:
+        for variable, pattern in STAND_INS.items():
             library = next(folder.resolve().glob(pattern), None)
             if library is None:
                 raise pytest.UsageError(f"--host-gpu: {folder} has no {pattern}; build it first")

@@ -66,6 +66,68 @@ def test_tiles_are_clipped_and_transposed_on_their_way(device):
         assert_same_bits(relayed, matrix_of(me - 1))
 
 
+@pytest.mark.parametrize(
+    ("shape", "tile", "view", "dtype"),
+    [
+        ((40, 1024), (32, 1024), np.s_[:], np.float32),  # whole rows, past a staging slot's size
+        ((3, 5, 24), (2, 4, 16), np.s_[:, 1:], np.float16),
+        *(
+            pytest.param(*case, marks=pytest.mark.broad)
+            for case in [
+                ((70000,), (65536,), np.s_[3:], np.float16),
+                ((300, 200), (256, 128), "transposed", np.float64),
+                ((6, 4, 8), (4, 4, 8), np.s_[:], np.float32),
+                ((9, 40), (1, 64), np.s_[::2, ::3], np.float32),
+                ((5, 1), (4, 1), np.s_[:], np.float16),
+            ]
+        ),
+    ],
+)
+def test_tiles_of_any_size_and_order_reach_a_peer(device, shape, tile, view, dtype):
+    @ct.kernel
+    def kernel(x, sent, fetched):
+        at, right = (ct.bid(0), ct.bid(1), ct.bid(2))[: len(tile)], right_neighbour()
+        ct.comm.put(sent, at, ct.load(x, at, tile), right)
+        ct.store(fetched, at, ct.comm.get(x, at, tile, right, padding_mode=ct.PaddingMode.NEG_INF))
+
+    def viewed(array):
+        return array.T if view == "transposed" else array[view]
+
+    def values_of(pe):
+        return np.random.default_rng(pe % PES).standard_normal(shape).astype(dtype)
+
+    @on_each_pe(device)
+    def main(world):
+        extents = viewed(values_of(0)).shape
+        grid = tuple(map(ct.cdiv, extents, tile))
+        x, sent = world.array(values_of(world.my_pe)), world.zeros(shape, dtype)
+        fetched = world.zeros(tuple(np.multiply(grid, tile).tolist()), dtype)
+        launch(world, kernel, viewed(x), viewed(sent), fetched, grid=grid)
+        world.barrier()
+        put, got = np.zeros(shape, dtype), np.full(fetched.shape, -np.inf, dtype)
+        viewed(put)[...] = viewed(values_of(world.my_pe - 1))
+        got[tuple(map(slice, extents))] = viewed(values_of(world.my_pe + 1))
+        assert_same_bits(sent, put)
+        assert_same_bits(fetched, got)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.float64, marks=pytest.mark.broad)])
+def test_rows_are_gathered_from_a_peer_and_scattered_to_one(device, dtype):
+    @ct.kernel
+    def kernel(x, y):
+        rows, columns = ct.arange(8, dtype=ct.int32)[:, None], ct.arange(64, dtype=ct.int32)
+        tile = ct.gather(ct.comm.peer(x, right_neighbour()), (7 - rows, columns))
+        ct.scatter(ct.comm.peer(y, right_neighbour()), (3 * rows % 8, columns), tile)
+
+    @on_each_pe(device)
+    def main(world):
+        mine = np.random.default_rng(world.my_pe).integers(-99, 99, (8, 64)).astype(dtype)
+        x, y = world.array(mine), world.zeros((8, 64), dtype)
+        launch(world, kernel, x, y)
+        world.barrier()
+        assert_same_bits(y, mine[::-1][3 * np.arange(8) % 8])
+
+
 def test_a_peers_copy_is_an_array(device):
     @ct.kernel
     def kernel(x, scattered, gathered):

@@ -27,6 +27,15 @@ def broad(*values):
     return pytest.param(*values, marks=pytest.mark.broad)
 
 
+def assert_tests_pass(config, launcher, *selection, hosts=None):
+    """Runs pytest as each PE of a job, on the GPU of this run."""
+    folder = config.getoption("--host-gpu")
+    choice = f"--host-gpu={folder.resolve()}" if folder else "-kcuda"
+    ending = launcher([SUITE, "tests", choice, *selection], hosts, processes=PES)
+    assert ending.status == 0, ending.output
+    assert len(re.findall(r"\d passed", ending.output)) == PES, ending.output
+
+
 @pytest.mark.parametrize(
     ("launcher", "names"),
     [(open_mpi, ["ring_all_reduce"]), broad(open_mpi, list(SMALL)), broad(torchrun, list(SMALL))],
@@ -49,11 +58,7 @@ def test_the_examples_are_right_on_two_processes(gpu, launcher, names):
     ],
 )
 def test_the_communication_tests_pass(gpu, launcher, tests, pytestconfig):
-    folder = pytestconfig.getoption("--host-gpu")
-    choice = f"--host-gpu={folder.resolve()}" if folder else "-kcuda"
-    ending = launcher([SUITE, "tests", choice, TESTS / tests], processes=PES)
-    assert ending.status == 0, ending.output
-    assert len(re.findall(r"\d passed", ending.output)) == PES, ending.output
+    assert_tests_pass(pytestconfig, launcher, TESTS / tests)
 
 
 def test_a_killed_process_leaves_nothing_behind(gpu):

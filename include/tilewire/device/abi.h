@@ -123,6 +123,23 @@ struct Team : Membership {
   Copies<kMembers> scratch_copies;  // by rank
 };
 
+/// In a world that spans a network, a peer's address is its NVSHMEM symmetric address with a tag in
+/// the high bits: NVSHMEM's number for the PE, plus one, and whether the PE's memory is unmapped.
+enum : int { kUnmappedBit = 55, kTagBit = 56 };
+
+TILEWIRE_HOST_DEVICE constexpr u64 network_tag(i32 pe, bool is_mapped) {
+  return static_cast<u64>(pe + 1) << kTagBit | (is_mapped ? 0 : u64{1} << kUnmappedBit);
+}
+
+enum : u32 { kStagingSlots = 256, kStagingSlotBytes = 64 << 10 };
+
+/// One PE's means of reaching such peers.
+struct Network {
+  i32 my_pe;      // NVSHMEM's number
+  u32* locks;     // one for each slot; zero while it is free
+  char* staging;  // the slots, in NVSHMEM's heap: a network can reach no other memory
+};
+
 struct Grid {
   i32 size[3];
   i32 first[3];  // added to `blockIdx`, for a grid too large for one launch

@@ -240,7 +240,8 @@ class Collectives {
   template <bool kScatters, u32 kSenders, int kMembers, class In, class Take>
   TILEWIRE_DEVICE void trade(const Site& site, const Team<kMembers>& team, Call call, const In& in,
                              i32 first_sender, Take take) {
-    constexpr Wire kWire = wire_for(kMembers * In::kVectors);
+    constexpr Wire kWire =
+        kFabric == Fabric::network ? Wire::plain : wire_for(kMembers * In::kVectors);
     constexpr u32 kPart =
         detail::at_most(In::kVectors, 1U << detail::log2_floor(kPlainPlaces / kSenders));
     constexpr u32 kEach = detail::at_least_one(kPart / Threads::kSize);
@@ -255,6 +256,7 @@ class Collectives {
     detail::each_part<Threads, In::kVectors, kPart, kUnrolls>([&](u32 held, i32 first) {
       auto round = begin(site, team, call);
       if constexpr (kWire != Wire::plain) round.announce();
+      round.template will_fill<kScatters>(me * kPart, me < kSenders ? kPart : 0);
       if (first >= 0 && me < kSenders) {
 #pragma unroll(kUnrolls ? kEach : 1)
         for (u32 i = 0; i < kEach; ++i) {
@@ -340,6 +342,7 @@ class Collectives {
 
     detail::each_part<Threads, Row::kVectors, kPart, Row::kUnrolls>([&](u32 held, i32 first) {
       auto scatter = begin(site, team, call);
+      scatter.template will_fill<true>(mine, kShare);
 #pragma unroll(Row::kUnrolls ? kEach : 1)
       for (u32 i = 0; i < kEach; ++i) {
         const u32 number = first + i * Threads::kSize;
@@ -356,6 +359,7 @@ class Collectives {
       }
 
       auto gather = begin(site, team, call);
+      gather.template will_fill<false>(mine, kShare);
 #pragma unroll(kSteps <= 16 ? kSteps : 1)
       for (u32 step = 0; step < kSteps; ++step) {
         const Place place = in_share(mine, step);

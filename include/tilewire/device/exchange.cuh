@@ -109,6 +109,11 @@ class Exchange {
     return round;
   }
 
+  /// Says which places this member is about to send to: in each inbox the same vectors, or with
+  /// `kScatters` its own. Only a network needs to know.
+  template <bool kScatters>
+  TILEWIRE_DEVICE void will_fill(u32 /*first*/, u32 /*count*/) {}
+
   /// Tells every member the call. With `Order::release`, whoever acquires that sees all that the
   /// group did before `begin`.
   template <Order kOrder = Order::relaxed>
@@ -176,7 +181,7 @@ class Exchange {
 #pragma unroll
       for (u32 i = 0; i < kCount; ++i) {
         const Place place = place_of(i);
-        if (place.is_wanted) vectors[i] = load_global<16>(at(in(kPlainArea, place)));
+        if (place.is_wanted) vectors[i] = load_global<kBytes>(at(in(kPlainArea, place)));
       }
     }
   }
@@ -208,7 +213,7 @@ class Exchange {
     return total.bits();
   }
 
- private:
+ protected:
   // The lines at which the areas start. A flagged vector's second line is in an area of its own.
   enum : u32 {
     kFlaggedArea = 0,

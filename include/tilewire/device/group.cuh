@@ -29,6 +29,7 @@ enum class Fabric {
   one_gpu,   // nothing: they are partitions or streams of one GPU, in one process
   peers,     // NVLink or PCIe
   switched,  // an NVSwitch, so memory may have a multicast address; sm_90
+  network,   // NVSHMEM, so addresses have tags; see network.cuh
 };
 
 TILEWIRE_DEVICE constexpr Scope scope_of(Fabric fabric) {

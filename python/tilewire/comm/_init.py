@@ -30,7 +30,7 @@ def init(
     in `comm.run`. `check`, and a `seed` on the CPU, are refused: they need all PEs in one process.
     """
     options = read_options(device, timeout, check, seed)
-    if _core.current_world()[0]:
+    if _core.world_size():
         raise CommError("comm.init cannot be called by a PE; close its world first")
     place = place_in(group) if group is not None else _launchers.find_place()
     place = place or _launchers.Place("none", 0, 1, secrets.token_hex())

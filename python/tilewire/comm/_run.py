@@ -47,7 +47,7 @@ def run(
     returns once every PE has, and raises `PeerFailedError` if another process raised.
     """
     options = read_options(device, timeout, check, seed)
-    if _core.current_world()[0]:
+    if _core.world_size():
         raise CommError("comm.run cannot be called by a PE")
 
     if (place := _launchers.find_place()) is not None:

@@ -45,7 +45,7 @@ def _sample(trial: Trial, best_us: float, timeout_sec: float | None) -> list[flo
         return elapsed_us
 
     launch()  # A warm-up. Where the samples are already on disk, it shows that the kernel runs.
-    if _core.current_world()[0]:
+    if _core.world_size():
         # Every PE must launch equally often, whatever its own clock or its own cache says.
         return [launch() for _ in range(_SAMPLES_IN_A_WORLD)]
     identity = trial.identity()

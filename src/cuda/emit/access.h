@@ -13,6 +13,9 @@ inline std::string ordering(const Emitter& out, const ir::Op& access) {
                 out.scope(access.attrs.get<ir::Scope>(ir::Attr::scope)));
 }
 
+/// What a load gives outside its array.
+std::string padding(const ir::Op& load);
+
 /// An access's coordinates, one for each axis of its array.
 inline std::string origin(const Emitter& out, const ir::Op& access) {
   const auto first = access.operands.begin() + 1;

@@ -28,13 +28,13 @@ void use_flag(Emitter& out, const Op& op) {
   const std::string all = out.through_multicast(op.operands[0]);
   std::string call;
   if (op.code == OpCode::signal) {
-    call = format("{}signal<{}{}>(flag.address, {})", all,
+    call = format("{}signal<{}{}>(flag.address, {})", all + out.link,
                   op.attrs.get<Combine>(Attr::combine) == Combine::add,
                   all.empty() ? ", " + out.scope() : "", value);
   } else {
     out.declare(op.result());
-    call = format("{} = {}<Compare::{}, {}>({})", out.at(op.result()), info(op.code).name,
-                  choice(op, Attr::compare), out.scope(),
+    call = format("{} = {}{}<Compare::{}, {}>({})", out.at(op.result()), out.link,
+                  info(op.code).name, choice(op, Attr::compare), out.scope(),
                   op.code == OpCode::wait ? format("{}, flag.address, {}, flag.number", site, value)
                                           : "flag.address, " + value);
   }
@@ -75,9 +75,10 @@ bool emit_communication(Emitter& out, const Op& op) {
     case OpCode::wait_any:
       out.define(
           op.result(),
-          format("thread == 0 ? wait_any<Compare::{0}, {1}>({2}, {3}.data, {3}.shape[0], {4}, "
+          format("thread == 0 ? {5}wait_any<Compare::{0}, {1}>({2}, {3}.data, {3}.shape[0], {4}, "
                  "{3}.strides[0]) : 0",
-                 choice(op, Attr::compare), out.scope(), out.site(op), operand(0), operand(1)));
+                 choice(op, Attr::compare), out.scope(), out.site(op), operand(0), operand(1),
+                 out.link));
       break;
     // The passes have put barriers around these two, and the wait for TMA stores before them.
     case OpCode::fence:

@@ -112,6 +112,7 @@ std::string Emitter::scope(Scope asked) const {
 }
 
 std::string Emitter::fabric() const {
+  if (plan.target.spans_network()) return "Fabric::network";
   if (plan.target.multicast) return "Fabric::switched";
   return plan.target.system_scope ? "Fabric::peers" : "Fabric::one_gpu";
 }
@@ -133,6 +134,7 @@ void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);
     if (plan.target.observed) observe_before(*this, *op);
+    if (op->attrs.flag(Attr::network)) open_link(*this);
     const bool known =
         emit_arithmetic(*this, *op) || emit_control(*this, *op) || emit_global_access(*this, *op) ||
         emit_shared_access(*this, *op) || emit_indexed_access(*this, *op) || emit_tma(*this, *op) ||
@@ -141,6 +143,7 @@ void Emitter::region(const Region& region) {
     if (!known)
       throw Error(ErrorKind::internal, format("`{}` was not lowered", info(op->code).name),
                   op->location);
+    if (op->attrs.flag(Attr::network)) close_link(*this);
     if (plan.target.observed) observe_after(*this, *op);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -95,6 +96,10 @@ class Emitter {
 
   void region(const ir::Region& region);
   void include(std::string_view header) { headers.emplace(header); }
+  void include_nvshmem(std::string_view header) {
+    include(header);
+    interface.calls_nvshmem = true;
+  }
 
   const ir::Kernel& kernel;
   const Plan& plan;
@@ -108,6 +113,8 @@ class Emitter {
   /// The compiler would hoist the address arithmetic of one kind of block out of the worker's loop,
   /// and spill it around another's accumulator. So in this role its inputs are made `opaque`.
   bool recomputes_addresses = false;
+  /// While an access that may cross the network is printed, its `Link` and a dot; else nothing.
+  std::string link;
   /// In an observed kernel, the operation that names the role's work since its last mark.
   const ir::Op* work = nullptr;
   /// The 32-bit words in which a loop's variable of 16-bit elements crosses the back edge.
@@ -136,6 +143,15 @@ bool emit_product(Emitter& out, const ir::Op& op);
 bool emit_communication(Emitter& out, const ir::Op& op);
 bool emit_collective(Emitter& out, const ir::Op& op);
 bool emit_output(Emitter& out, const ir::Op& op);
+
+// Around an access that may cross the network.
+void open_link(Emitter& out);
+void close_link(Emitter& out);
+
+/// For the weak load or store of a tile that may cross the network. Prints the way that it takes if
+/// the peer is unmapped, and lets `print_mapped` print the other, on the array that it is given.
+void route_tile(Emitter& out, const ir::Op& access, const std::string& registers,
+                const std::function<void(const std::string& array)>& print_mapped);
 
 // For an observed kernel: its marks and delays around a role, and around each operation.
 void observe_start(Emitter& out, ir::Schedule schedule);

@@ -8,18 +8,6 @@ namespace {
 
 using namespace ir;
 
-std::string padding(const Op& load) {
-  const char* bits = nullptr;
-  switch (load.attrs.get<Padding>(Attr::padding)) {
-    case Padding::neg_zero: bits = "0x80000000U"; break;
-    case Padding::nan: bits = "0x7fc00000U"; break;
-    case Padding::pos_inf: bits = "0x7f800000U"; break;
-    case Padding::neg_inf: bits = "0xff800000U"; break;
-    default: return type_name(load.result()->type) + "{}";
-  }
-  return format("convert<{}>(bit_cast<float>({}))", type_name(load.result()->type), bits);
-}
-
 /// The coordinates of the elements that `map` gives for `variable`.
 std::string coordinates(const Shape& shape, const LinearMap& map, std::string_view variable) {
   std::vector<std::string> along;
@@ -28,10 +16,11 @@ std::string coordinates(const Shape& shape, const LinearMap& map, std::string_vi
   return join(along);
 }
 
-void open_window(Emitter& out, const Op& op, const Shape& shape, const Layout& layout) {
+void open_window(Emitter& out, const Op& op, const std::string& name, const Shape& shape,
+                 const Layout& layout) {
   const Type& array = op.operands[0]->type;
   out.code.line("Window<{}, {}, {}> window({}, {{{}}}, {{{}}});", type_name(array.dtype),
-                array.rank, type_name(array.index_dtype), out.at(op.operands[0]), origin(out, op),
+                array.rank, type_name(array.index_dtype), name, origin(out, op),
                 coordinates(shape, layout.threads, "thread"));
   const std::uint32_t unit_strides = out.alignment.facts(op.operands[0]).unit_strides;
   for (std::size_t axis = 0; out.recomputes_addresses && axis < shape.size(); ++axis) {
@@ -50,6 +39,7 @@ class TileAccess {
         ordered_(op.attrs.flag(Attr::order)),
         checked_(!op.attrs.flag(Attr::unchecked)),
         axis_(out.alignment.contiguous_axis(op).value_or(0)),
+        array_(out.at(op.operands[0])),
         all_(out.through_multicast(op.operands[0])) {
     const Shape& shape = tile_->type.shape;
     const int longest = out.alignment.row_alignment(op) / byte_width(tile_->type.dtype);
@@ -63,14 +53,25 @@ class TileAccess {
     if (ordered_) order_ = "<" + ordering(out, op) + ">";
   }
 
-  void load() {
+  void run() {
+    const bool loads = op_.code == OpCode::load;
+    const std::string registers = loads ? out_.declare(tile_) : out_.registers(tile_);
+    const auto move = [&](const std::string& array) {
+      array_ = array;
+      loads ? load(registers) : store(registers);
+    };
+    if (ordered_ || tile_->type.shape.empty()) link_ = out_.link;
+    link_ == out_.link ? move(array_) : route_tile(out_, op_, registers, move);
+  }
+
+ private:
+  void load(const std::string& registers) {
     Code& code = out_.code;
-    const std::string registers = out_.declare(tile_);
     if (!all_.empty()) code.line("{}fence();", all_);
     if (vector_.empty()) {
       open("true");
       const std::string guard = both(ordered_ ? Emitter::owns(layout_) : "true", inside_);
-      code.line("{} {}[i] = {} ? {}load{}({}) : {};", each_, registers, guard, all_, order_,
+      code.line("{} {}[i] = {} ? {}load{}({}) : {};", each_, registers, guard, all_ + link_, order_,
                 address_, padding(op_));
       return code.close();
     }
@@ -88,12 +89,11 @@ class TileAccess {
     code.close();
   }
 
-  void store() {
-    const std::string registers = out_.registers(tile_);
+  void store(const std::string& registers) {
     open(both(Emitter::owns(layout_), out_.may_write(op_.operands[0])));
     if (vector_.empty()) {
-      out_.code.line("{} if ({}) {}store{}({}, {}[i]);", each_, inside_, all_, order_, address_,
-                     registers);
+      out_.code.line("{} if ({}) {}store{}({}, {}[i]);", each_, inside_, all_ + link_, order_,
+                     address_, registers);
     } else {
       const std::string vector =
           format("pack<{}>({}, {})", join(vector_), registers, applied(firsts_, "i"));
@@ -105,10 +105,9 @@ class TileAccess {
     out_.code.close();
   }
 
- private:
   void open(const std::string& guard) {
     out_.code.open_if(guard);
-    if (!tile_->type.shape.empty()) open_window(out_, op_, tile_->type.shape, layout_);
+    if (!tile_->type.shape.empty()) open_window(out_, op_, array_, tile_->type.shape, layout_);
   }
 
   [[nodiscard]] LinearMap along_axis(const LinearMap& registers) const {
@@ -138,7 +137,9 @@ class TileAccess {
   bool ordered_;
   bool checked_;
   std::size_t axis_;
+  std::string array_;
   std::string all_;
+  std::string link_;
   LinearMap vector_;  // the register bits within a vector
   LinearMap firsts_;  // and those that choose one
   // The parts of a loop over vectors:
@@ -162,7 +163,7 @@ void async_copy(Emitter& out, const Op& op) {
 
   Code& code = out.code;
   code.open_if(Emitter::owns(layout));
-  open_window(out, op, shape, layout);
+  open_window(out, op, out.at(op.operands[0]), shape, layout);
   code.line("const u32 own = {};",
             applied(compose(buffer->type.offsets, layout.threads), "thread"));
   // A producer has few registers, and unrolling would keep every piece's address in one.
@@ -180,6 +181,18 @@ void async_copy(Emitter& out, const Op& op) {
 
 }  // namespace
 
+std::string padding(const Op& load) {
+  const char* bits = nullptr;
+  switch (load.attrs.get<Padding>(Attr::padding)) {
+    case Padding::neg_zero: bits = "0x80000000U"; break;
+    case Padding::nan: bits = "0x7fc00000U"; break;
+    case Padding::pos_inf: bits = "0x7f800000U"; break;
+    case Padding::neg_inf: bits = "0xff800000U"; break;
+    default: return type_name(load.result()->type) + "{}";
+  }
+  return format("convert<{}>(bit_cast<float>({}))", type_name(load.result()->type), bits);
+}
+
 bool emit_global_access(Emitter& out, const Op& op) {
   const auto operand = [&](std::size_t i) { return out.at(op.operands[i]); };
   const auto axis = op.attrs.get(Attr::axis);
@@ -196,8 +209,8 @@ bool emit_global_access(Emitter& out, const Op& op) {
       out.define(op.result(), format("{}.item<{}>({})", operand(0),
                                      out.alignment.facts(op.result()).unit_strides, operand(1)));
       break;
-    case OpCode::load: TileAccess(out, op).load(); break;
-    case OpCode::store: TileAccess(out, op).store(); break;
+    case OpCode::load:
+    case OpCode::store: TileAccess(out, op).run(); break;
     case OpCode::async_copy: async_copy(out, op); break;
     default: return false;
   }

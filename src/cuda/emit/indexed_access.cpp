@@ -1,6 +1,7 @@
 #include "cuda/access_layouts.h"
 #include "cuda/element_bits.h"
 #include "cuda/emit/access.h"
+#include "cuda/lower/effects.h"
 
 // Gathers, scatters and atomics.
 namespace tilewire::cuda {
@@ -58,23 +59,30 @@ class IndexedAccess {
  private:
   [[nodiscard]] std::string atomic_call() const {
     if (op_.code == OpCode::atomic_cas) {
-      return format("compare_and_swap<{}>({}, {}, {})", ordering(out_, op_), address_,
+      return format("{}compare_and_swap<{}>({}, {}, {})", out_.link, ordering(out_, op_), address_,
                     out_.at(operand_), out_.at(op_.operands.back()));
     }
-    return format("atomic<Atomic::{}, {}>({}, {})", atomic_name(op_), ordering(out_, op_), address_,
-                  out_.at(operand_));
+    if (!out_.link.empty() && atomic_name(op_) == "add" && !acquires(op_) &&
+        out_.users(op_.result()).empty()) {
+      return format("({}update<true, {}>({}, {}), 0)", out_.link, ordering(out_, op_), address_,
+                    out_.at(operand_));
+    }
+    return format("{}atomic<Atomic::{}, {}>({}, {})", out_.link, atomic_name(op_),
+                  ordering(out_, op_), address_, out_.at(operand_));
   }
 
   [[nodiscard]] std::string read_element() const {
-    return format("{} ? {} : {}", active_,
-                  op_.code == OpCode::gather ? format("load({})", address_) : atomic_call(),
-                  out_.at(operand_));
+    return format(
+        "{} ? {} : {}", active_,
+        op_.code == OpCode::gather ? format("{}load({})", out_.link, address_) : atomic_call(),
+        out_.at(operand_));
   }
 
   [[nodiscard]] std::string write_element() const {
     return format("if ({}) {}", active_,
-                  op_.code == OpCode::scatter ? format("store({}, {})", address_, out_.at(operand_))
-                                              : atomic_call());
+                  op_.code == OpCode::scatter
+                      ? format("{}store({}, {})", out_.link, address_, out_.at(operand_))
+                      : atomic_call());
   }
 
   /// Opens a loop in which `r` is the first register of vector `i`.
@@ -120,8 +128,8 @@ class IndexedAccess {
     code_.open("");
     code_.line("Bits<{}> vectors[{}] = {{}};", bytes_, 1 << firsts_.size());
     open_if_whole();
-    for_each_vector(format("vectors[i] = {} ? load_global<{}>({}) : {}", active_, bytes_, address_,
-                           packed(padding)));
+    for_each_vector(format("vectors[i] = {} ? {}load_global<{}>({}) : {}", active_, out_.link,
+                           bytes_, address_, packed(padding)));
     code_.otherwise();
     code_.open("{} {}", out_.loop("i", 1 << firsts_.size(), layout_), each_element());
     code_.line("const u32 r = {};", element_register());
@@ -135,7 +143,7 @@ class IndexedAccess {
   void write_vectors() {
     const std::string vector = packed(out_.registers(operand_));
     const std::string write = op_.code == OpCode::scatter
-                                  ? "store_global"
+                                  ? out_.link + "store_global"
                                   : format("add_vector<{}, {}>", type_name(operand_->type),
                                            out_.scope(op_.attrs.get<Scope>(Attr::scope)));
     code_.open("");

@@ -189,6 +189,7 @@ class KernelWriter {
     code.line("const u32 thread = thread_index() % {};", out_.role_threads());
     if (contains(role.region(), OpCode::claim_slot)) {
       out_.include("collective.cuh");
+      if (out_.plan.target.spans_network()) out_.include_nvshmem("network_exchange.cuh");
       // A team's number is 0 for the world, or else counts the parameters that are teams.
       const auto teams = 1 + std::ranges::count_if(out_.interface.parameters, &Type::is_team);
       code.line("Collectives<Group<{}, {}>, {}, {}, {}> collectives;", out_.role_threads(),
@@ -225,6 +226,7 @@ class KernelWriter {
                       out_.at(out_.kernel.body->argument(i))));
     }
     if (interface.takes_everyone) constant(format("Team<{}> everyone", interface.n_pes));
+    if (interface.calls_nvshmem) constant("Network network");
     if (!interface.marks.empty()) constant("Observation observation");
     for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
     if (interface.map_switches > 0) parameters_.emplace_back("TensorMap* map_slots");

@@ -25,6 +25,7 @@ std::optional<std::string> obstacle(const Op& load, const Op& store, const Targe
     if (access->attrs.flag(Attr::order)) return "it has a memory order";
     if (access->attrs.flag(Attr::no_tma)) return "allow_tma is False";
     if (multicast_of(access->operands[0]) != nullptr) return "it goes through the switch";
+    if (access->attrs.flag(Attr::network)) return "it may cross the network";
     if (alignment.row_alignment(*access) < 16)
       return "its rows are not known to start at multiples of 16 bytes";
   }

@@ -47,6 +47,15 @@ inline bool contains(const ir::Region& region, ir::OpCode code) {
   return found;
 }
 
+/// In a world that spans a network: whether the code calls NVSHMEM.
+inline bool uses_network(const ir::Region& region) {
+  bool found = false;
+  ir::walk(region, [&](const ir::Op& op) {
+    found = found || op.attrs.flag(ir::Attr::network) || op.has(ir::kCollective);
+  });
+  return found;
+}
+
 /// Whether a producer copies with all of its threads, by `cp.async`.
 inline bool copies_by_thread(const ir::Region& region) {
   return contains(region, ir::OpCode::async_copy) || contains(region, ir::OpCode::async_gather);

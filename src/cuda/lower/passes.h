@@ -14,6 +14,10 @@ void legalise_products(ir::Kernel& kernel, const Plan& plan);
 /// rules are general. Where the parts already lie in one thread, the selects fold away.
 void expand_rearrangements(ir::Kernel& kernel);
 
+/// For a world that spans a network: marks the accesses that may have to go through NVSHMEM, and
+/// refuses those that cannot.
+void route_over_network(ir::Kernel& kernel);
+
 /// Gives each product its unit: WGMMA, `mma.sync` or plain multiply-adds.
 void choose_units(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 

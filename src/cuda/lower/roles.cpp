@@ -74,7 +74,8 @@ class Splitter {
     trim_consumers();
     passes::remove_dead_code(body);
     forward_missing_values(producer.region());
-    if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup) {
+    const bool makes_calls = plan_.target.network == Network::called && uses_network(body);
+    if (plan_.target.hopper() && plan_.threads == 2 * kWarpgroup && !makes_calls) {
       // Three warpgroups start with 168 registers a thread, 504 in all.
       const bool busy = copying > 1 || switches_maps() ||
                         contains(producer.region(), OpCode::wait) ||

@@ -139,6 +139,7 @@ class Stager {
     const Type& tile = gather.result()->type;
     const Run run = patterns_.run_of(gather);
     const int piece_bits = log2_of(16 / byte_width(tile.dtype));
+    if (gather.attrs.flag(Attr::network)) return "it may cross the network";
     if (std::ssize(run.bits) < piece_bits)
       return "its indices are not known to run along an axis of unit stride for 16 bytes";
     if (run.vector < 1 << piece_bits || !run.aligned)
@@ -172,8 +173,8 @@ class Stager {
                             op->code == OpCode::iota || op->code == OpCode::constant;
       const bool read = op->code == OpCode::load || op->code == OpCode::gather;
       // A tile that feeds a product may itself be staged, and then only the consumers have it.
-      if (!computed && (!read || passes::has_side_effect(*op) || is_written(op->operands[0]) ||
-                        ingredients_.contains(tile))) {
+      if (!computed && (!read || passes::has_side_effect(*op) || op->attrs.flag(Attr::network) ||
+                        is_written(op->operands[0]) || ingredients_.contains(tile))) {
         return false;
       }
       pending.insert(pending.end(), op->operands.begin(), op->operands.end());

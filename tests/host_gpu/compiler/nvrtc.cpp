@@ -102,6 +102,7 @@ std::uint64_t sum_frames(const fs::path& folder) {
 }
 
 void compile(Program& program, const std::vector<std::string>& options) {
+  if (std::ranges::count(options, "-rdc=true") > 0) return;  // a companion of the real NVSHMEM
   ImageHeader header = describe_kernel(program.source);
   const TemporaryFolder folder;
   for (const auto& [name, text] : program.headers) {
@@ -220,6 +221,14 @@ int nvrtcGetCUBIN(NvrtcProgram program, char* cubin) {
   program->cubin.copy(cubin, program->cubin.size());
   return kSuccess;
 }
+
+// There is nothing to link: the stand-in libcuda is NVSHMEM too.
+
+int nvrtcGetLTOIRSize(NvrtcProgram program, std::size_t* bytes) {
+  return nvrtcGetCUBINSize(program, bytes);
+}
+
+int nvrtcGetLTOIR(NvrtcProgram program, char* ir) { return nvrtcGetCUBIN(program, ir); }
 
 }  // extern "C"
 #pragma GCC visibility pop

@@ -19,6 +19,7 @@ class Kernel {
   ImageHeader header;
   const Entry* entry = nullptr;
   u32 max_shared_bytes = 48 * 1024;
+  bool knows_nvshmem = false;
 
  private:
   std::string source_;

@@ -3,6 +3,7 @@
 Arguments: "examples" and their names, or "tests" and what pytest is to be given.
 """
 
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ import tilewire as ct
 if __name__ == "__main__":
     kind, *words = sys.argv[1:]
     ((transport, n_pes),) = ct.comm.run(lambda world: (world.transport, world.n_pes), None, "cuda")
-    assert transport in ("VMM handles", "fabric handles"), transport
+    assert transport in os.getenv("EXPECTED_TRANSPORT", "VMM handles or fabric handles"), transport
     if kind == "tests":
         sys.exit(pytest.main(["-qx", "--tb=short", "-pno:cacheprovider", *words]))
     for name in words:

@@ -1,0 +1,141 @@
+#include "comm/network_heap.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "comm/message.h"
+#include "comm/nvshmem_job.h"
+#include "driver/nvshmem.h"
+#include "support/format.h"
+
+namespace tilewire::comm {
+namespace {
+
+using driver::nvshmem;
+
+constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kLeastArenaBytes = 256 << 20;
+constexpr std::size_t kLockBytes = device::kStagingSlots * sizeof(std::uint32_t);
+constexpr std::size_t kStagingBytes =
+    std::size_t{device::kStagingSlots} * device::kStagingSlotBytes;
+
+/// What the process has taken from NVSHMEM. Every PE has taken the same.
+struct Holdings {
+  /// The locks, and then the slots. Other memory is named by its distance from here.
+  std::byte* staging = nullptr;
+  std::vector<std::shared_ptr<RangePool>> arenas;
+};
+
+Holdings& holdings() {
+  static Holdings& instance = *new Holdings;  // an array may outlast `main`
+  return instance;
+}
+
+std::size_t aligned(std::size_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+/// Collective, among all.
+std::byte* take_from_nvshmem(const Team& everyone, const std::string& call, std::size_t bytes) {
+  // NVSHMEM does not check that the sizes agree, nor that all have come.
+  for (const std::string& size :
+       everyone.world->together(everyone, call, [&] { return to_bytes(bytes); }))
+    bytes = std::max(bytes, from_bytes<std::size_t>(size));
+  void* memory = nullptr;
+  everyone.world->together(everyone, call, [&] {
+    memory = nvshmem().allocate(bytes);
+    if (memory) return "";
+    throw Error(ErrorKind::out_of_memory,
+                format("NVSHMEM's heap has no room for {} bytes; if the GPU has, raise "
+                       "NVSHMEM_SYMMETRIC_SIZE",
+                       bytes));
+  });
+  return static_cast<std::byte*>(memory);
+}
+
+void add_arena(const Team& everyone, const std::string& call, std::size_t bytes) {
+  const std::shared_ptr<std::byte> memory(std::shared_ptr<void>(),
+                                          take_from_nvshmem(everyone, call, bytes));
+  holdings().arenas.push_back(std::make_shared<RangePool>(memory, bytes));
+}
+
+std::string handle_of(const std::byte* address) {
+  return to_bytes(distance(holdings().staging, address));
+}
+
+}  // namespace
+
+NetworkHeap::NetworkHeap(const Team& everyone, driver::Gpu& gpu, bool maps_peers,
+                         std::size_t team_bytes)
+    : numbers_(join_nvshmem(everyone, gpu)) {
+  const std::string call = "the start of NVSHMEM's heap";
+  Holdings& held = holdings();
+  if (!held.staging) held.staging = take_from_nvshmem(everyone, call, kLockBytes + kStagingBytes);
+  if (held.arenas.empty()) add_arena(everyone, call, aligned(team_bytes));
+  everyone.world->zero(everyone.pe, held.staging, kLockBytes);
+  network_ = {numbers_[everyone.pe], reinterpret_cast<std::uint32_t*>(held.staging),
+              reinterpret_cast<char*>(held.staging + kLockBytes)};
+  for (int pe = 0; pe < everyone.size; ++pe) {
+    is_mapped_.push_back(pe == everyone.pe ||
+                         (maps_peers && nvshmem().address_on(held.staging, numbers_[pe])));
+  }
+}
+
+void NetworkHeap::make_room(const Team& team, const std::string& call, std::size_t bytes) {
+  const auto& arenas = holdings().arenas;
+  bytes = aligned(bytes);
+  room_ = nullptr;
+  if (team.size < std::ssize(numbers_)) {
+    room_ = arenas.front()->take(bytes);
+    return;
+  }
+  for (std::size_t i = 1; i < arenas.size() && !room_; ++i) room_ = arenas[i]->take(bytes);
+  const std::vector<std::string> needs =
+      team.world->together(team, call, [&] { return room_ ? "" : "more"; });
+  if (std::ranges::count(needs, "more") == 0) return;
+  add_arena(team, call, std::max(bytes, kLeastArenaBytes));
+  if (!room_) room_ = arenas.back()->take(bytes);
+}
+
+World::Offer NetworkHeap::allocate(std::size_t bytes) {
+  if (!room_) {
+    throw Error(ErrorKind::out_of_memory,
+                format("the teams' share of NVSHMEM's heap has no room for {} bytes; raise "
+                       "TILEWIRE_TEAM_HEAP_BYTES, or allocate among all PEs",
+                       bytes));
+  }
+  std::string handle = handle_of(room_.get());
+  return {std::exchange(room_, nullptr), std::move(handle)};
+}
+
+std::vector<std::shared_ptr<std::byte>> NetworkHeap::map(const Team& team,
+                                                         const World::Offer& /*mine*/,
+                                                         const std::vector<std::string>& handles) {
+  std::vector<std::shared_ptr<std::byte>> copies;
+  for (int rank = 0; rank < team.size; ++rank) {
+    const int pe = team.members()[rank];
+    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(holdings().staging) +
+                                   from_bytes<std::int64_t>(handles[rank]) +
+                                   device::network_tag(numbers_[pe], is_mapped_[pe]);
+    copies.emplace_back(std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address));
+  }
+  return copies;
+}
+
+std::vector<std::shared_ptr<std::byte>> NetworkHeap::map_buffers(const Team& team,
+                                                                 const std::string& call,
+                                                                 Extent mine) {
+  return map(team, {}, team.world->together(team, call, [&] {
+    if (nvshmem().address_on(mine.start, network_.my_pe)) return handle_of(mine.start);
+    throw Error(ErrorKind::comm,
+                "the PEs talk through NVSHMEM, and the buffer is outside its heap; allocate the "
+                "array with world.empty or nvshmem_malloc");
+  }));
+}
+
+std::string NetworkHeap::memory_domain() const {
+  return format("the neighbours of PE {}",
+                std::ranges::find(is_mapped_, true) - is_mapped_.begin());
+}
+
+}  // namespace tilewire::comm

@@ -1,0 +1,81 @@
+#include "driver/nvshmem.h"
+
+#include <cstdlib>
+
+#include "driver/search.h"
+#include "support/format.h"
+#include "tilewire/error.h"
+
+namespace tilewire::driver {
+namespace {
+
+constexpr const char* kHostLibrary = "libnvshmem_host.so.3";
+
+[[noreturn]] void fail(const std::string& message) { throw Error(ErrorKind::runtime, message); }
+
+void* find_nvshmem() {
+  if (void* chosen = open_chosen("TILEWIRE_LIBNVSHMEM")) return chosen;
+  // A second copy beside PyTorch's would have a heap and a job of its own.
+  if (void* loaded = dlopen(kHostLibrary, RTLD_NOW | RTLD_NOLOAD)) return loaded;
+  Folders homes = wheel_homes("nvshmem");
+  if (const char* home = std::getenv("NVSHMEM_HOME"); home && *home)
+    homes.emplace(homes.begin(), home);
+  if (void* found = open_first(homes, kHostLibrary)) return found;
+  fail("NVSHMEM was not found: run `pip install 'tilewire[nvshmem]'`, or set NVSHMEM_HOME");
+}
+
+Nvshmem load_nvshmem() {
+  void* library = find_nvshmem();
+  Nvshmem table;
+  const auto find = [&]<class Function>(Function& function, const char* symbol) {
+    function = reinterpret_cast<Function>(dlsym(library, symbol));
+    if (!function) fail(format("The NVSHMEM in use has no {}: install 3.4 or later", symbol));
+  };
+#define TILEWIRE_FUNCTION(member, symbol, Result, parameters) find(table.member, #symbol);
+#include "driver/libnvshmem.def"
+#undef TILEWIRE_FUNCTION
+  std::array<int, 3> parts{};
+  table.get_version(parts.data(), &parts[1], &parts[2]);
+  table.version = join(parts, ".");
+  table.path = path_of(reinterpret_cast<void*>(table.init));
+  const auto lto_ir = table.path.parent_path() / "libnvshmem_device.ltoir.fatbin";
+  std::error_code ignored;
+  if (std::filesystem::exists(lto_ir, ignored)) table.device_library = lto_ir;
+  return table;
+}
+
+Linker load_linker() {
+  const int major = nvrtc().major;
+  void* library = open_chosen("TILEWIRE_LIBNVJITLINK");
+  if (!library)
+    library = open_first(cuda_homes(major, "nvjitlink"), format("libnvJitLink.so.{}", major));
+  if (!library) {
+    fail(
+        format("nvJitLink {} was not found: run `pip install nvidia-nvjitlink{}`, or set "
+               "TILEWIRE_LIBNVJITLINK to its path",
+               major, major == 12 ? "-cu12" : ""));
+  }
+  Linker table;
+#define TILEWIRE_FUNCTION(member, symbol, parameters) resolve(library, table.member);
+#include "driver/libnvjitlink.def"
+#undef TILEWIRE_FUNCTION
+  table.version(&table.major, &table.minor);
+  table.path = path_of(reinterpret_cast<void*>(table.version.address));
+  return table;
+}
+
+}  // namespace
+
+// A compile may outlast `main`, so neither is ever destroyed.
+
+const Nvshmem& nvshmem() {
+  static const Nvshmem& table = *new Nvshmem(load_nvshmem());
+  return table;
+}
+
+const Linker& linker() {
+  static const Linker& table = *new Linker(load_linker());
+  return table;
+}
+
+}  // namespace tilewire::driver

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+
+#include "driver/library.h"
+
+/// NVSHMEM, and the linker that puts it into kernels. Each is loaded on first use. Where one is
+/// missing, its accessor throws one sentence with the remedy.
+namespace tilewire::driver {
+
+/// Each of NVSHMEM's structures starts with this word.
+constexpr int nvshmem_version_word(int bytes) { return (1 << 16) + bytes; }
+
+struct NvshmemId {
+  int version = nvshmem_version_word(128);
+  std::array<char, 124> content{};
+};
+
+struct NvshmemAttributes {
+  int version = nvshmem_version_word(144);
+  void* mpi_communicator = nullptr;
+  int arguments_version = nvshmem_version_word(128);
+  alignas(8) int id_version = nvshmem_version_word(24);
+  const NvshmemId* id = nullptr;
+  int my_pe = -1;
+  int n_pes = -1;
+  std::array<char, 96> reserved{};
+};
+static_assert(sizeof(NvshmemId) == 128 && sizeof(NvshmemAttributes) == 144);
+
+struct Nvshmem {
+  static constexpr unsigned kInitWithId = 8;
+  static constexpr int kInitialised = 2;  // and any higher status
+
+  // NOLINTBEGIN(bugprone-macro-parentheses): they are a declarator's parts
+#define TILEWIRE_FUNCTION(member, symbol, Result, parameters) Result(*member) parameters = nullptr;
+#include "driver/libnvshmem.def"
+#undef TILEWIRE_FUNCTION
+  // NOLINTEND(bugprone-macro-parentheses)
+
+  std::string version;
+  std::filesystem::path path;
+  /// Its device code as LTO-IR, which has GPU-initiated networking. Empty if it ships none.
+  std::filesystem::path device_library;
+};
+
+/// The file that TILEWIRE_LIBNVSHMEM names; or else the one that the process has loaded, or that of
+/// NVSHMEM_HOME, NVIDIA's wheel or the library path. This does not start it.
+const Nvshmem& nvshmem();
+
+struct Linker {
+#define TILEWIRE_FUNCTION(member, symbol, parameters) \
+  Entry<int parameters, throw_nvrtc_error> member{#symbol};
+#include "driver/libnvjitlink.def"
+#undef TILEWIRE_FUNCTION
+  unsigned major = 0;
+  unsigned minor = 0;
+  std::string path;
+};
+
+/// The file that TILEWIRE_LIBNVJITLINK names, or else the nvJitLink of NVRTC's major release.
+const Linker& linker();
+
+}  // namespace tilewire::driver
