@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "cpu/block.h"
+#include "cpu/direct_copies.h"
 #include "cpu/idle_loops.h"
 #include "cpu/monitor.h"
 #include "cpu/steering.h"
@@ -63,7 +64,8 @@ ir::Type as_tile(const ir::Type& type) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Kernel& kernel) : origins_(kernel), steering_(kernel, origins_) {}
+  explicit Lowering(const ir::Kernel& kernel)
+      : origins_(kernel), steering_(kernel, origins_), copying_loads_(find_copying_loads(kernel)) {}
 
   Code run(const ir::Kernel& kernel) {
     code_.kernel_name = kernel.name;
@@ -147,8 +149,12 @@ class Lowering {
         return add_step(op, collective_step(op, nullptr, byte_width(op.result()->type.dtype)));
       case OpCode::arrive: last_arrive_ = &op; [[fallthrough]];
       case OpCode::await_arrivals: return add_step(op, barrier_step(op));
-      case OpCode::load: return add_step(op, load_step(op, polls(op)));
-      case OpCode::store: return add_step(op, store_step(op));
+      case OpCode::load:
+        if (!copying_loads_.contains(&op)) add_step(op, load_step(op, polls(op)));
+        return;
+      case OpCode::store:
+        if (copying_loads_.contains(op.operands.back()->op)) return lower_copy(op);
+        return add_step(op, store_step(op));
       case OpCode::gather:
       case OpCode::scatter:
       case OpCode::atomic:
@@ -270,6 +276,21 @@ class Lowering {
         op.code == OpCode::atomic || op.code == OpCode::atomic_cas || op.code == OpCode::test ||
         (op.code == OpCode::load && op.attrs.get<ir::Order>(Attr::order) != ir::Order::weak);
     return is_atomic && used_.contains(op.result());
+  }
+
+  void lower_copy(const Op& store) {
+    const Op& load = *store.operands.back()->op;
+    std::vector<Slot> slots;
+    for (const Op* access : {&load, &store}) {
+      for (int i = 0; i <= access->operands[0]->type.rank; ++i)
+        slots.push_back(values_.at(access->operands[i]).slot);
+    }
+    const Position shortcut = assembler_.add(direct_copy_step(load, store), slots);
+    assembler_.set_location(load.location);
+    add_step(load, load_step(load, false));
+    assembler_.set_location(store.location);
+    add_step(store, store_step(store));
+    assembler_.set_target(shortcut, assembler_.label());
   }
 
   void lower_indexed(const Op& op) {
@@ -423,6 +444,7 @@ class Lowering {
 
   const passes::Origins origins_;
   const Steering steering_;
+  const std::unordered_set<const Op*> copying_loads_;
   Code code_;
   Assembler assembler_;
   TileEmitter tiles_{assembler_};

@@ -27,6 +27,12 @@ class StridedCopy {
     axes_[rank_++] = axis;
   }
 
+  /// The length of the parts that `for_each_run` gives.
+  [[nodiscard]] std::int64_t run_bytes() const {
+    const Axis last = rank_ > 0 ? axes_[rank_ - 1] : Axis{};
+    return last.to_step == width_ && last.from_step == width_ ? last.extent * width_ : width_;
+  }
+
   /// The elements need no alignment.
   void run(std::byte* to, const std::byte* from) const;
   /// Reads and writes each element whole, which needs them aligned. The reads acquire and the
