@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+#include "signals.h"
+
 namespace nb = nanobind;
 
 namespace tilewire::python {
@@ -43,6 +45,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     const nb::object exception = to_python(error);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  } catch (const Interrupt& interrupt) {
+    PyErr_SetObject(interrupt.raised.type().ptr(), interrupt.raised.value().ptr());
   }
 }
 

@@ -27,35 +27,13 @@ using comm::Relay;
 
 constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
 
-/// What a signal's handler has raised. A world throws its failure at every later call, and
-/// nanobind's own exception aborts the process if it reaches Python twice.
-struct Interrupt {
-  nb::python_error raised;
-};
-
-void poll_for_interrupt() {
-  try {
-    check_signals();
-  } catch (nb::python_error& raised) {
-    throw Interrupt{std::move(raised)};
-  }
-}
-
-void raise_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Interrupt& interrupt) {
-    PyErr_SetObject(interrupt.raised.type().ptr(), interrupt.raised.value().ptr());
-  }
-}
-
 ProcessRendezvous& processes_of(const comm::World& world) {
   return dynamic_cast<ProcessRendezvous&>(world.rendezvous());
 }
 
 std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network> network,
                                         bool on_gpu, std::optional<std::uint64_t> delay_seed) {
-  auto rendezvous = ProcessRendezvous::join(job, std::move(network), poll_for_interrupt);
+  auto rendezvous = ProcessRendezvous::join(job, std::move(network), check_signals);
   return on_gpu ? runtime::make_gpu_world(std::move(rendezvous), delay_seed)
                 : comm::make_process_world(std::move(rendezvous));
 }
@@ -116,7 +94,6 @@ void bind_processes(nb::module_& module) {
       .def_rw("timeout_seconds", &Job::timeout_seconds)
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);
-  nb::register_exception_translator(raise_interrupt);
 
   module.def("find_launcher",
              []() -> std::optional<std::tuple<std::string, int, int, std::optional<std::string>>> {

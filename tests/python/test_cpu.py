@@ -150,6 +150,33 @@ def test_atomics_lose_nothing_across_threads(dtype):
     np.testing.assert_array_equal(totals, 2000)
 
 
+@ct.kernel
+def copy_rows(x, y):
+    ct.store(y, (ct.bid(0), 0), ct.load(x, (ct.bid(0), 0), (4, 2048)))
+
+
+@pytest.mark.parametrize("rows", [7, 1 << 14])  # The larger array is written past the caches.
+@pytest.mark.parametrize("view", [np.s_[:, 3:2051], np.s_[::-1, 2049:1:-1], np.s_[1:, 5:1000]])
+def test_a_tile_is_copied_between_any_views(rows, view):
+    x = np.random.default_rng(0).integers(1, 256, (rows, 2048), np.uint8)
+    y, expected = np.zeros((2, rows, 2061), np.uint8)
+    ct.launch(None, (ct.cdiv(rows, 4),), copy_rows, (x, y[view]))
+    expected[view] = x[tuple(map(slice, expected[view].shape))]
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_a_tile_is_read_whole_before_it_overwrites_itself():
+    @ct.kernel
+    def shift_down(x):
+        ct.store(x.slice(0, 1, 5), (0, 0), ct.load(x, (0, 0), (4, 256)))
+
+    x = np.arange(5 * 300, dtype=np.int32).reshape(5, 300)
+    expected = x.copy()
+    expected[1:, :256] = x[:4, :256]
+    ct.launch(None, (1,), shift_down, (x,))
+    np.testing.assert_array_equal(x, expected)
+
+
 def test_a_spin_lock_guards_plain_accesses():
     @ct.kernel
     def count(lock, total):
@@ -242,6 +269,23 @@ def test_ctrl_c_stops_an_endless_kernel(tmp_path):
             print("stopped")
         """
     assert run_script(tmp_path, body).stdout == "stopped\n"
+
+
+def test_ctrl_c_in_a_worlds_kernel_is_raised_by_every_later_call(tmp_path):
+    body = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        world = ct.comm.init("cpu")
+        ct.launch(None, (1,), count_down, (x, 1))
+        x[0] = 0
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        endless = lambda: ct.launch(None, (1,), count_down, (x, 1))
+        for call in [endless, world.barrier, world.barrier]:
+            try:
+                call()
+            except KeyboardInterrupt:
+                print("stopped")
+        """
+    assert run_script(tmp_path, body).stdout == "stopped\n" * 3
 
 
 def test_a_bad_thread_count_is_refused(tmp_path):
