@@ -122,12 +122,14 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const Lin
     return links;
   }
   const bool maps_peers = std::ranges::all_of(cards, &Card::maps_peers);
-  if (maps_peers && attempts.succeeds([&] { require_atomics(everyone, gpu, cards); })) {
+  const bool has_atomics = attempts.succeeds([&] { require_atomics(everyone, gpu, cards); });
+  if (maps_peers && has_atomics) {
     if (can_share_by(HandleType::fabric, &Card::fabric)) return links;
     if (one_machine && can_share_by(HandleType::descriptor, &Card::descriptors)) return links;
   }
   if (!one_machine) attempts.note("they are on several machines");
-  if ((!one_machine || !maps_peers) && attempts.succeeds([&] {
+  // Where GPUs have no atomics NVSHMEM needs a NIC for them, and one machine may have none.
+  if ((!one_machine || (!maps_peers && has_atomics)) && attempts.succeeds([&] {
         links.heap =
             std::make_unique<NetworkHeap>(everyone, gpu, maps_peers, options.team_heap_bytes);
       })) {

@@ -1,6 +1,7 @@
 #include "comm/network_heap.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "comm/message.h"
@@ -24,6 +25,7 @@ struct Holdings {
   /// The locks, and then the slots. Other memory is named by its distance from here.
   std::byte* staging = nullptr;
   std::vector<std::shared_ptr<RangePool>> arenas;
+  bool is_lost = false;
 };
 
 Holdings& holdings() {
@@ -35,27 +37,47 @@ std::size_t aligned(std::size_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-/// Collective, among all.
-std::byte* take_from_nvshmem(const Team& everyone, const std::string& call, std::size_t bytes) {
-  // NVSHMEM does not check that the sizes agree, nor that all have come.
-  for (const std::string& size :
-       everyone.world->together(everyone, call, [&] { return to_bytes(bytes); }))
-    bytes = std::max(bytes, from_bytes<std::size_t>(size));
-  void* memory = nullptr;
-  everyone.world->together(everyone, call, [&] {
-    memory = nvshmem().allocate(bytes);
-    if (memory) return "";
-    throw Error(ErrorKind::out_of_memory,
-                format("NVSHMEM's heap has no room for {} bytes; if the GPU has, raise "
-                       "NVSHMEM_SYMMETRIC_SIZE",
-                       bytes));
-  });
-  return static_cast<std::byte*>(memory);
+/// NVSHMEM's heap does not survive a growth that fails, and its other PEs would wait for ever.
+void require_free_memory(std::size_t bytes) {
+  constexpr std::size_t kGrowthBytes = 512 << 20;
+  if (std::getenv("NVSHMEM_DISABLE_CUDA_VMM")) return;  // It has its memory already.
+  std::size_t free = 0;
+  std::size_t total = 0;
+  driver::cuda().memory_info(&free, &total);
+  if (bytes <= free / kGrowthBytes * kGrowthBytes) return;
+  throw Error(
+      ErrorKind::out_of_memory,
+      format("NVSHMEM's heap must grow by {} bytes, in steps of 512 MiB, and the GPU has {} free",
+             bytes, free));
 }
 
-void add_arena(const Team& everyone, const std::string& call, std::size_t bytes) {
+/// Collective, among all.
+std::byte* take_from_nvshmem(const Team& everyone, const driver::Gpu& gpu, const std::string& call,
+                             std::size_t bytes) {
+  World& world = *everyone.world;
+  const driver::OutsideCapture scope(gpu);
+  // NVSHMEM does not check that the sizes agree, nor that all have come.
+  for (const std::string& size : world.together(everyone, call, [&] {
+         require_free_memory(bytes);
+         return to_bytes(bytes);
+       })) {
+    bytes = std::max(bytes, from_bytes<std::size_t>(size));
+  }
+  if (void* memory = nvshmem().allocate(bytes)) return static_cast<std::byte*>(memory);
+  holdings().is_lost = true;
+  const Error error(
+      ErrorKind::out_of_memory,
+      format("PE {}: {}: NVSHMEM could not allocate {} bytes, and its heap is lost; "
+             "raise NVSHMEM_MAX_MEMORY_PER_GPU, or without VMM NVSHMEM_SYMMETRIC_SIZE",
+             everyone.pe, call, bytes));
+  world.fail(everyone.pe, std::make_exception_ptr(error));
+  throw Error(error);
+}
+
+void add_arena(const Team& everyone, const driver::Gpu& gpu, const std::string& call,
+               std::size_t bytes) {
   const std::shared_ptr<std::byte> memory(std::shared_ptr<void>(),
-                                          take_from_nvshmem(everyone, call, bytes));
+                                          take_from_nvshmem(everyone, gpu, call, bytes));
   holdings().arenas.push_back(std::make_shared<RangePool>(memory, bytes));
 }
 
@@ -67,18 +89,24 @@ std::string handle_of(const std::byte* address) {
 
 NetworkHeap::NetworkHeap(const Team& everyone, driver::Gpu& gpu, bool maps_peers,
                          std::size_t team_bytes)
-    : numbers_(join_nvshmem(everyone, gpu)) {
+    : gpu_(gpu), numbers_(join_nvshmem(everyone, gpu)) {
   const std::string call = "the start of NVSHMEM's heap";
   Holdings& held = holdings();
-  if (!held.staging) held.staging = take_from_nvshmem(everyone, call, kLockBytes + kStagingBytes);
-  if (held.arenas.empty()) add_arena(everyone, call, aligned(team_bytes));
+  if (held.is_lost) throw Error(ErrorKind::comm, "NVSHMEM lost its heap in an earlier world");
+  if (!held.staging)
+    held.staging = take_from_nvshmem(everyone, gpu, call, kLockBytes + kStagingBytes);
+  if (held.arenas.empty()) add_arena(everyone, gpu, call, aligned(team_bytes));
   everyone.world->zero(everyone.pe, held.staging, kLockBytes);
   network_ = {numbers_[everyone.pe], reinterpret_cast<std::uint32_t*>(held.staging),
               reinterpret_cast<char*>(held.staging + kLockBytes)};
-  for (int pe = 0; pe < everyone.size; ++pe) {
-    is_mapped_.push_back(pe == everyone.pe ||
-                         (maps_peers && nvshmem().address_on(held.staging, numbers_[pe])));
-  }
+  everyone.world->together(everyone, call, [&] {
+    for (int pe = 0; pe < everyone.size; ++pe) {
+      const bool is_near = nvshmem().address_on(held.staging, numbers_[pe]) != nullptr;
+      if (!is_near) require_network_transport();
+      is_mapped_.push_back(pe == everyone.pe || (maps_peers && is_near));
+    }
+    return "";
+  });
 }
 
 void NetworkHeap::make_room(const Team& team, const std::string& call, std::size_t bytes) {
@@ -93,7 +121,7 @@ void NetworkHeap::make_room(const Team& team, const std::string& call, std::size
   const std::vector<std::string> needs =
       team.world->together(team, call, [&] { return room_ ? "" : "more"; });
   if (std::ranges::count(needs, "more") == 0) return;
-  add_arena(team, call, std::max(bytes, kLeastArenaBytes));
+  add_arena(team, gpu_, call, std::max(bytes, kLeastArenaBytes));
   if (!room_) room_ = arenas.back()->take(bytes);
 }
 

@@ -27,6 +27,7 @@ class NetworkHeap final : public GpuHeap {
   [[nodiscard]] std::string transport() const override { return "NVSHMEM"; }
 
  private:
+  const driver::Gpu& gpu_;
   std::vector<int> numbers_;     // NVSHMEM's, by PE
   std::vector<bool> is_mapped_;  // by PE
   device::Network network_{};

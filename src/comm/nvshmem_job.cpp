@@ -1,6 +1,7 @@
 #include "comm/nvshmem_job.h"
 
 #include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -23,10 +24,13 @@ void check(int result, const char* step) {
               format("{} failed with error {}; NVSHMEM_DEBUG=INFO shows more", step, result));
 }
 
-bool has_own_bootstrap() {
-  const char* name = std::getenv("NVSHMEM_BOOTSTRAP");
-  return name && *name && strcasecmp(name, "UID") != 0;
+/// Whether one of NVSHMEM's variables has this value, where it has a default too.
+bool is_set_to(const char* variable, const char* value, bool by_default) {
+  const char* text = std::getenv(variable);
+  return text && *text ? strcasecmp(text, value) == 0 : by_default;
 }
+
+bool has_own_bootstrap() { return !is_set_to("NVSHMEM_BOOTSTRAP", "UID", true); }
 
 /// NVSHMEM's own start waits for ever for a PE that is not at the same step, so they meet first.
 bool is_running(const Team& everyone) {
@@ -76,7 +80,15 @@ void start(const Team& everyone) {
 }  // namespace
 
 std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
-  if (!is_running(everyone)) start(everyone);
+  static bool is_held = false;
+  if (!is_running(everyone)) {
+    start(everyone);
+  } else if (!is_held) {
+    // It counts its users, so the program's own finalisation now leaves it running.
+    driver::NvshmemAttributes attributes;
+    check(nvshmem().init(0, &attributes), "nvshmemx_hostlib_init_attr");
+  }
+  is_held = true;
   std::vector<int> numbers;
   for (const std::string& number : everyone.world->together(everyone, kStart, [&] {
          static const int first_gpu = gpu.ordinal;
@@ -94,6 +106,21 @@ std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
   if (std::set(numbers.begin(), numbers.end()).size() < numbers.size())
     throw Error(ErrorKind::comm, "the PEs belong to different jobs of NVSHMEM");
   return numbers;
+}
+
+void require_network_transport() {
+  if (!nvshmem().device_library.empty()) return;
+  if (is_set_to("NVSHMEM_REMOTE_TRANSPORT", "none", false)) {
+    throw Error(ErrorKind::comm,
+                format("NVSHMEM {} ships no LTO-IR, so kernels need its proxy thread: unset "
+                       "NVSHMEM_REMOTE_TRANSPORT, or install NVSHMEM 3.9 or later",
+                       nvshmem().version));
+  }
+  if (is_set_to("NVSHMEM_REMOTE_TRANSPORT", "ibrc", true) && access("/dev/gdrdrv", F_OK) != 0) {
+    throw Error(ErrorKind::comm,
+                "NVSHMEM's transport ibrc has no atomics without GDRCopy: install that, or set "
+                "NVSHMEM_REMOTE_TRANSPORT=ibdevx");
+  }
 }
 
 }  // namespace tilewire::comm

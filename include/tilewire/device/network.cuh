@@ -76,6 +76,8 @@ class Link {
   template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>
   TILEWIRE_DEVICE T load(const T* address) const {
     const T* near = mapped(address);
+    // Where NVSHMEM has mapped the peer after all, its get is a weak load, which L1 may serve.
+    if (kOrder != Order::weak && near == nullptr) fence<Scope::system>();
     const T value = near != nullptr ? device::load<kOrder, kScope>(near)
                                     : element_of<T>(load_global<sizeof(T)>(address), 0);
     after<kOrder>();
@@ -226,6 +228,7 @@ class Link {
 
   template <class Word>
   TILEWIRE_DEVICE static Word fetch(const Word* address) {
+    if (failed()) return 0;  // the peer may be gone
     const i32 pe = tagged_pe(address);
     if constexpr (sizeof(Word) == 1) return nvshmem_uchar_g(untagged(address), pe);
     if constexpr (sizeof(Word) == 2) return nvshmem_ushort_g(untagged(address), pe);

@@ -40,7 +40,6 @@ extern "C" {
 #include "driver/libcuda.def"
 #undef TILEWIRE_FUNCTION
 int cuEventSynchronize(Event event);
-int cuMemGetInfo_v2(std::size_t* free, std::size_t* total);
 int cuStreamBeginCapture_v2(Stream stream, CaptureMode mode);
 int cuStreamEndCapture(Stream stream, Graph* graph);
 int cuGraphInstantiateWithFlags(Graph* executable, Graph graph, unsigned long long flags);

@@ -96,6 +96,7 @@ int nvshmemx_set_attr_uniqueid_args(int pe, int count, const NvshmemId* id,
 }
 
 int nvshmemx_hostlib_init_attr(unsigned flags, NvshmemAttributes* attributes) {
+  if (file) return 0;
   if (flags != tilewire::driver::Nvshmem::kInitWithId || attributes->n_pes > kMostPes)
     return kFailed;
   const tilewire::comm::Descriptor opened(open(attributes->id->content.data(), O_RDWR | O_CLOEXEC));
@@ -125,7 +126,10 @@ int nvshmem_my_pe() { return my_pe; }
 int nvshmem_n_pes() { return n_pes; }
 
 void* nvshmem_malloc(std::size_t bytes) {
-  if (bytes > kHeapBytes - allocated) return nullptr;
+  if (bytes > kHeapBytes - allocated) {
+    allocated = 0;  // As the real one does, it loses the heap.
+    return nullptr;
+  }
   std::byte* memory = heap_of(my_pe) + allocated.fetch_add((bytes + 511) / 512 * 512);
   std::memset(memory, 0xff, std::min(bytes, kPoisonedBytes));
   barrier();

@@ -97,3 +97,14 @@ def test_the_operations_are_right(gpu):
         share = np.split(products.sum(0), PES)[me]
         assert_exact(ops.matmul_reduce_scatter(x, w, out_dtype=ct.float32), share, np.float32)
         assert_exact(ops.all_reduce(gpu.array(products[me])), products.sum(0), np.float32)
+
+
+def test_an_array_that_the_gpu_cannot_hold_leaves_the_heap_whole(gpu):
+    @on_each_pe(gpu)
+    def main(world):
+        x = world.zeros(4, ct.int32)
+        with pytest.raises(MemoryError, match="must grow by"):
+            world.empty(1 << 40, ct.int8)
+        launch(world, pass_on, x, 0)
+        world.barrier()
+        assert x.numpy().tolist() == [(world.my_pe - 1) % PES] * 4
