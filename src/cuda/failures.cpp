@@ -46,6 +46,10 @@ std::string describe_mismatch(const device::Failure& failure, int pe) {
   const std::string theirs = spell(failure.theirs);
   if (ours != theirs)
     return format("PE {} is in {}, but PE {} is in {}", pe, ours, failure.other_pe, theirs);
+  if (((blocks_of(failure.ours) | blocks_of(failure.theirs)) & Call::kHashedGrid) != 0) {
+    return format("{} needs equal grids, but those of PE {} and PE {} differ", ours, pe,
+                  failure.other_pe);
+  }
   return format("{} needs equal grids, but the block count of PE {} is {} and that of PE {} is {}",
                 ours, pe, blocks_of(failure.ours), failure.other_pe, blocks_of(failure.theirs));
 }

@@ -261,14 +261,16 @@ def chosen_call(choice, root):
         ((0, 0, 1), (5, 0, 1), ["all_reduce", "barrier"]),
         ((6, 0, 1), (6, 3, 1), ["root=0", "root=3"]),
         ((0, 0, 1), (0, 0, 2), ["equal grids", "PE 1 is"]),
+        ((0, 0, 3, 2), (0, 0, 2, 3), ["equal grids", "PE 1 "]),
+        ((0, 0, 1, 1, 2), (0, 0, 2), ["equal grids", "PE 1 "]),
     ],
 )
 def test_pes_that_disagree_all_hear_both_sides(device, usual, odd, both_sides):
     @on_each_pe(device, timeout=1000)
     def main(world):
-        choice, root, blocks = odd if world.my_pe == 1 else usual
+        choice, root, *grid = odd if world.my_pe == 1 else usual
         with pytest.raises(CommError, match="disagree") as caught:
-            launch(world, chosen_call, choice, root, grid=(blocks,))
+            launch(world, chosen_call, choice, root, grid=tuple(grid))
             world.synchronize()
         for text in [*both_sides, "test_comm_collectives.py"]:
             assert text in caught.value.message

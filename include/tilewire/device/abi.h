@@ -60,7 +60,10 @@ enum class Collective : u32 {
 struct Call {
   enum : int { kTypeBit = 3, kReductionBit = 8, kRootBit = 11, kBlocksBit = 27, kBits = 60 };
 
-  u64 what;  // the `Collective`, and from the bits above: DType, `Reduction`, root, grid size
+  /// A grid of one axis is known by its size, and any other by a hash of its extents with this bit.
+  enum : u32 { kHashedGrid = 1U << 31 };
+
+  u64 what;  // the `Collective`, and from the bits above: DType, `Reduction`, root, grid
   /// From the high end, for each axis: a one, then as many zeros as its extent's logarithm.
   u64 shape;
 };

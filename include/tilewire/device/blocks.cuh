@@ -31,6 +31,12 @@ class Blocks {
     return static_cast<u32>(grid_.size[0]) * grid_.size[1] * grid_.size[2];
   }
 
+  /// See `Call::kHashedGrid`. Zero for a grid of one axis.
+  TILEWIRE_DEVICE u32 shape_hash() const {
+    const u32 hash = (grid_.size[2] * 0x9e3779b1U + grid_.size[1]) * 0x85ebca6bU + grid_.size[0];
+    return grid_.size[1] == 1 && grid_.size[2] == 1 ? 0 : hash | Call::kHashedGrid;
+  }
+
   /// The next three give a linear id, or -1 once there is none left.
   TILEWIRE_DEVICE i32 next_strided() {
     const u32 block = cta_index<0>() + taken_++ * cta_count();

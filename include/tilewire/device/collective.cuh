@@ -102,10 +102,13 @@ TILEWIRE_DEVICE void each_part(Visit visit) {
 template <class Threads, Fabric kFabric = Fabric::peers, int kTeams = 1, bool kSplits = true>
 class Collectives {
  public:
-  /// `block` is the linear id among the launch's `blocks`, which must start in that order.
+  /// `block` is the linear id among the launch's `blocks`, which must start in that order. The
+  /// members compare that count, or a `shape_hash` that is not zero.
   template <int kMembers>
-  TILEWIRE_DEVICE void claim(const Site& site, const Team<kMembers>& team, u32 block, u32 blocks) {
+  TILEWIRE_DEVICE void claim(const Site& site, const Team<kMembers>& team, u32 block, u32 blocks,
+                             u32 shape_hash = 0) {
     state(team).slot.claim(site, team, block, blocks);
+    if (shape_hash != 0) state(team).slot.blocks = shape_hash;
     state(team).arrival = Arrival::none;
   }
 

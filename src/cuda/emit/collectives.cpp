@@ -42,8 +42,8 @@ void claim_slot(Emitter& out, const Op& op) {
                        int{device::kMostMembers}, members_of(op, out.kernel)),
                 op.location);
   }
-  out.code.line("collectives.claim({}, {}, blocks.linear, blocks.count());", out.site(op),
-                out.team(op));
+  out.code.line("collectives.claim({}, {}, blocks.linear, blocks.count(), blocks.shape_hash());",
+                out.site(op), out.team(op));
 }
 
 }  // namespace
