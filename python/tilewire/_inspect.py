@@ -44,6 +44,8 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
     The arrays may be on the host. "sm_90a" is Hopper with TMA and WGMMA; "sm_90" and every other
     architecture get the portable path. Inside `comm.run` it compiles for that world.
     """
+    if not isinstance(arch, str):
+        raise TypeError(f'arch must be a name such as "sm_90a", not {arch!r}')
     arguments = _core.describe(kernel, args)
     fields = kernel._compile(arguments, _core.target_in_world(arch), _core.world_size()).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))

@@ -178,3 +178,25 @@ def test_only_a_fresh_left_operand_stays_in_registers(left):
 
     ptx = ct.inspect(kernel, (matrix(bfloat16), matrix(bfloat16), matrix(np.float32))).ptx
     assert set(re.findall(r"wgmma\.mma_async[^}]*}, (.)", ptx)) == {"{" if left == "fresh" else "%"}
+
+
+def test_a_product_that_would_take_minutes_to_compile_is_refused():
+    @ct.kernel
+    def square(x):
+        tile = ct.load(x, (0, 0), (512, 512))
+        ct.store(x, (0, 0), tile @ tile)
+
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="at most 16777216") as caught:
+        ct.inspect(square, (np.zeros((8, 8), np.float16),))
+    assert "tile @ tile" in str(caught.value)
+
+
+def test_the_ptx_names_the_python_source_for_a_profiler():
+    @ct.kernel
+    def double(x):
+        ct.store(x, 0, 2 * ct.load(x, 0, 256))
+
+    ptx = ct.inspect(double, (np.zeros(256, np.float32),)).ptx
+    (file,) = re.findall(rf'\.file\s+(\d+) "{re.escape(__file__)}"', ptx)
+    line = double._function.__code__.co_firstlineno + 2
+    assert re.search(rf"\.loc\s+{file} {line} ", ptx)

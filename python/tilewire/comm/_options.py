@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 from tilewire import _core
 from tilewire._errors import TileUnsupportedFeatureError
@@ -32,6 +32,8 @@ def read_options(device: str | None, timeout: float, check: bool, seed: int | No
     """The arguments, checked and completed from the environment."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f'device must be "cpu", "cuda" or None, not {device!r}')
+    if not isinstance(timeout, SupportsFloat):
+        raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
     if not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if seed is not None and not 0 < operator.index(seed) < 2**64:

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, SupportsIndex, TypeVar
 
 from tilewire import _core
 from tilewire._errors import CommError, PeerFailedError
@@ -61,6 +61,8 @@ def run(
 
     if n_pes is None:
         n_pes = max(options.gpus, 2)
+    if not isinstance(n_pes, SupportsIndex):
+        raise TypeError(f"n_pes must be an integer, not {n_pes!r}")
     if not 1 <= n_pes <= MAX_PES:
         raise ValueError(f"n_pes must be from 1 to {MAX_PES}, not {n_pes}")
     shared = _core.make_world(options.gpus > 0, n_pes, options.timeout, options.check, options.seed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 import tilewire as ct
 from tilewire._core import Array
@@ -137,7 +137,7 @@ def describe_results(
 def scale_of(call: Call, scale: float | None, q: Array) -> float:
     if scale is None:
         scale = q.shape[3] ** -0.5
-    if not 0 < scale < math.inf:
+    if not isinstance(scale, SupportsFloat) or not 0 < scale < math.inf:
         call.refuse(f"scale must be a positive number, not {scale!r}")
     return scale * LOG2_E
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import tilewire as ct
 from tilewire._core import Array
@@ -139,7 +139,7 @@ def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x) / sum(exp(x))`, along `axis`. `out` may be `x`."""
     call = Call("softmax")
     rows = describe_rows(call, x)
-    if not -len(rows.shape) <= axis < len(rows.shape):
+    if axis not in range(-len(rows.shape), len(rows.shape)):
         call.refuse(f"x has no axis {axis}; its shape is {rows.shape}")
     return _map_rows(call, softmax_kernel, rows, out, (), axis)
 
@@ -160,7 +160,7 @@ def describe_weight(call: Call, name: str, weight: Any, x: Array) -> tuple[Array
 
 
 def checked_eps(call: Call, eps: float) -> float:
-    if not eps >= 0:
+    if not isinstance(eps, SupportsFloat) or not eps >= 0:
         call.refuse(f"eps must be a number that is not negative, not {eps!r}")
     return float(eps)
 

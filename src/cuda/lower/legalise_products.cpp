@@ -3,6 +3,7 @@
 #include "cuda/lower/passes.h"
 #include "cuda/product_layouts.h"
 #include "cuda/shared_layouts.h"
+#include "support/format.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -107,12 +108,25 @@ class Legaliser {
   OpCode unit_;
 };
 
+/// A product is unrolled, and ptxas takes minutes and gigabytes over a larger one.
+void check_size(const Op& product) {
+  constexpr std::int64_t kMostMultiplications = 1 << 24;
+  const std::int64_t count = product.result()->type.size() * product.operands[0]->type.shape.back();
+  if (count <= kMostMultiplications) return;
+  throw Error(ErrorKind::unsupported,
+              format("on a GPU, one mma can have at most {} multiplications (256 x 256 x 256), and "
+                     "this has {}: loop over smaller tiles",
+                     kMostMultiplications, count),
+              product.location);
+}
+
 }  // namespace
 
 void legalise_products(Kernel& kernel, const Plan& plan) {
   ValueMap replacements;
   for (Op* op : all_ops(*kernel.body)) {
     if (op->code != OpCode::mma) continue;
+    check_size(*op);
     Value* product =
         Legaliser(*op, plan).multiply(op->operands[0], op->operands[1], op->operands[2]);
     product->name = op->result()->name;
