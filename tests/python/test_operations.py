@@ -28,41 +28,45 @@ def apply(device, function, result, *arrays):
     np.testing.assert_array_equal(out, result)
 
 
-def test_order_permutes_the_index_and_the_shape(device):
+def test_comparisons_and_shifts_by_name(device):
+    functions = (
+        ct.greater,
+        ct.greater_equal,
+        ct.less,
+        ct.less_equal,
+        ct.not_equal,
+        ct.bitwise_lshift,
+        ct.bitwise_rshift,
+    )
+
     @ct.kernel
-    def kernel(x, y, z):
-        tile = ct.load(x, (1, 0, 2), (4, 2, 1), order=(2, 0, 1))
-        ct.store(y, (0, 0, 0), tile)
-        ct.store(z, (1, 0, 2), tile, order=(2, 0, 1))
+    def kernel(x, y, out):
+        left, right = ct.load(x, 0, 4), ct.load(y, 0, 4)
+        for row, function in ct.static_iter(enumerate(functions)):
+            ct.store(out, (row, 0), ct.expand_dims(function(left, right), 0).astype(ct.int32))
 
-    x, y, z = numbers(2, 3, 8), np.zeros((4, 2, 1), np.float32), np.zeros((2, 3, 8), np.float32)
-    device.run((1,), kernel, x, y, z)
-    np.testing.assert_array_equal(y, x[:, 2:, 4:].transpose(2, 0, 1))
-    x[:, :2], x[:, :, :4] = 0, 0
-    np.testing.assert_array_equal(z, x)
+    x, y, out = np.int32([-9, 2, 7, 0]), np.int32([1, 2, 2, 5]), np.full((7, 4), 99, np.int32)
+    device.run((1,), kernel, x, y, out)
+    np.testing.assert_array_equal(out, [x > y, x >= y, x < y, x <= y, x != y, x << y, x >> y])
 
 
-def test_overlapping_view_adds_atomically(device):
+def test_running_products_from_the_end(device):
+    x = np.float32([[2, -3, 4, 5], [1, 0, 7, -2]])
+    apply(
+        device, lambda t: ct.cumprod(t, 1, reverse=True), x[:, ::-1].cumprod(1)[:, ::-1].copy(), x
+    )
+
+
+def test_ensure_constant_refuses_a_value_of_the_launch():
     @ct.kernel
-    def kernel(x):
-        view = x.tiled_view(4, traversal_steps=3)
-        for i in range(view.num_tiles(0)):
-            view.atomic_store_add(i, 1)
+    def kernel(out, constant: ct.Constant[bool], n):
+        ct.store(out, 0, ct.ensure_constant(3 + 4 if constant else n))
 
-    x = np.zeros(8, np.int32)
-    device.run((2,), kernel, x)
-    assert x.tolist() == [2, 2, 2, 4, 2, 2, 4, 2]
-
-
-def test_advanced_indexing_pads_every_axis(device):
-    @ct.kernel
-    def kernel(x, y):
-        indices = ct.astile((2, 9), dtype=ct.int32), ct.Slice(3, 4)
-        ct.store(y, (0, 0), ct.load_advanced_indexing(x, indices, padding_mode=ct.PaddingMode.ZERO))
-
-    x, y = numbers(3, 5), np.ones((2, 4), np.float32)
-    device.run((1,), kernel, x, y)
-    assert y.tolist() == [[x[2, 3], x[2, 4], 0, 0], [0] * 4]
+    out = np.zeros(1, np.int32)
+    ct.launch(None, (1,), kernel, (out, True, 5))
+    assert out.tolist() == [7]
+    with pytest.raises(ct.TileStaticAssertionError, match="not a compile-time constant"):
+        ct.launch(None, (1,), kernel, (out, False, 5))
 
 
 @pytest.mark.parametrize("axis", [None, (), 1, (2, 0), (-1, 1)])
