@@ -87,7 +87,6 @@ def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
 
 PRODUCT_DTYPES = *FLOATS, *FLOAT8S, ct.int8, ct.uint8
 RESULT_DTYPES = *FLOATS, *FLOAT8S, ct.int32, ct.int8, ct.uint8
-NO_EPILOGUE: Epilogue = (), None, ()
 
 
 def check_operands(call: Call, a: Array, b: Array, precision: str) -> None:
