@@ -12,9 +12,9 @@ import tilewire as ct
 
 JOBS = Path(__file__).parent / "jobs"
 SUITE, GROUPS, FAULTS = (JOBS / f"{name}.py" for name in ("suite", "groups", "faults"))
-# The large tiles are 48 MiB between the hosts, and the tests some 18. Neighbours exchange more than
+# The large tiles are 48 MiB between the hosts, and the tests some 25. Neighbours exchange more than
 # 16 besides, which must stay off the link.
-SUITE_BYTES_ON_LINK = range(48 << 20, 76 << 20)
+SUITE_BYTES_ON_LINK = range(48 << 20, 83 << 20)
 
 
 def assert_suite_passed(ending):

@@ -26,6 +26,16 @@ std::vector<Run> reveal(std::span<const Run> runs) {
   return revealed;
 }
 
+/// As those of a transposed tile or a scatter are. One-sided operations would spend some hundred
+/// bytes and a call on each, where a request spends sixteen bytes.
+bool are_many_and_short(std::span<const Run> runs) {
+  constexpr std::size_t kFewRuns = 64;
+  constexpr std::size_t kShortRunBytes = 64;
+  std::size_t bytes = 0;
+  for (const Run& run : runs) bytes += run.bytes;
+  return runs.size() > kFewRuns && bytes < runs.size() * kShortRunBytes;
+}
+
 std::string_view text_at(const std::byte* address, std::size_t bytes) {
   return {reinterpret_cast<const char*>(address), bytes};
 }
@@ -89,7 +99,7 @@ std::int64_t DistantMemory::request(int pe, Topic topic, std::string_view bytes)
   const bool is_congested = bytes_under_way_ > kMostBytesUnderWay;
   lock.unlock();
   post_.send(pe, topic, pack(number), bytes);
-  if (is_congested) quiet();
+  if (is_congested) await_requested_puts();
   return number;
 }
 
@@ -107,15 +117,23 @@ std::string DistantMemory::await_answer(std::int64_t number) {
 
 void DistantMemory::put(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
-  if (window_ != nullptr) return window_->put(pe, reveal(runs));
+  if (window_ != nullptr) {
+    if (!are_many_and_short(runs)) return window_->put(pe, reveal(runs));
+    window_->complete(pe);
+  }
   std::string bytes;
   for (const Run& run : runs) bytes += pack(reveal(run.remote), text_at(run.local, run.bytes));
   request(pe, Topic::put, bytes);
+  // A later one-sided operation could overtake the request.
+  if (window_ != nullptr) await_requested_puts();
 }
 
 void DistantMemory::get(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
-  if (window_ != nullptr) return window_->get(pe, reveal(runs));
+  if (window_ != nullptr) {
+    if (!are_many_and_short(runs)) return window_->get(pe, reveal(runs));
+    window_->complete(pe);
+  }
   std::string places;
   for (const Run& run : runs) places += pack(reveal(run.remote), run.bytes);
   const std::string answer = await_answer(request(pe, Topic::get, places));
@@ -141,10 +159,11 @@ void DistantMemory::update(int pe, cpu::Atomic operation, DType dtype,
 }
 
 void DistantMemory::quiet() {
-  if (window_ != nullptr) {
-    for (int pe = 0; pe < job_.n_pes; ++pe) window_->complete(pe);
-    return;
-  }
+  if (window_ == nullptr) return await_requested_puts();
+  for (int pe = 0; pe < job_.n_pes; ++pe) window_->complete(pe);
+}
+
+void DistantMemory::await_requested_puts() {
   std::optional<std::int64_t> last;
   await([&] {
     if (!last) last = requests_made_;

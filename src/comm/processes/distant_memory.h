@@ -9,7 +9,7 @@
 namespace tilewire::comm {
 
 /// The memory of PEs on other machines. Puts and gets are one-sided where the network has a
-/// window, and otherwise requests that the owner's post serves.
+/// window and their runs are long or few, and otherwise requests that the owner's post serves.
 ///
 /// Atomics are always requests. A network's own are not atomic against a processor's, and lack
 /// half of the types, so this is what lets a flag's owner and its neighbours keep plain atomics.
@@ -44,6 +44,7 @@ class DistantMemory final : public cpu::RemoteMemory {
 
   std::int64_t request(int pe, Topic topic, std::string_view bytes);
   std::string await_answer(std::int64_t number);
+  void await_requested_puts();
   /// `holdout` is called with the lock held, and gives a PE that is still awaited, or -1.
   template <class Holdout>
   void await(Holdout holdout);

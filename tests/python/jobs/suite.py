@@ -28,6 +28,25 @@ def pass_large_tiles(x, passed, total):
     ct.store(total, 0, ct.comm.all_reduce(tile))
 
 
+@ct.kernel
+def mix_rows_and_columns(x, square, transposed, seen):
+    """Rows and columns travel in different ways, and neither may overtake the other."""
+    tile, pe, shape = ct.load(x, (0, 0), (32, 32)), (ct.comm.my_pe() + 2) % 4, (32, 32)
+    ct.comm.put(square, (0, 0), tile + 1, pe)
+    ct.comm.put(transposed, (0, 0), tile, pe)
+    ct.store(seen, (0, 0), ct.comm.get(square, (0, 0), shape, pe))
+    ct.comm.put(square, (0, 0), tile + 2, pe)
+    ct.store(seen, (1, 0), ct.comm.get(transposed, (0, 0), shape, pe))
+
+
+def check_order_of_accesses(world):
+    x = np.arange(32 * 32, dtype=np.int32).reshape(32, 32)
+    square, seen = world.zeros((32, 32), ct.int32), np.zeros((64, 32), np.int32)
+    ct.launch(None, (1,), mix_rows_and_columns, (x, square, square.T, seen))
+    world.barrier()
+    np.testing.assert_array_equal(seen, np.vstack([x.T, x.T + 2]))
+
+
 def check_world(world, transport):
     assert world.transport == transport, world.transport
     assert world.split_shared().n_pes == (4 if transport == "shared memory" else 2)
@@ -37,6 +56,7 @@ def check_world(world, transport):
     world.barrier()
     np.testing.assert_array_equal(passed.numpy(), every[world.my_pe - 2])
     np.testing.assert_array_equal(total.numpy(), every.sum(0))
+    check_order_of_accesses(world)
     return world.my_pe
 
 
