@@ -283,6 +283,31 @@ def test_a_flag_with_many_signals_and_waits_is_still_judged_to_the_signal(kernel
         comm.run(main, 2, args=(1,), check=True)
 
 
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_a_count_may_be_completed_by_a_pe_that_is_a_launch_ahead(blocks):
+    """The wait seems to acquire that PE's next signal, until the late one comes."""
+
+    @ct.kernel
+    def meet(count, rows, seen):
+        epoch = comm.epoch(count)
+        if ct.bid(0) == 0:
+            ct.store(comm.multicast(rows), (epoch & 1, comm.my_pe()), epoch)
+            comm.signal(comm.multicast(count), (0,))
+        comm.wait(count, (0,), epoch * comm.n_pes())
+        if ct.bid(0) == 0:
+            ct.store(seen, (0, 0), ct.load(rows, (epoch & 1, 0), (1, 4)))
+
+    def main(world):
+        count, rows = world.zeros((1,), ct.int32), world.zeros((2, 4), ct.int32)
+        seen = np.zeros((1, 4), np.int32)
+        for _ in range(12):
+            ct.launch(None, (blocks,), meet, (count, rows, seen))
+        return seen[0].tolist()
+
+    for seed in range(1, 41):
+        assert comm.run(main, 4, check=True, seed=seed) == [[12] * 4] * 4
+
+
 def test_fences_order_the_rounds_of_two_senders():
     @ct.kernel
     def gather_in_rounds(inbox, flags, out):

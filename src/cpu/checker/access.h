@@ -27,6 +27,7 @@ struct Attempt {
 /// What a block has learnt of others. A signal that comes late can make it less.
 struct Knowledge : Counted {
   VectorClock clock;
+  std::uint32_t revision = 0;  // how often it has become less
 };
 
 /// A `fence` hands on only a block's writes to one PE. So in a clock those are a block of their
@@ -48,6 +49,8 @@ struct Point {
     if (!known) return false;
     return moment.shares_block_with(other) ? other.tick <= moment.tick : known->clock.knows(other);
   }
+
+  [[nodiscard]] std::uint32_t revision() const { return known ? known->revision : 0; }
 
   void add_to(VectorClock& clock) const {
     if (!known) return;

@@ -109,11 +109,13 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
   const Moment& moment = point.moment;
   // Ticks start at 1, so this is known to whoever knows the launches before.
   const Moment launch_start{moment.pe, 0, moment.launch, 0};
-  Hint& of_block = derived_.hints.try_emplace({moment.pe, moment.block}, moment, 0).first->second;
-  Hint& of_launch = derived_.hints.try_emplace({moment.pe, -1}, launch_start, 0).first->second;
+  Hint& of_block = derived_.hints[{moment.pe, moment.block}];
+  Hint& of_launch = derived_.hints.try_emplace({moment.pe, -1}, Point{launch_start}).first->second;
   std::size_t count = 0;
-  if (point.knows(of_block.moment)) count = of_block.count;
-  const bool knows_launch_hint = point.knows(of_launch.moment);
+  if (of_block.revision == of_block.point.revision() && point.knows(of_block.point.moment)) {
+    count = of_block.count;
+  }
+  const bool knows_launch_hint = point.knows(of_launch.point.moment);
   if (knows_launch_hint) count = std::max(count, of_launch.count);
   if (all_release_ && !last_set_ && derived_.sequence_length > count &&
       point.known->clock.covers(derived_.sequence)) {
@@ -124,7 +126,7 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
   for (std::size_t back = 1; count + back <= last; back *= 2) {
     const Point& gives = signals_[last - back].gives;
     if (!gives.known || !point.knows(gives.moment)) continue;
-    count = std::max(count, derived_.prefixes[last - back]);
+    count = std::max(count, sure_prefix_of(last - back));
     break;
   }
   count = std::min(count, most);
@@ -132,11 +134,17 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
     const Moment& sent = signals_[count].access->point.moment;
     const bool was_known_at_start = sent.pe == moment.pe && sent.launch < moment.launch;
     if (knows_launch_hint && was_known_at_start && count == of_launch.count) {
-      of_launch = {launch_start, count + 1};
+      of_launch = {{launch_start}, count + 1};
     }
   }
-  of_block = {moment, count};
+  of_block = {point, count, point.revision()};
   return count;
+}
+
+std::size_t Flag::sure_prefix_of(std::size_t signal) const {
+  const bool holds = signal < derived_.prefixes.size() &&
+                     derived_.revisions[signal] == signals_[signal].gives.revision();
+  return holds ? derived_.prefixes[signal] : 0;
 }
 
 /// From the result on, every signal hands on the first `prefix`.
@@ -146,6 +154,7 @@ std::size_t Flag::end_of_rivals(std::size_t prefix) {
   for (std::size_t i = prefixes.size(); i < size(); ++i) {
     const std::size_t known = prefix_known_at(signals_[i].gives, i);
     prefixes.push_back(known);
+    derived_.revisions.push_back(signals_[i].gives.revision());
     while (!laggards.empty() && prefixes[laggards.back()] >= known) laggards.pop_back();
     laggards.push_back(i);
   }
@@ -158,8 +167,7 @@ VectorClock Flag::sequence(std::size_t count) {
   VectorClock clock;
   if (count == 0) return clock;
   const Signal& last = signals_[count - 1];
-  const bool last_knows_all =
-      count <= derived_.prefixes.size() && derived_.prefixes[count - 1] == count - 1;
+  const bool last_knows_all = sure_prefix_of(count - 1) == count - 1;
   if (last.change == Change::set || last_knows_all) {
     last.gives.add_to(clock);
     return clock;

@@ -77,15 +77,20 @@ class Flag : public Counted {
   const std::uint64_t origin;
 
  private:
+  /// A prefix that `point` knew at `revision`. Trusting it after that knowledge has become less
+  /// would keep a wait from acquiring those signals again, and so invent a race.
   struct Hint {
-    Moment moment;
-    std::size_t count;
+    Point point;
+    std::size_t count = 0;
+    std::uint32_t revision = 0;
   };
 
   /// "Prefix" is a number of signals, counted from the first.
   struct Derived {
     /// For each signal so far looked at, the prefix that it hands on, itself left out.
     std::vector<std::size_t> prefixes;
+    /// For each of those, as in a `Hint`.
+    std::vector<std::uint32_t> revisions;
     /// The signals whose prefix is shorter than that of every later one.
     std::vector<std::size_t> laggards;
     /// Prefixes known to be known, by PE and block; block -1 stands for the start of a launch.
@@ -125,6 +130,8 @@ class Flag : public Counted {
   [[nodiscard]] bool follows(std::size_t signal, const Waiter& waiter) const;
 
   std::size_t prefix_known_at(const Point& point, std::size_t most);
+  /// Zero unless it has been worked out, and still holds.
+  [[nodiscard]] std::size_t sure_prefix_of(std::size_t signal) const;
   std::size_t end_of_rivals(std::size_t prefix);
   VectorClock sequence(std::size_t count);
   [[nodiscard]] Verdict verdict_on(std::size_t count) const;

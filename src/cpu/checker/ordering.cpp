@@ -67,6 +67,7 @@ bool Ordering::replay(bool everything) {
     // Only ever less, so that the replays come to an end.
     const std::array<VectorClock::Vote, 2> votes{{{&clock, 1}, {&result.clock, 1}}};
     result.clock = VectorClock::vote(votes, 1);
+    ++result.revision;
     changed = true;
   }
   return changed;
