@@ -2,9 +2,9 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
 #include <unordered_map>
 
+#include "cpu/checker/brief_mutex.h"
 #include "cpu/checker/ordering.h"
 #include "cpu/checker/shadow.h"
 
@@ -67,7 +67,7 @@ class History {
 
   void forget_freed_memory();
 
-  std::mutex mutex;
+  BriefMutex mutex;
   Shadow shadow;
   WatchedMemory symmetric;
   Ordering ordering;
