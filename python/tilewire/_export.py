@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewire import _core, _frontend, _kernel
+from tilewire import _core, _kernel
 from tilewire._files import replacing
 from tilewire._frontend.arguments import (
     Argument,
@@ -19,7 +19,6 @@ from tilewire._frontend.arguments import (
     ListArgument,
     TupleArgument,
 )
-from tilewire._hints import hints_for
 
 DEFAULT_ARCHS = ("sm_90a",)
 
@@ -76,8 +75,7 @@ def write(path: Path, launches: Sequence[Launch], archs: Sequence[str]) -> None:
 
 def _variant(launch: Launch, archs: Sequence[str]) -> Any:
     kernel, arguments, n_pes = launch
-    hints = hints_for(kernel._hints, None)
-    code = _frontend.compile_kernel(kernel._function, arguments, hints, n_pes=n_pes)
+    code = kernel._build_ir(arguments, n_pes=n_pes)
     # Partitions of one GPU take the first scope, and separate GPUs the second.
     scopes = [False, True] if n_pes else [False]
     targets = [_core.Target(arch, n_pes, scope) for arch in archs for scope in scopes]

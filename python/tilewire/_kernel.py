@@ -141,12 +141,17 @@ class kernel:
         descriptions: tuple[Argument, ...] = _core.describe(self, args)
         return descriptions
 
+    def _build_ir(
+        self, arguments: tuple[Argument, ...], target: _core.Target | None = None, n_pes: int = 0
+    ) -> _core.Kernel:
+        """The tile IR. `target` only chooses among the hints."""
+        hints = hints_for(self._hints, target)
+        return _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
+
     def _compile(
         self, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
     ) -> _core.Variant:
-        hints = hints_for(self._hints, target)
-        code = _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
-        return _core.compile(code, target, _timeout_seconds)
+        return _core.compile(self._build_ir(arguments, target, n_pes), target, _timeout_seconds)
 
     def _variant(
         self, key: bytes, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int

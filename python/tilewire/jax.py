@@ -10,8 +10,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from tilewire import _core, _frontend
-from tilewire._hints import hints_for
+from tilewire import _core
 from tilewire._interop import dtype_of, row_major_strides
 from tilewire._kernel import kernel as Kernel
 
@@ -108,7 +107,7 @@ def _check(launch: _Launch, buffers: _Buffers) -> None:
     kernel = launch.kernel
     args = launch.bind(_without_memory(buffers.inputs), _without_memory(buffers.outputs))
     descriptions = _core.describe(kernel, args)
-    _frontend.compile_kernel(kernel._function, descriptions, hints_for(kernel._hints, None))
+    kernel._build_ir(descriptions)
 
 
 def cutile_call(grid: tuple[int, ...], kernel: Kernel, args: Sequence[Any]) -> Any:

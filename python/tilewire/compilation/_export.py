@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from tilewire import _core, _frontend, _kernel
+from tilewire import _core, _kernel
 from tilewire._errors import TileUnsupportedFeatureError
-from tilewire._hints import hints_for
 from tilewire.compilation._arguments import arguments_for
 from tilewire.compilation._mangling import mangle_kernel_name
 from tilewire.compilation._signature import KernelSignature
@@ -51,14 +50,12 @@ def export_kernel(
         raise TypeError(f"Expected a function decorated with @ct.kernel, not {kernel!r}")
 
     target = _core.Target(gpu_code)
-    function, hints = kernel._function, hints_for(kernel._hints, target)
     kernels: dict[str, _core.Kernel] = {}
     for signature in signatures:
-        symbol = signature.symbol or mangle_kernel_name(function.__name__, signature)
+        symbol = signature.symbol or mangle_kernel_name(kernel._function.__name__, signature)
         if symbol in kernels:
             raise ValueError(f"Two signatures have the symbol {symbol!r}")
-        arguments = arguments_for(kernel, signature.parameters)
-        kernels[symbol] = _frontend.compile_kernel(function, arguments, hints)
+        kernels[symbol] = kernel._build_ir(arguments_for(kernel, signature.parameters), target)
     if not kernels:
         raise ValueError("There is nothing to export: pass at least one signature")
 

@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tilewire import _core, _frontend
-from tilewire._hints import hints_for
+from tilewire import _core
 from tilewire._interop import fields_of, stream_handle
 from tilewire._kernel import kernel as Kernel
 
@@ -89,8 +88,7 @@ class Trial:
     def identity(self) -> str:
         """All that the time depends on, but for the arrays' contents."""
         kernel = self._kernel
-        hints = hints_for(kernel._hints, None)
-        code = _frontend.compile_kernel(kernel._function, self._descriptions, hints)
+        code = kernel._build_ir(self._descriptions)
         if self._gpu is None:
             machine: object = _cpu_name(), len(os.sched_getaffinity(0))
         else:
