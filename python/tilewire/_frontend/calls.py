@@ -22,7 +22,7 @@ from tilewire._frontend.source import parse_function
 from tilewire._frontend.statements import ContextManager, Evaluator
 from tilewire._frontend.syntax import Checker, Code
 from tilewire._language.structure import Keywords, is_instance_of_dataclass
-from tilewire._language.tracing import BUILTINS, TILE_FUNCTIONS
+from tilewire._language.tracing import BUILTINS, TILE_FUNCTIONS, bind
 from tilewire._language.values import Slice, describe
 
 # Every function that `contextmanager` returns has this code.
@@ -109,7 +109,7 @@ def _meaning_of(callee: Any) -> Any:
 
 def _bind(function: Closure, args: tuple[Any, ...], kwargs: Variables) -> Variables:
     signature = function.code.signature
-    arguments = python_builtins.bind(function.code.name, signature, args, kwargs)
+    arguments = bind(function.code.name, signature, args, kwargs)
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             arguments[name] = Keywords(arguments.get(name, ()))

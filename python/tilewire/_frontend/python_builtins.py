@@ -17,7 +17,7 @@ from tilewire._frontend import operators
 from tilewire._frontend.host import Range, check_dataclass, from_python, to_python
 from tilewire._language import arithmetic, output, text
 from tilewire._language.structure import Keywords, instantiate, is_instance_of_dataclass, leaves
-from tilewire._language.tracing import builder, current
+from tilewire._language.tracing import bind, builder, current
 from tilewire._language.values import ArrayList, Symbolic, Tile, constant_of, describe, operand_of
 
 
@@ -99,16 +99,6 @@ def make_member(cls: type[enum.Enum], value: Any, /) -> enum.Enum:
         return cls(constant)
     except ValueError:
         raise TileValueError(f"{cls.__name__} has no member with the value {constant!r}") from None
-
-
-def bind(
-    name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """The arguments that a call gives, by parameter."""
-    try:
-        return dict(signature.bind(*args, **kwargs).arguments)
-    except TypeError as error:
-        raise TileTypeError(f"Invalid call of {name}(): {error}") from None
 
 
 def make_dataclass(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

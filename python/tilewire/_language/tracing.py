@@ -52,6 +52,16 @@ def builder() -> Builder:
     return trace.builder
 
 
+def bind(
+    name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments that a call gives, by parameter."""
+    try:
+        return dict(signature.bind(*args, **kwargs).arguments)
+    except TypeError as error:
+        raise TileTypeError(f"Invalid call of {name}(): {error}") from None
+
+
 def _wrap(function: Callable[_P, _R], *, static_too: bool) -> Callable[_P, _R]:
     name = function.__name__
 
@@ -68,10 +78,7 @@ def _wrap(function: Callable[_P, _R], *, static_too: bool) -> Callable[_P, _R]:
             message = f'Invalid argument "{error.name}" of {name}(): {error.message}'
             raise TileTypeError(message) from None
         except TypeError:
-            try:
-                inspect.signature(function).bind(*args, **kwargs)
-            except TypeError as mismatch:
-                raise TileTypeError(f"Invalid call of {name}(): {mismatch}") from None
+            bind(name, inspect.signature(function), args, kwargs)
             raise
 
     BUILTINS.add(checked)
