@@ -16,22 +16,22 @@ _DLPACK_CUDA_DEVICES = (2, 13)  # device and managed memory
 _NO_SYNCHRONISATION = -1  # as the `stream` of `__dlpack__`
 
 
-def _is_instance(value: object, module_name: str, class_name: str) -> bool:
+def is_instance(value: object, module_name: str, class_name: str) -> bool:
     # A library that was never imported cannot have made the value.
     module = sys.modules.get(module_name)
     return module is not None and isinstance(value, getattr(module, class_name))
 
 
 def is_numpy_array(value: object) -> bool:
-    return _is_instance(value, "numpy", "ndarray")
+    return is_instance(value, "numpy", "ndarray")
 
 
 def is_numpy_scalar(value: object) -> bool:
-    return _is_instance(value, "numpy", "generic")
+    return is_instance(value, "numpy", "generic")
 
 
 def is_torch_tensor(value: object) -> bool:
-    return _is_instance(value, "torch", "Tensor")
+    return is_instance(value, "torch", "Tensor")
 
 
 def dtype_of(given: object) -> DType:

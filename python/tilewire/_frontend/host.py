@@ -6,7 +6,6 @@ import ast
 import dataclasses
 import enum
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from tilewire._dtypes import as_dtype
 from tilewire._errors import TileError, TileStaticEvalError, TileTypeError
 from tilewire._frontend.scopes import Scope, Unusable, find_global
 from tilewire._frontend.syntax import mentioned_names
+from tilewire._interop import is_numpy_scalar
 from tilewire._language.structure import (
     Composite,
     is_instance_of_dataclass,
@@ -71,8 +71,7 @@ def from_python(value: Any) -> Any:
         return value
     if (dtype := as_dtype(value)) is not None:
         return dtype
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.generic) and (dtype := as_dtype(value.dtype)):
+    if is_numpy_scalar(value) and (dtype := as_dtype(value.dtype)):
         return Tile(builder().astype(Operand.literal(value.item()), dtype))
     for kind in (int, float, str):
         if isinstance(value, kind):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from tilewire import _core
-from tilewire._interop import is_torch_tensor
+from tilewire._interop import is_instance, is_torch_tensor
 from tilewire._strided_array import StridedArray, as_numpy, numpy_dtype
-from tilewire._strided_array import element_bytes as element_bytes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,7 +18,7 @@ def to_host(values: Any) -> NDArray[Any]:
 
     if isinstance(values, SymmetricArray):
         return values.numpy()
-    if (cupy := sys.modules.get("cupy")) is not None and isinstance(values, cupy.ndarray):
+    if is_instance(values, "cupy", "ndarray"):
         values = values.get()
     if is_torch_tensor(values):
         values = values.detach().cpu()

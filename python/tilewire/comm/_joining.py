@@ -11,6 +11,7 @@ from typing import Any
 
 from tilewire import _core
 from tilewire._errors import CommError, TileUnsupportedFeatureError
+from tilewire._interop import is_instance
 from tilewire.comm import _launchers, _mpi_library, _store
 from tilewire.comm._launchers import Place
 from tilewire.comm._options import MAX_PES, Options
@@ -24,8 +25,7 @@ def place_in(group: Any) -> Place:
         if not group or group.Is_inter():
             raise ValueError("group must be an intracommunicator that holds this process")
         return Place("mpi4py", group.Get_rank(), group.Get_size(), None)
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not isinstance(group, distributed.ProcessGroup):
+    if not is_instance(group, "torch.distributed", "ProcessGroup"):
         raise TypeError(
             "group must be an mpi4py communicator or a torch process group that holds this "
             f"process, not {group!r}"
@@ -34,8 +34,7 @@ def place_in(group: Any) -> Place:
 
 
 def _is_communicator(group: object) -> bool:
-    mpi4py = sys.modules.get("mpi4py.MPI")
-    return mpi4py is not None and isinstance(group, mpi4py.Comm)
+    return is_instance(group, "mpi4py.MPI", "Comm")
 
 
 @contextlib.contextmanager

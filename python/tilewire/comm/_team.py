@@ -14,7 +14,8 @@ from tilewire import _core
 from tilewire._dtypes import DType
 from tilewire._errors import CommError
 from tilewire._interop import dtype_of, row_major_strides
-from tilewire.comm._array import SymmetricArray, element_bytes, to_host
+from tilewire._strided_array import element_bytes
+from tilewire.comm._array import SymmetricArray, to_host
 
 if TYPE_CHECKING:
     from tilewire.comm._world import Stream, World
