@@ -10,10 +10,10 @@ import hashlib
 import json
 import math
 import os
-import tempfile
 from pathlib import Path
 
 from tilewire import _core
+from tilewire._files import replacing
 
 _VERSION = 1
 
@@ -36,8 +36,7 @@ def load_samples(identity: str) -> list[float]:
 
 def save_samples(identity: str, samples: list[float]) -> None:
     if path := _path_for(identity):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as partial:
-                json.dump({"version": _VERSION, "samples_us": samples}, partial)
-            os.replace(partial.name, path)  # Another process sees all of it or none.
+            with replacing(path) as draft:
+                draft.write_text(json.dumps({"version": _VERSION, "samples_us": samples}))
