@@ -89,6 +89,7 @@ def test_export_from_python_holds_a_cubin_for_each_architecture(tmp_path):
     [
         ("pass", [], "launched no kernel"),
         ("launch(1); launch(2)", [], "different constants"),
+        ("launch(1); launch(True)", [], "different constants"),
         ("launch(1)", ["--kernel", "other"], "it launched fill, but not other"),
         ("launch(1)", ["--arch", "hopper"], 'such as "sm_90a"'),
         ("launch(1); raise SystemExit('its own reason')", [], "its own reason"),

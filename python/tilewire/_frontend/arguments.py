@@ -7,11 +7,21 @@ from dataclasses import dataclass
 from tilewire._dtypes import DType, int32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ConstantArgument:
     """A value that is compiled in. It is no parameter of the IR."""
 
     value: object
+
+    def _identity(self) -> tuple[type, str]:
+        """1, 1.0 and True compile differently, as do 0.0 and -0.0; NaN equals itself."""
+        return type(self.value), repr(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConstantArgument) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
 
 @dataclass(frozen=True)
