@@ -87,6 +87,20 @@ def test_new_sizes_hints_or_code_are_measured_again(timings):
     assert len(list(timings.iterdir())) == 4
 
 
+def test_a_function_among_the_arguments_counts_by_its_code(timings):
+    @ct.kernel
+    def apply(x, function: ct.Constant):
+        ct.store(x, 0, function(ct.load(x, 0, ())))
+
+    def times(factor):
+        return lambda value: factor * value
+
+    x = np.zeros(1, np.float32)
+    functions = [times(2), times(2), times(3)]
+    exhaustive_search(functions, None, lambda _: (1,), apply, lambda f: (x, f), quiet=True)
+    assert len(list(timings.iterdir())) == 2
+
+
 @pytest.mark.parametrize(
     "text",
     ["", "[]", '{"version": 1}', json.dumps({"version": 2, "samples_us": [1] * 9})]

@@ -8,6 +8,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 from tilewire import _core
@@ -69,7 +70,8 @@ class Trial:
     ) -> None:
         self._kernel, self._grid, self._make_args, self._timers = kernel, grid, make_args, timers
         args = make_args()
-        leaves = list(_leaves(args))
+        # A function shows in the kernel's code, and its `repr` differs from run to run.
+        leaves = [leaf for leaf in _leaves(args) if not isinstance(leaf, FunctionType)]
         if arrays := [leaf for leaf in leaves if isinstance(leaf, _core.Array)]:
             self._gpu = arrays[0]._gpu
         else:
