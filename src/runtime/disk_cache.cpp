@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -14,6 +13,7 @@
 
 #include "support/fingerprint.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::runtime {
 namespace {
@@ -28,39 +28,24 @@ constexpr std::string_view kPartialSuffix = ".partial";
 constexpr std::string_view kClaimSuffix = ".claim";
 constexpr std::size_t kNumberBytes = sizeof(std::uint64_t);
 
-std::string number_bytes(std::uint64_t number) {
-  return {reinterpret_cast<const char*>(&number), kNumberBytes};
-}
-
 std::string encode(std::string_view key, const cuda::Binary& binary) {
-  std::string entry(kFormat);
-  for (const std::string_view field :
-       std::initializer_list<std::string_view>{key, binary.ptx, binary.cubin, binary.log}) {
-    entry += number_bytes(field.size());
-    entry += field;
-  }
-  return entry + number_bytes(fingerprint(entry));
+  const std::string entry = std::string(kFormat) + pack(key, binary.ptx, binary.cubin, binary.log);
+  return entry + pack(fingerprint(entry));
 }
 
 std::optional<cuda::Binary> decode(std::string_view entry, std::string_view key) {
   if (!entry.starts_with(kFormat) || entry.size() < kFormat.size() + kNumberBytes) return {};
-  std::string_view rest = entry.substr(0, entry.size() - kNumberBytes);
-  if (!entry.ends_with(number_bytes(fingerprint(rest)))) return {};
-  rest.remove_prefix(kFormat.size());
-
-  std::string stored_key;
-  cuda::Binary binary;
-  for (std::string* field : {&stored_key, &binary.ptx, &binary.cubin, &binary.log}) {
-    std::uint64_t size = 0;
-    if (rest.size() < kNumberBytes) return {};
-    std::memcpy(&size, rest.data(), kNumberBytes);
-    rest.remove_prefix(kNumberBytes);
-    if (rest.size() < size) return {};
-    *field = rest.substr(0, size);
-    rest.remove_prefix(size);
+  const std::string_view checked = entry.substr(0, entry.size() - kNumberBytes);
+  if (!entry.ends_with(pack(fingerprint(checked)))) return {};
+  try {
+    Unpacker fields(checked.substr(kFormat.size()));
+    if (fields.text() != key) return {};
+    cuda::Binary binary;
+    for (std::string* field : {&binary.ptx, &binary.cubin, &binary.log}) *field = fields.text();
+    return binary;
+  } catch (const Error&) {
+    return {};  // a field is cut short
   }
-  if (stored_key != key) return {};
-  return binary;
 }
 
 }  // namespace

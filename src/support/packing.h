@@ -9,6 +9,7 @@
 #include "tilewire/error.h"
 
 /// Messages between the processes of a job, which run the same version on the same kind of machine.
+/// Kernel files and the disk cache are stored this way too, so the encoding must not change.
 namespace tilewire {
 
 /// Plain values as their bytes, and texts behind their length.
