@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/products.h"
 #include "support/format.h"
 
 namespace tilewire::ir {
@@ -32,22 +33,8 @@ Types types_of(const Range& values, std::size_t first = 0) {
 }
 
 bool multiplies(DType a, DType b, DType acc) {
-  const auto is_byte = [](DType t) { return t == DType::int8 || t == DType::uint8; };
-  if (is_byte(a)) return is_byte(b) && acc == DType::int32;
-  const auto is_float8 = [](DType t) {
-    return t == DType::float8_e4m3fn || t == DType::float8_e5m2;
-  };
-  if (a != b && !(is_float8(a) && is_float8(b))) return false;
-  switch (a) {
-    case DType::float16:
-    case DType::float8_e4m3fn:
-    case DType::float8_e5m2: return acc == DType::float16 || acc == DType::float32;
-    case DType::bfloat16:
-    case DType::tfloat32:
-    case DType::float32: return acc == DType::float32;
-    case DType::float64: return acc == DType::float64;
-    default: return false;
-  }
+  const std::vector<DType> allowed = accumulators_of(a);
+  return factors_agree(a, b) && std::ranges::count(allowed, acc) > 0;
 }
 
 /// One method for each rule that ops.def names. Most work out the whole signature from a few of

@@ -2,30 +2,17 @@
 
 #include "ir/builder/fail.h"
 #include "ir/builder/operations.h"
+#include "ir/products.h"
 
 namespace tilewire::ir::build {
 namespace {
 
 /// The dtypes in which products of `input` can be summed. `matmul` takes the first.
 std::vector<DType> accumulators(DType input) {
-  using enum DType;
-  switch (input) {
-    case float16:
-    case float8_e4m3fn:
-    case float8_e5m2: return {float16, float32};
-    case bfloat16:
-    case tfloat32:
-    case float32: return {float32};
-    case float64: return {float64};
-    case int8:
-    case uint8: return {int32};
-    default: fail_type("Matrices of {} cannot be multiplied", name(input));
-  }
+  std::vector<DType> dtypes = accumulators_of(input);
+  if (dtypes.empty()) fail_type("Matrices of {} cannot be multiplied", name(input));
+  return dtypes;
 }
-
-bool is_float8(DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; }
-
-bool is_byte(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; }
 
 void require_matrix(const Operand& x, std::string_view role) {
   if (!x.type.is_tile() || x.rank() < 2 || x.rank() > 3) {
@@ -52,7 +39,7 @@ Shape product_shape(const Operand& x, const Operand& y) {
 }
 
 bool takes_scale(DType input, DType scale, std::int64_t block) {
-  if (is_float8(input)) return scale == DType::float8_e8m0fnu && block == 32;
+  if (is_float8_factor(input)) return scale == DType::float8_e8m0fnu && block == 32;
   if (input != DType::float4_e2m1fn) return false;
   if (scale == DType::float8_e4m3fn) return block == 16;
   return (scale == DType::float8_e8m0fnu || scale == DType::float8_e5m3fnu) &&
@@ -89,8 +76,7 @@ Operand mma(Builder& builder, const Operand& x, const Operand& y, const Operand&
     fail_type("The product of {} and {} has shape {}, but acc is {}", describe(x.shape()),
               describe(y.shape()), describe(shape), describe(acc));
   }
-  const auto both = [&](bool (*is)(DType)) { return is(x.dtype()) && is(y.dtype()); };
-  if (x.dtype() != y.dtype() && !both(is_byte) && !both(is_float8)) {
+  if (!factors_agree(x.dtype(), y.dtype())) {
     fail_type("x is {} and y is {}; convert one of them with astype()", name(x.dtype()),
               name(y.dtype()));
   }
@@ -99,7 +85,7 @@ Operand mma(Builder& builder, const Operand& x, const Operand& y, const Operand&
     fail_type("Products of {} are summed in {}, but acc is {}", name(x.dtype()),
               join(allowed, " or ", [](DType dtype) { return name(dtype); }), name(acc.dtype()));
   }
-  if (fast_accumulate && !is_float8(x.dtype())) {
+  if (fast_accumulate && !is_float8_factor(x.dtype())) {
     fail_type("use_fast_acc is for 8-bit floats, but the operands are {}", name(x.dtype()));
   }
   const std::int64_t inner = x.shape().back();
