@@ -7,6 +7,31 @@ namespace tilewire::passes {
 
 using namespace ir;
 
+namespace {
+
+enum class Verdict : std::uint8_t { fixed, varies, open };
+
+/// Where `judge` leaves it open, a value is fixed only if a pure operation makes it of fixed ones.
+template <class Judge>
+bool may_vary(const Value* value, const Judge& judge) {
+  std::unordered_set<const Value*> seen{value};
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value& next = *pending.back();
+    pending.pop_back();
+    const Verdict verdict = judge(next);
+    if (verdict == Verdict::fixed) continue;
+    const Op* op = next.op;
+    if (verdict == Verdict::varies || op == nullptr || !op->has(kPure) || !op->regions.empty())
+      return true;
+    for (const Value* operand : op->operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
 bool is_loop(const Op& op) { return op.code == OpCode::for_ || op.code == OpCode::loop; }
 
 std::vector<Flow> flows_from(Op& op) {
@@ -45,35 +70,19 @@ Op* loop_around(const Op& op) {
 }
 
 bool varies_by_block(const Value* value) {
-  std::unordered_set<const Value*> seen{value};
-  for (std::vector<const Value*> pending{value}; !pending.empty();) {
-    const Value* next = pending.back();
-    pending.pop_back();
-    const Op* op = next->op;
-    if (op == nullptr && next->region->parent == nullptr) continue;
-    if (op == nullptr || op->code == OpCode::block_id || !op->has(kPure) || !op->regions.empty())
-      return true;
-    for (const Value* operand : op->operands) {
-      if (seen.insert(operand).second) pending.push_back(operand);
-    }
-  }
-  return false;
+  return may_vary(value, [](const Value& next) {
+    if (next.op == nullptr && next.region->parent == nullptr) return Verdict::fixed;
+    if (next.op != nullptr && next.op->code == OpCode::block_id) return Verdict::varies;
+    return Verdict::open;
+  });
 }
 
 bool varies_in(const Value* value, const Op& loop) {
-  std::unordered_set<const Value*> seen{value};
-  for (std::vector<const Value*> pending{value}; !pending.empty();) {
-    const Value* next = pending.back();
-    pending.pop_back();
-    const Region* home = next->op != nullptr ? next->op->parent : next->region;
+  return may_vary(value, [&](const Value& next) {
+    const Region* home = next.op != nullptr ? next.op->parent : next.region;
     while (home->parent != nullptr && home->parent != &loop) home = home->parent->parent;
-    if (home->parent == nullptr) continue;
-    if (next->op == nullptr || !next->op->has(kPure) || !next->op->regions.empty()) return true;
-    for (const Value* operand : next->op->operands) {
-      if (seen.insert(operand).second) pending.push_back(operand);
-    }
-  }
-  return false;
+    return home->parent == nullptr ? Verdict::fixed : Verdict::open;
+  });
 }
 
 bool leaves_early(Op& op) {
