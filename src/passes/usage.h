@@ -8,7 +8,6 @@ namespace tilewire::passes {
 
 /// How a kernel uses one parameter, through any view, branch or loop.
 struct ParameterUsage {
-  bool read = false;
   bool written = false;
   /// The first operation that needs the argument to be symmetric; null if none does.
   const ir::Op* needs_symmetric = nullptr;
