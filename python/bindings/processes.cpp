@@ -11,7 +11,7 @@
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "comm/processes/relay.h"
-#include "runtime/launch.h"
+#include "runtime/worlds.h"
 #include "signals.h"
 
 namespace nb = nanobind;

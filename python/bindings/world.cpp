@@ -11,6 +11,7 @@
 #include "comm/gpu_world.h"
 #include "runtime/launch.h"
 #include "runtime/nvshmem_link.h"
+#include "runtime/worlds.h"
 #include "support/format.h"
 
 namespace nb = nanobind;

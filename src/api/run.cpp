@@ -7,7 +7,8 @@
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "driver/gpu.h"
-#include "runtime/launch.h"
+#include "runtime/settings.h"
+#include "runtime/worlds.h"
 #include "support/format.h"
 
 namespace tilewire {

@@ -1,8 +1,6 @@
 #include "runtime/launch.h"
 
-#include "comm/examined_world.h"
 #include "comm/gpu_world.h"
-#include "cuda/invocation.h"
 #include "runtime/gpu_launch.h"
 #include "runtime/nvshmem_link.h"
 #include "runtime/timeline.h"
@@ -25,10 +23,6 @@ const std::string& parameter_name(const Variant& variant, std::size_t parameter)
   throw Error(ErrorKind::comm,
               format("The kernel {} communicates, but {}", variant.kernel.name, reason),
               op.location);
-}
-
-[[noreturn]] void refuse_check_on_gpu(const std::string& reason) {
-  throw Error(ErrorKind::argument_value, "The checker runs on the CPU, but " + reason);
 }
 
 void check_and_find_symmetric(const Variant& variant, const Place& place, Arguments& arguments) {
@@ -108,7 +102,11 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
   if (world) world->throw_if_failed(place.pe.index);
   check_and_find_symmetric(variant, place, arguments);
   if (place.device.is_gpu()) {
-    if (scrutiny_requested().check) refuse_check_on_gpu(variant.kernel.name + "() has CUDA arrays");
+    if (scrutiny_requested().check) {
+      throw Error(
+          ErrorKind::argument_value,
+          format("The checker runs on the CPU, but {}() has CUDA arrays", variant.kernel.name));
+    }
     return launch_on_gpu(variant, place, arguments, grid, options);
   }
   std::optional<trace::Recording> recording;
@@ -125,31 +123,6 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
 std::int64_t prepare(const Variant& variant, const Place& place) {
   return place.device.is_gpu() ? prepare_on_gpu(variant, place)
                                : variant.cpu_program->resident_blocks();
-}
-
-std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds,
-                                        cpu::Scrutiny scrutiny,
-                                        std::function<Location()> host_line) {
-  if (on_gpu) {
-    if (scrutiny.check) refuse_check_on_gpu("this world is on the GPU");
-    return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds), scrutiny.seed);
-  }
-  if (!scrutiny) return comm::make_host_world(n_pes, timeout_seconds);
-  return comm::make_examined_world(n_pes, timeout_seconds, scrutiny, std::move(host_line));
-}
-
-std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous,
-                                            std::optional<std::uint64_t> delay_seed) {
-  const auto scratch_bytes = [](int team_size, int sm_count) {
-    return cuda::collective_scratch_bytes(team_size, cuda::collective_slots(sm_count));
-  };
-  const auto world =
-      std::make_shared<comm::GpuWorld>(std::move(rendezvous), scratch_bytes,
-                                       comm::LinkOptions{.multicast = !multicast_forbidden(),
-                                                         .maps_peers = !unmapped_peers_requested(),
-                                                         .team_heap_bytes = team_heap_bytes()});
-  world->delay_seed = delay_seed;
-  return world;
 }
 
 }  // namespace tilewire::runtime

@@ -43,14 +43,4 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
 /// Loads the kernel where it will run, and returns how many of its blocks can be resident there.
 std::int64_t prepare(const Variant& variant, const Place& place);
 
-/// A world for kernels of this runtime, on the GPU or on the CPU. `host_line` is as in
-/// `comm::make_examined_world`.
-std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds,
-                                        cpu::Scrutiny scrutiny = {},
-                                        std::function<Location()> host_line = {});
-
-/// A world on GPUs, for PEs that are threads or processes.
-std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous,
-                                            std::optional<std::uint64_t> delay_seed = {});
-
 }  // namespace tilewire::runtime
