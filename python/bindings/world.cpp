@@ -10,7 +10,6 @@
 #include "arrays.h"
 #include "comm/gpu_world.h"
 #include "runtime/launch.h"
-#include "runtime/nvshmem_link.h"
 #include "runtime/worlds.h"
 #include "support/format.h"
 
@@ -95,22 +94,6 @@ Location users_line() {
   return std::make_shared<Frame>(Frame{{file.c_str(), file.size()}, function, line, 0, line});
 }
 
-/// For the calling thread's world; or, if that is on the CPU, for its like on GPUs.
-cuda::Target target_in_world(const std::string& architecture) {
-  cuda::Target target = cuda::Target::named(architecture);
-  const comm::Pe pe = comm::current_pe();
-  if (!pe.world) return target;
-  target.n_pes = pe.world->n_pes();
-  if (const auto real = runtime::Place::on(pe.world->device(pe.index)).target()) {
-    target.network = real->network;
-    target.system_scope = real->system_scope;
-  } else {
-    if (runtime::unmapped_peers_requested()) target.network = runtime::nvshmem_linkage();
-    target.system_scope = target.spans_network() || runtime::system_scope_requested();
-  }
-  return target;
-}
-
 }  // namespace
 }  // namespace tilewire::python
 
@@ -179,7 +162,7 @@ void bind_world(nb::module_& module) {
       kBlocks);
   module.def(
       "world_size", [] { return comm::current_pe().world_size(); }, "Zero outside a world.");
-  module.def("target_in_world", &target_in_world, "arch"_a);
+  module.def("target_in_world", &runtime::target_in_world, "arch"_a);
   module.def("current_gpu", &driver::current_gpu);
   module.def("gpu_count", &driver::gpu_count);
   module.def("uses_system_driver", [] { return driver::cuda().is_system_driver; });

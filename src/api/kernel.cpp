@@ -103,8 +103,7 @@ std::int64_t Kernel::prepare(const std::vector<Argument>& arguments) const {
 }
 
 Inspection Kernel::inspect(const std::vector<Argument>& arguments, const std::string& arch) const {
-  cuda::Target target = cuda::Target::named(arch);
-  target.n_pes = comm::current_pe().world_size();
+  const cuda::Target target = runtime::target_in_world(arch);
   std::optional<runtime::Arguments> bound;
   const auto variant = code_->variant_for(arguments, {target, target.n_pes}, bound);
   const cuda::Program& program = *variant->gpu_program;

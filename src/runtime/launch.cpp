@@ -84,6 +84,21 @@ std::optional<cuda::Target> Place::target() const {
       .observed = delay_seed() || Timeline::current()};
 }
 
+cuda::Target target_in_world(const std::string& architecture) {
+  cuda::Target target = cuda::Target::named(architecture);
+  const comm::Pe pe = comm::current_pe();
+  if (!pe.world) return target;
+  target.n_pes = pe.world->n_pes();
+  if (const auto real = Place::on(pe.world->device(pe.index)).target()) {
+    target.network = real->network;
+    target.system_scope = real->system_scope;
+  } else {
+    if (unmapped_peers_requested()) target.network = nvshmem_linkage();
+    target.system_scope = target.spans_network() || system_scope_requested();
+  }
+  return target;
+}
+
 std::int32_t grid_extent(int axis, std::int64_t extent) {
   constexpr std::int64_t kLargest = (1 << 24) - 1;
   if (extent >= 0 && extent <= kLargest) return static_cast<std::int32_t>(extent);

@@ -23,6 +23,10 @@ struct Place {
   [[nodiscard]] std::optional<cuda::Target> target() const;
 };
 
+/// What `inspect` compiles for: the calling thread's world or, if that is on the CPU, its like on
+/// GPUs.
+cuda::Target target_in_world(const std::string& architecture);
+
 struct LaunchOptions {
   driver::Stream stream = nullptr;
   bool programmatic_dependent_launch = false;
