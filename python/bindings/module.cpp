@@ -9,6 +9,7 @@ void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
 void bind_processes(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
+void bind_timer(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
 void bind_observation(nanobind::module_& module);
@@ -26,6 +27,7 @@ NB_MODULE(_core, module) {
   bind_world(module);
   bind_processes(module);
   bind_environment(module);
+  bind_timer(module);
   bind_export(module);
   bind_memory(module);
   bind_observation(module);
