@@ -9,6 +9,7 @@
 #include "passes/simplify.h"
 #include "runtime/assembler.h"
 #include "runtime/kernel_file.h"
+#include "signals.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -28,10 +29,7 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
     const nb::gil_scoped_release released;
-    return runtime::assemble(source, options, settings, [] {
-      const nb::gil_scoped_acquire gil;
-      if (PyErr_CheckSignals() != 0) nb::raise_python_error();
-    });
+    return runtime::assemble(source, options, settings, check_signals);
   };
 
   std::vector<cuda::Program> programs;

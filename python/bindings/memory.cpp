@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "driver/gpu.h"
+#include "gil.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -79,7 +80,6 @@ int sm_count_of(int ordinal, std::uintptr_t stream) {
 
 void bind_memory(nb::module_& module) {
   using namespace tilewire::python;
-  constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
 
   module.def("allocate_on_gpu", &allocate_on_gpu, "layout"_a, "bytes"_a, "stream"_a, "zeroed"_a);
   module.def("allocate_on_host", &allocate_on_host, "layout"_a, "bytes"_a);

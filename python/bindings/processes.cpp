@@ -11,6 +11,7 @@
 #include "comm/processes/mpi_network.h"
 #include "comm/processes/process_world.h"
 #include "comm/processes/relay.h"
+#include "gil.h"
 #include "runtime/worlds.h"
 #include "signals.h"
 
@@ -24,8 +25,6 @@ using comm::Job;
 using comm::Network;
 using comm::ProcessRendezvous;
 using comm::Relay;
-
-constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
 
 ProcessRendezvous& processes_of(const comm::World& world) {
   return dynamic_cast<ProcessRendezvous&>(world.rendezvous());

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "driver/gpu.h"
+#include "gil.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -57,10 +58,10 @@ class GpuTimer {
 }  // namespace tilewire::python
 
 void bind_timer(nb::module_& module) {
-  using tilewire::python::GpuTimer;
+  using namespace tilewire::python;
 
   nb::class_<GpuTimer>(module, "GpuTimer")
       .def(nb::init<int, std::uintptr_t>(), "gpu"_a, "stream"_a)
-      .def("start", &GpuTimer::start, nb::call_guard<nb::gil_scoped_release>())
-      .def("stop", &GpuTimer::stop, nb::call_guard<nb::gil_scoped_release>());
+      .def("start", &GpuTimer::start, kBlocks)
+      .def("stop", &GpuTimer::stop, kBlocks);
 }

@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "comm/gpu_world.h"
+#include "gil.h"
 #include "runtime/launch.h"
 #include "runtime/worlds.h"
 #include "support/format.h"
@@ -65,7 +66,6 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
 }
 
 void bind_team(nb::module_& module) {
-  constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
   const nb::class_<ir::Team> for_kernels(module, "KernelTeam");
   nb::class_<Team, ir::Team>(module, "Team")
       .def_prop_ro("pe", [](const Team& team) { return team.pe; })
@@ -100,7 +100,6 @@ Location users_line() {
 void bind_world(nb::module_& module) {
   using namespace tilewire;
   using namespace tilewire::python;
-  constexpr nb::call_guard<nb::gil_scoped_release> kBlocks;
 
   bind_team(module);
   nb::class_<World>(module, "World")
