@@ -35,8 +35,8 @@ struct Team {
   std::int32_t start = 0;
   std::int32_t stride = 1;
   std::int32_t size = 0;
-  std::int32_t id =
-      0;  // the same on every member, and no other team's that shares one; 0 is the world
+  /// The same on every member, and no other team's that shares one; 0 is the world.
+  std::int32_t id = 0;
   /// The symmetric memory that its tile collectives use, if the back end needs any.
   void* scratch = nullptr;
   const Symmetric* scratch_copies = nullptr;
