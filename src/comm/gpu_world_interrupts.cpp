@@ -1,7 +1,7 @@
 // How a PE that waits for its stream hears of Ctrl-C, which the driver's own wait would sit out.
 
 #include "comm/gpu_world.h"
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 
 namespace tilewire::comm {
 

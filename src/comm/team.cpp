@@ -2,6 +2,7 @@
 
 #include "comm/message.h"
 #include "comm/world.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 
 namespace tilewire::comm {
@@ -38,9 +39,9 @@ bool Members::contain(const Members& others) const {
 }
 
 std::string Members::describe() const {
-  std::string text = format("{} {}", size == 1 ? "PE" : "PEs", start);
-  for (int rank = 1; rank < size; ++rank) text += format(", {}", (*this)[rank]);
-  return text;
+  std::vector<int> pes(size);
+  for (int rank = 0; rank < size; ++rank) pes[rank] = (*this)[rank];
+  return cpu::describe_pes(pes);
 }
 
 std::shared_ptr<const Team> World::split(const Team& parent, const std::string& call,

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -9,12 +8,11 @@
 #include <string>
 
 #include "cpu/code.h"
+#include "cpu/waiting.h"
 #include "cpu/world.h"
 #include "ir/argument.h"
 
 namespace tilewire::cpu {
-
-using Clock = std::chrono::steady_clock;
 
 /// An array in a frame. An `Axis` for each axis follows it.
 struct ArrayView {

@@ -3,7 +3,7 @@
 
 #include "cpu/block.h"
 #include "cpu/steps.h"
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 
 namespace tilewire::cpu {
 namespace {

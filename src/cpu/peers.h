@@ -5,11 +5,10 @@
 #include <string_view>
 
 #include "cpu/atomics.h"
+#include "cpu/waiting.h"
 #include "cpu/world.h"
 
 namespace tilewire::cpu {
-
-class Blockage;
 
 /// The memory of PEs that this process cannot map. An address in it means something only to this.
 class RemoteMemory {

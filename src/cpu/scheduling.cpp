@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 
 namespace tilewire::cpu {

@@ -25,33 +25,6 @@ std::string message_of(const std::exception_ptr& error) {
 
 }  // namespace
 
-bool has_timed_out(Clock::time_point since, double timeout_seconds) {
-  return std::chrono::duration<double>(Clock::now() - since).count() > timeout_seconds;
-}
-
-std::string timeout_message(double timeout_seconds, const std::string& awaited) {
-  return format("timed out after {:g} s of waiting for {}", timeout_seconds, awaited);
-}
-
-std::string describe_pes(const std::vector<int>& pes) {
-  return format("{} {}", pes.size() == 1 ? "PE" : "PEs", join(pes));
-}
-
-std::string deadlock_message(const std::vector<std::string>& blockages) {
-  std::string message = "deadlock: every PE waits or has finished";
-  std::vector<int> finished;
-  for (int pe = 0; pe < std::ssize(blockages); ++pe) {
-    if (blockages[pe].empty()) {
-      finished.push_back(pe);
-    } else {
-      message += "\n  " + blockages[pe];
-    }
-  }
-  if (finished.empty()) return message;
-  return format("{}\n  {} {} finished", message, describe_pes(finished),
-                finished.size() == 1 ? "has" : "have");
-}
-
 class World::State::GatheringBlockage final : public Blockage {
  public:
   GatheringBlockage(const State& world, int pe, const Gathering& gathering, std::string_view what)

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/processes/post.h"
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 
 namespace tilewire::comm {
 

@@ -1,6 +1,6 @@
 #include "comm/processes/job.h"
 
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 #include "tilewire/error.h"
 

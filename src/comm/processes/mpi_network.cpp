@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 
 namespace tilewire::comm {

@@ -2,13 +2,14 @@
 
 #include <sys/stat.h>
 
+#include <array>
 #include <fstream>
 #include <map>
 #include <numeric>
 #include <random>
 #include <thread>
 
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 #include "support/packing.h"
 

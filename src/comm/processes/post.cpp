@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "comm/processes/shared_memory.h"
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 
 namespace tilewire::comm {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/team_operand.h"
+#include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"
 

@@ -11,7 +11,7 @@
 #include <cstring>
 #include <list>
 
-#include "cpu/world_state.h"
+#include "cpu/waiting.h"
 #include "support/format.h"
 #include "support/packing.h"
 
