@@ -11,18 +11,13 @@
 #include <vector>
 
 #include "comm/descriptor.h"
+#include "comm/extent.h"
 #include "comm/range_pool.h"
 #include "comm/rendezvous.h"
 #include "comm/team.h"
 #include "support/array_view.h"
 
 namespace tilewire::comm {
-
-/// A run of addresses.
-struct Extent {
-  std::byte* start = nullptr;
-  std::size_t bytes = 0;
-};
 
 /// Memory that a program already has, and wants to make symmetric.
 struct Buffer {
@@ -220,17 +215,6 @@ struct Pe {
 
 /// The PE that the calling thread is; its world is null if it is none.
 Pe current_pe();
-
-/// In bytes, between any two addresses.
-inline std::int64_t distance(const std::byte* from, const std::byte* to) {
-  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
-}
-
-/// From a view's lowest byte to its highest. An empty view has no bytes, and starts at its data.
-Extent extent_of(const ArrayView& view);
-
-/// Calls `copy(address, bytes)` for each unbroken run of a view's elements, in row-major order.
-void for_each_run(const ArrayView& view, const std::function<void(std::byte*, std::size_t)>& copy);
 
 /// PEs that are threads of this process, and run kernels on the CPU.
 std::shared_ptr<World> make_host_world(int n_pes, double timeout_seconds);
