@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "cpu/peers.h"
-#include "cpu/team_operand.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"

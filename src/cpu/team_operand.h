@@ -25,9 +25,6 @@ class TeamOperand {
   std::size_t position_;
 };
 
-inline int member_of(const ir::Team& team, int rank) { return team.start + rank * team.stride; }
-inline int rank_of(const ir::Team& team, int pe) { return (pe - team.start) / team.stride; }
-
 inline void require_member(const char* name, std::int32_t rank, const ir::Team& team) {
   if (rank >= 0 && rank < team.size) return;
   throw Error(ErrorKind::comm, format("{} {} is out of range: the {}PEs are 0 to {}", name, rank,

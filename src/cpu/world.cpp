@@ -140,12 +140,10 @@ std::vector<std::string> World::State::all_gather(int pe, const ir::Team& team,
   if (!open) {
     open = std::make_shared<Gathering>();
     open->given.resize(team.size);
-    for (int rank = 0; rank < team.size; ++rank) {
-      open->absent.push_back(team.start + rank * team.stride);
-    }
+    for (int rank = 0; rank < team.size; ++rank) open->absent.push_back(member_of(team, rank));
   }
   const std::shared_ptr<Gathering> gathering = open;
-  gathering->given[(pe - team.start) / team.stride] = std::move(bytes);
+  gathering->given[rank_of(team, pe)] = std::move(bytes);
   std::erase(gathering->absent, pe);
   if (gathering->absent.empty()) {
     open_gatherings_.erase(team.id);

@@ -21,6 +21,10 @@ struct Traffic;
 /// empty.
 using InterruptPoll = std::function<void()>;
 
+/// From a rank in `team` to a PE of the world, and from a member's PE to its rank.
+inline int member_of(const ir::Team& team, int rank) { return team.start + rank * team.stride; }
+inline int rank_of(const ir::Team& team, int pe) { return (pe - team.start) / team.stride; }
+
 /// What the PEs of one process share, each PE being one thread. Every member is thread-safe.
 ///
 /// A PE counts as running unless it is inside `all_gather`, inside a launch whose blocks all wait,

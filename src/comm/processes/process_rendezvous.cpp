@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/team_operand.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"
