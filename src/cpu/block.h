@@ -138,6 +138,9 @@ struct Block {
   [[nodiscard]] std::string describe() const;
 };
 
+/// Such as " at ring.py:7"; empty for an unknown place.
+std::string at_line(const Location& location);
+
 /// Runs `block` until it ends, parks or spins, or until `fuel` is spent at the end of a loop.
 Outcome run(Block& block, std::int64_t& fuel);
 

@@ -34,10 +34,6 @@ Outcome await_meeting(Block& block, Find find) {
   return Outcome::next;
 }
 
-std::string site_of(const ir::Op& op) {
-  return op.location ? format(" at {}:{}", op.location->file, op.location->line) : "";
-}
-
 Collective collective_of(const ir::Op& op, Loop combine, int width) {
   const Kind kind = op.code == OpCode::all_reduce       ? Kind::all_reduce
                     : op.code == OpCode::pe_broadcast   ? Kind::broadcast
@@ -55,7 +51,7 @@ Collective collective_of(const ir::Op& op, Loop combine, int width) {
   const std::int64_t elements = tile.size() / (takes_rows ? tile.shape[0] : 1);
   return {.kind = kind,
           .signature = signature,
-          .site = site_of(op),
+          .site = at_line(op.location),
           .row_elements = elements,
           .row_bytes = static_cast<std::size_t>(elements * width),
           .result_bytes = static_cast<std::size_t>(op.result()->type.size() * width),
@@ -67,7 +63,7 @@ auto find_arrival(Block& block, const ir::Team& team) {
 }
 
 Step arrive_step(const ir::Op& op) {
-  return [collective = Collective{Kind::barrier, "barrier()", site_of(op)},
+  return [collective = Collective{Kind::barrier, "barrier()", at_line(op.location)},
           operand = TeamOperand(op)](Block& block, const Slot* slots) {
     const ir::Team team = operand.read(block, slots);
     if (find_arrival(block, team) != block.arrivals.end()) {

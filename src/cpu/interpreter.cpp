@@ -2,11 +2,22 @@
 #include <string_view>
 
 #include "cpu/block.h"
+#include "support/format.h"
 
 namespace tilewire::cpu {
 
 void Block::observe(Slot slot, std::size_t bytes) {
   observed += std::hash<std::string_view>{}({elements<const char>(slot), bytes}) + slot;
+}
+
+std::string Block::describe() const {
+  return format("{}block ({}) of kernel '{}'{}",
+                launch->world != nullptr ? format("PE {}, ", launch->pe) : "", join(id),
+                launch->code->kernel_name, at_line(location()));
+}
+
+std::string at_line(const Location& location) {
+  return location ? format(" at {}:{}", location->file, location->line) : "";
 }
 
 Outcome run(Block& block, std::int64_t& fuel) {

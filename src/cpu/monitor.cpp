@@ -2,7 +2,6 @@
 
 #include "cpu/steps.h"
 #include "cpu/world_state.h"
-#include "support/format.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -71,10 +70,6 @@ std::int64_t read_word(const std::byte* address, int width) {
     using Signed = std::make_signed_t<T>;
     return std::atomic_ref(*reinterpret_cast<Signed*>(const_cast<std::byte*>(address))).load();
   });
-}
-
-std::string at_line(const Location& location) {
-  return location ? format(" at {}:{}", location->file, location->line) : "";
 }
 
 }  // namespace tilewire::cpu

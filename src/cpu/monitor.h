@@ -111,7 +111,4 @@ Code with_probes(Code code);
 /// An aligned integer of `width` bytes, read atomically and extended by its sign.
 std::int64_t read_word(const std::byte* address, int width);
 
-/// Such as " at ring.py:7"; empty for an unknown place.
-std::string at_line(const Location& location);
-
 }  // namespace tilewire::cpu

@@ -9,7 +9,6 @@
 #include "cpu/scheduling.h"
 #include "cpu/thread_pool.h"
 #include "cpu/world_state.h"
-#include "support/format.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -233,14 +232,6 @@ class Scheduler final : SharedWork, Blockage {
 };
 
 }  // namespace
-
-std::string Block::describe() const {
-  const Location& source = location();
-  return format("{}block ({}) of kernel '{}'{}",
-                launch->world != nullptr ? format("PE {}, ", launch->pe) : "", join(id),
-                launch->code->kernel_name,
-                source ? format(" at {}:{}", source->file, source->line) : "");
-}
 
 std::int64_t resident_limit(const Code& code) {
   const std::int64_t budget_bytes = code.cooperative ? 1 << 30 : 16 << 20;
