@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "cpu/array_access.h"
+#include "cpu/flag_values.h"
 #include "cpu/steps.h"
 #include "cpu/team_operand.h"
 #include "cpu/world_state.h"
@@ -131,20 +132,11 @@ struct FlagCondition {
   [[nodiscard]] std::int64_t read(std::byte* address) const {
     AtomicAccess access{address};
     update(block, array, Atomic::read, dtype, {&access, 1});
-    return extend(access.operand);
+    return wrapped(access.operand, byte_width(dtype));
   }
 
   [[nodiscard]] bool is_met_by(std::int64_t seen) const {
-    const std::int64_t difference = extend(static_cast<std::uint64_t>(seen) - awaited);
-    switch (compare) {
-      case Compare::ge: return difference >= 0;
-      case Compare::gt: return difference > 0;
-      case Compare::le: return difference <= 0;
-      case Compare::lt: return difference < 0;
-      case Compare::eq: return difference == 0;
-      case Compare::ne: break;
-    }
-    return difference != 0;
+    return flag_passes(seen, compare, awaited, byte_width(dtype));
   }
 
   /// Such as ">= 3".
@@ -157,11 +149,6 @@ struct FlagCondition {
     if (dtype == DType::uint32) return std::to_string(static_cast<std::uint32_t>(value));
     if (dtype == DType::uint64) return std::to_string(static_cast<std::uint64_t>(value));
     return std::to_string(value);
-  }
-
-  [[nodiscard]] std::int64_t extend(std::uint64_t bits) const {
-    return byte_width(dtype) == 4 ? static_cast<std::int32_t>(bits)
-                                  : static_cast<std::int64_t>(bits);
   }
 };
 

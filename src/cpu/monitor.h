@@ -79,6 +79,11 @@ class Probe {
   [[nodiscard]] std::int64_t flag_value() const {
     return block.integer(operand(site.operand_count - 1), width());
   }
+  /// For a `wait_any` that has returned: the flag that ended it.
+  [[nodiscard]] std::byte* chosen_flag() const {
+    const std::int64_t index = block.get<std::int32_t>(result());
+    return array().data + index * array().axes()[0].stride * width();
+  }
   [[nodiscard]] ir::Team team() const;
 
   Block& block;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/flag_values.h"
+
 namespace tilewire::cpu::check {
 
 using ir::Compare;
@@ -14,24 +16,10 @@ constexpr std::size_t kFewSignals = 32;
 constexpr std::size_t kLeastAllowance = 4096;
 constexpr std::size_t kAllowanceForEachSignal = 4;
 
-std::int64_t wrapped(std::uint64_t bits, int width) {
-  const int spare = 64 - 8 * width;
-  return static_cast<std::int64_t>(bits << spare) >> spare;
-}
-
 }  // namespace
 
 bool Condition::is_met_by(std::int64_t seen, int width) const {
-  const std::int64_t excess = wrapped(static_cast<std::uint64_t>(seen) - value, width);
-  switch (compare) {
-    case Compare::ge: return excess >= 0;
-    case Compare::gt: return excess > 0;
-    case Compare::le: return excess <= 0;
-    case Compare::lt: return excess < 0;
-    case Compare::eq: return excess == 0;
-    case Compare::ne: break;
-  }
-  return excess != 0;
+  return flag_passes(seen, compare, value, width);
 }
 
 Condition Condition::negated() const {

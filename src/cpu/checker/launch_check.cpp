@@ -346,9 +346,7 @@ class LaunchCheck final : public Monitor {
     if (site.code == OpCode::test && !probe.block.get<bool>(probe.result())) return;
     Word word = words_.all().front();
     if (site.code == OpCode::wait_any) {
-      const ArrayView& array = probe.array();
-      const std::int64_t index = probe.block.get<std::int32_t>(probe.result());
-      word.address = array.data + index * array.axes()[0].stride * probe.width();
+      word.address = probe.chosen_flag();
       word.before = read_word(word.address, probe.width());
     }
     Sighting sighting = sight(touch, word);

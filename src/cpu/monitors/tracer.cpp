@@ -160,15 +160,11 @@ class Track {
       return outcome;
     }
     if (site.awaits_flag()) {
-      const ArrayView& array = probe.array();
       footprint_.find(probe);
-      const std::byte* flag = footprint_.runs()[0].start;
-      if (site.code == OpCode::wait_any) {
-        const std::int64_t index = probe.block.get<std::int32_t>(probe.result());
-        flag = array.data + index * array.axes()[0].stride * probe.width();
-      }
+      const std::byte* flag =
+          site.code == OpCode::wait_any ? probe.chosen_flag() : footprint_.runs()[0].start;
       describe_flag(span, probe, flag);
-      span.peer = array.pe;
+      span.peer = probe.array().pe;
       span.seen = site.code == OpCode::wait ? probe.block.integer(probe.result(), probe.width())
                                             : read_word(flag, probe.width());
     }
