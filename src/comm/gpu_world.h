@@ -109,8 +109,8 @@ class GpuWorld final : public World {
   std::vector<std::shared_ptr<std::byte>> map_memory(const Team& team, const Offer& mine,
                                                      const std::vector<std::string>& handles,
                                                      std::size_t bytes) override;
-  void complete_allocation(const Team& team, const std::string& call, Allocation& allocation,
-                           std::size_t bytes) override;
+  void complete_allocation(const Team& team, const std::string& call,
+                           Allocation& allocation) override;
   [[nodiscard]] std::size_t segment_bytes(int pe) const override;
   void free_dropped_memory(int pe) override;
   [[nodiscard]] std::size_t scratch_bytes(const Team& team) const override {

@@ -59,7 +59,7 @@ std::vector<std::shared_ptr<std::byte>> GpuWorld::map_memory(
 }
 
 void GpuWorld::complete_allocation(const Team& team, const std::string& call,
-                                   Allocation& allocation, std::size_t /*bytes*/) {
+                                   Allocation& allocation) {
   if (heap(team.pe)) heap(team.pe)->complete(team, call, allocation);
 }
 

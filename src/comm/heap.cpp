@@ -62,7 +62,7 @@ std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::s
     fill(offer.memory.get());
     return offer;
   });
-  complete_allocation(team, call, *allocation, bytes);
+  complete_allocation(team, call, *allocation);
   return allocation;
 }
 

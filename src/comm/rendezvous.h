@@ -50,15 +50,13 @@ class Rendezvous {
   virtual void finish(int pe) noexcept { threads_.finish(pe); }
 
   /// Marks the world dead. Only the first failure counts. `pe` is -1 for an outside cause.
-  virtual void fail(int pe, std::exception_ptr error) noexcept { threads_.fail(pe, error); }
+  void fail(int pe, std::exception_ptr error) noexcept { threads_.fail(pe, error); }
 
   /// The first failure of any PE, wherever it lives.
-  [[nodiscard]] virtual std::optional<cpu::World::Failure> failure() const {
-    return threads_.failure();
-  }
+  [[nodiscard]] std::optional<cpu::World::Failure> failure() const { return threads_.failure(); }
 
   /// Throws the first failure again if it was this PE's, and otherwise a `peer_failed` error.
-  virtual void throw_if_dead(int pe) const { threads_.throw_if_dead(pe); }
+  void throw_if_dead(int pe) const { threads_.throw_if_dead(pe); }
 
   /// Where this process's launches on the CPU wait.
   [[nodiscard]] cpu::World& threads() { return threads_; }

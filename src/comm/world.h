@@ -142,9 +142,9 @@ class World {
       const Team& team, const Offer& mine, const std::vector<std::string>& handles,
       std::size_t bytes);
 
-  /// Collective: a last step, once every member has mapped every copy of `bytes`.
+  /// Collective: a last step, once every member has mapped every copy.
   virtual void complete_allocation(const Team& /*team*/, const std::string& /*call*/,
-                                   Allocation& /*allocation*/, std::size_t /*bytes*/) {}
+                                   Allocation& /*allocation*/) {}
 
   /// Where memory comes in large or scarce pieces, small allocations share pieces of this size.
   [[nodiscard]] virtual std::size_t segment_bytes(int /*pe*/) const { return 0; }
