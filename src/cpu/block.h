@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -9,12 +8,11 @@
 #include <string>
 
 #include "cpu/code.h"
+#include "cpu/waiting.h"
 #include "cpu/world.h"
 #include "ir/argument.h"
 
 namespace tilewire::cpu {
-
-using Clock = std::chrono::steady_clock;
 
 /// An array in a frame. An `Axis` for each axis follows it.
 struct ArrayView {
@@ -139,6 +137,9 @@ struct Block {
   /// Such as "PE 1, block (3, 0, 0) of kernel 'f' at f.py:12".
   [[nodiscard]] std::string describe() const;
 };
+
+/// Such as " at ring.py:7"; empty for an unknown place.
+std::string at_line(const Location& location);
 
 /// Runs `block` until it ends, parks or spins, or until `fuel` is spent at the end of a loop.
 Outcome run(Block& block, std::int64_t& fuel);

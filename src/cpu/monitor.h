@@ -79,6 +79,11 @@ class Probe {
   [[nodiscard]] std::int64_t flag_value() const {
     return block.integer(operand(site.operand_count - 1), width());
   }
+  /// For a `wait_any` that has returned: the flag that ended it.
+  [[nodiscard]] std::byte* chosen_flag() const {
+    const std::int64_t index = block.get<std::int32_t>(result());
+    return array().data + index * array().axes()[0].stride * width();
+  }
   [[nodiscard]] ir::Team team() const;
 
   Block& block;
@@ -110,8 +115,5 @@ Code with_probes(Code code);
 
 /// An aligned integer of `width` bytes, read atomically and extended by its sign.
 std::int64_t read_word(const std::byte* address, int width);
-
-/// Such as " at ring.py:7"; empty for an unknown place.
-std::string at_line(const Location& location);
 
 }  // namespace tilewire::cpu

@@ -25,33 +25,6 @@ std::string message_of(const std::exception_ptr& error) {
 
 }  // namespace
 
-bool has_timed_out(Clock::time_point since, double timeout_seconds) {
-  return std::chrono::duration<double>(Clock::now() - since).count() > timeout_seconds;
-}
-
-std::string timeout_message(double timeout_seconds, const std::string& awaited) {
-  return format("timed out after {:g} s of waiting for {}", timeout_seconds, awaited);
-}
-
-std::string describe_pes(const std::vector<int>& pes) {
-  return format("{} {}", pes.size() == 1 ? "PE" : "PEs", join(pes));
-}
-
-std::string deadlock_message(const std::vector<std::string>& blockages) {
-  std::string message = "deadlock: every PE waits or has finished";
-  std::vector<int> finished;
-  for (int pe = 0; pe < std::ssize(blockages); ++pe) {
-    if (blockages[pe].empty()) {
-      finished.push_back(pe);
-    } else {
-      message += "\n  " + blockages[pe];
-    }
-  }
-  if (finished.empty()) return message;
-  return format("{}\n  {} {} finished", message, describe_pes(finished),
-                finished.size() == 1 ? "has" : "have");
-}
-
 class World::State::GatheringBlockage final : public Blockage {
  public:
   GatheringBlockage(const State& world, int pe, const Gathering& gathering, std::string_view what)
@@ -167,12 +140,10 @@ std::vector<std::string> World::State::all_gather(int pe, const ir::Team& team,
   if (!open) {
     open = std::make_shared<Gathering>();
     open->given.resize(team.size);
-    for (int rank = 0; rank < team.size; ++rank) {
-      open->absent.push_back(team.start + rank * team.stride);
-    }
+    for (int rank = 0; rank < team.size; ++rank) open->absent.push_back(member_of(team, rank));
   }
   const std::shared_ptr<Gathering> gathering = open;
-  gathering->given[(pe - team.start) / team.stride] = std::move(bytes);
+  gathering->given[rank_of(team, pe)] = std::move(bytes);
   std::erase(gathering->absent, pe);
   if (gathering->absent.empty()) {
     open_gatherings_.erase(team.id);
