@@ -7,7 +7,7 @@ function(add_cpu_options options)
 endfunction()
 
 # A slot of a frame holds values of different types in turn.
-file(GLOB cpu_sources RELATIVE "${PROJECT_SOURCE_DIR}/src/cpu" "${PROJECT_SOURCE_DIR}/src/cpu/*.cpp")
+file(GLOB_RECURSE cpu_sources RELATIVE "${PROJECT_SOURCE_DIR}/src/cpu" "${PROJECT_SOURCE_DIR}/src/cpu/*.cpp")
 add_cpu_options(-fno-strict-aliasing ${cpu_sources})
 
 add_cpu_options(-O2 loops.cpp strided_copy.cpp tile_steps.cpp memory_steps.cpp control_steps.cpp

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "passes/multicast.h"
 
 namespace tilewire::cuda {
 
@@ -46,6 +47,7 @@ struct Target {
   /// NVRTC's name for it, such as "sm_90a".
   [[nodiscard]] std::string architecture() const;
   [[nodiscard]] int max_shared_bytes() const;
+  [[nodiscard]] passes::NativeMulticasts native_multicasts() const;
 
   bool operator==(const Target&) const = default;
 };

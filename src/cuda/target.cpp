@@ -26,4 +26,11 @@ int Target::max_shared_bytes() const {
   return 99 * kKiB;
 }
 
+passes::NativeMulticasts Target::native_multicasts() const {
+  using passes::NativeMulticasts;
+  if (multicast) return NativeMulticasts::tiles;
+  // A network takes a message for each member, and a timeline draws an arrow to each.
+  return spans_network() || observed ? NativeMulticasts::none : NativeMulticasts::signals;
+}
+
 }  // namespace tilewire::cuda

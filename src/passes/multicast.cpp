@@ -84,18 +84,19 @@ class Expansion {
   int members_;
 };
 
-bool suits_a_switch(const Op& op) {
+bool is_among(const Op& op, NativeMulticasts native) {
+  if (op.code == OpCode::signal) return native != NativeMulticasts::none;
   const bool moves_tile = op.code == OpCode::load || op.code == OpCode::store;
-  return op.code == OpCode::signal || (moves_tile && !op.attrs.flag(Attr::order));
+  return native == NativeMulticasts::tiles && moves_tile && !op.attrs.flag(Attr::order);
 }
 
 }  // namespace
 
-void expand_multicasts(Kernel& kernel, bool has_switch) {
+void expand_multicasts(Kernel& kernel, NativeMulticasts native) {
   for (Op* op : all_ops(*kernel.body)) {
     const bool is_view = op->code == OpCode::slice || op->code == OpCode::raw_memory;
     if (is_view || op->operands.empty() || multicast_of(op->operands[0]) == nullptr) continue;
-    if (!has_switch || !suits_a_switch(*op)) Expansion(*op, kernel).run();
+    if (!is_among(*op, native)) Expansion(*op, kernel).run();
   }
 }
 

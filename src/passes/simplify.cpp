@@ -4,7 +4,6 @@
 #include "passes/common_values.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
-#include "passes/multicast.h"
 
 namespace tilewire::passes {
 namespace {
@@ -36,10 +35,10 @@ void fuse_products(Region& body) {
 
 }  // namespace
 
-void simplify(Kernel& kernel, bool has_switch) {
+void simplify(Kernel& kernel, NativeMulticasts native) {
   verify(kernel);
   remove_dead_code(*kernel.body);
-  expand_multicasts(kernel, has_switch);
+  expand_multicasts(kernel, native);
   fuse_products(*kernel.body);
   merge_common_values(*kernel.body);
   remove_dead_code(*kernel.body);

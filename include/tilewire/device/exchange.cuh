@@ -45,6 +45,11 @@ struct Slot {
     start = team.scratch + (block - turn * team.slots) * slot_bytes(kMembers);
     next_turn = block_count - block > team.slots ? turn + 1 : 0;
     blocks = block_count;
+    if (turn == 0) {
+      // Nothing depends on this load before the first round, so it overlaps the block's own.
+      round = static_cast<u32>(load_ordered<8, Order::relaxed, Scope::device>(start));
+      return;
+    }
     u32 holder = 0;
     for (Patience patience;;) {
       const u64 header = load_ordered<8, Order::acquire, Scope::device>(start);

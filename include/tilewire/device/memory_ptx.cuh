@@ -73,6 +73,24 @@ TILEWIRE_DEVICE void store_global(void* address, const Bits<kBytes>& bits) {
   }
 }
 
+/// For data that is touched once: its lines are the first that the caches evict.
+TILEWIRE_DEVICE Bits<16> load_streaming(const void* address) {
+  Bits<16> bits;
+  u32* w = bits.words;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+               : "l"(address)
+               : "memory");
+  return bits;
+}
+
+TILEWIRE_DEVICE void store_streaming(void* address, const Bits<16>& bits) {
+  const u32* w = bits.words;
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w[0]), "r"(w[1]),
+               "r"(w[2]), "r"(w[3])
+               : "memory");
+}
+
 template <int kBytes>
 TILEWIRE_DEVICE Bits<kBytes> load_shared(u32 address) {
   Bits<kBytes> bits;

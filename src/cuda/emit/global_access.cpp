@@ -8,6 +8,9 @@ namespace {
 
 using namespace ir;
 
+/// A hint this high says that the data comes from DRAM or goes there, so a cache need not keep it.
+constexpr int kStreamingLatency = 9;
+
 /// The coordinates of the elements that `map` gives for `variable`.
 std::string coordinates(const Shape& shape, const LinearMap& map, std::string_view variable) {
   std::vector<std::string> along;
@@ -76,12 +79,11 @@ class TileAccess {
       return code.close();
     }
     // The two paths meet on whole vectors. Unpacking in each would make it wait for its loads.
-    const int bytes = byte_width(tile_->type.dtype) << vector_.size();
+    const int bytes = vector_bytes();
     open("true");
     code.line("Bits<{}> vectors[{}];", bytes, 1 << firsts_.size());
-    move_vectors(format("vectors[i] = {} ? {}<{}>({}) : filled<{}>({})", inside_,
-                        all_.empty() ? "load_global" : all_ + "load_vector", bytes, address_, bytes,
-                        padding(op_)),
+    move_vectors(format("vectors[i] = {} ? {}({}) : filled<{}>({})", inside_, vector_call("load"),
+                        address_, bytes, padding(op_)),
                  format("vectors[i] = {}load_part<{}>({}, {}, {})", all_, bytes, address_,
                         elements_inside(), padding(op_)));
     code.line("{} unpack<{}>({}, {}, vectors[i]);", each_, join(vector_), registers,
@@ -97,12 +99,21 @@ class TileAccess {
     } else {
       const std::string vector =
           format("pack<{}>({}, {})", join(vector_), registers, applied(firsts_, "i"));
-      move_vectors(format("if ({}) {}({}, {})", inside_,
-                          all_.empty() ? "store_global" : all_ + "store_vector", address_, vector),
+      move_vectors(format("if ({}) {}({}, {})", inside_, vector_call("store"), address_, vector),
                    format("{}store_part({}, {}, {})", all_, address_, elements_inside(), vector));
     }
     if (!all_.empty()) out_.code.line("{}fence();", all_);
     out_.code.close();
+  }
+
+  [[nodiscard]] int vector_bytes() const { return byte_width(tile_->type.dtype) << vector_.size(); }
+
+  /// The function that does `verb`, "load" or "store", for a whole vector.
+  [[nodiscard]] std::string vector_call(std::string_view verb) const {
+    if (!all_.empty()) return format("{}{}_vector<{}>", all_, verb, vector_bytes());
+    if (op_.attrs.get(Attr::latency) >= kStreamingLatency && vector_bytes() == 16)
+      return format("{}_streaming", verb);
+    return format("{}_global<{}>", verb, vector_bytes());
   }
 
   void open(const std::string& guard) {

@@ -4,6 +4,7 @@ extern "C" __global__ void __launch_bounds__(128) test(const u8* in, Bits<16>* o
   const u32 across = shared_base() + (127 - thread) * 16, full = shared_base() + 8192;
   const auto show = [&](u32 row, Bits<16> bits) { store_global(out + row * 128 + thread, bits); };
   const Bits<16> bits = load_global<16>(in + thread * 16);
+  store_streaming(out + 6 * 128 + thread, load_streaming(in + thread * 16));
 
   if (thread == 0) mbarrier_init(full, 128);
   const u32 some = sync_threads_any(1, 128, thread == 77);

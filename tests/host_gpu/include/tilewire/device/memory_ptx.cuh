@@ -25,6 +25,9 @@ void store_global(void* address, const Bits<kBytes>& bits) {
   host_gpu::store_global(address, &bits, kBytes);
 }
 
+inline Bits<16> load_streaming(const void* address) { return load_global<16>(address); }
+inline void store_streaming(void* address, const Bits<16>& bits) { store_global(address, bits); }
+
 template <int kBytes>
 Bits<kBytes> load_shared(u32 address) {
   Bits<kBytes> bits{};
