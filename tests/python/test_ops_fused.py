@@ -16,6 +16,7 @@ from ops_checks import (
 )
 
 from tilewire import ops
+from tilewire.ops import _joint_tilings
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,15 @@ def test_all_gather_matmul(device, rows, k, widths, dtype):
     results = on_each_pe(device, lambda _, a, b: ops.all_gather_matmul(a, b), a, b)
     for result, w in zip(results, b):
         assert_exact(result, wide(np.concatenate(a)) @ wide(w), dtype)
+
+
+@pytest.mark.parametrize(
+    ("rows", "k", "widths"), cases([(640, 520, (264, 0))], [(768, 1100, (8, 1300, 520))])
+)
+def test_tiles_carry_the_rows_that_later_tiles_need(device, monkeypatch, rows, k, widths):
+    """With no lead, each piece leaves as late as it may."""
+    monkeypatch.setattr(_joint_tilings, "WAVES_OF_LEAD", 0)
+    test_all_gather_matmul(device, (rows,), k, widths, BF16)
 
 
 @pytest.mark.parametrize("scatters", [True, False])

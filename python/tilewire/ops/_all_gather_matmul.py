@@ -1,29 +1,43 @@
-"""`all_gather_matmul`: a few blocks send rows while the others multiply those that have come."""
+"""`all_gather_matmul`: the blocks that multiply also send the rows that later blocks will need.
+
+Workers that only sent would fall out of step with the others, and no longer share their loads in L2.
+So they all start by sending what the first tiles need, and then each tile carries one more piece.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tilewire as ct
 from tilewire._language.teams import WORLD
 from tilewire.ops import _joint_tilings, _products
 from tilewire.ops._joint_call import JointCall
-from tilewire.ops._products import Epilogue, Method, banded, finish, product
+from tilewire.ops._products import ROWS_IN_A_BAND, Epilogue, Method, banded, finish, product
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._room import Room, enter, open_room
+from tilewire.ops._room import Room, after_me, enter, open_room
 from tilewire.ops._tiles import Int, Shape, load, store
 
-# A flag counts the rows that have arrived, of this many. No tile is taller.
+# A flag counts the pieces of rows that have arrived, of this many rows. No tile is taller.
 PANEL = 128
 
 
-def send_rows(shard: ct.Array, a: ct.Array, job: Int, tile: Shape, room: Room) -> None:
+@dataclass(frozen=True)
+class Delivery:
+    shard: Any  # is cut into pieces, which are numbered row by row
+    # The gathered rows, under a second name so that the loads of a product need not wait for them.
+    gathered: Any
+    senders: int  # the blocks that only send
+    early: int  # the pieces that those send
+    pace: int  # the steps of a product between two of its puts
+
+
+def announce(shard: ct.Array, job: Int, height: int, room: Room) -> None:
+    """Tells every PE that it has one more piece of these rows."""
     start = room.team.my_pe * shard.shape[0]
-    everywhere = ct.comm.multicast(a, team=room.team).slice(0, start, start + shard.shape[0])
-    for k in range(ct.cdiv(shard.shape[1], tile[1])):
-        store(everywhere, (job, k), load(shard, (job, k), tile))
-    first, end = start + job * tile[0], start + min((job + 1) * tile[0], shard.shape[0])
+    first, end = start + job * height, start + min((job + 1) * height, shard.shape[0])
     for panel in range(first // PANEL, ct.cdiv(end, PANEL)):
         count = min(end, (panel + 1) * PANEL) - max(first, panel * PANEL)
         ct.comm.signal(ct.comm.multicast(room.flags, team=room.team), (panel,), value=count)
@@ -37,32 +51,70 @@ def in_order_of_arrival(number: Int, rows: Int, pes: int) -> Int:
 
 @ct.kernel
 def all_gather_matmul_kernel(
-    shard: ct.Array,
     a: ct.Array,
     b: ct.Array,
     c: ct.Array,
+    delivery: Delivery,
     room: Room,
-    senders: int,
-    sent_tile: ct.Constant[Shape],
+    piece: ct.Constant[Shape],
     method: ct.Constant[Method],
     epilogue: Epilogue,
 ) -> None:
-    tm, tn = method[:2]
+    team, shard, (tm, tn) = room.team, delivery.shard, method[:2]
+    across = max(ct.cdiv(shard.shape[1], piece[1]), 1)
+
+    def my_part(of: ct.Array) -> ct.Array:
+        return of.slice(0, team.my_pe * shard.shape[0], (team.my_pe + 1) * shard.shape[0])
+
     if ct.bid(0) == 0:
         open_room(room)
-    elif ct.bid(0) <= senders:
-        enter(room)
-        for job in range(ct.bid(0) - 1, ct.cdiv(shard.shape[0], sent_tile[0]), senders):
-            send_rows(shard, a, job, sent_tile, room)
-    else:
-        rows = ct.cdiv(c.shape[0], tm)
-        row, column = banded(ct.bid(0) - 1 - senders, rows, max(ct.cdiv(c.shape[1], tn), 1))
-        row = in_order_of_arrival(row, rows, room.team.n_pes)
-        panel = row * tm // PANEL
-        enter(room)
-        ct.comm.wait(room.flags, (panel,), min(PANEL, c.shape[0] - panel * PANEL))
-        total = product(a, (row * tm,), b, (column,), method)
-        store(c, (row, column), finish(total, (row, column), epilogue))
+        return
+    enter(room)
+    if ct.bid(0) <= delivery.senders:
+        everywhere = my_part(ct.comm.multicast(delivery.gathered, team=team))
+        for number in range(ct.bid(0) - 1, delivery.early, delivery.senders):
+            at = ct.divmod(number, across)
+            store(everywhere, at, load(shard, at, piece))
+            announce(shard, at[0], piece[0], room)
+        return
+
+    tile, rows = ct.bid(0) - 1 - delivery.senders, ct.cdiv(c.shape[0], tm)
+    row, column = banded(tile, rows, max(ct.cdiv(c.shape[1], tn), 1))
+    row = in_order_of_arrival(row, rows, team.n_pes)
+    panel = row * tm // PANEL
+    ct.comm.wait(room.flags, (panel,), min(PANEL, c.shape[0] - panel * PANEL) * across)
+    last = ct.cdiv(shard.shape[0], piece[0]) * across - 1
+    at = ct.divmod(min(delivery.early + tile, last), across)
+    carried = load(shard, at, piece)
+
+    def send(k: Int) -> None:
+        if (k + 1) & (delivery.pace - 1) == 0 and delivery.early + tile <= last:
+            turn = k // delivery.pace
+            if turn < team.n_pes:
+                theirs = ct.comm.peer(delivery.gathered, after_me(turn, team), team=team)
+                store(my_part(theirs), at, carried)
+            elif turn == team.n_pes:
+                announce(shard, at[0], piece[0], room)
+
+    total = product(a, (row * tm,), b, (column,), method, meanwhile=send)
+    store(c, (row, column), finish(total, (row, column), epilogue))
+
+
+@functools.lru_cache(4096)
+def _early_pieces(pieces: int, rows: int, tiles: Shape, height: int, pes: int, lead: int) -> int:
+    """How many of a shard's pieces must be sent before the first of the result's `tiles`.
+
+    Each of the others must be carried by a tile that is `lead` ahead of the first band to need it.
+    Then, whatever their tiles, no PE waits for a panel before it has sent its own of that number.
+    """
+    if rows % PANEL:
+        return pieces  # A panel has one PE's last rows and the next one's first.
+    early = pieces - tiles[0] * tiles[1]
+    for top in range(0, tiles[0], ROWS_IN_A_BAND):
+        last = min(top + ROWS_IN_A_BAND, tiles[0]) - 1
+        needed = (last // pes * height // PANEL + 1) * PANEL * pieces // rows
+        early = max(early, needed - max(top * tiles[1] - lead, 0))
+    return max(early, 0)
 
 
 def all_gather_matmul(
@@ -93,13 +145,21 @@ def all_gather_matmul(
 
     shard = reading(call, x, as_rows(x.shape))
     method = _products.choose_method(call, x.dtype, precision, (1, m, n, k))
-    most = _joint_tilings.sending_blocks(call.on_gpu, call.workers)
-    sent_tile = _joint_tilings.sent_rows_tile(shard.shape[0] // most, k, x.dtype)
-    senders = min(most, -(-shard.shape[0] // sent_tile[0]))
+    piece = _joint_tilings.sent_rows_tile(*shard.shape, x.dtype)
+    pieces = -(-shard.shape[0] // piece[0]) * max(-(-k // piece[1]), 1)
     # Even with no columns the rows are awaited, so that no signal outlives the launch.
-    tiles = -(-m // method[0]) * max(-(-n // method[1]), 1)
+    tiles = -(-m // method[0]), max(-(-n // method[1]), 1)
+    # A tile's steps must suffice for a put to each PE, and a signal.
+    room_for_a_put = -(-k // method[2]) // (call.n_pes + 1)
+    early, pace = pieces, 1
+    if room_for_a_put > 0:
+        lead = int(_joint_tilings.WAVES_OF_LEAD * call.workers)
+        early = _early_pieces(pieces, shard.shape[0], tiles, method[0], call.n_pes, lead)
+        pace = 1 << room_for_a_put.bit_length() - 1
     (gathered,), room = call.buffers(((m, k), x.dtype)), call.room(-(-m // PANEL))
+    delivery = Delivery(shard, gathered, min(call.workers, early), early, pace)
     with writing(call, result, (m, n)) as c:
-        args = shard, gathered, w, c, room, senders, sent_tile, method, finishing
-        call.launch((1 + senders + tiles,), all_gather_matmul_kernel, *args)
+        args = gathered, w, c, delivery, room, piece, method, finishing
+        grid = (1 + delivery.senders + tiles[0] * tiles[1],)
+        call.launch(grid, all_gather_matmul_kernel, *args)
     return call.result(out)

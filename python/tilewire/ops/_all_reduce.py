@@ -16,7 +16,7 @@ from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
 from tilewire.ops._room import after_me
-from tilewire.ops._tiles import Int, load, store
+from tilewire.ops._tiles import ONCE, Int, load, store
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
 
@@ -73,8 +73,8 @@ def two_shot_kernel(
 ) -> None:
     reduce_in_two_shots(
         ct.cdiv(x.shape[0], how[1]),
-        lambda i: load(x, (i,), (how[1],)),
-        lambda i, total: store(out, (i,), total),
+        lambda i: load(x, (i,), (how[1],), latency=ONCE),
+        lambda i, total: store(out, (i,), total, ONCE),
         inbox,
         how,
         signature,

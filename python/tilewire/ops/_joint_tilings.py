@@ -27,6 +27,16 @@ MOST_BYTES_IN_A_TURN = 256 * KIB  # of one block's inbox, from all the members t
 FEWEST_OWN_ROWS = 64
 MOST_ROWS_IN_ONE_SHOT = 128
 
+FEWEST_PIECES = 16
+# A tile sends what is needed this many waves of workers later, so that nobody waits for it.
+WAVES_OF_LEAD = 2
+TOGETHER = 1
+RING_LEAD = 1
+STAGGER = False
+MOE_LAG = 16
+MOE_TOKENS = 2
+MOE_WIDTH = 4096
+
 LONGEST_ROW = 16384
 MOE_BLOCKS = 128
 
@@ -65,10 +75,12 @@ def sending_blocks(on_gpu: bool, workers: int) -> int:
     return max(workers // 4, 1) if on_gpu else 2
 
 
-def sent_rows_tile(rows_for_a_sender: int, width: int, dtype: ct.DType) -> tuple[int, int]:
-    """Tall tiles take fewer signals, and flat ones spread a few rows over more blocks."""
-    rows = 32 if rows_for_a_sender >= 32 else 4
-    return rows, min(power_of_two(width), TILE_BYTES[1] // element_bytes(dtype) // rows)
+def sent_rows_tile(rows: int, width: int, dtype: ct.DType) -> tuple[int, int]:
+    """Large pieces take fewer signals, and small ones spread a few rows over more blocks."""
+    size = element_bytes(dtype)
+    elements = TILE_BYTES[rows * width * size >= TILE_BYTES[1] * FEWEST_PIECES] // size
+    columns = min(power_of_two(width), 512)
+    return min(elements // columns, 128), columns
 
 
 def shared_row_tile(width: int) -> int:
@@ -77,4 +89,9 @@ def shared_row_tile(width: int) -> int:
 
 def moe_tile(max_tokens: int, width: int) -> tuple[int, int]:
     """How many tokens a block publishes, and the elements of a row in a tile."""
-    return min(power_of_two(max_tokens // MOE_BLOCKS), 16), min(power_of_two(width), 4096)
+    return min(power_of_two(max_tokens // MOE_BLOCKS), 16), min(power_of_two(width), MOE_WIDTH)
+
+
+def moe_job(max_tokens: int) -> tuple[int, int]:
+    """How many tokens a block moves, and by how many jobs the readers follow the writers."""
+    return (MOE_TOKENS if max_tokens >= 1024 else 1), MOE_LAG

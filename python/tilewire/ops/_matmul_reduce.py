@@ -19,23 +19,42 @@ from tilewire.ops._joint_call import JointCall
 from tilewire.ops._products import Epilogue, Method, banded, finish, product
 from tilewire.ops._reshaping import as_rows, reading, writing
 from tilewire.ops._room import Room, after_me, check_agreement, enter, open_room
-from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
+from tilewire.ops._tiles import ONCE, Index, Int, load, store, sum_dtype
 
 
-def send_or_sum(
-    part: ct.Tile, owner: Int, at: Index, flag: Int, inbox: ct.Array, room: Room, keep: Any
+# The columns within which a tile is shuffled on its way.
+SHUFFLED = 32
+MOST_SUMMED = 128 * 128
+
+
+def shuffled(tile: ct.Tile) -> ct.Tile:
+    """Joins the four pairs that a thread of the tensor cores holds of every 32 columns.
+
+    They then go from one PE's registers to another's in one vector. It is its own inverse.
+    """
+    if tile.shape[1] < SHUFFLED:
+        return tile
+    return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape)
+
+
+def send(part: ct.Tile, owner: Int, at: Index, inbox: ct.Array, team: Any) -> None:
+    store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), shuffled(part))
+
+
+def add_the_others(
+    part: ct.Tile, at: Index, inbox: ct.Array, team: Any, keep: Callable[[ct.Tile, Int], None]
 ) -> None:
-    """Sends `part` to its owner, who adds the others' to its own and calls `keep` with the sum."""
-    team = room.team
-    enter(room)
-    if owner != team.my_pe:
-        store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), part)
-        ct.comm.signal(room.flags, (flag,), owner, team=team)
-    else:
-        ct.comm.wait(room.flags, (flag,), team.n_pes - 1)
-        for step in range(1, team.n_pes):
-            part = part + load(inbox, (after_me(step, team), *at), part.shape).astype(part.dtype)
-        keep(part)
+    """Calls `keep` with the sum and its column, in halves if the registers could not hold two."""
+    count = 2 if part.shape[0] * part.shape[1] > MOST_SUMMED else 1
+    for half in ct.static_iter(range(count)):
+        total = ct.extract(part, (0, half), (part.shape[0], part.shape[1] // count))
+        column = at[1] * count + half
+        if column * total.shape[1] < inbox.shape[2]:
+            for step in range(1, team.n_pes):
+                sender = after_me(step, team)
+                theirs = load(inbox, (sender, at[0], column), total.shape, latency=ONCE)
+                total = total + shuffled(theirs).astype(total.dtype)
+            keep(total, column)
 
 
 @ct.kernel
@@ -45,20 +64,45 @@ def matmul_reduce_scatter_kernel(
     c: ct.Array,
     inbox: ct.Array,
     room: Room,
+    together: int,
+    chunk: int,
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
-    """`a` is (owner, row, K), and `inbox` (sender, row, N)."""
+    """`a` is (owner, row, K), and `inbox` (sender, row, N). A block has `together` tiles."""
     if ct.bid(0) == 0:
         open_room(room)
         return
-    tm, tn = method[:2]
+    team, (tm, tn) = room.team, method[:2]
     rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
-    step, tile = ct.divmod(ct.bid(0) - 1, rows * columns)
-    owner, at = after_me(step + 1, room.team), banded(tile, rows, columns)
-    part = finish(product(a, (owner, at[0] * tm), b, at[1:], method), (owner, *at), scaling)
-    send_or_sum(part, owner, at, tile, inbox, room, lambda y: store(c, at, finish(y, at, epilogue)))
+    groups = rows * ct.cdiv(columns, together)
+    if chunk == 0:
+        step, group = ct.divmod(ct.bid(0) - 1, groups)
+        owner = after_me(step + 1, team)
+    else:
+        turn, within = ct.divmod(ct.bid(0) - 1, chunk)
+        lap, slot = ct.divmod(turn, team.n_pes)
+        owner = after_me(0 if slot == team.my_pe else slot + (slot < team.my_pe), team)
+        group = (lap - (slot == team.my_pe)) * chunk + within
+        if group < 0 or group >= groups:
+            return
+    row, first = banded(group, rows, ct.cdiv(columns, together))
+
+    def keep(total: ct.Tile, column: Int) -> None:
+        store(c, (row, column), finish(total, (row, column), epilogue))
+
+    enter(room)
+    for column in range(first * together, min((first + 1) * together, columns)):
+        at = row, column
+        part = finish(product(a, (owner, row * tm), b, (column,), method), (owner, *at), scaling)
+        if owner != team.my_pe:
+            send(part, owner, at, inbox, team)
+        else:
+            ct.comm.wait(room.flags, (group,), team.n_pes - 1)
+            add_the_others(part, at, inbox, team, keep)
+    if owner != team.my_pe:
+        ct.comm.signal(room.flags, (group,), owner, team=team)
 
 
 @ct.kernel
@@ -73,7 +117,7 @@ def matmul_all_reduce_kernel(
     scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
-    """An owner writes its tiles to every PE's `sums`, from where the last blocks collect them."""
+    """An owner writes its tiles to `sums`, from where every PE's last blocks fetch them."""
     if ct.bid(0) == 0:
         open_room(room)
         return
@@ -84,19 +128,25 @@ def matmul_all_reduce_kernel(
     owner, own_at = after_me(step + 1, team), banded(tile, rows, columns)
     at, summed = (owner * rows + own_at[0], own_at[1]), (1 + owner) * tiles + tile
 
-    def publish(total: ct.Tile) -> None:
-        store(ct.comm.multicast(sums, team=team), at, total)
-        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (summed,))
+    def publish(total: ct.Tile, column: Int) -> None:
+        store(sums, (own_at[0], column), shuffled(total))
 
     if at[0] * tm >= c.shape[0]:
         return
-    if step < team.n_pes:
-        part = finish(product(a, (at[0] * tm,), b, at[1:], method), at, scaling)
-        send_or_sum(part, owner, own_at, tile, inbox, room, publish)
-    else:
-        enter(room)
+    enter(room)
+    if step >= team.n_pes:
         ct.comm.wait(room.flags, (summed,), 1)
-        store(c, at, finish(load(sums, at, (tm, tn)).astype(sum_dtype(sums.dtype)), at, epilogue))
+        total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)))
+        store(c, at, finish(total.astype(sum_dtype(sums.dtype)), at, epilogue))
+        return
+    part = finish(product(a, (at[0] * tm,), b, at[1:], method), at, scaling)
+    if owner != team.my_pe:
+        send(part, owner, own_at, inbox, team)
+        ct.comm.signal(room.flags, (tile,), owner, team=team)
+    else:
+        ct.comm.wait(room.flags, (tile,), team.n_pes - 1)
+        add_the_others(part, own_at, inbox, team, publish)
+        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (summed,))
 
 
 @ct.kernel
@@ -227,11 +277,18 @@ def _launch(
     call.must_agree(m, n, wire, method[:2])
     counts = -(-own // method[0]), -(-n // method[1])
     tiles = math.prod(counts)
+    width = -(-n // SHUFFLED) * SHUFFLED
     if scatters:
-        (inbox,), room = call.buffers(((pes, own, n), wire)), call.room(tiles)
-        args = a, b, c, inbox, room, method, *steps
-        call.launch((1 + pes * tiles,), matmul_reduce_scatter_kernel, *args)
+        together = _joint_tilings.TOGETHER
+        groups = counts[0] * -(-counts[1] // together)
+        (inbox,), room = call.buffers(((pes, own, width), wire)), call.room(groups)
+        chunk = call.workers if _joint_tilings.STAGGER else 0
+        if chunk:
+            groups = (-(-groups // chunk) + 1) * chunk
+        args = a, b, c, inbox, room, together, chunk, method, *steps
+        call.launch((1 + pes * groups,), matmul_reduce_scatter_kernel, *args)
     else:
-        buffers = call.buffers(((pes, counts[0] * method[0], n), wire), ((m, n), wire))
+        share = counts[0] * method[0], width
+        buffers = call.buffers(((pes, *share), wire), (share, wire))
         args = a, b, c, *buffers, call.room((1 + pes) * tiles), method, *steps
         call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

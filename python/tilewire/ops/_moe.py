@@ -191,11 +191,18 @@ def _dispatch(
     call.must_agree(max_tokens, x.shape[1], x.dtype, ids.shape[1], offsets.shape, wire)
     staged, factors = call.buffers(((max_tokens, x.shape[1]), wire), ((max_tokens,), ct.float32))
     source = staged, (factors,) if wire in FLOAT8S else ()
-    rest = plan.route, call.room(), plan.tile
     grid = (1 + -(-max_tokens // plan.tile[0]),)
-    call.launch(grid, kernels.publish_kernel, x, ids, weights, *source, *rest)
-    grid = (1 + pes * max_tokens,)
-    call.launch(grid, kernels.collect_kernel, *source, rows, row_scales, offsets, *rest)
+    call.launch(grid, kernels.publish_kernel, ids, weights, plan.route, call.room(), plan.tile)
+    deal, grid = _deal(pes, max_tokens)
+    rest = plan.route, call.room(pes * deal.jobs), deal, plan.tile
+    call.launch(grid, kernels.dispatch_kernel, x, *source, rows, row_scales, offsets, *rest)
+
+
+def _deal(pes: int, max_tokens: int) -> tuple[kernels.Deal, tuple[int]]:
+    """The jobs, and their grid."""
+    tokens, lag = _joint_tilings.moe_job(max_tokens)
+    jobs = -(-max_tokens // tokens)
+    return kernels.Deal(tokens, jobs, min(lag, jobs)), (1 + pes * (jobs + min(lag, jobs)),)
 
 
 def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
@@ -203,6 +210,6 @@ def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
     call.must_agree(max_tokens, rows.shape[1], rows.dtype)
     (inbox,) = call.buffers(((pes, max_tokens, rows.shape[1]), rows.dtype))
     tile = *_joint_tilings.moe_tile(max_tokens, rows.shape[1]), *plan.tile[2:]
-    rest = plan.route, call.room(), tile
-    call.launch((1 + pes * max_tokens,), kernels.return_kernel, rows, inbox, *rest)
-    call.launch((1 + plan.tokens,), kernels.sum_kernel, inbox, out, *rest)
+    deal, grid = _deal(pes, max_tokens)
+    rest = plan.route, call.room(deal.jobs), deal, tile
+    call.launch(grid, kernels.combine_kernel, rows, inbox, out, *rest)

@@ -1,8 +1,8 @@
 """The kernels of an expert layer.
 
 A token crosses once to each PE that holds any of its experts, and comes back once from each, as
-the weighted sum over those experts. Every kernel here but the product opens the room, so each sees
-all that the ones before it did, on every PE.
+the weighted sum over those experts. Each way is one kernel, whose blocks read what another PE's
+have just written, and so find it in L2.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import tilewire as ct
 from tilewire.ops._grouped_matmul import for_my_tiles
 from tilewire.ops._products import Method
 from tilewire.ops._room import Room, after_me, enter, open_room
-from tilewire.ops._tiles import ZERO, Int, largest, load, positions, saturated, store, sum_dtype
+from tilewire.ops._tiles import ONCE, ZERO, Int, largest, load, positions, saturated, store, sum_dtype
 
 # How many tokens a block publishes, the elements of a row in a tile, k rounded up, and the same
 # for a PE's experts.
@@ -33,6 +33,19 @@ class Route:
     weights: Any
     places: Any  # among the rows of its expert, if that is one of ours
     starts: Any  # each of our experts' first row; until those are known, its count of rows
+
+
+@dataclass(frozen=True)
+class Deal:
+    """A job is some tokens, and has a block for each PE."""
+
+    tokens: int
+    jobs: int
+    lag: int  # by how many jobs a block that reads follows the one that wrote
+
+
+def tokens_of(job: Int, deal: Deal, count: Int) -> range:
+    return range(job * deal.tokens, min((job + 1) * deal.tokens, count))
 
 
 def rows_of(route: Route, pe: Int, token: Int, me: Int, tile: MoeTile) -> ct.Tile:
@@ -58,20 +71,13 @@ def stage(
         factor = largest(staged.dtype) / highest
         ct.store(scales[0], (token,), 1 / factor)
     for j in pieces:
-        row = load(x, (token, j), (width,))
+        row = load(x, (token, j), (width,), latency=ONCE)
         store(staged, (token, j), saturated(row * factor, staged.dtype) if len(scales) else row)
 
 
 @ct.kernel
 def publish_kernel(
-    x: ct.Array,
-    ids: ct.Array,
-    weights: ct.Array,
-    staged: ct.Array,
-    scales: tuple[ct.Array, ...],
-    route: Route,
-    room: Room,
-    tile: ct.Constant[MoeTile],
+    ids: ct.Array, weights: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
 ) -> None:
     """Tells every PE the choices of this one's tokens, and counts the rows of each expert here."""
     team, experts, job = room.team, route.starts.shape[0], ct.bid(0) - 1
@@ -93,12 +99,11 @@ def publish_kernel(
     store(route.experts, (0, job, 0), chosen)
     store(route.weights, (0, job, 0), shares)
     store(route.places, (0, job, 0), places)
-    for token in range(job * tile[0], min((job + 1) * tile[0], x.shape[0])):
-        stage(x, staged, scales, token, tile[1])
 
 
 @many_resident
-def collect_kernel(
+def dispatch_kernel(
+    x: ct.Array,
     staged: ct.Array,
     scales: tuple[ct.Array, ...],
     rows: ct.Array,
@@ -106,6 +111,7 @@ def collect_kernel(
     offsets: ct.Array,
     route: Route,
     room: Room,
+    deal: Deal,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Fetches the tokens that chose an expert here, as `rows` in the order of their experts."""
@@ -116,23 +122,32 @@ def collect_kernel(
         store(route.starts, (0,), ct.cumsum(counts) - counts)
         open_room(room)
         return
-    team = room.team
-    token, pe = (ct.bid(0) - 1) // team.n_pes, after_me(ct.bid(0), team)
+    team, max_tokens = room.team, staged.shape[0]
+    job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
     enter(room)
-    targets = rows_of(route, pe, token, team.my_pe, tile)
-    if ct.max(targets) < 0:
+    if step == 0 and job < deal.jobs:
+        for token in tokens_of(job, deal, x.shape[0]):
+            stage(x, staged, scales, token, tile[1])
+        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (team.my_pe * deal.jobs + job,))
+    job, pe = job - deal.lag, after_me(step, team)
+    if job < 0:
         return
-    scale = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
-    each_target = items(targets)
-    if len(row_scales):
-        ct.scatter(row_scales[0], targets, scale)
-    for j in range(ct.cdiv(rows.shape[1], tile[1])):
-        row = load(ct.comm.peer(staged, pe, team=team), (token, j), tile[1:2])
-        if rows.dtype != staged.dtype:
-            row = (row.astype(ct.float32) * scale).astype(rows.dtype)
-        for target in ct.static_iter(each_target):
-            if 0 <= target < rows.shape[0]:
-                store(rows, (target, j), row)
+    ct.comm.wait(room.flags, (pe * deal.jobs + job,), 1)
+    for token in tokens_of(job, deal, max_tokens):
+        targets = rows_of(route, pe, token, team.my_pe, tile)
+        if ct.max(targets) < 0:
+            continue
+        scale = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
+        each_target = items(targets)
+        if len(row_scales):
+            ct.scatter(row_scales[0], targets, scale)
+        for j in range(ct.cdiv(rows.shape[1], tile[1])):
+            row = load(ct.comm.peer(staged, pe, team=team), (token, j), tile[1:2])
+            if rows.dtype != staged.dtype:
+                row = (row.astype(ct.float32) * scale).astype(rows.dtype)
+            for target in ct.static_iter(each_target):
+                if 0 <= target < rows.shape[0]:
+                    store(rows, (target, j), row, ONCE)
 
 
 @ct.kernel
@@ -160,42 +175,47 @@ def swiglu_kernel(
 
 
 @many_resident
-def return_kernel(
-    rows: ct.Array, inbox: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
+def combine_kernel(
+    rows: ct.Array,
+    inbox: ct.Array,
+    out: ct.Array,
+    route: Route,
+    room: Room,
+    deal: Deal,
+    tile: ct.Constant[MoeTile],
 ) -> None:
     """Sends each token home, summed over its experts here. `inbox` is (sender, token, element)."""
     if ct.bid(0) == 0:
         open_room(room)
         return
-    team = room.team
-    token, pe = (ct.bid(0) - 1) // team.n_pes, after_me(ct.bid(0), team)
-    sources = rows_of(route, pe, token, team.my_pe, tile)
-    if ct.max(sources) < 0:
+    team, me = room.team, room.team.my_pe
+    job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
+    home = after_me(step + 1, team)
+    job = job - deal.lag if home == me else job
+    if not 0 <= job < deal.jobs:
         return
-    choices = items(sources), items(load(route.weights, (pe, token, 0), tile[2:3]))
     enter(room)
-    for j in range(ct.cdiv(rows.shape[1], tile[1])):
-        total = ct.zeros(tile[1:2], sum_dtype(rows.dtype))
-        for i in ct.static_iter(range(tile[2])):
-            if 0 <= choices[0][i] < rows.shape[0]:
-                row = load(rows, (choices[0][i], j), tile[1:2])
-                total = total + (row * choices[1][i]).astype(total.dtype)
-        store(ct.comm.peer(inbox, pe, team=team), (team.my_pe, token, j), total)
-
-
-@many_resident
-def sum_kernel(
-    inbox: ct.Array, out: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
-) -> None:
-    if ct.bid(0) == 0:
-        open_room(room)
-        return
-    team, token = room.team, ct.bid(0) - 1
-    holders = load(route.experts, (team.my_pe, token, 0), tile[2:3]) // route.starts.shape[0]
-    enter(room)
-    for j in range(ct.cdiv(out.shape[1], tile[1])):
-        total = ct.zeros(tile[1:2], sum_dtype(out.dtype))
-        for pe in range(team.n_pes):
-            if ct.sum(ct.where(holders == pe, 1, 0)) > 0:
-                total = total + load(inbox, (pe, token, j), tile[1:2]).astype(total.dtype)
-        store(out, (token, j), total)
+    if home == me:
+        ct.comm.wait(room.flags, (job,), team.n_pes - 1)
+    for token in tokens_of(job, deal, out.shape[0] if home == me else inbox.shape[1]):
+        sources = rows_of(route, home, token, me, tile)
+        if home != me and ct.max(sources) < 0:
+            continue
+        choices = items(sources), items(load(route.weights, (home, token, 0), tile[2:3]))
+        holders = load(route.experts, (home, token, 0), tile[2:3]) // route.starts.shape[0]
+        for j in range(ct.cdiv(rows.shape[1], tile[1])):
+            total = ct.zeros(tile[1:2], sum_dtype(rows.dtype))
+            for i in ct.static_iter(range(tile[2])):
+                if 0 <= choices[0][i] < rows.shape[0]:
+                    row = load(rows, (choices[0][i], j), tile[1:2], latency=ONCE)
+                    total = total + (row * choices[1][i]).astype(total.dtype)
+            if home != me:
+                store(ct.comm.peer(inbox, home, team=team), (me, token, j), total)
+                continue
+            for pe in range(team.n_pes):
+                if pe != me and ct.sum(ct.where(holders == pe, 1, 0)) > 0:
+                    theirs = load(inbox, (pe, token, j), tile[1:2], latency=ONCE)
+                    total = total + theirs.astype(total.dtype)
+            store(out, (token, j), total, ONCE)
+    if home != me:
+        ct.comm.signal(room.flags, (job,), home, team=team)

@@ -39,12 +39,14 @@ def product(
     method: Method,
     steps: Index = (),
     matrices: int = 1,
+    meanwhile: Callable[[Int], None] | None = None,
 ) -> ct.Tile:
     """A tile of `a @ b`, over all of K or over `range(*steps)` of its tiles.
 
     `a_at` is (batch..., first row), where the row is counted in elements so that a group of rows
     may start anywhere. `b_at` is (batch..., column of tiles). The tile's rows may come from
-    several `matrices` of the last batch axis, an equal number from each.
+    several `matrices` of the last batch axis, an equal number from each. `meanwhile(k)` runs while
+    the tensor cores work on step k.
     """
     tm, tn, tk, precision = method
     ones = ct.static_eval((1,) * (a.ndim - 2))
@@ -58,6 +60,8 @@ def product(
         if precision == "tf32":
             x, w = x.astype(ct.tfloat32), w.astype(ct.tfloat32)
         total = ct.mma(x, w, total, use_fast_acc=precision == "fast")
+        if meanwhile is not None:
+            meanwhile(k)
     return total
 
 

@@ -1,4 +1,4 @@
-"""`ring_attention`: a few blocks send keys and values, head by head, while the others attend."""
+"""`ring_attention`: each block sends keys and values of a later head, and then attends."""
 
 from __future__ import annotations
 
@@ -28,35 +28,40 @@ def ring_attention_kernel(
     q: ct.Array,
     mine: tuple[ct.Array, ct.Array],
     gathered: tuple[ct.Array, ct.Array],
+    outboxes: tuple[ct.Array, ct.Array],
     out: ct.Array,
     lse: tuple[ct.Array, ...],
     room: Room,
-    senders: int,
+    lead: int,
     scale: float,
     tile: ct.Constant[AttentionTile],
     causal: ct.Constant[bool],
 ) -> None:
-    """`mine` and `gathered` are keys and values. If `causal`, `gathered` ends with this PE's."""
+    """`mine` and `gathered` are keys and values. If `causal`, `gathered` ends with this PE's.
+
+    `outboxes` is `gathered` under a second name, so that the loads need not wait for the puts.
+    They go `lead` heads of keys ahead, and the first blocks only send.
+    """
     team, (batch, heads, length, _) = room.team, mine[0].shape
-    pieces = ct.cdiv(length, tile[1])
     if ct.bid(0) == 0:
         open_room(room)
-    elif ct.bid(0) <= senders:
+        return
+    pieces, tiles = ct.cdiv(length, tile[1]), max(ct.cdiv(q.shape[2], tile[0]), 1)
+    group = q.shape[1] // heads
+    sent, within = ct.divmod(ct.bid(0) - 1, group * tiles)
+    enter(room)
+    if sent < batch * heads:
         readers = team.n_pes - team.my_pe if causal else team.n_pes
-        enter(room)
-        for job in range(ct.bid(0) - 1, batch * heads * pieces, senders):
-            at = unravel(job, (batch, heads, pieces))
-            send_tile(mine[0], gathered[0], at, (tile[1], tile[2]), readers, team)
-            send_tile(mine[1], gathered[1], at, (tile[1], tile[3]), readers, team)
-            for step in range(readers):
-                ct.comm.signal(room.flags, (job // pieces,), after_me(step, team), team=team)
-    else:
-        tiles = max(ct.cdiv(q.shape[2], tile[0]), 1)
-        sample, head, i = unravel(ct.bid(0) - 1 - senders, (batch, q.shape[1], tiles))
-        flag = sample * heads + head // (q.shape[1] // heads)
-        enter(room)
-        ct.comm.wait(room.flags, (flag,), pieces * (team.my_pe + 1 if causal else team.n_pes))
-        attend_tile(q, *gathered, out, lse, (sample, head, tiles - 1 - i), scale, tile, causal)
+        for piece in range(within, pieces, group * tiles):
+            at = *ct.divmod(sent, heads), piece
+            send_tile(mine[0], outboxes[0], at, (tile[1], tile[2]), readers, team)
+            send_tile(mine[1], outboxes[1], at, (tile[1], tile[3]), readers, team)
+            ct.comm.signal(ct.comm.multicast(room.flags, team=team), (sent,))
+    if sent >= lead:
+        sample, head = ct.divmod(sent - lead, heads)
+        ct.comm.wait(room.flags, (sent - lead,), pieces * team.n_pes)
+        at = sample, head * group + within // tiles, tiles - 1 - within % tiles
+        attend_tile(q, *gathered, out, lse, at, scale, tile, causal)
 
 
 def ring_attention(
@@ -92,9 +97,11 @@ def ring_attention(
     seen = (call.my_pe + 1 if causal else call.n_pes) * length
     gathered = tuple(x._view(0, (batch, heads, seen, x.shape[3]), x.strides) for x in buffers)
     # Even with no queries the keys are awaited, so that no signal outlives the launch.
-    tiles = batch * queries.shape[1] * max(-(-queries.shape[2] // tile[0]), 1)
-    senders = _joint_tilings.sending_blocks(call.on_gpu, call.workers) if tiles else 0
-    arrays = queries, (keys, values), gathered, filled[0], tuple(filled[1:])
-    options = call.room(batch * heads), senders, factor, tile, bool(causal)
-    call.launch((1 + senders + tiles,), ring_attention_kernel, *arrays, *options)
+    blocks_of_a_head = queries.shape[1] // heads * max(-(-queries.shape[2] // tile[0]), 1)
+    ahead = int(_joint_tilings.RING_LEAD * call.workers)
+    lead = min(1 + -(-ahead // max(blocks_of_a_head, 1)), batch * heads)
+    arrays = queries, (keys, values), gathered, gathered, filled[0], tuple(filled[1:])
+    options = call.room(batch * heads), lead, factor, tile, bool(causal)
+    grid = (1 + (lead + batch * heads) * blocks_of_a_head,)
+    call.launch(grid, ring_attention_kernel, *arrays, *options)
     return tuple(map(call.result, results)) if return_lse else call.result(results[0])

@@ -11,18 +11,26 @@ Index: TypeAlias = "tuple[Int, ...]"
 Shape: TypeAlias = tuple[int, ...]
 
 ZERO = ct.PaddingMode.ZERO
+# The latency hint for data that is touched once, which then leaves L2 to the data that PEs exchange.
+ONCE = 9
 
 
-def load(array: ct.Array, index: Index, shape: Shape, padding: ct.PaddingMode = ZERO) -> ct.Tile:
+def load(
+    array: ct.Array,
+    index: Index,
+    shape: Shape,
+    padding: ct.PaddingMode = ZERO,
+    latency: int | None = None,
+) -> ct.Tile:
     """A tile of the array's last axes. On the axes before those, `index` names one element."""
     ones = ct.static_eval((1,) * (array.ndim - len(shape)))
-    return ct.load(array, index, ones + shape, padding_mode=padding).reshape(shape)
+    return ct.load(array, index, ones + shape, padding_mode=padding, latency=latency).reshape(shape)
 
 
-def store(array: ct.Array, index: Index, tile: ct.Tile) -> None:
+def store(array: ct.Array, index: Index, tile: ct.Tile, latency: int | None = None) -> None:
     """The reverse of `load`. It converts the tile to the array's dtype."""
     ones = ct.static_eval((1,) * (array.ndim - tile.ndim))
-    ct.store(array, index, tile.astype(array.dtype).reshape(ones + tile.shape))
+    ct.store(array, index, tile.astype(array.dtype).reshape(ones + tile.shape), latency=latency)
 
 
 def unravel(number: Int, extents: tuple[Any, ...]) -> Index:
