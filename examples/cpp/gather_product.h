@@ -2,9 +2,8 @@
 
 #include <bit>
 
+#include "all_gather_matmul.h"
 #include "harness.h"
-
-inline constexpr int kTileM = 128, kTileN = 256, kTileK = 64;
 
 /// Small integers, whose products add up exactly.
 inline int entry(int matrix, int row, int column) {

@@ -1,15 +1,9 @@
 // Each PE adds two vectors, and puts the sum into the memory of the next. Usage: remote_add
 // [cpu|cuda]
 
+#include "remote_add.h"
+
 #include "harness.h"
-
-namespace tw = tilewire;
-
-void remote_add(tw::Array a, tw::Array b, tw::Array sums, int tile) {
-  const tw::Tile i = tw::bid(0);
-  const tw::Tile next = (tw::comm::my_pe() + 1) % tw::comm::n_pes();
-  tw::comm::put(sums, {i}, tw::load(a, {i}, {tile}) + tw::load(b, {i}, {tile}), next);
-}
 
 int main(int argc, char** argv) {
   constexpr int kLength = 5003;
