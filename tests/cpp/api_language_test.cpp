@@ -9,6 +9,7 @@ namespace {
 using cpu::error_of;
 using cpu::is_error;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using Ints = std::vector<std::int32_t>;
 
 /// What `function` makes of the run-time scalar `x`.
@@ -198,6 +199,38 @@ TEST(Language, ABadLaunchNamesTheArgument) {
                 ArrayRef(x, {2, 2});
               }),
               is_error(ErrorKind::argument_value, "(2, 2)"));
+}
+
+TEST(Language, InspectShowsTheCodeForAnArchitectureWithoutALaunch) {
+  const Kernel kernel("square", [](Array a, Array c) {
+    Tile total = zeros({128, 128}, DType::float32);
+    for_range(cdiv(a.shape(1), 64), [&](Tile k) {
+      total = mma(load(a, {0, k}, {128, 64}), load(a, {k, 0}, {64, 128}), total);
+    });
+    store(c, {0, 0}, total);
+  });
+  std::vector<std::uint16_t> halves(128 * 128);
+  std::vector<float> out(128 * 128, 7);
+  const ArrayRef a(halves.data(), DType::float16, {128, 128}), c(out, {128, 128});
+
+  Inspection hopper;
+  const auto error = error_of([&] { hopper = kernel.inspect({a, c}); });
+  if (testing::Value(error, is_error(ErrorKind::runtime, "NVRTC was not found")))
+    GTEST_SKIP() << error->what();
+  ASSERT_EQ(error, std::nullopt);
+  EXPECT_THAT(hopper.ir, HasSubstr("kernel square"));
+  EXPECT_THAT(hopper.source, HasSubstr("__global__"));
+  EXPECT_THAT(hopper.ptx, HasSubstr("wgmma.mma_async"));
+  EXPECT_GT(hopper.registers, 0);
+  EXPECT_EQ(hopper.spilled_bytes, 0);
+  EXPECT_GE(hopper.shared_bytes, 2 * 128 * 64 * 2);  // a tile of each operand
+  EXPECT_THAT(hopper.remarks, testing::IsEmpty());
+
+  EXPECT_THAT(kernel.inspect({a, c}, "sm_80").ptx,
+              testing::AllOf(HasSubstr(".target sm_80"), testing::Not(HasSubstr("wgmma"))));
+  const ArrayRef misaligned = a.slice(1, 1, 128);
+  EXPECT_THAT(kernel.inspect({misaligned, c}).remarks, testing::Contains(HasSubstr(__FILE__ ":")));
+  EXPECT_THAT(out, testing::Each(7));
 }
 
 }  // namespace
