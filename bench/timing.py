@@ -16,6 +16,11 @@ class Timing(NamedTuple):
     median: float
     spread: float  # from the first quartile to the third, over the median
 
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> "Timing":
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        return cls(median, (high - low) / median)
+
     def note(self) -> dict[str, object]:
         return {"spread": f"{self.spread:.1%}"}
 
@@ -41,7 +46,4 @@ def in_turns(
         samples.append([measure(contender) for contender in contenders])
         if len(samples) >= FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
-    quartiles = (
-        statistics.quantiles(each, method="inclusive") for each in zip(*samples, strict=True)
-    )
-    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
+    return [Timing.of(each) for each in zip(*samples, strict=True)]

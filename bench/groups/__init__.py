@@ -20,6 +20,7 @@ GROUPS = {
     "compiler": Group("gpu", "the host's time for a launch, a compile and a cache hit"),
     "primitives": Group("gpu", "signals, barriers, puts and tile all-reduces"),
     "example": Group("gpu", "the all-gather + GEMM example, and the cost of its timeline"),
+    "cpp": Group("gpu", "the kernels of examples/cpp, beside the same in Python"),
     "fused": Group("gpu", "GEMMs fused with a collective"),
     "all_reduce": Group("gpu", "ops.all_reduce and ops.all_reduce_rms_norm"),
     "moe": Group("gpu", "ops.moe_dispatch and ops.moe_combine"),

@@ -180,9 +180,13 @@ def test_rehearses_a_row_of_each_gpu_group(run):
     groups = [name for name, group in command.GROUPS.items() if group.place == "gpu"]
     patterns = ["fp8", "128 groups", "128, causal", "norm, 32768", "user's", "launch", "2 PEs"]
     patterns += ["1024 x 4096 x 3584", "1 x 8192, 4", "128 tokens a PE, 4", "causal, 4"]
+    patterns += ["example's", "in C++"]
     status, results = run(*groups, "--rehearse", *(f"-k={text}" for text in patterns))
     assert status == 0, results
     assert {row["group"] for row in results["rows"]} == set(groups)
+    if (supervisor.ROOT / "build" / "prefix").is_dir():  # Without it the C++ rows may be skipped.
+        skips = [row.get("skipped") for row in results["rows"] if row["group"] == "cpp"]
+        assert skips == [None, None]
 
 
 def test_rehearses_the_rows_under_mpirun(run):

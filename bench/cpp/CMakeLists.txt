@@ -1,0 +1,9 @@
+# The program of the benchmark group `cpp`, which builds it.
+cmake_minimum_required(VERSION 3.25)
+project(tilewire_bench LANGUAGES CXX)
+
+find_package(tilewire REQUIRED)
+
+add_executable(twins twins.cpp)
+target_include_directories(twins PRIVATE ../../examples/cpp)
+target_link_libraries(twins PRIVATE tilewire::tilewire)
