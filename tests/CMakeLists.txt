@@ -9,6 +9,11 @@ set_source_files_properties(cpp/text_test.cpp PROPERTIES COMPILE_DEFINITIONS
 set_source_files_properties(cpp/api_world_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
+# For clang-tidy's database only: the benchmark builds this against the installed package.
+add_library(bench_twins OBJECT EXCLUDE_FROM_ALL ../bench/cpp/twins.cpp)
+target_include_directories(bench_twins PRIVATE ../examples/cpp)
+target_link_libraries(bench_twins PRIVATE tilewire)
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(host_gpu)
 endif()
