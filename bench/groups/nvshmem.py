@@ -5,9 +5,10 @@ import contextlib
 from functools import cache, partial
 
 import torch
+from torch.distributed import _symmetric_memory
 
 import tilewire as ct
-from bench import mode, nvshmem, nvshmem_kernels, processes, tensors
+from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes, tensors
 from bench.case import Case, Contender, close_to
 from bench.comm_kernels import FLOATS_IN_4_KIB
 from bench.groups import primitives
@@ -31,6 +32,15 @@ def start_nvshmem() -> None:
     atexit.register(scopes.close)
 
 
+@cache
+def shared_flags() -> tuple[int, object]:
+    """The address of zeros that all the processes map, and their owner."""
+    shape = processes.COUNT, bare_flags.PITCH
+    mine = _symmetric_memory.empty(shape, dtype=torch.int32, device="cuda").zero_()
+    handle = _symmetric_memory.rendezvous(mine, torch.distributed.group.WORLD.group_name)
+    return handle.buffer_ptrs[0], mine
+
+
 def latency(make_loop: MakeLoop, target: float) -> Row:
     if not mode.REHEARSAL:
         start_nvshmem()
@@ -48,6 +58,9 @@ def latency(make_loop: MakeLoop, target: float) -> Row:
         if not mode.REHEARSAL:
             theirs = nvshmem_kernels.launcher(make_loop.__name__, tiles[world.my_pe], ROUNDS)
             peers.append(Contender(f"NVSHMEM {nvshmem.version()}", theirs, target))
+            place = shared_flags()[0], world.my_pe, world.n_pes
+            bare = bare_flags.launcher(world.stream, *place, ROUNDS)
+            peers.append(Contender("a bare flag round", bare, scale=1))
         return Case(ours, close_to(lambda: expected, 0), *peers)
 
     return processes.measure(make_case, calls=2, in_graph=False).per(ROUNDS)

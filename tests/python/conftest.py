@@ -78,6 +78,7 @@ def use_device(request):
     if isinstance(opened, str):
         pytest.skip(opened)
     yield opened
+    opened.synchronize()  # A fault fails the test that caused it, and not only the next.
     opened.release_memory()
 
 

@@ -27,7 +27,7 @@ COMBINE = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maxi
 def all_are_large(monkeypatch):
     """Small arrays take the paths of large ones."""
     monkeypatch.setattr(_joint_tilings, "SMALL_EXCHANGE_BYTES", -1)
-    monkeypatch.setattr(_joint_tilings, "ONE_SHOT_BYTES", -1)
+    monkeypatch.setattr(_joint_tilings, "SMALL_REDUCTION_BYTES", -1)
 
 
 @pytest.fixture(params=["small", "large"])
@@ -153,6 +153,7 @@ def test_all_to_all_with_counts(device, table, row):
         [
             ((2, 3, 100), np.float16, E4M3),
             ((3, 100), BF16, E5M2),
+            ((75, 4000), BF16, None),
             ((2, 40_000), np.float32, None),
             ((0, 8), np.float32, None),
         ],

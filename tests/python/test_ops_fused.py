@@ -75,6 +75,11 @@ def test_matmul_then_reduce(device, scatters, rows, depths, n, dtype):
         assert_exact(result, expected, np.int32 if dtype is np.int8 else dtype)
 
 
+def test_several_tiles_share_a_signal(device, monkeypatch):
+    monkeypatch.setattr(_joint_tilings, "tiles_together", lambda *_: 2)
+    test_matmul_then_reduce(device, True, (396,), (8, 24, 16), 1000, BF16)
+
+
 @pytest.mark.broad
 @pytest.mark.parametrize("m", [12, 210])
 @pytest.mark.parametrize(

@@ -59,15 +59,22 @@ class Blocks {
   /// Ids go out in order, so every block that a running one may wait for has a worker. Where there
   /// are workers enough, none takes two, and any block may wait for any.
   ///
-  /// One thread of a worker calls this. The launch's last draw, which comes after every worker has
-  /// begun, runs `finish` and wraps the counter to zero for the next launch or a graph's replay.
-  template <Order kOrder, class Finish>
+  /// One thread of a worker calls this. The launch's last draw wraps the counter to zero, for the
+  /// next launch or a graph's replay. With `kFinishes` it also runs `finish`, after whatever each
+  /// worker did before its first.
+  template <bool kFinishes, class Finish>
   TILEWIRE_DEVICE i32 next_counted(Finish finish) {
     const bool one_each = count() <= cta_count();
-    if (one_each && taken_++ > 0) return -1;
+    const bool is_first = taken_++ == 0;
+    if (one_each && !is_first) return -1;
+    if (kFinishes && is_first) fence<Scope::device>();
     const u32 last = (one_each ? 0 : count()) + cta_count() - 1;
-    const u32 block = atomic_word<Atomic::increment, kOrder, Scope::device>(grid_.counter, last);
-    if (block == last) finish();
+    const u32 block =
+        atomic_word<Atomic::increment, Order::relaxed, Scope::device>(grid_.counter, last);
+    if (kFinishes && block == last) {
+      fence<Scope::device>();
+      finish();
+    }
     return block < count() ? static_cast<i32>(block) : -1;
   }
 

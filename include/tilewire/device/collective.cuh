@@ -107,7 +107,7 @@ class Collectives {
   template <int kMembers>
   TILEWIRE_DEVICE void claim(const Site& site, const Team<kMembers>& team, u32 block, u32 blocks,
                              u32 shape_hash = 0) {
-    state(team).slot.claim(site, team, block, blocks);
+    state(team).slot.template claim<Threads>(site, team, block, blocks);
     if (shape_hash != 0) state(team).slot.blocks = shape_hash;
     state(team).arrival = Arrival::none;
   }

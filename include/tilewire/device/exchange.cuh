@@ -38,29 +38,19 @@ struct Slot {
   enum : u32 { kLastEvenRound = 0xfffffffe, kRoundAfterWrap = 2 };
 
   /// Every thread calls this. It waits for the earlier blocks of the launch that share the slot.
-  template <int kMembers>
+  template <class Threads, int kMembers>
   TILEWIRE_DEVICE void claim(const Site& site, const Team<kMembers>& team, u32 block,
                              u32 block_count) {
     const u32 turn = block < team.slots ? 0 : block / team.slots;
     start = team.scratch + (block - turn * team.slots) * slot_bytes(kMembers);
     next_turn = block_count - block > team.slots ? turn + 1 : 0;
     blocks = block_count;
-    if (turn == 0) {
-      // Nothing depends on this load before the first round, so it overlaps the block's own.
-      round = static_cast<u32>(load_ordered<8, Order::relaxed, Scope::device>(start));
-      return;
+    if (turn != 0) {
+      if (Threads::thread() == 0) await_turn(site, turn, block, team.slots);
+      Threads::sync();
     }
-    u32 holder = 0;
-    for (Patience patience;;) {
-      const u64 header = load_ordered<8, Order::acquire, Scope::device>(start);
-      round = static_cast<u32>(header);
-      if (header >> 32 == turn) return;
-      if (header >> 32 != holder) patience = {};
-      holder = static_cast<u32>(header >> 32);
-      // If the holder is stuck, its own timeout says more, and should come first.
-      if (patience.is_over(site.world, 2))
-        return fail(site, FailureKind::slot_timeout, -1, block - (turn - holder) * team.slots);
-    }
+    // Nothing needs this before the first round, so it overlaps the block's own loads.
+    round = static_cast<u32>(load_ordered<8, Order::relaxed, Scope::device>(start));
   }
 
   /// The slot's last block leaves it ready for the next launch, which needs no fence to see that.
@@ -78,6 +68,20 @@ struct Slot {
   u32 round = 0;
   u32 next_turn = 0;
   u32 blocks = 0;
+
+ private:
+  TILEWIRE_DEVICE void await_turn(const Site& site, u32 turn, u32 block, u32 slots) const {
+    u32 holder = 0;
+    for (Patience patience;;) {
+      const u64 header = load_ordered<8, Order::acquire, Scope::device>(start);
+      if (header >> 32 == turn) return;
+      if (header >> 32 != holder) patience = {};
+      holder = static_cast<u32>(header >> 32);
+      // If the holder is stuck, its own timeout says more, and should come first.
+      if (patience.is_over(site.world, 2))
+        return fail(site, FailureKind::slot_timeout, -1, block - (turn - holder) * slots);
+    }
+  }
 };
 
 /// One round, in which vectors go to numbered places in the members' inboxes. Each place has one

@@ -75,8 +75,9 @@ class Watch {
  public:
   /// It may last `timeouts` times the world's timeout, or with zero for ever.
   TILEWIRE_DEVICE bool is_over(const World& world, u32 timeouts) {
-    // The mark is in host memory, microseconds away, so a short wait never looks.
-    constexpr u64 kNsBetweenLooks = 200'000;
+    // The mark is in host memory. Thousands of warps that looked often would fill the bus, and
+    // hold up the very fences that they are waiting for.
+    constexpr u64 kNsBetweenLooks = 4'000'000;
     if (failed()) return true;
     const u64 now = now_ns();
     if (start_ns_ == 0) start_ns_ = now;

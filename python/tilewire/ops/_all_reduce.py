@@ -130,18 +130,19 @@ def all_reduce(
 
 def choose_algorithm(call: JointCall, x: Array, op: str) -> str:
     size = math.prod(x.shape) * element_bytes(x.dtype)
-    if _joint_tilings.is_small_exchange(size, call.n_pes):
+    if _joint_tilings.is_small_reduction(size, call.n_pes):
         return "lamport"
     if op == "sum" and x.dtype in (*HALVES, ct.float32) and call.has_switch:
         return "multimem"
-    return "one_shot" if _joint_tilings.prefers_one_shot(size, call.n_pes) else "two_shot"
+    # Between two PEs, one shot sends no more than two would.
+    return "one_shot" if call.n_pes <= 2 else "two_shot"
 
 
 def _reduce_shares(
     call: JointCall, x: Array, out: Array, op: str, algorithm: str, max_sms: int | None
 ) -> None:
     pes, length = call.n_pes, math.prod(x.shape)
-    tile = _joint_tilings.exchange_tile(-(-length // pes), x.dtype, pes)
+    tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
     blocks = call.blocks(
         min(-(-length // (tile * pes)) + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms
     )

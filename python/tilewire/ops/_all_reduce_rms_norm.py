@@ -14,7 +14,7 @@ from tilewire.ops._call import FLOAT8S, FLOATS
 from tilewire.ops._exchange import my_jobs
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._rows import RowTile, affine, checked_eps, describe_rows, describe_weight, rest
+from tilewire.ops._rows import RowTile, affine, checked_eps, describe_rows, describe_weight, rest, row_sum
 from tilewire.ops._tiles import Int, load, saturated, store, sum_dtype
 
 
@@ -29,7 +29,7 @@ class Norm:
 
 
 def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, tile: RowTile) -> None:
-    """`total(j)` gives piece j of the row, summed over the PEs."""
+    """`total(j)` gives piece j of this tile's rows, summed over the PEs."""
     wide = sum_dtype(norm.summed.dtype)
 
     def add(j: Int) -> ct.Tile:
@@ -44,10 +44,10 @@ def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, til
         )
 
     first = add(0)
-    squares = ct.sum(first * first)
+    squares = row_sum(first * first)
     for j in rest(norm.out, tile):
         values = add(j)
-        squares = squares + ct.sum(values * values)
+        squares = squares + row_sum(values * values)
     scale = ct.load(norm.scale, (0,), ()) if norm.scale.ndim else norm.scale
     factor = ct.rsqrt(squares / norm.out.shape[1] + norm.eps) / scale
     normalise(first, 0)
@@ -59,7 +59,7 @@ def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, til
 def few_rows_kernel(
     x: ct.Array, norm: Norm, tile: ct.Constant[RowTile], signature: int, team: Any
 ) -> None:
-    for row in my_jobs(x.shape[0], signature, team):
+    for row in my_jobs(ct.cdiv(x.shape[0], tile[0]), signature, team):
         add_and_normalise(
             row,
             lambda j: ct.comm.all_reduce(load(x, (row, j), tile[:2]), team=team),  # noqa: B023
@@ -121,10 +121,11 @@ def all_reduce_rms_norm(
 
     count, width = shape = as_rows(mine.shape)
     columns = _joint_tilings.shared_row_tile(width)
-    tile = 1, columns, width > columns
     algorithm = "lamport" if width > columns else choose_algorithm(call, mine, "sum")
     is_few = algorithm in ("lamport", "one_shot")
-    jobs = count if is_few else -(-count // call.n_pes)
+    height = _joint_tilings.reduced_rows(count, columns, mine.dtype) if is_few else 1
+    tile = height, columns, width > columns
+    jobs = -(-count // (tile[0] if is_few else call.n_pes))
     blocks = call.blocks(min(jobs + 1, _joint_tilings.ROW_BLOCKS), max_sms)
     call.must_agree(mine.shape, mine.dtype, blocks)
     rows, group = reading(call, mine, shape), (call.signature, call.team)

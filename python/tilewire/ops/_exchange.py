@@ -163,8 +163,10 @@ def exchange(
     pes, length = call.n_pes, math.prod(x.shape) // (call.n_pes if scatters else 1)
     if is_small is None:
         is_small = _joint_tilings.is_small_exchange(length * element_bytes(x.dtype), pes)
-    if is_small:
-        tile = _joint_tilings.small_exchange_tile(length, x.dtype, pes if scatters or not op else 1)
+    if is_small and op and not scatters:
+        tile = _joint_tilings.reduced_tile(length, x.dtype)
+    elif is_small:
+        tile = _joint_tilings.small_exchange_tile(length, x.dtype, pes)
     else:
         tile = _joint_tilings.exchange_tile(length, x.dtype, pes)
     jobs = -(-length // tile)

@@ -11,13 +11,16 @@ from tilewire.ops._tilings import power_of_two
 
 KIB = 1 << 10
 
-# Bytes that a PE sends: up to the first, latency counts most; past the second, the links do.
+# Up to these, latency counts more than the links do: the bytes that a PE sends in an exchange, and
+# those that all the members bring to an all-reduce.
 SMALL_EXCHANGE_BYTES = 2048 * KIB
-ONE_SHOT_BYTES = 6144 * KIB
+SMALL_REDUCTION_BYTES = 8192 * KIB
 
 # A block's tile is the first size until the blocks run out, and then the second.
 SMALL_TILE_BYTES = 2 * KIB, 8 * KIB
 TILE_BYTES = 8 * KIB, 32 * KIB
+SHARE_TILE_BYTES = 16 * KIB
+REDUCING_BLOCKS = 32
 EXCHANGE_BLOCKS = 64
 UNEVEN_EXCHANGE_BLOCKS = 32
 ROW_BLOCKS = 129  # a row each at 128 rows, and the block that checks the call
@@ -30,24 +33,44 @@ MOST_ROWS_IN_ONE_SHOT = 128
 FEWEST_PIECES = 16
 # A tile sends what is needed this many waves of workers later, so that nobody waits for it.
 WAVES_OF_LEAD = 2
-TOGETHER = 1
+TOGETHER = 8, 4, 2
+FEWEST_WAVES = 4
 RING_LEAD = 1
-STAGGER = False
+OWN_APART = False
 MOE_LAG = 16
-MOE_TOKENS = 2
+MOE_TOKENS = 4
+MOE_JOBS = 64
+MOE_COPY_WIDTH = 8192
 MOE_WIDTH = 4096
 
 LONGEST_ROW = 16384
 MOE_BLOCKS = 128
+MOST_PUBLISHED = 16
 
 
 def is_small_exchange(bytes_to_each: int, pes: int) -> bool:
     return bytes_to_each * max(pes - 1, 1) <= SMALL_EXCHANGE_BYTES
 
 
-def prefers_one_shot(size: int, pes: int) -> bool:
-    """Between two PEs it sends no more than two shots would."""
-    return pes <= 2 or size * (pes - 1) <= ONE_SHOT_BYTES
+def is_small_reduction(size: int, pes: int) -> bool:
+    return size * pes <= SMALL_REDUCTION_BYTES
+
+
+def reduced_tile(length: int, dtype: ct.DType) -> int:
+    """The elements of one tile collective. From some size on, that takes two shots by itself."""
+    width = element_bytes(dtype)
+    share = power_of_two(length * width // REDUCING_BLOCKS)
+    return min(max(share, SMALL_TILE_BYTES[0]), TILE_BYTES[1]) // width
+
+
+def reduced_rows(count: int, columns: int, dtype: ct.DType) -> int:
+    """The same in whole rows."""
+    return min(max(reduced_tile(count * columns, dtype) // columns, 1), power_of_two(count))
+
+
+def share_tile(length: int, dtype: ct.DType, pes: int) -> int:
+    """For an all-reduce in which each member combines a share of this length."""
+    return min(exchange_tile(length, dtype, pes), SHARE_TILE_BYTES // element_bytes(dtype))
 
 
 def small_exchange_tile(length: int, dtype: ct.DType, rows: int) -> int:
@@ -70,9 +93,13 @@ def copy_tile(width: int, dtype: ct.DType, pes: int = 1) -> tuple[int, int]:
     return elements // columns, columns
 
 
-def sending_blocks(on_gpu: bool, workers: int) -> int:
-    """A quarter of the SMs can keep a link busy, and the others compute meanwhile."""
-    return max(workers // 4, 1) if on_gpu else 2
+def tiles_together(on_gpu: bool, workers: int, tiles: int, columns: int) -> int:
+    """How many of a GEMM's tiles share one signal, if that leaves the workers evenly loaded."""
+    waves = -(-tiles // workers)
+    for count in TOGETHER if on_gpu else ():
+        if columns % count == 0 and waves % count == 0 and waves >= FEWEST_WAVES * count:
+            return count
+    return 1
 
 
 def sent_rows_tile(rows: int, width: int, dtype: ct.DType) -> tuple[int, int]:
@@ -87,11 +114,12 @@ def shared_row_tile(width: int) -> int:
     return min(power_of_two(width), LONGEST_ROW)
 
 
-def moe_tile(max_tokens: int, width: int) -> tuple[int, int]:
-    """How many tokens a block publishes, and the elements of a row in a tile."""
-    return min(power_of_two(max_tokens // MOE_BLOCKS), 16), min(power_of_two(width), MOE_WIDTH)
+def moe_tile(max_tokens: int, width: int, is_widened: bool) -> tuple[int, int]:
+    """The tokens of a job, and the elements of a row in a tile, which may be widened to float32."""
+    tokens = min(power_of_two(max_tokens // MOE_JOBS), MOE_TOKENS)
+    return tokens, min(power_of_two(width), MOE_WIDTH if is_widened else MOE_COPY_WIDTH)
 
 
-def moe_job(max_tokens: int) -> tuple[int, int]:
-    """How many tokens a block moves, and by how many jobs the readers follow the writers."""
-    return (MOE_TOKENS if max_tokens >= 1024 else 1), MOE_LAG
+def published_tokens(max_tokens: int) -> int:
+    """For one block."""
+    return min(power_of_two(max_tokens // MOE_BLOCKS), MOST_PUBLISHED)

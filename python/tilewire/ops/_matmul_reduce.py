@@ -37,6 +37,20 @@ def shuffled(tile: ct.Tile) -> ct.Tile:
     return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape)
 
 
+def next_to_send(number: Int, rows: Int, columns: Int, pes: int, apart: Int = 0) -> Index:
+    """(step, row, column), where each step has another owner's rows, and the last this PE's.
+
+    Where an owner has few rows, a band spans several, and they share their reads of `b`.
+    """
+    others = (pes - apart) * rows
+    if number < others * columns:
+        row, column = banded(number, others, columns)
+    else:
+        row, column = banded(number - others * columns, rows, columns)
+        row = row + others
+    return *ct.divmod(row, rows), column
+
+
 def send(part: ct.Tile, owner: Int, at: Index, inbox: ct.Array, team: Any) -> None:
     store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), shuffled(part))
 
@@ -65,7 +79,7 @@ def matmul_reduce_scatter_kernel(
     inbox: ct.Array,
     room: Room,
     together: int,
-    chunk: int,
+    apart: int,
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -76,24 +90,15 @@ def matmul_reduce_scatter_kernel(
         return
     team, (tm, tn) = room.team, method[:2]
     rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
-    groups = rows * ct.cdiv(columns, together)
-    if chunk == 0:
-        step, group = ct.divmod(ct.bid(0) - 1, groups)
-        owner = after_me(step + 1, team)
-    else:
-        turn, within = ct.divmod(ct.bid(0) - 1, chunk)
-        lap, slot = ct.divmod(turn, team.n_pes)
-        owner = after_me(0 if slot == team.my_pe else slot + (slot < team.my_pe), team)
-        group = (lap - (slot == team.my_pe)) * chunk + within
-        if group < 0 or group >= groups:
-            return
-    row, first = banded(group, rows, ct.cdiv(columns, together))
+    across = columns // together
+    step, row, first = next_to_send(ct.bid(0) - 1, rows, across, team.n_pes, apart)
+    owner, group = after_me(step + 1, team), row * across + first
 
     def keep(total: ct.Tile, column: Int) -> None:
         store(c, (row, column), finish(total, (row, column), epilogue))
 
     enter(room)
-    for column in range(first * together, min((first + 1) * together, columns)):
+    for column in range(first * together, (first + 1) * together):
         at = row, column
         part = finish(product(a, (owner, row * tm), b, (column,), method), (owner, *at), scaling)
         if owner != team.my_pe:
@@ -113,6 +118,7 @@ def matmul_all_reduce_kernel(
     inbox: ct.Array,
     sums: ct.Array,
     room: Room,
+    apart: int,
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -124,9 +130,10 @@ def matmul_all_reduce_kernel(
     team, (tm, tn) = room.team, method[:2]
     rows, columns = inbox.shape[1] // tm, ct.cdiv(c.shape[1], tn)
     tiles = rows * columns
-    step, tile = ct.divmod(ct.bid(0) - 1, tiles)
-    owner, own_at = after_me(step + 1, team), banded(tile, rows, columns)
-    at, summed = (owner * rows + own_at[0], own_at[1]), (1 + owner) * tiles + tile
+    collects, number = ct.divmod(ct.bid(0) - 1, team.n_pes * tiles)
+    step, row, column = next_to_send(number, rows, columns, team.n_pes, apart)
+    owner, own_at, tile = after_me(step + 1, team), (row, column), row * columns + column
+    at, summed = (owner * rows + row, column), (1 + owner) * tiles + tile
 
     def publish(total: ct.Tile, column: Int) -> None:
         store(sums, (own_at[0], column), shuffled(total))
@@ -134,7 +141,7 @@ def matmul_all_reduce_kernel(
     if at[0] * tm >= c.shape[0]:
         return
     enter(room)
-    if step >= team.n_pes:
+    if collects:
         ct.comm.wait(room.flags, (summed,), 1)
         total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)))
         store(c, at, finish(total.astype(sum_dtype(sums.dtype)), at, epilogue))
@@ -274,21 +281,17 @@ def _launch(
 
     own = m if scatters else -(-m // pes)
     method = _products.choose_method(call, a.dtype, precision, (pes, own, n, k))
-    call.must_agree(m, n, wire, method[:2])
     counts = -(-own // method[0]), -(-n // method[1])
-    tiles = math.prod(counts)
-    width = -(-n // SHUFFLED) * SHUFFLED
+    tiles, width = math.prod(counts), -(-n // SHUFFLED) * SHUFFLED
+    together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
+    call.must_agree(m, n, wire, method[:2], together if scatters else 1)
+    apart = int(_joint_tilings.OWN_APART)
     if scatters:
-        together = _joint_tilings.TOGETHER
-        groups = counts[0] * -(-counts[1] // together)
-        (inbox,), room = call.buffers(((pes, own, width), wire)), call.room(groups)
-        chunk = call.workers if _joint_tilings.STAGGER else 0
-        if chunk:
-            groups = (-(-groups // chunk) + 1) * chunk
-        args = a, b, c, inbox, room, together, chunk, method, *steps
-        call.launch((1 + pes * groups,), matmul_reduce_scatter_kernel, *args)
+        (inbox,), room = call.buffers(((pes, own, width), wire)), call.room(tiles // together)
+        args = a, b, c, inbox, room, together, apart, method, *steps
+        call.launch((1 + pes * tiles // together,), matmul_reduce_scatter_kernel, *args)
     else:
         share = counts[0] * method[0], width
         buffers = call.buffers(((pes, *share), wire), (share, wire))
-        args = a, b, c, *buffers, call.room((1 + pes) * tiles), method, *steps
+        args = a, b, c, *buffers, call.room((1 + pes) * tiles), apart, method, *steps
         call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

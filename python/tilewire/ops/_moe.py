@@ -26,7 +26,7 @@ class _Plan:
 
     team: Team
     route: Route
-    tile: MoeTile
+    max_tokens: int
     tokens: int
     capacity: int
 
@@ -167,13 +167,12 @@ def _plan(
     capacity = call.n_pes * max_tokens * ids.shape[1]
     if max_rows is not None:
         capacity = call.count("max_rows", max_rows)
-    tokens, width = _joint_tilings.moe_tile(max_tokens, x.shape[1])
-    tile = tokens, width, _tilings.power_of_two(ids.shape[1]), _tilings.power_of_two(experts)
-    choices = call.n_pes, max_tokens, tile[2]
+    whole = _joint_tilings.MOST_PUBLISHED  # So that no job is cut short.
+    choices = call.n_pes, -(-max_tokens // whole) * whole, _tilings.power_of_two(ids.shape[1])
     dtypes = ct.int32, sum_dtype(x.dtype), ct.int32
     tables = [call.scratch(choices, dtype) for dtype in dtypes]
     route = Route(tables[0], tables[1], tables[2], call.scratch((experts,), ct.int32))
-    return _Plan(call.team, route, tile, x.shape[0], capacity)
+    return _Plan(call.team, route, max_tokens, x.shape[0], capacity)
 
 
 def _dispatch(
@@ -187,29 +186,29 @@ def _dispatch(
     row_scales: tuple[Array, ...],
     offsets: Array,
 ) -> None:
-    pes, max_tokens, _ = plan.route.experts.shape
+    (pes, padded, _), max_tokens = plan.route.experts.shape, plan.max_tokens
     call.must_agree(max_tokens, x.shape[1], x.dtype, ids.shape[1], offsets.shape, wire)
     staged, factors = call.buffers(((max_tokens, x.shape[1]), wire), ((max_tokens,), ct.float32))
     source = staged, (factors,) if wire in FLOAT8S else ()
-    grid = (1 + -(-max_tokens // plan.tile[0]),)
-    call.launch(grid, kernels.publish_kernel, ids, weights, plan.route, call.room(), plan.tile)
-    deal, grid = _deal(pes, max_tokens)
-    rest = plan.route, call.room(pes * deal.jobs), deal, plan.tile
-    call.launch(grid, kernels.dispatch_kernel, x, *source, rows, row_scales, offsets, *rest)
-
-
-def _deal(pes: int, max_tokens: int) -> tuple[kernels.Deal, tuple[int]]:
-    """The jobs, and their grid."""
-    tokens, lag = _joint_tilings.moe_job(max_tokens)
-    jobs = -(-max_tokens // tokens)
-    return kernels.Deal(tokens, jobs, min(lag, jobs)), (1 + pes * (jobs + min(lag, jobs)),)
+    tile = _tile(plan, _joint_tilings.published_tokens(max_tokens), 1)
+    args = ids, weights, plan.route, call.room(), tile
+    call.launch((1 + padded // tile[0],), kernels.publish_kernel, *args)
+    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1], wire is not x.dtype))
+    jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
+    rest = row_scales, offsets, plan.route, call.room(pes * jobs), lag, tile
+    call.launch((1 + pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
 
 
 def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
-    pes, max_tokens, _ = plan.route.experts.shape
+    (pes, padded, _), max_tokens = plan.route.experts.shape, plan.max_tokens
     call.must_agree(max_tokens, rows.shape[1], rows.dtype)
     (inbox,) = call.buffers(((pes, max_tokens, rows.shape[1]), rows.dtype))
-    tile = *_joint_tilings.moe_tile(max_tokens, rows.shape[1]), *plan.tile[2:]
-    deal, grid = _deal(pes, max_tokens)
-    rest = plan.route, call.room(deal.jobs), deal, tile
-    call.launch(grid, kernels.combine_kernel, rows, inbox, out, *rest)
+    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, rows.shape[1], True))
+    jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
+    rest = plan.route, call.room(jobs), lag, tile
+    call.launch((1 + pes * (jobs + lag),), kernels.combine_kernel, rows, inbox, out, *rest)
+
+
+def _tile(plan: _Plan, tokens: int, width: int) -> MoeTile:
+    experts = _tilings.power_of_two(plan.route.starts.shape[0])
+    return tokens, width, plan.route.experts.shape[2], experts

@@ -17,11 +17,10 @@ from tilewire.ops._products import Method
 from tilewire.ops._room import Room, after_me, enter, open_room
 from tilewire.ops._tiles import ONCE, ZERO, Int, largest, load, positions, saturated, store, sum_dtype
 
-# How many tokens a block publishes, the elements of a row in a tile, k rounded up, and the same
-# for a PE's experts.
+# A block's tokens, the elements of a row in a tile, k rounded up, and the same for a PE's experts.
 MoeTile = tuple[int, int, int, int]
 
-# A block moves one token after several dependent loads, so many must run at once.
+# A block has one piece of a row in flight, so many must run at once.
 many_resident = functools.partial(ct.kernel, num_worker_warps=4, occupancy=6)
 
 
@@ -35,28 +34,26 @@ class Route:
     starts: Any  # each of our experts' first row; until those are known, its count of rows
 
 
-@dataclass(frozen=True)
-class Deal:
-    """A job is some tokens, and has a block for each PE."""
-
-    tokens: int
-    jobs: int
-    lag: int  # by how many jobs a block that reads follows the one that wrote
+def of_job(table: ct.Array, pe: Int, job: Int, tile: MoeTile) -> ct.Tile:
+    """(token, choice), from a table of the route."""
+    return load(table, (pe, job, 0), (tile[0], tile[2]))
 
 
-def tokens_of(job: Int, deal: Deal, count: Int) -> range:
-    return range(job * deal.tokens, min((job + 1) * deal.tokens, count))
-
-
-def rows_of(route: Route, pe: Int, token: Int, me: Int, tile: MoeTile) -> ct.Tile:
-    """For each of a token's choices, its row here, or -1."""
-    mine = load(route.experts, (pe, token, 0), tile[2:3]) - me * route.starts.shape[0]
+def rows_of(route: Route, pe: Int, job: Int, me: Int, tile: MoeTile) -> ct.Tile:
+    """For each choice of a job's tokens, its row here, or -1."""
+    mine = of_job(route.experts, pe, job, tile) - me * route.starts.shape[0]
     start = ct.gather(route.starts, mine, padding_value=-1)
-    return ct.where(start < 0, -1, start + load(route.places, (pe, token, 0), tile[2:3]))
+    return ct.where(start < 0, -1, start + of_job(route.places, pe, job, tile))
 
 
-def items(tile: ct.Tile) -> tuple[ct.Tile, ...]:
-    return tuple(ct.extract(tile, (i,), (1,)).item() for i in ct.static_iter(range(tile.shape[0])))
+def numbered(is_wanted: ct.Tile, token: Int) -> tuple[ct.Tile, ct.Tile]:
+    """Numbers one token's wanted choices from 1, and gives the others 0. Also counts them."""
+    ones = ct.where(is_wanted & (positions(0, is_wanted.shape[0])[:, None] == token), 1, 0)
+    return ones * ct.cumsum(ones, axis=1), ct.sum(ones)
+
+
+def pick(values: Int, is_it: ct.Tile) -> ct.Tile:
+    return ct.sum(ct.where(is_it, values, 0))
 
 
 def stage(
@@ -111,7 +108,7 @@ def dispatch_kernel(
     offsets: ct.Array,
     route: Route,
     room: Room,
-    deal: Deal,
+    lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Fetches the tokens that chose an expert here, as `rows` in the order of their experts."""
@@ -122,32 +119,31 @@ def dispatch_kernel(
         store(route.starts, (0,), ct.cumsum(counts) - counts)
         open_room(room)
         return
-    team, max_tokens = room.team, staged.shape[0]
+    team, jobs = room.team, route.experts.shape[1] // tile[0]
     job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
     enter(room)
-    if step == 0 and job < deal.jobs:
-        for token in tokens_of(job, deal, x.shape[0]):
+    if step == 0 and job < jobs:
+        for token in range(job * tile[0], min((job + 1) * tile[0], x.shape[0])):
             stage(x, staged, scales, token, tile[1])
-        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (team.my_pe * deal.jobs + job,))
-    job, pe = job - deal.lag, after_me(step, team)
+        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (team.my_pe * jobs + job,))
+    job, pe = job - lag, after_me(step, team)
     if job < 0:
         return
-    ct.comm.wait(room.flags, (pe * deal.jobs + job,), 1)
-    for token in tokens_of(job, deal, max_tokens):
-        targets = rows_of(route, pe, token, team.my_pe, tile)
-        if ct.max(targets) < 0:
+    targets = rows_of(route, pe, job, team.my_pe, tile)
+    ct.comm.wait(room.flags, (pe * jobs + job,), 1)
+    for token in range(job * tile[0], (job + 1) * tile[0]):
+        numbers, count = numbered((targets >= 0) & (targets < rows.shape[0]), token % tile[0])
+        if count == 0:
             continue
         scale = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
-        each_target = items(targets)
         if len(row_scales):
-            ct.scatter(row_scales[0], targets, scale)
+            ct.scatter(row_scales[0], targets, scale, mask=numbers > 0)
         for j in range(ct.cdiv(rows.shape[1], tile[1])):
             row = load(ct.comm.peer(staged, pe, team=team), (token, j), tile[1:2])
             if rows.dtype != staged.dtype:
                 row = (row.astype(ct.float32) * scale).astype(rows.dtype)
-            for target in ct.static_iter(each_target):
-                if 0 <= target < rows.shape[0]:
-                    store(rows, (target, j), row, ONCE)
+            for i in range(1, count + 1):
+                store(rows, (pick(targets, numbers == i), j), row, ONCE)
 
 
 @ct.kernel
@@ -181,7 +177,7 @@ def combine_kernel(
     out: ct.Array,
     route: Route,
     room: Room,
-    deal: Deal,
+    lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Sends each token home, summed over its experts here. `inbox` is (sender, token, element)."""
@@ -191,29 +187,29 @@ def combine_kernel(
     team, me = room.team, room.team.my_pe
     job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
     home = after_me(step + 1, team)
-    job = job - deal.lag if home == me else job
-    if not 0 <= job < deal.jobs:
+    job = job - lag if home == me else job
+    if not 0 <= job < route.experts.shape[1] // tile[0]:
         return
+    sources, weights = rows_of(route, home, job, me, tile), of_job(route.weights, home, job, tile)
+    holders = of_job(route.experts, home, job, tile) // route.starts.shape[0]
     enter(room)
     if home == me:
         ct.comm.wait(room.flags, (job,), team.n_pes - 1)
-    for token in tokens_of(job, deal, out.shape[0] if home == me else inbox.shape[1]):
-        sources = rows_of(route, home, token, me, tile)
-        if home != me and ct.max(sources) < 0:
+    for token in range(job * tile[0], (job + 1) * tile[0]):
+        numbers, count = numbered((sources >= 0) & (sources < rows.shape[0]), token % tile[0])
+        if token >= out.shape[0] if home == me else count == 0:
             continue
-        choices = items(sources), items(load(route.weights, (home, token, 0), tile[2:3]))
-        holders = load(route.experts, (home, token, 0), tile[2:3]) // route.starts.shape[0]
+        senders = ct.where(positions(job, tile[0])[:, None] == token, holders, -1)
         for j in range(ct.cdiv(rows.shape[1], tile[1])):
             total = ct.zeros(tile[1:2], sum_dtype(rows.dtype))
-            for i in ct.static_iter(range(tile[2])):
-                if 0 <= choices[0][i] < rows.shape[0]:
-                    row = load(rows, (choices[0][i], j), tile[1:2], latency=ONCE)
-                    total = total + (row * choices[1][i]).astype(total.dtype)
+            for i in range(1, count + 1):
+                row = load(rows, (pick(sources, numbers == i), j), tile[1:2], latency=ONCE)
+                total = total + (row * pick(weights, numbers == i)).astype(total.dtype)
             if home != me:
                 store(ct.comm.peer(inbox, home, team=team), (me, token, j), total)
                 continue
             for pe in range(team.n_pes):
-                if pe != me and ct.sum(ct.where(holders == pe, 1, 0)) > 0:
+                if pe != me and pick(1, senders == pe) > 0:
                     theirs = load(inbox, (pe, token, j), tile[1:2], latency=ONCE)
                     total = total + theirs.astype(total.dtype)
             store(out, (token, j), total, ONCE)

@@ -111,9 +111,8 @@ void next_block(Emitter& out, const Op& op) {
   if (op.attrs.flag(Attr::unchecked))
     return out.define(op.result(), "thread == 0 ? blocks.next_balanced() : 0");
   // Every worker must have read the epochs before the last one counts them on.
-  const char* order = contains(*out.kernel.body, OpCode::epoch) ? "acq_rel" : "relaxed";
-  out.define(op.result(),
-             format("thread == 0 ? blocks.next_counted<Order::{}>(finish_launch) : 0", order));
+  out.define(op.result(), format("thread == 0 ? blocks.next_counted<{}>(finish_launch) : 0",
+                                 contains(*out.kernel.body, OpCode::epoch)));
 }
 
 }  // namespace
