@@ -45,8 +45,8 @@ __global__ void gather_and_sum(const __grid_constant__ Pe pe) {
     const int row = (me + kPes - step) % kPes;
     tw::put_signal<Block, true, kScope>(right.rows[row], mine.rows[row], kLength, &right.arrivals,
                                         1U);
-    if (Block::thread() == 0)
-      tw::wait<tw::Compare::ge, kScope>(caller.at(__LINE__), &mine.arrivals, step + 1);
+    if (Block::thread() < tw::Warp::kSize)
+      tw::wait<tw::Compare::ge, kScope, tw::Warp>(caller.at(__LINE__), &mine.arrivals, step + 1);
     Block::sync();
   }
 

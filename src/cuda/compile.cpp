@@ -150,12 +150,14 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
                    const Assembler& assemble, const std::string& entry) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
+  constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a loop's rotation gains
   Program best = build(first, plan, assemble, entry);
   if (best.binary.ptx.size() > kLongestPtx) return best;
   if (best.interface->calls_nvshmem && plan.target.network == Network::called) return best;
   if (losses(best) == std::pair{false, 0}) return with_more_resident(best, first, plan, assemble);
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
     if (losses(best) == std::pair{false, 0}) break;
+    if (leaner.rotate != plan.rotate && losses(best) <= std::pair{false, kHarmlessSpill}) continue;
     const Lowered lowered = lower(kernel, leaner);
     if (lowered.shared_bytes > plan.target.max_shared_bytes() ||
         ir::to_text(lowered.kernel) == best.lowered_ir) {

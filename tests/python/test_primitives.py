@@ -171,7 +171,7 @@ def test_tensor_maps_that_break_a_rule_are_refused(gpu, select, box, swizzle):
 
 def test_shuffles_barriers_copies_and_matrix_moves(gpu):
     data = np.arange(1024, dtype=np.uint16).reshape(128, 8) * 61 + 257
-    out = upload(gpu, np.zeros((7, 128, 8), np.uint16))
+    out = upload(gpu, np.zeros((8, 128, 8), np.uint16))
     run(gpu, source_of("warps"), upload(gpu, data), out)
     out = gpu.numpy(out)
 
@@ -188,6 +188,8 @@ def test_shuffles_barriers_copies_and_matrix_moves(gpu):
         stored = flip(fragments.transpose(0, 3, 1, 2, 4).reshape(4, 4, 8, 8))
         assert_array_equal(out[4 + row], stored.reshape(128, 8))
     assert_array_equal(out[6], data)
+    votes = [thread >= 0, thread // 32 != 2, thread < 32, thread < 0]
+    assert_array_equal(out[7].view(np.uint32).T, votes)
 
 
 def as_type(function, dtype):

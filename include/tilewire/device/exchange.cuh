@@ -46,7 +46,7 @@ struct Slot {
     next_turn = block_count - block > team.slots ? turn + 1 : 0;
     blocks = block_count;
     if (turn != 0) {
-      if (Threads::thread() == 0) await_turn(site, turn, block, team.slots);
+      await_turn<Threads>(site, turn, block, team.slots);
       Threads::sync();
     }
     // Nothing needs this before the first round, so it overlaps the block's own loads.
@@ -70,17 +70,18 @@ struct Slot {
   u32 blocks = 0;
 
  private:
+  template <class Threads>
   TILEWIRE_DEVICE void await_turn(const Site& site, u32 turn, u32 block, u32 slots) const {
-    u32 holder = 0;
-    for (Patience patience;;) {
+    u32 holder = turn;
+    Patience patience;
+    Threads::spin(Threads::thread() == 0, [&] {
       const u64 header = load_ordered<8, Order::acquire, Scope::device>(start);
-      if (header >> 32 == turn) return;
       if (header >> 32 != holder) patience = {};
       holder = static_cast<u32>(header >> 32);
       // If the holder is stuck, its own timeout says more, and should come first.
-      if (patience.is_over(site.world, 2))
-        return fail(site, FailureKind::slot_timeout, -1, block - (turn - holder) * slots);
-    }
+      return holder == turn || patience.is_over(site.world, 2);
+    });
+    if (holder != turn) fail(site, FailureKind::slot_timeout, -1, block - (turn - holder) * slots);
   }
 };
 
@@ -141,7 +142,7 @@ class Exchange {
   /// Hears whichever members are still to be heard. Every thread ends a round with this.
   template <Order kOrder = Order::relaxed>
   TILEWIRE_DEVICE void finish() {
-    if (unheard_ < kMembers) poll<kOrder>([] {}, [] { return true; });
+    poll<kOrder>([] {}, [] { return true; }, unheard_ < kMembers);
   }
 
   /// In place of `announce` and `finish`, between sending and receiving on the plain wire.
@@ -178,8 +179,8 @@ class Exchange {
   }
 
   /// Polls the `place_of(i)` of every `vectors[i]` together, so that their latencies overlap. One
-  /// that is not wanted keeps its value. Lanes of a warp that have nothing to receive should call
-  /// it too: each listens for a member's call meanwhile.
+  /// that is not wanted keeps its value. Whole warps call it, and lanes with nothing to receive
+  /// each listen for a member's call meanwhile.
   template <Wire kWire = Wire::flagged, int kBytes, int kCount, class PlaceOf>
   TILEWIRE_DEVICE void receive(Bits<kBytes> (&vectors)[kCount], PlaceOf place_of) {
     if constexpr (kWire == Wire::flagged) {
@@ -423,24 +424,26 @@ class Exchange {
   /// Repeats `look` until `is_complete` and this thread has heard its members. Their calls are
   /// polled along with the data, so hearing them takes no time of its own.
   template <Order kOrder, class Look, class IsComplete>
-  TILEWIRE_DEVICE void poll(Look look, IsComplete is_complete) {
+  TILEWIRE_DEVICE void poll(Look look, IsComplete is_complete, bool takes_part = true) {
     const Line ours = stamped_call();
-    for (Patience patience;;) {
+    Patience patience;
+    Threads::spin(takes_part, [&] {
       Line heard =
           unheard_ < kMembers ? load_line<kOrder, scope_of(kFabric)>(call_line(unheard_)) : ours;
       look();
       pin_line(heard);
       const bool complete = is_complete();
-      if (heard.words[0] == ours.words[0] && heard.words[1] == ours.words[1]) {
+      const bool agrees = heard.words[0] == ours.words[0] && heard.words[1] == ours.words[1];
+      if (agrees) {
         const bool has_more = kMembers > Threads::kSize && unheard_ + Threads::kSize < kMembers;
         unheard_ = has_more ? unheard_ + Threads::kSize : kMembers;
-        if (complete && !has_more) return;
-      } else if (is_new_call(heard)) {
-        break;
+        if (complete && !has_more) return true;
       }
-      if (patience.is_over(site_.world)) break;
-    }
-    report();
+      const bool has_failed = (!agrees && is_new_call(heard)) || patience.is_over(site_.world);
+      // The other lanes may be waiting for data that will never come, and this ends their wait.
+      if (has_failed) report();
+      return has_failed;
+    });
   }
 
   /// Names the first member whose call differs, or else the first that is silent.

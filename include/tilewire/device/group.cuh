@@ -19,6 +19,17 @@ struct Group {
     if constexpr (kThreads == 32) sync_warp();
     if constexpr (kThreads > 32) sync_threads(kBarrier, kThreads);
   }
+
+  /// Each thread that `takes_part` repeats `step` until that returns true. Whole warps call this,
+  /// and leave together: lanes that left a spin early would be let run on, and ptxas 13.0 has them
+  /// overwrite uniform registers that the spinning lanes still read.
+  template <class Step>
+  TILEWIRE_DEVICE static void spin(bool takes_part, Step step) {
+    bool is_done = !takes_part;
+    do {
+      if (!is_done) is_done = step();
+    } while (!(kThreads == 1 ? is_done : all_lanes(is_done)));
+  }
 };
 
 using Thread = Group<1>;

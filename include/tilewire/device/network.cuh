@@ -176,18 +176,18 @@ class Link {
     return has_passed;
   }
 
-  template <Compare kCompare, Scope kScope, class T>
+  template <Compare kCompare, Scope kScope, class Lanes, class T>
   TILEWIRE_DEVICE T wait(const Site& site, const T* flag, T value, i64 number) const {
-    const T seen = device::wait<kCompare, kScope>(site, flag, value, number);
-    acquire_from_network(network_.locks);
+    const T seen = device::wait<kCompare, kScope, Lanes>(site, flag, value, number);
+    if (Lanes::thread() == 0) acquire_from_network(network_.locks);
     return seen;
   }
 
-  template <Compare kCompare, Scope kScope, class T>
+  template <Compare kCompare, Scope kScope, class Lanes, class T>
   TILEWIRE_DEVICE i32 wait_any(const Site& site, const T* flags, i64 count, T value,
                                i64 stride) const {
-    const i32 found = device::wait_any<kCompare, kScope>(site, flags, count, value, stride);
-    acquire_from_network(network_.locks);
+    const i32 found = device::wait_any<kCompare, kScope, Lanes>(site, flags, count, value, stride);
+    if (Lanes::thread() == 0) acquire_from_network(network_.locks);
     return found;
   }
 

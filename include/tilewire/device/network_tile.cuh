@@ -39,10 +39,9 @@ class StagedTile {
                      kStagingSlots;
     lock_ = network.locks + slot;
     slot_ = reinterpret_cast<T*>(network.staging + slot * kStagingSlotBytes);
-    if (Threads::thread() == 0) {
-      while (atomic_word<Atomic::exchange, Order::acquire, Scope::device>(lock_, 1U) != 0) {
-      }
-    }
+    Threads::spin(Threads::thread() == 0, [&] {
+      return atomic_word<Atomic::exchange, Order::acquire, Scope::device>(lock_, 1U) == 0;
+    });
     Threads::sync();
   }
 

@@ -40,22 +40,26 @@ TILEWIRE_DEVICE bool test(const T* flag, T value) {
   return passes<kCompare>(load<Order::acquire, kScope>(flag), value);
 }
 
-/// Acquires, and returns what it saw. A timeout calls the flag `number`.
-template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class T>
+/// Acquires, and returns what it saw. A timeout calls the flag `number`. All of `Lanes`, a thread
+/// or a warp, call it and the next, and the first of them waits.
+template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class Lanes = Thread,
+          class T>
 TILEWIRE_DEVICE T wait(const Site& site, const T* flag, T value, i64 number = 0) {
-  for (Patience patience;;) {
-    const T seen = load<Order::acquire, kScope>(flag);
-    if (passes<kCompare>(seen, value)) return seen;
-    if (patience.is_over(site.world)) {
-      fail(site, FailureKind::wait_timeout, -1, number, static_cast<i64>(value),
-           static_cast<i64>(seen));
-      return value;
-    }
-  }
+  T seen = value;
+  Patience patience;
+  Lanes::spin(Lanes::thread() == 0, [&] {
+    seen = load<Order::acquire, kScope>(flag);
+    return passes<kCompare>(seen, value) || patience.is_over(site.world);
+  });
+  if (Lanes::thread() != 0 || passes<kCompare>(seen, value)) return seen;
+  fail(site, FailureKind::wait_timeout, -1, number, static_cast<i64>(value),
+       static_cast<i64>(seen));
+  return value;
 }
 
 /// Acquires, and returns the lowest index of the flags that one sweep saw pass.
-template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class T>
+template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class Lanes = Thread,
+          class T>
 TILEWIRE_DEVICE i32 wait_any(const Site& site, const T* flags, i64 count, T value, i64 stride = 1) {
   constexpr int kTogether = 4;  // loads whose latencies overlap
   if (count == 0) {
@@ -63,8 +67,10 @@ TILEWIRE_DEVICE i32 wait_any(const Site& site, const T* flags, i64 count, T valu
     return 0;
   }
   i64 first = 0;
-  for (Patience patience; !patience.is_over(site.world);) {
-    i64 found = -1;
+  i64 found = -1;
+  Patience patience;
+  Lanes::spin(Lanes::thread() == 0, [&] {
+    if (patience.is_over(site.world)) return true;
 #pragma unroll
     for (int i = kTogether - 1; i >= 0; --i) {
       const i64 at = first + i < count ? first + i : first;
@@ -72,11 +78,13 @@ TILEWIRE_DEVICE i32 wait_any(const Site& site, const T* flags, i64 count, T valu
           at == first + i)
         found = at;
     }
-    if (found >= 0) {
-      fence<kScope>();
-      return static_cast<i32>(found);
-    }
     first = first + kTogether < count ? first + kTogether : 0;
+    return found >= 0;
+  });
+  if (Lanes::thread() != 0) return 0;
+  if (found >= 0) {
+    fence<kScope>();
+    return static_cast<i32>(found);
   }
   fail(site, FailureKind::wait_any_timeout, -1, count, static_cast<i64>(value),
        static_cast<i64>(load<Order::relaxed, kScope>(flags)));

@@ -67,6 +67,9 @@ TILEWIRE_DEVICE u32 shuffle_xor_word(u32 value, u32 lanes) {
 
 TILEWIRE_DEVICE u32 shuffle_word(u32 value, u32 lane) { return __shfl_sync(~0U, value, lane); }
 
+/// Whether `predicate` holds in every lane. The whole warp calls it.
+TILEWIRE_DEVICE bool all_lanes(bool predicate) { return __all_sync(~0U, predicate) != 0; }
+
 /// A whole warpgroup gives registers back, or waits until it can take more. sm_90a only.
 template <int kRegisters>
 TILEWIRE_DEVICE void shrink_registers() {

@@ -153,7 +153,7 @@ def all_gather_matmul(
     room_for_a_put = -(-k // method[2]) // (call.n_pes + 1)
     early, pace = pieces, 1
     if room_for_a_put > 0:
-        lead = int(_joint_tilings.WAVES_OF_LEAD * call.workers)
+        lead = _joint_tilings.WAVES_OF_LEAD * call.workers
         early = _early_pieces(pieces, shard.shape[0], tiles, method[0], call.n_pes, lead)
         pace = 1 << room_for_a_put.bit_length() - 1
     (gathered,), room = call.buffers(((m, k), x.dtype)), call.room(-(-m // PANEL))

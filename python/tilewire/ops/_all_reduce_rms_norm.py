@@ -14,7 +14,15 @@ from tilewire.ops._call import FLOAT8S, FLOATS
 from tilewire.ops._exchange import my_jobs
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._rows import RowTile, affine, checked_eps, describe_rows, describe_weight, rest, row_sum
+from tilewire.ops._rows import (
+    RowTile,
+    affine,
+    checked_eps,
+    describe_rows,
+    describe_weight,
+    rest,
+    row_sum,
+)
 from tilewire.ops._tiles import Int, load, saturated, store, sum_dtype
 
 
@@ -33,8 +41,8 @@ def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, til
     wide = sum_dtype(norm.summed.dtype)
 
     def add(j: Int) -> ct.Tile:
-        residual = load(norm.residual, (row, j), tile[:2]).astype(wide)
-        values = (total(j).astype(wide) + residual).astype(norm.summed.dtype)
+        residual = load(norm.residual, (row, j), tile[:2])
+        values = (total(j).astype(wide) + residual.astype(wide)).astype(norm.summed.dtype)
         store(norm.summed, (row, j), values)
         return values.astype(wide)
 
@@ -55,7 +63,7 @@ def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, til
         normalise(load(norm.summed, (row, j), tile[:2]).astype(wide), j)
 
 
-@ct.kernel
+@ct.kernel(occupancy=2)  # One block computes while the other waits for its peers.
 def few_rows_kernel(
     x: ct.Array, norm: Norm, tile: ct.Constant[RowTile], signature: int, team: Any
 ) -> None:

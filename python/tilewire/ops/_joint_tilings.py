@@ -1,6 +1,6 @@
 """Tile sizes and thresholds of the operations that communicate.
 
-The members of a team must agree on most of these, so they depend on no property of a PE.
+The members of a team must agree on most of these, so few depend on a property of a PE.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ KIB = 1 << 10
 # Up to these, latency counts more than the links do: the bytes that a PE sends in an exchange, and
 # those that all the members bring to an all-reduce.
 SMALL_EXCHANGE_BYTES = 2048 * KIB
-SMALL_REDUCTION_BYTES = 8192 * KIB
+SMALL_REDUCTION_BYTES = 16384 * KIB
 
 # A block's tile is the first size until the blocks run out, and then the second.
 SMALL_TILE_BYTES = 2 * KIB, 8 * KIB
@@ -23,29 +23,23 @@ SHARE_TILE_BYTES = 16 * KIB
 REDUCING_BLOCKS = 32
 EXCHANGE_BLOCKS = 64
 UNEVEN_EXCHANGE_BLOCKS = 32
-ROW_BLOCKS = 129  # a row each at 128 rows, and the block that checks the call
+ROW_BLOCKS = 64
 MOST_BYTES_IN_A_TURN = 256 * KIB  # of one block's inbox, from all the members together
+LONGEST_ROW = 16384
 
 # A GEMM with fewer rows than these sums its tiles with a tile collective.
 FEWEST_OWN_ROWS = 64
 MOST_ROWS_IN_ONE_SHOT = 128
+FEWEST_WAVES = 8  # of blocks that each have several tiles
 
-FEWEST_PIECES = 16
+FEWEST_PIECES = 16  # of an all-gather's shard
 # A tile sends what is needed this many waves of workers later, so that nobody waits for it.
 WAVES_OF_LEAD = 2
-TOGETHER = 8, 4, 2
-FEWEST_WAVES = 4
-RING_LEAD = 1
-OWN_APART = False
-MOE_LAG = 16
-MOE_TOKENS = 4
-MOE_JOBS = 64
-MOE_COPY_WIDTH = 8192
-MOE_WIDTH = 4096
 
-LONGEST_ROW = 16384
-MOE_BLOCKS = 128
-MOST_PUBLISHED = 16
+MOE_JOBS = 64  # From this many on, a job has several tokens.
+MOE_LAG = 16  # the jobs by which a block that reads follows the one that wrote
+PUBLISHING_BLOCKS = 128
+MOST_PUBLISHED = 16  # tokens, by one of those
 
 
 def is_small_exchange(bytes_to_each: int, pes: int) -> bool:
@@ -96,7 +90,7 @@ def copy_tile(width: int, dtype: ct.DType, pes: int = 1) -> tuple[int, int]:
 def tiles_together(on_gpu: bool, workers: int, tiles: int, columns: int) -> int:
     """How many of a GEMM's tiles share one signal, if that leaves the workers evenly loaded."""
     waves = -(-tiles // workers)
-    for count in TOGETHER if on_gpu else ():
+    for count in (4, 2) if on_gpu else ():
         if columns % count == 0 and waves % count == 0 and waves >= FEWEST_WAVES * count:
             return count
     return 1
@@ -116,10 +110,10 @@ def shared_row_tile(width: int) -> int:
 
 def moe_tile(max_tokens: int, width: int, is_widened: bool) -> tuple[int, int]:
     """The tokens of a job, and the elements of a row in a tile, which may be widened to float32."""
-    tokens = min(power_of_two(max_tokens // MOE_JOBS), MOE_TOKENS)
-    return tokens, min(power_of_two(width), MOE_WIDTH if is_widened else MOE_COPY_WIDTH)
+    tokens = min(power_of_two(max_tokens // MOE_JOBS), 4)
+    return tokens, min(power_of_two(width), 4096 if is_widened else 8192)
 
 
 def published_tokens(max_tokens: int) -> int:
     """For one block."""
-    return min(power_of_two(max_tokens // MOE_BLOCKS), MOST_PUBLISHED)
+    return min(power_of_two(max_tokens // PUBLISHING_BLOCKS), MOST_PUBLISHED)

@@ -21,7 +21,6 @@ from tilewire.ops._reshaping import as_rows, reading, writing
 from tilewire.ops._room import Room, after_me, check_agreement, enter, open_room
 from tilewire.ops._tiles import ONCE, Index, Int, load, store, sum_dtype
 
-
 # The columns within which a tile is shuffled on its way.
 SHUFFLED = 32
 MOST_SUMMED = 128 * 128
@@ -37,12 +36,12 @@ def shuffled(tile: ct.Tile) -> ct.Tile:
     return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape)
 
 
-def next_to_send(number: Int, rows: Int, columns: Int, pes: int, apart: Int = 0) -> Index:
+def next_to_send(number: Int, rows: Int, columns: Int, pes: int) -> Index:
     """(step, row, column), where each step has another owner's rows, and the last this PE's.
 
     Where an owner has few rows, a band spans several, and they share their reads of `b`.
     """
-    others = (pes - apart) * rows
+    others = (pes - 1) * rows
     if number < others * columns:
         row, column = banded(number, others, columns)
     else:
@@ -79,7 +78,6 @@ def matmul_reduce_scatter_kernel(
     inbox: ct.Array,
     room: Room,
     together: int,
-    apart: int,
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -91,7 +89,7 @@ def matmul_reduce_scatter_kernel(
     team, (tm, tn) = room.team, method[:2]
     rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
     across = columns // together
-    step, row, first = next_to_send(ct.bid(0) - 1, rows, across, team.n_pes, apart)
+    step, row, first = next_to_send(ct.bid(0) - 1, rows, across, team.n_pes)
     owner, group = after_me(step + 1, team), row * across + first
 
     def keep(total: ct.Tile, column: Int) -> None:
@@ -118,7 +116,6 @@ def matmul_all_reduce_kernel(
     inbox: ct.Array,
     sums: ct.Array,
     room: Room,
-    apart: int,
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -131,7 +128,7 @@ def matmul_all_reduce_kernel(
     rows, columns = inbox.shape[1] // tm, ct.cdiv(c.shape[1], tn)
     tiles = rows * columns
     collects, number = ct.divmod(ct.bid(0) - 1, team.n_pes * tiles)
-    step, row, column = next_to_send(number, rows, columns, team.n_pes, apart)
+    step, row, column = next_to_send(number, rows, columns, team.n_pes)
     owner, own_at, tile = after_me(step + 1, team), (row, column), row * columns + column
     at, summed = (owner * rows + row, column), (1 + owner) * tiles + tile
 
@@ -285,13 +282,12 @@ def _launch(
     tiles, width = math.prod(counts), -(-n // SHUFFLED) * SHUFFLED
     together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
     call.must_agree(m, n, wire, method[:2], together if scatters else 1)
-    apart = int(_joint_tilings.OWN_APART)
     if scatters:
         (inbox,), room = call.buffers(((pes, own, width), wire)), call.room(tiles // together)
-        args = a, b, c, inbox, room, together, apart, method, *steps
+        args = a, b, c, inbox, room, together, method, *steps
         call.launch((1 + pes * tiles // together,), matmul_reduce_scatter_kernel, *args)
     else:
         share = counts[0] * method[0], width
         buffers = call.buffers(((pes, *share), wire), (share, wire))
-        args = a, b, c, *buffers, call.room((1 + pes) * tiles), apart, method, *steps
+        args = a, b, c, *buffers, call.room((1 + pes) * tiles), method, *steps
         call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

@@ -15,7 +15,17 @@ import tilewire as ct
 from tilewire.ops._grouped_matmul import for_my_tiles
 from tilewire.ops._products import Method
 from tilewire.ops._room import Room, after_me, enter, open_room
-from tilewire.ops._tiles import ONCE, ZERO, Int, largest, load, positions, saturated, store, sum_dtype
+from tilewire.ops._tiles import (
+    ONCE,
+    ZERO,
+    Int,
+    largest,
+    load,
+    positions,
+    saturated,
+    store,
+    sum_dtype,
+)
 
 # A block's tokens, the elements of a row in a tile, k rounded up, and the same for a PE's experts.
 MoeTile = tuple[int, int, int, int]

@@ -6,11 +6,11 @@ from typing import Any
 
 import tilewire as ct
 from tilewire._language.teams import WORLD
-from tilewire.ops import _attention, _joint_tilings
+from tilewire.ops import _attention
 from tilewire.ops._attention import AttentionTile, attend_tile
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._room import Room, after_me, enter, open_room
-from tilewire.ops._tiles import Index, Shape, load, store, unravel
+from tilewire.ops._tiles import Index, Shape, load, store
 
 
 def send_tile(
@@ -98,8 +98,8 @@ def ring_attention(
     gathered = tuple(x._view(0, (batch, heads, seen, x.shape[3]), x.strides) for x in buffers)
     # Even with no queries the keys are awaited, so that no signal outlives the launch.
     blocks_of_a_head = queries.shape[1] // heads * max(-(-queries.shape[2] // tile[0]), 1)
-    ahead = int(_joint_tilings.RING_LEAD * call.workers)
-    lead = min(1 + -(-ahead // max(blocks_of_a_head, 1)), batch * heads)
+    # A head is sent a whole wave of workers before its first block.
+    lead = min(1 + -(-call.workers // max(blocks_of_a_head, 1)), batch * heads)
     arrays = queries, (keys, values), gathered, gathered, filled[0], tuple(filled[1:])
     options = call.room(batch * heads), lead, factor, tile, bool(causal)
     grid = (1 + (lead + batch * heads) * blocks_of_a_head,)

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cuda/emit/emitter.h"
 
 // Peers, flags, fences and the deadlines of loops.
@@ -21,6 +23,9 @@ void multicast(Emitter& out, const Op& op) {
                 out.interface.n_pes, team_arguments(out, op));
 }
 
+/// The threads that call a wait: the leader, and if it has any, the other lanes of its warp.
+int waiting_lanes(const Emitter& out) { return std::min(out.role_threads(), kWarp); }
+
 /// The leader signals, waits or tests, unless the flag is out of range.
 void use_flag(Emitter& out, const Op& op) {
   const std::string site = out.site(op);
@@ -33,12 +38,13 @@ void use_flag(Emitter& out, const Op& op) {
                   all.empty() ? ", " + out.scope() : "", value);
   } else {
     out.declare(op.result());
-    call = format("{} = {}{}<Compare::{}, {}>({})", out.at(op.result()), out.link,
-                  info(op.code).name, choice(op, Attr::compare), out.scope(),
-                  op.code == OpCode::wait ? format("{}, flag.address, {}, flag.number", site, value)
-                                          : "flag.address, " + value);
+    call = format("{} = {}{}<Compare::{}, {}", out.at(op.result()), out.link, info(op.code).name,
+                  choice(op, Attr::compare), out.scope());
+    call += op.code == OpCode::wait ? format(", Group<{}>>({}, flag.address, {}, flag.number)",
+                                             waiting_lanes(out), site, value)
+                                    : format(">(flag.address, {})", value);
   }
-  out.code.open("if (thread == 0)");
+  out.code.open("if (thread < {})", op.code == OpCode::wait ? waiting_lanes(out) : 1);
   out.code.line("if (const auto flag = flag_at({}, {})) {};", site,
                 out.list({op.operands.begin(), op.operands.end() - 1}), call);
   out.code.close();
@@ -73,12 +79,11 @@ bool emit_communication(Emitter& out, const Op& op) {
     case OpCode::wait:
     case OpCode::test: use_flag(out, op); break;
     case OpCode::wait_any:
-      out.define(
-          op.result(),
-          format("thread == 0 ? {5}wait_any<Compare::{0}, {1}>({2}, {3}.data, {3}.shape[0], {4}, "
-                 "{3}.strides[0]) : 0",
-                 choice(op, Attr::compare), out.scope(), out.site(op), operand(0), operand(1),
-                 out.link));
+      out.define(op.result(),
+                 format("thread < {6} ? {5}wait_any<Compare::{0}, {1}, Group<{6}>>({2}, {3}.data, "
+                        "{3}.shape[0], {4}, {3}.strides[0]) : 0",
+                        choice(op, Attr::compare), out.scope(), out.site(op), operand(0),
+                        operand(1), out.link, waiting_lanes(out)));
       break;
     // The passes have put barriers around these two, and the wait for TMA stores before them.
     case OpCode::fence:

@@ -123,6 +123,18 @@ u32 shuffle(u32 value, u32 source) {
   return mine.result;
 }
 
+bool all_lanes(bool predicate) {
+  converge("vote.sync", predicate, [](auto lane) {
+    const u32 alive = running->warp->alive;
+    bool all = true;
+    for (u32 i = 0; i < kLanes; ++i) all = all && ((alive >> i & 1) == 0 || lane(i));
+    for (u32 i = 0; i < kLanes; ++i) {
+      if ((alive >> i & 1) != 0) lane(i) = all;
+    }
+  });
+  return predicate;
+}
+
 void set_registers(u32 registers, bool grow) {
   converge("setmaxnreg", [&] {
     Thread& self = *running;

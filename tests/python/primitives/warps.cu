@@ -10,6 +10,7 @@ extern "C" __global__ void __launch_bounds__(128) test(const u8* in, Bits<16>* o
   const u32 some = sync_threads_any(1, 128, thread == 77);
   const u32 of_my_half = sync_threads_any(2 + thread / 64, 64, thread == 77);
   show(0, {{shuffle_xor_word(thread, 5), shuffle_word(thread, thread * 3), some, of_my_half}});
+  show(7, {{all_lanes(true), all_lanes(thread != 77), all_lanes(thread < 40), all_lanes(false)}});
 
   copy_async(mine + 2048, in + thread * 16, thread % 17);
   arrive_after_copies(full);

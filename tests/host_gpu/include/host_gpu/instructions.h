@@ -32,6 +32,7 @@ bool sync_threads(u32 id, u32 threads, bool predicate);
 void arrive_at_barrier(u32 id, u32 threads);
 void sync_warp();
 u32 shuffle(u32 value, u32 lane);
+bool all_lanes(bool predicate);
 void set_registers(u32 registers, bool grow);
 u64 now_ns();
 void await_previous_grid();

@@ -4,6 +4,7 @@
 
 namespace tilewire::device {
 
+using host_gpu::all_lanes;
 using host_gpu::arrive_at_barrier;
 using host_gpu::await_previous_grid;
 using host_gpu::launch_next_grid;
