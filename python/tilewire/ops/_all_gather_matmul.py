@@ -1,7 +1,7 @@
 """`all_gather_matmul`: the blocks that multiply also send the rows that later blocks will need.
 
-Workers that only sent would fall out of step with the others, and no longer share their loads in L2.
-So they all start by sending what the first tiles need, and then each tile carries one more piece.
+Workers that only sent would fall out of step with the others, and no longer share loads in L2. So
+they all start by sending what the first tiles need, and then each tile carries one more piece.
 """
 
 from __future__ import annotations
@@ -145,7 +145,7 @@ def all_gather_matmul(
 
     shard = reading(call, x, as_rows(x.shape))
     method = _products.choose_method(call, x.dtype, precision, (1, m, n, k))
-    piece = _joint_tilings.sent_rows_tile(*shard.shape, x.dtype)
+    piece = _joint_tilings.sent_rows_tile(shard.shape[0], k, x.dtype)
     pieces = -(-shard.shape[0] // piece[0]) * max(-(-k // piece[1]), 1)
     # Even with no columns the rows are awaited, so that no signal outlives the launch.
     tiles = -(-m // method[0]), max(-(-n // method[1]), 1)

@@ -60,8 +60,8 @@ def ring_attention_kernel(
     if sent >= lead:
         sample, head = ct.divmod(sent - lead, heads)
         ct.comm.wait(room.flags, (sent - lead,), pieces * team.n_pes)
-        at = sample, head * group + within // tiles, tiles - 1 - within % tiles
-        attend_tile(q, *gathered, out, lse, at, scale, tile, causal)
+        queries = sample, head * group + within // tiles, tiles - 1 - within % tiles
+        attend_tile(q, *gathered, out, lse, queries, scale, tile, causal)
 
 
 def ring_attention(

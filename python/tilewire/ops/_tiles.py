@@ -11,7 +11,7 @@ Index: TypeAlias = "tuple[Int, ...]"
 Shape: TypeAlias = tuple[int, ...]
 
 ZERO = ct.PaddingMode.ZERO
-# The latency hint for data that is touched once, which then leaves L2 to the data that PEs exchange.
+# The latency hint for data that is touched once, and so leaves L2 to what the PEs exchange.
 ONCE = 9
 
 
