@@ -200,3 +200,42 @@ def test_the_ptx_names_the_python_source_for_a_profiler():
     (file,) = re.findall(rf'\.file\s+(\d+) "{re.escape(__file__)}"', ptx)
     line = double._function.__code__.co_firstlineno + 2
     assert re.search(rf"\.loc\s+{file} {line} ", ptx)
+
+
+@pytest.mark.parametrize(("latency", "streams"), [(None, False), (8, False), (9, True)])
+def test_a_high_latency_keeps_a_tile_out_of_the_caches(latency, streams):
+    @ct.kernel
+    def double(x):
+        ct.store(x, 0, 2 * ct.load(x, 1, 1024, latency=latency), latency=latency)
+
+    ptx = ct.inspect(double, (matrix(np.float32, 2048),)).ptx
+    assert ("ld.global.cs" in ptx, "st.global.cs" in ptx) == (streams, streams)
+
+
+def ptx_in_a_world(kernel, *args):
+    return ct.comm.run(lambda world: ct.inspect(kernel, args).ptx, 4, "cpu")[0]
+
+
+def test_a_multicast_signal_has_one_fence():
+    @ct.kernel
+    def tell_all(flags):
+        ct.comm.signal(ct.comm.multicast(flags), 0)
+
+    ptx = ptx_in_a_world(tell_all, np.zeros(1, np.int32))
+    assert ptx.count("fence.acq_rel") == 1
+    assert set(re.findall(r"(?:red|atom)\.(\w+)\S*\.add", ptx)) == {"relaxed"}
+
+
+@pytest.mark.parametrize(
+    "spin",
+    [
+        lambda flags: ct.comm.wait(flags, 0, 1),
+        lambda flags: ct.comm.wait_any(flags, 1),
+    ],
+)
+def test_a_warp_leaves_a_wait_together(spin):
+    @ct.kernel
+    def kernel(flags):
+        spin(flags)
+
+    assert "vote.sync.all" in ptx_in_a_world(kernel, np.zeros(4, np.int32))

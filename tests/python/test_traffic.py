@@ -69,6 +69,7 @@ HEADS = [(1, 4, 128, 64), (1, 2, 128, 64), (1, 2, 128, 64)]
         (ops.all_reduce, [(2048, 2048)], 2 * SHARE * 2048 * 2048),
         (normalise, [(2048, 2048), (2048, 2048), (2048,)], 2 * SHARE * 2048 * 2048),
         (ops.all_gather_matmul, [(M, K), (K, N)], (PES - 1) * M * K),
+        (ops.all_gather_matmul, [(2 * M, 3 * K), (3 * K, 4 * N)], (PES - 1) * 2 * M * 3 * K),
         (ops.matmul_reduce_scatter, [(M, K), (K, N)], SHARE * M * N),
         (ops.matmul_all_reduce, [(M, K), (K, N)], 2 * SHARE * M * N),
         (ops.ring_attention, HEADS, (PES - 1) * 2 * 2 * 128 * 64),

@@ -34,6 +34,10 @@ def test_64_pes_run_collectives_in_rows_and_columns():
 
 
 def test_a_thousand_worlds_leak_nothing(device):
+    # A card's free memory also changes with what the other workers of a parallel run do.
+    shares_a_card = device.name == "cuda" and "PYTEST_XDIST_WORKER" in os.environ
+    has_the_gpu = device.is_gpu and not shares_a_card
+
     def main(world, fails):
         world.split_2d(2)[0].zeros(2**16, ct.int8)
         passed = pass_to_right(world)
@@ -49,7 +53,7 @@ def test_a_thousand_worlds_leak_nothing(device):
                     run(device, main, args=(True,))
         gc.collect()
         counts = [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
-        return counts, device.is_gpu and device.free_bytes()
+        return counts, has_the_gpu and device.free_bytes()
 
     # On the host version of the GPU, zeroing a world's scratch takes the time of a hundred worlds.
     count = 20 if device.name == "host_gpu" else 1000
