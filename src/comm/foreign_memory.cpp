@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "comm/memory_handles.h"
-#include "comm/message.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -87,8 +87,8 @@ std::vector<std::shared_ptr<std::byte>> map_foreign_memory(const Team& team,
   Pieces own;
   std::vector<Placement> placements;
   for (const std::string& bytes :
-       world.together(team, call, [&] { return to_bytes(retain_pieces(gpu, mine, own)); })) {
-    placements.push_back(from_bytes<Placement>(bytes));
+       world.together(team, call, [&] { return pack(retain_pieces(gpu, mine, own)); })) {
+    placements.push_back(unpack<Placement>(bytes));
   }
 
   // One at a time, so that a buffer of many pieces does not use up the process's descriptors.

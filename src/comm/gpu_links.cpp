@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "comm/message.h"
 #include "comm/network_heap.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -29,13 +29,13 @@ std::vector<Card> gather_cards(const Team& everyone, const driver::Gpu& gpu, int
                                const LinkOptions& options) {
   std::vector<Card> cards;
   for (const std::string& bytes : everyone.world->together(everyone, kStart, [&] {
-         return to_bytes(Card{driver::uuid_of(gpu.ordinal), sm_count,
-                              gpu.offers(DeviceAttribute::descriptor_handles),
-                              gpu.offers(DeviceAttribute::fabric_handles),
-                              options.multicast && gpu.offers(DeviceAttribute::multicast),
-                              options.maps_peers});
+         return pack(Card{driver::uuid_of(gpu.ordinal), sm_count,
+                          gpu.offers(DeviceAttribute::descriptor_handles),
+                          gpu.offers(DeviceAttribute::fabric_handles),
+                          options.multicast && gpu.offers(DeviceAttribute::multicast),
+                          options.maps_peers});
        })) {
-    cards.push_back(from_bytes<Card>(bytes));
+    cards.push_back(unpack<Card>(bytes));
   }
   return cards;
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "comm/message.h"
 #include "comm/world.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -85,7 +85,7 @@ std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::st
     part = parts->take(bytes);
   }
 
-  const std::string place = to_bytes(whole->id) + to_bytes(distance(whole->data, part.get()));
+  const std::string place = pack(whole->id, distance(whole->data, part.get()));
   const std::vector<std::string> gathered = together(team, call, [&] {
     fill(part.get());
     return propose_allocation_id(team.pe) + place;
@@ -94,7 +94,7 @@ std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::st
     throw Error(ErrorKind::internal, "The PEs chose different places for " + call);
   }
   const auto allocation = std::make_shared<Allocation>(*whole);
-  allocation->id = from_bytes<std::int64_t>(gathered.front());
+  allocation->id = unpack<std::int64_t>(gathered.front());
   allocation->data = part.get();
   allocation->holds = {part};
   allocation->symmetric.peer_offsets = allocation->peer_offsets;
@@ -103,7 +103,7 @@ std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::st
 
 /// No other PE can propose it, and an allocation takes that of its first member.
 std::string World::propose_allocation_id(int pe) {
-  return to_bytes<std::int64_t>(++residents_[pe].offers * n_pes() + pe);
+  return pack<std::int64_t>(++residents_[pe].offers * n_pes() + pe);
 }
 
 std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::string& call,
@@ -142,7 +142,7 @@ std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::stri
 std::string World::earlier_registration(const Team& team, Extent extent) const {
   if (const Allocation* known = find(team.pe, extent)) {
     if (known->members.contain(team.members())) {
-      return to_bytes(known->id) + to_bytes(distance(known->data, extent.start));
+      return pack(known->id, distance(known->data, extent.start));
     }
     throw Error(ErrorKind::comm,
                 format("the buffer is already symmetric among {}", known->members.describe()));
@@ -176,7 +176,7 @@ std::shared_ptr<Allocation> World::share(const Team& team, const std::string& ca
     set_offered(team.pe, offer.memory);
     return propose_allocation_id(team.pe) + offer.handle;
   });
-  allocation->id = from_bytes<std::int64_t>(handles.front());
+  allocation->id = unpack<std::int64_t>(handles.front());
   for (std::string& handle : handles) handle.erase(0, sizeof(allocation->id));
   allocation->data = offer.memory.get();
   allocation->holds.push_back(offer.memory);
@@ -236,11 +236,11 @@ void World::reclaim(const Team& team, const std::string& call) {
   for (const auto& [address, allocation] : allocations) {
     if (allocation.use_count() > 1) continue;
     dropped[allocation->id] = allocation.get();
-    ids += to_bytes(allocation->id);
+    ids += pack(allocation->id);
   }
   std::map<std::int64_t, int> droppers;
   for (std::string_view theirs : together(team, call, [&] { return ids; })) {
-    while (!theirs.empty()) ++droppers[take<std::int64_t>(theirs)];
+    for (Unpacker fields(theirs); !fields.rest().empty();) ++droppers[fields.value<std::int64_t>()];
   }
   for (const auto& [id, allocation] : dropped) {
     const std::byte* address = allocation->data;

@@ -1,15 +1,15 @@
 #include "comm/memory_handles.h"
 
-#include "comm/message.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 
 using driver::VirtualMemory;
 
 World::Offer export_memory(const VirtualMemory& memory, driver::HandleType shared_by) {
-  World::Offer offer{.handle = to_bytes(memory.bytes())};
+  World::Offer offer{.handle = pack(memory.bytes())};
   if (shared_by == driver::HandleType::fabric) {
-    offer.handle += to_bytes(memory.export_fabric_handle());
+    offer.handle += pack(memory.export_fabric_handle());
   } else {
     offer.descriptor = Descriptor(memory.export_descriptor());
   }
@@ -18,9 +18,10 @@ World::Offer export_memory(const VirtualMemory& memory, driver::HandleType share
 
 VirtualMemory::Pointer import_memory(driver::Gpu& gpu, std::string_view handle,
                                      const Descriptor& descriptor) {
-  const auto bytes = take<std::size_t>(handle);
-  return handle.empty() ? VirtualMemory::import(gpu, bytes, descriptor.get())
-                        : VirtualMemory::import(gpu, bytes, take<driver::FabricHandle>(handle));
+  Unpacker fields(handle);
+  const auto bytes = fields.value<std::size_t>();
+  if (fields.rest().empty()) return VirtualMemory::import(gpu, bytes, descriptor.get());
+  return VirtualMemory::import(gpu, bytes, fields.value<driver::FabricHandle>());
 }
 
 }  // namespace tilewire::comm

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <utility>
 
-#include "comm/message.h"
 #include "comm/nvshmem_job.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -59,9 +59,9 @@ std::byte* take_from_nvshmem(const Team& everyone, const driver::Gpu& gpu, const
   // NVSHMEM does not check that the sizes agree, nor that all have come.
   for (const std::string& size : world.together(everyone, call, [&] {
          require_free_memory(bytes);
-         return to_bytes(bytes);
+         return pack(bytes);
        })) {
-    bytes = std::max(bytes, from_bytes<std::size_t>(size));
+    bytes = std::max(bytes, unpack<std::size_t>(size));
   }
   if (void* memory = nvshmem().allocate(bytes)) return static_cast<std::byte*>(memory);
   holdings().is_lost = true;
@@ -82,7 +82,7 @@ void add_arena(const Team& everyone, const driver::Gpu& gpu, const std::string& 
 }
 
 std::string handle_of(const std::byte* address) {
-  return to_bytes(distance(holdings().staging, address));
+  return pack(distance(holdings().staging, address));
 }
 
 }  // namespace
@@ -143,7 +143,7 @@ std::vector<std::shared_ptr<std::byte>> NetworkHeap::map(const Team& team,
   for (int rank = 0; rank < team.size; ++rank) {
     const int pe = team.members()[rank];
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(holdings().staging) +
-                                   from_bytes<std::int64_t>(handles[rank]) +
+                                   unpack<std::int64_t>(handles[rank]) +
                                    device::network_tag(numbers_[pe], is_mapped_[pe]);
     copies.emplace_back(std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address));
   }

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <set>
 
-#include "comm/message.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -59,14 +59,14 @@ void start(const Team& everyone) {
   const std::vector<std::string> ids = world.together(everyone, kStart, [&] {
     driver::NvshmemId id;
     if (uses_id && everyone.pe == 0) check(nvshmem().make_id(&id), "nvshmemx_get_uniqueid");
-    return to_bytes(id);
+    return pack(id);
   });
   world.together(everyone, kStart, [&] {
     // Opening every NIC takes long enough to look like a PE that is late.
     const std::shared_ptr<void> excuse = world.threads().note_compile();
     static driver::NvshmemId id;  // NVSHMEM keeps its address
     driver::NvshmemAttributes attributes;
-    id = from_bytes<driver::NvshmemId>(ids.front());
+    id = unpack<driver::NvshmemId>(ids.front());
     if (uses_id) {
       check(nvshmem().set_id(everyone.pe, everyone.size, &id, &attributes),
             "nvshmemx_set_attr_uniqueid_args");
@@ -99,9 +99,9 @@ std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
                        format("NVSHMEM runs among {} processes, and this world has {}",
                               nvshmem().n_pes(), everyone.size));
          }
-         return to_bytes(nvshmem().my_pe());
+         return pack(nvshmem().my_pe());
        })) {
-    numbers.push_back(from_bytes<int>(number));
+    numbers.push_back(unpack<int>(number));
   }
   if (std::set(numbers.begin(), numbers.end()).size() < numbers.size())
     throw Error(ErrorKind::comm, "the PEs belong to different jobs of NVSHMEM");

@@ -1,9 +1,9 @@
 #include "comm/team.h"
 
-#include "comm/message.h"
 #include "comm/world.h"
 #include "cpu/waiting.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -52,12 +52,13 @@ std::shared_ptr<const Team> World::split(const Team& parent, const std::string& 
   // Each PE proposes an id that no other can, and a team takes that of its first member.
   const std::int32_t proposal = ++residents_[parent.pe].splits * n_pes() + parent.pe;
   const std::vector<std::string> gathered =
-      together(parent, call, [&] { return to_bytes(proposal) + colour; });
+      together(parent, call, [&] { return pack(proposal) + colour; });
   std::vector<std::int32_t> ids;
   std::vector<std::string_view> colours;
-  for (std::string_view bytes : gathered) {
-    ids.push_back(take<std::int32_t>(bytes));
-    colours.push_back(bytes);
+  for (const std::string& bytes : gathered) {
+    Unpacker fields(bytes);
+    ids.push_back(fields.value<std::int32_t>());
+    colours.push_back(fields.rest());
   }
 
   // Every PE checks every team, so that all throw or none does.

@@ -3,9 +3,9 @@
 #include <cerrno>
 #include <system_error>
 
-#include "comm/message.h"
 #include "comm/rendezvous.h"
 #include "support/format.h"
+#include "support/packing.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {
@@ -29,8 +29,8 @@ class ThreadRendezvous final : public Rendezvous {
     constexpr std::string_view kWhat = "an exchange of descriptors";
     std::vector<Descriptor> copies;
     int error = 0;
-    for (const std::string& given : all_gather(pe, team, kWhat, to_bytes(mine.get()), {})) {
-      const int number = from_bytes<int>(given);
+    for (const std::string& given : all_gather(pe, team, kWhat, pack(mine.get()), {})) {
+      const int number = unpack<int>(given);
       const bool wanted = number >= 0 && number != mine.get();
       copies.emplace_back(wanted ? fcntl(number, F_DUPFD_CLOEXEC, 0) : -1);
       if (wanted && !copies.back()) error = errno;

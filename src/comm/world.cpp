@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "comm/message.h"
 #include "support/format.h"
+#include "support/packing.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {
@@ -18,14 +18,13 @@ struct Report {
   std::optional<ErrorKind> error;
   std::string_view text;  // the step's result, or the error's message
 
-  [[nodiscard]] std::string encode() const {
-    return to_bytes(error) + to_bytes(call.size()) + std::string(call) + std::string(text);
-  }
+  [[nodiscard]] std::string encode() const { return pack(error, call) + std::string(text); }
 
   static Report decode(std::string_view bytes) {
-    const auto error = take<std::optional<ErrorKind>>(bytes);
-    const auto call_size = take<std::size_t>(bytes);
-    return {bytes.substr(0, call_size), error, bytes.substr(call_size)};
+    Unpacker fields(bytes);
+    const auto error = fields.value<std::optional<ErrorKind>>();
+    const std::string_view call = fields.text();
+    return {call, error, fields.rest()};
   }
 };
 

@@ -55,4 +55,10 @@ class Unpacker {
   std::string_view rest_;
 };
 
+/// The one plain value that `bytes` starts with.
+template <class T>
+T unpack(std::string_view bytes) {
+  return Unpacker(bytes).value<T>();
+}
+
 }  // namespace tilewire
