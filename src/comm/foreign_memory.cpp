@@ -48,10 +48,7 @@ Placement retain_pieces(driver::Gpu& gpu, Extent buffer, Pieces& pieces) {
 /// A descriptor comes first, since a fabric handle also needs an IMEX channel at both ends.
 HandleType choose_handle_type(const VirtualMemory& memory, const Team& team) {
   const bool has_descriptor = memory.can_export(HandleType::descriptor);
-  bool one_machine = true;
-  for (int rank = 0; rank < team.size; ++rank) {
-    one_machine = one_machine && team.world->rendezvous().is_neighbour(team.members()[rank]);
-  }
+  const bool one_machine = team.world->rendezvous().are_neighbours(team);
   if (has_descriptor && one_machine) return HandleType::descriptor;
   if (memory.can_export(HandleType::fabric)) return HandleType::fabric;
   refuse(has_descriptor ? "the buffer was created without fabric handles, which other machines need"

@@ -103,11 +103,8 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const Lin
   const bool multicast = can_multicast(cards);
   const Rendezvous& rendezvous = everyone.world->rendezvous();
   bool one_process = true;
-  bool one_machine = true;
-  for (int pe = 0; pe < everyone.size; ++pe) {
-    one_process = one_process && rendezvous.is_local(pe);
-    one_machine = one_machine && rendezvous.is_neighbour(pe);
-  }
+  for (int pe = 0; pe < everyone.size; ++pe) one_process = one_process && rendezvous.is_local(pe);
+  const bool one_machine = rendezvous.are_neighbours(everyone);
 
   Links links{.smallest_sm_count = std::ranges::min(cards, {}, &Card::sm_count).sm_count};
   Attempts attempts(everyone);

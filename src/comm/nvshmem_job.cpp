@@ -49,11 +49,9 @@ bool is_running(const Team& everyone) {
 
 void start(const Team& everyone) {
   World& world = *everyone.world;
-  bool is_one_machine = true;
-  for (int pe = 0; pe < everyone.size; ++pe)
-    is_one_machine = is_one_machine && world.rendezvous().is_neighbour(pe);
   // Otherwise it looks for an interface with an outside address, which a machine may not have.
-  if (is_one_machine) setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
+  if (world.rendezvous().are_neighbours(everyone))
+    setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
 
   const bool uses_id = !has_own_bootstrap();
   const std::vector<std::string> ids = world.together(everyone, kStart, [&] {

@@ -29,6 +29,13 @@ class Rendezvous {
   [[nodiscard]] virtual bool is_local(int pe) const = 0;
   /// Whether it lives on this machine.
   [[nodiscard]] virtual bool is_neighbour(int pe) const = 0;
+  /// Whether all of a team's members do.
+  [[nodiscard]] bool are_neighbours(const ir::Team& team) const {
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (!is_neighbour(team.start + rank * team.stride)) return false;
+    }
+    return true;
+  }
 
   /// Returns what each member of `team` gave, in the team's order, once all have made their
   /// matching call. Calls match in order for each team. `what` names the call in errors. On a
