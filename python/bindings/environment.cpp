@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "driver/gpu.h"
+#include "driver/linker.h"
 #include "driver/nvshmem.h"
 #include "runtime/settings.h"
 

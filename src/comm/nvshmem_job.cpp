@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "driver/linker.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
 #include "support/packing.h"

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <string>
 
-#include "driver/library.h"
+#include "driver/types.h"
 
-/// NVSHMEM, and the linker that puts it into kernels. Each is loaded on first use. Where one is
-/// missing, its accessor throws one sentence with the remedy.
+/// NVSHMEM's host library, loaded on first use. Where it is missing, its accessor throws one
+/// sentence with the remedy.
 namespace tilewire::driver {
 
 /// Each of NVSHMEM's structures starts with this word.
@@ -49,18 +49,5 @@ struct Nvshmem {
 /// The file that TILEWIRE_LIBNVSHMEM names; or else the one that the process has loaded, or that of
 /// NVSHMEM_HOME, NVIDIA's wheel or the library path. This does not start it.
 const Nvshmem& nvshmem();
-
-struct Linker {
-#define TILEWIRE_FUNCTION(member, symbol, parameters) \
-  Entry<int parameters, throw_nvrtc_error> member{#symbol};
-#include "driver/libnvjitlink.def"
-#undef TILEWIRE_FUNCTION
-  unsigned major = 0;
-  unsigned minor = 0;
-  std::string path;
-};
-
-/// The file that TILEWIRE_LIBNVJITLINK names, or else the nvJitLink of NVRTC's major release.
-const Linker& linker();
 
 }  // namespace tilewire::driver

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "driver/linker.h"
 #include "driver/nvshmem.h"
 #include "driver/search.h"
 #include "runtime/nvrtc.h"
