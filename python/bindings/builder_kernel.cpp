@@ -13,15 +13,9 @@ void bind_builder_kernel(nb::module_& module) {
   nb::class_<Hints>(module, "Hints")
       .def(nb::init<int, int, int, int, bool, bool>(), nb::kw_only(), "num_ctas"_a = 0,
            "occupancy"_a = 0, "num_worker_warps"_a = 0, "opt_level"_a = 3, "cooperative"_a = false,
-           "maps_in_shared"_a = false)
-      .def_ro("num_ctas", &Hints::num_ctas)
-      .def_ro("occupancy", &Hints::occupancy)
-      .def_ro("num_worker_warps", &Hints::num_worker_warps)
-      .def_ro("opt_level", &Hints::opt_level)
-      .def_ro("cooperative", &Hints::cooperative);
+           "maps_in_shared"_a = false);
 
   nb::class_<Kernel>(module, "Kernel")
       .def_ro("name", &Kernel::name)
-      .def_ro("hints", &Kernel::hints)
       .def("__str__", [](const Kernel& kernel) { return to_text(kernel); });
 }

@@ -203,7 +203,6 @@ void bind_launch(nb::module_& module) {
             self->multicast = multicast;
           },
           "arch"_a, "n_pes"_a = 0, "system_scope"_a = false, "multicast"_a = false)
-      .def_rw("observed", &cuda::Target::observed)
       .def_ro("sm", &cuda::Target::sm);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")

@@ -95,8 +95,6 @@ int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
   return allocate(address, bytes, memory::kHost);
 }
 
-int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
-
 int cuMemsetD8Async(void* address, unsigned char value, std::size_t bytes, Stream stream) {
   if (const int result = check_range(address, bytes)) return result;
   submit(stream, [=] { std::memset(address, value, bytes); });
