@@ -10,13 +10,12 @@ namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
+using passes::kMostZeroBits;
+using passes::zeros_of;
 using Pattern = IndexPatterns::Pattern;
 using Step = std::optional<std::uint64_t>;
 
-constexpr int kMostZeroBits = 30;
 constexpr int kVectorBytes = 16;
-
-int zeros_of(std::uint64_t number) { return std::min(std::countr_zero(number), kMostZeroBits); }
 
 bool is_described(const Type& type) {
   return type.is_tile() && type.size() > 1 && !is_float(type.dtype);

@@ -1,7 +1,6 @@
 #include "passes/alignment.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "passes/flow.h"
 
@@ -10,12 +9,7 @@ namespace {
 
 using namespace ir;
 
-constexpr int kMostZeroBits = 30;
 constexpr int kWidestAccess = 16;
-
-int zeros_of(std::int64_t number) {
-  return std::min(std::countr_zero(static_cast<std::uint64_t>(number)), kMostZeroBits);
-}
 
 bool has_axis(std::uint32_t axes, std::size_t axis) { return (axes >> axis & 1U) != 0; }
 

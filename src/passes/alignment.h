@@ -1,12 +1,22 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <unordered_map>
 
 #include "ir/ir.h"
 
 namespace tilewire::passes {
+
+/// No count of an integer's low zero bits goes higher, so that 1 << count fits an `int`.
+inline constexpr int kMostZeroBits = 30;
+
+inline int zeros_of(std::uint64_t number) {
+  return std::min(std::countr_zero(number), kMostZeroBits);
+}
 
 /// Carries what a launch knows of its arrays through views, branches and loops, and finds the
 /// powers of two that divide integer scalars. Together they say which accesses can be 16 bytes
