@@ -79,7 +79,7 @@ bool varies_by_block(const Value* value) {
 
 bool varies_in(const Value* value, const Op& loop) {
   return may_vary(value, [&](const Value& next) {
-    const Region* home = next.op != nullptr ? next.op->parent : next.region;
+    const Region* home = home_of(&next);
     while (home->parent != nullptr && home->parent != &loop) home = home->parent->parent;
     return home->parent == nullptr ? Verdict::fixed : Verdict::open;
   });

@@ -23,6 +23,11 @@ std::vector<Flow> all_flows(const ir::Region& region);
 
 bool is_loop(const ir::Op& op);
 
+/// The region that defines `value`.
+inline ir::Region* home_of(const ir::Value* value) {
+  return value->op != nullptr ? value->op->parent : value->region;
+}
+
 /// The operation of `region` that is `op` or holds it; null if there is none.
 ir::Op* ancestor_in(const ir::Region& region, ir::Op& op);
 

@@ -61,8 +61,7 @@ void Emitter::assign(const Value* variable, const Value* value) {
 
 void Emitter::take_over(const Op& op, std::size_t operand) {
   const Value* value = op.operands[operand];
-  const Region* home = value->op != nullptr ? value->op->parent : value->region;
-  if (!is_uniform(value) && home == op.parent && uses_[value].size() == 1)
+  if (!is_uniform(value) && passes::home_of(value) == op.parent && uses_[value].size() == 1)
     return share(op.result(), value);
   define_each(op.result(), at(value));
 }

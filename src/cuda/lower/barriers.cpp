@@ -3,6 +3,7 @@
 
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
+#include "cuda/shared_layouts.h"
 #include "passes/alignment.h"
 #include "passes/flow.h"
 #include "passes/origins.h"
@@ -29,11 +30,10 @@ struct Access {
 bool by_leader(const Op& op) {
   const bool all_read =
       op.has(kReads) && !op.has(kWrites) && !op.has(kNeedsWorld) && !op.attrs.flag(Attr::order);
-  const auto single = [](const auto& value) {
-    return !value->type.is_tile() || value->type.size() == 1;
-  };
+  const auto is_single_result = [](const auto& result) { return is_single(result.get()); };
   return !all_read && op.code != OpCode::await_previous_grid &&
-         std::ranges::all_of(op.operands, single) && std::ranges::all_of(op.results, single);
+         std::ranges::all_of(op.operands, is_single) &&
+         std::ranges::all_of(op.results, is_single_result);
 }
 
 std::vector<Access> accesses_of(const Op& op) {
@@ -171,8 +171,7 @@ class Analysis {
     // A slice made anew in each iteration of a loop is one value, but another grid each time.
     const Value* array = a.operands[0];
     while (array->op != nullptr && array->op->code == OpCode::peer) array = array->op->operands[0];
-    const bool parameter = array->op == nullptr && array->region->parent == nullptr;
-    return parameter && a.operands[0] == b.operands[0] && on_grid(a) && on_grid(b) &&
+    return is_parameter(array) && a.operands[0] == b.operands[0] && on_grid(a) && on_grid(b) &&
            passes::accessed_tile(a)->type == passes::accessed_tile(b)->type;
   }
 

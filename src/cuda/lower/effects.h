@@ -29,6 +29,11 @@ inline bool releases(const ir::Op& op) {
          op.code == ir::OpCode::signal || op.code == ir::OpCode::arrive;
 }
 
+/// Anything but a tile of several elements.
+inline bool is_single(const ir::Value* value) {
+  return !value->type.is_tile() || value->type.size() == 1;
+}
+
 inline bool touches_array(const ir::Op& op) { return op.has(ir::kReads) || op.has(ir::kWrites); }
 
 inline bool is_product(const ir::Op& op) {

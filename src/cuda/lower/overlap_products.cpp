@@ -60,8 +60,7 @@ class Overlap {
     if (chained != products_.size()) return "the loop does more with a product than add to it";
     for (const Op* product : products_) {
       for (Value* operand : {product->operands[0], product->operands[1]}) {
-        const bool inside =
-            (operand->op != nullptr ? operand->op->parent : operand->region) == &body_;
+        const bool inside = passes::home_of(operand) == &body_;
         if (!inside) held_.push_back(operand);
         if (inside && (operand->type.is_tile() || operand->op->code == OpCode::shared_alloc)) {
           return "an operand goes through registers";

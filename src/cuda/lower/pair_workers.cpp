@@ -31,8 +31,7 @@ class Message {
         continue;
       }
       const Op* op = value->op;
-      const Region* home = op != nullptr ? op->parent : value->region;
-      if (home != &loop_.region() && value->type == Type::scalar(DType::int32)) {
+      if (passes::home_of(value) != &loop_.region() && value->type == Type::scalar(DType::int32)) {
         const auto place =
             static_cast<std::size_t>(std::ranges::find(values, value) - values.begin());
         if (place + 1 == kMostWords) return std::nullopt;

@@ -27,8 +27,6 @@ Value* add_mailbox(Kernel& kernel, Direction direction, const Op& about) {
               {Attr::backward, direction == Direction::to_producer}});
 }
 
-bool is_single(const Value* value) { return !value->type.is_tile() || value->type.size() == 1; }
-
 /// A flag that only grows can be awaited early, if nothing asks what value was seen.
 bool counts_up(const Op& op) {
   if (op.code != OpCode::signal || op.attrs.get<Combine>(Attr::combine) != Combine::add)

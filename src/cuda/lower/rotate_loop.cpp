@@ -46,7 +46,7 @@ class Rotation {
   }
 
   [[nodiscard]] bool is_inside(const Value* value) const {
-    return (value->op != nullptr ? value->op->parent : value->region) == &body_;
+    return passes::home_of(value) == &body_;
   }
 
   static bool is_scratch(const Value* operand) {
