@@ -68,7 +68,7 @@ using Submit =
     std::function<void(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters)>;
 
 /// Calls `submit` once, or more often for a grid that is too tall for one launch, or never for an
-/// empty grid.
+/// empty grid, unless its schedule is counted.
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
             const LaunchResources& resources, const Submit& submit);
 

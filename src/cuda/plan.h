@@ -21,7 +21,7 @@ struct Plan {
   int max_operand_bytes = 0;    // a product with larger operands is split
   bool rotate = true;           // a loop's last product runs beside the next iteration's arithmetic
   bool take_turns = true;       // and two warpgroups issue their products by turns
-  bool roomy_producer = false;  // one that copies with all its threads gets more of the registers
+  bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
 
   [[nodiscard]] int thread_bits() const;

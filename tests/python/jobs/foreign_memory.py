@@ -96,7 +96,7 @@ def torch_world(library=contextlib.nullcontext):
 
 
 def check_tensors(world, empty):
-    """Of two tensors from `empty(length, dtype)`, one holds two arrays. Gives the inbox."""
+    """Of two tensors from `empty(length, dtype)`, one holds two arrays. Gives the other."""
     import torch
 
     x, rest = empty(LENGTH, torch.int32), empty(3 * LENGTH, torch.int32)
