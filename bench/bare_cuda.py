@@ -1,6 +1,8 @@
 """Hand-written CUDA over the device headers, through NVRTC and the driver. The tests use it too."""
 
 import ctypes
+import functools
+import os
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_size_t, c_uint, c_void_p
 from pathlib import Path
@@ -17,6 +19,16 @@ class LaunchConfig(ctypes.Structure):
         ("attributes", c_void_p),
         ("attribute_count", c_uint),
     )
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL(os.getenv("TILEWIRE_LIBCUDA", "libcuda.so.1"))
+
+
+def call_driver(function: str, *args: object) -> None:
+    if result := getattr(_driver(), function)(*args):
+        raise RuntimeError(f"{function} returned {result}")
 
 
 def _strings(items: Sequence[str]) -> "ctypes.Array[c_char_p]":

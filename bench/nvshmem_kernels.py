@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from bench import nvshmem
-from bench.bare_cuda import LaunchConfig
+from bench.bare_cuda import LaunchConfig, call_driver
 from bench.row import Unavailable
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -42,16 +42,11 @@ def build(sm: int) -> Path:
         return linked.replace(cubin)
 
 
-def _call(function: str, *args: object) -> None:
-    if result := getattr(ctypes.CDLL("libcuda.so.1"), function)(*args):
-        raise RuntimeError(f"{function} returned {result}")
-
-
 @functools.cache
 def _module() -> c_void_p:
     major, minor = torch.cuda.get_device_capability()
     module = c_void_p()
-    _call("cuModuleLoadData", byref(module), build(10 * major + minor).read_bytes())
+    call_driver("cuModuleLoadData", byref(module), build(10 * major + minor).read_bytes())
     nvshmem.call("nvshmemx_cumodule_init", module)
     return module
 
@@ -59,7 +54,7 @@ def _module() -> c_void_p:
 def launcher(name: str, tile: torch.Tensor, rounds: int) -> Callable[[], torch.Tensor]:
     """Collective: a call that runs this kernel on the current stream, and gives its `out`."""
     function = c_void_p()
-    _call("cuModuleGetFunction", byref(function), _module(), name.encode())
+    call_driver("cuModuleGetFunction", byref(function), _module(), name.encode())
     source, inbox = (nvshmem.empty(len(tile), tile.dtype) for _ in range(2))
     words, out = nvshmem.empty(2, torch.int64), torch.empty_like(tile)
     source.copy_(tile)
@@ -72,7 +67,7 @@ def launcher(name: str, tile: torch.Tensor, rounds: int) -> Callable[[], torch.T
             (1, 1, 1), (THREADS, 1, 1), 0, torch.cuda.current_stream().cuda_stream
         )
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        _call("cuLaunchKernelEx", byref(config), function, pointers, None)
+        call_driver("cuLaunchKernelEx", byref(config), function, pointers, None)
         return out
 
     return launch
