@@ -7,6 +7,7 @@ import importlib.util
 import os
 import runpy
 import sys
+import traceback
 from pathlib import Path
 
 from tilewire import __version__, _core, _export
@@ -99,7 +100,7 @@ def _run(words: list[str], as_module: bool) -> None:
 
     # Older releases of cuda-python make `cuda` a plain package, which no path can add to.
     record_if_asked()
-    _run_here(words, as_module)
+    _run_here("run", words, as_module)
 
 
 def _export_program(options: argparse.Namespace) -> None:
@@ -113,7 +114,7 @@ def _export_program(options: argparse.Namespace) -> None:
         sys.exit(f"tilewire export: {error}")
     with _export.noting_launches() as launches:
         try:
-            _run_here(options.words, options.m)
+            _run_here("export", options.words, options.m)
         except SystemExit as ending:
             if ending.code:
                 raise
@@ -130,11 +131,17 @@ def _export_program(options: argparse.Namespace) -> None:
     print(f"Wrote {', '.join(sorted(options.kernel or names))} to {path}", file=sys.stderr)
 
 
-def _run_here(words: list[str], as_module: bool) -> None:
+def _run_here(command: str, words: list[str], as_module: bool) -> None:
     stand_in_for_cutile()
     sys.argv = words
     sys.path[0] = os.getcwd() if as_module else os.path.dirname(os.path.realpath(words[0]))
-    if as_module:
-        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(words[0], run_name="__main__")
+    try:
+        if as_module:
+            runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(words[0], run_name="__main__")
+    except (ImportError, OSError) as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_globals.get("__name__") not in (__name__, "runpy") for frame, _ in frames):
+            raise  # The program has started, so the error is its own.
+        sys.exit(f"tilewire {command}: {error}")

@@ -78,6 +78,19 @@ def test_run_needs_a_program(python, words, message):
     assert message in python("-m", "tilewire", "run", *words, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "command", [["run"], ["export", "-o", "kernels.tw"]], ids=["run", "export"]
+)
+def test_a_missing_program_takes_one_line(python, command):
+    # Beside a plain package `cuda`, `run` too runs the program in its own process.
+    files = {"site/cuda/__init__.py": "", "app/__init__.py": "", "main.py": "import absent"}
+    for program in [["absent.py"], ["app"], ["-m", "absent.main"], ["-m", "app"]]:
+        done = python("-m", "tilewire", *command, *program, files=files, status=1)
+        (line,) = done.stderr.splitlines()
+        assert line.startswith(f"tilewire {command[0]}: ") and program[-1] in line
+    assert 'main.py", line 1' in python("-m", "tilewire", *command, "main.py", status=1).stderr
+
+
 def test_spawned_children_get_tilewire_too(python):
     child = """
     import multiprocessing
