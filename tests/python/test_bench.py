@@ -174,7 +174,7 @@ def test_plots_the_ratios(run, small_rows, tmp_path):
     assert "0.50  fast" in (tmp_path / "plot.svg").read_text()
 
 
-def test_rehearses_a_row_of_each_gpu_group(run):
+def test_rehearses_a_row_of_each_gpu_group_with_torch(run):
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
     groups = [name for name, group in command.GROUPS.items() if group.place == "gpu"]
