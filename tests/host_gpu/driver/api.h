@@ -39,7 +39,6 @@ extern "C" {
 #define TILEWIRE_FUNCTION(member, name, parameters) int name parameters;
 #include "driver/libcuda.def"
 #undef TILEWIRE_FUNCTION
-int cuEventSynchronize(Event event);
 int cuStreamBeginCapture_v2(Stream stream, CaptureMode mode);
 int cuStreamEndCapture(Stream stream, Graph* graph);
 int cuGraphInstantiateWithFlags(Graph* executable, Graph graph, unsigned long long flags);

@@ -181,11 +181,6 @@ int cuEventQuery(Event event) {
   return Scheduler::instance().reached(event->recorded()) ? host_gpu::report_fault() : kNotReady;
 }
 
-int cuEventSynchronize(Event event) {
-  Scheduler::instance().await(event->recorded());
-  return host_gpu::report_fault();
-}
-
 int cuEventElapsedTime(float* milliseconds, Event start, Event end) {
   for (const Event event : {start, end}) {
     if (!event->time) return refuse(kInvalidValue, "the event was never recorded");
