@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "comm/memory_handles.h"
-#include "comm/message.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -48,10 +48,7 @@ Placement retain_pieces(driver::Gpu& gpu, Extent buffer, Pieces& pieces) {
 /// A descriptor comes first, since a fabric handle also needs an IMEX channel at both ends.
 HandleType choose_handle_type(const VirtualMemory& memory, const Team& team) {
   const bool has_descriptor = memory.can_export(HandleType::descriptor);
-  bool one_machine = true;
-  for (int rank = 0; rank < team.size; ++rank) {
-    one_machine = one_machine && team.world->rendezvous().is_neighbour(team.members()[rank]);
-  }
+  const bool one_machine = team.world->rendezvous().are_neighbours(team);
   if (has_descriptor && one_machine) return HandleType::descriptor;
   if (memory.can_export(HandleType::fabric)) return HandleType::fabric;
   refuse(has_descriptor ? "the buffer was created without fabric handles, which other machines need"
@@ -87,8 +84,8 @@ std::vector<std::shared_ptr<std::byte>> map_foreign_memory(const Team& team,
   Pieces own;
   std::vector<Placement> placements;
   for (const std::string& bytes :
-       world.together(team, call, [&] { return to_bytes(retain_pieces(gpu, mine, own)); })) {
-    placements.push_back(from_bytes<Placement>(bytes));
+       world.together(team, call, [&] { return pack(retain_pieces(gpu, mine, own)); })) {
+    placements.push_back(unpack<Placement>(bytes));
   }
 
   // One at a time, so that a buffer of many pieces does not use up the process's descriptors.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "comm/message.h"
 #include "comm/network_heap.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -29,13 +29,13 @@ std::vector<Card> gather_cards(const Team& everyone, const driver::Gpu& gpu, int
                                const LinkOptions& options) {
   std::vector<Card> cards;
   for (const std::string& bytes : everyone.world->together(everyone, kStart, [&] {
-         return to_bytes(Card{driver::uuid_of(gpu.ordinal), sm_count,
-                              gpu.offers(DeviceAttribute::descriptor_handles),
-                              gpu.offers(DeviceAttribute::fabric_handles),
-                              options.multicast && gpu.offers(DeviceAttribute::multicast),
-                              options.maps_peers});
+         return pack(Card{driver::uuid_of(gpu.ordinal), sm_count,
+                          gpu.offers(DeviceAttribute::descriptor_handles),
+                          gpu.offers(DeviceAttribute::fabric_handles),
+                          options.multicast && gpu.offers(DeviceAttribute::multicast),
+                          options.maps_peers});
        })) {
-    cards.push_back(from_bytes<Card>(bytes));
+    cards.push_back(unpack<Card>(bytes));
   }
   return cards;
 }
@@ -103,11 +103,8 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const Lin
   const bool multicast = can_multicast(cards);
   const Rendezvous& rendezvous = everyone.world->rendezvous();
   bool one_process = true;
-  bool one_machine = true;
-  for (int pe = 0; pe < everyone.size; ++pe) {
-    one_process = one_process && rendezvous.is_local(pe);
-    one_machine = one_machine && rendezvous.is_neighbour(pe);
-  }
+  for (int pe = 0; pe < everyone.size; ++pe) one_process = one_process && rendezvous.is_local(pe);
+  const bool one_machine = rendezvous.are_neighbours(everyone);
 
   Links links{.smallest_sm_count = std::ranges::min(cards, {}, &Card::sm_count).sm_count};
   Attempts attempts(everyone);

@@ -7,9 +7,10 @@
 #include <cstdlib>
 #include <set>
 
-#include "comm/message.h"
+#include "driver/linker.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
+#include "support/packing.h"
 
 namespace tilewire::comm {
 namespace {
@@ -49,24 +50,22 @@ bool is_running(const Team& everyone) {
 
 void start(const Team& everyone) {
   World& world = *everyone.world;
-  bool is_one_machine = true;
-  for (int pe = 0; pe < everyone.size; ++pe)
-    is_one_machine = is_one_machine && world.rendezvous().is_neighbour(pe);
   // Otherwise it looks for an interface with an outside address, which a machine may not have.
-  if (is_one_machine) setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
+  if (world.rendezvous().are_neighbours(everyone))
+    setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
 
   const bool uses_id = !has_own_bootstrap();
   const std::vector<std::string> ids = world.together(everyone, kStart, [&] {
     driver::NvshmemId id;
     if (uses_id && everyone.pe == 0) check(nvshmem().make_id(&id), "nvshmemx_get_uniqueid");
-    return to_bytes(id);
+    return pack(id);
   });
   world.together(everyone, kStart, [&] {
     // Opening every NIC takes long enough to look like a PE that is late.
     const std::shared_ptr<void> excuse = world.threads().note_compile();
     static driver::NvshmemId id;  // NVSHMEM keeps its address
     driver::NvshmemAttributes attributes;
-    id = from_bytes<driver::NvshmemId>(ids.front());
+    id = unpack<driver::NvshmemId>(ids.front());
     if (uses_id) {
       check(nvshmem().set_id(everyone.pe, everyone.size, &id, &attributes),
             "nvshmemx_set_attr_uniqueid_args");
@@ -99,9 +98,9 @@ std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
                        format("NVSHMEM runs among {} processes, and this world has {}",
                               nvshmem().n_pes(), everyone.size));
          }
-         return to_bytes(nvshmem().my_pe());
+         return pack(nvshmem().my_pe());
        })) {
-    numbers.push_back(from_bytes<int>(number));
+    numbers.push_back(unpack<int>(number));
   }
   if (std::set(numbers.begin(), numbers.end()).size() < numbers.size())
     throw Error(ErrorKind::comm, "the PEs belong to different jobs of NVSHMEM");

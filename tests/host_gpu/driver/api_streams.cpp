@@ -95,8 +95,6 @@ int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
   return allocate(address, bytes, memory::kHost);
 }
 
-int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
-
 int cuMemsetD8Async(void* address, unsigned char value, std::size_t bytes, Stream stream) {
   if (const int result = check_range(address, bytes)) return result;
   submit(stream, [=] { std::memset(address, value, bytes); });
@@ -181,11 +179,6 @@ int cuEventRecord(Event event, Stream stream) {
 int cuEventQuery(Event event) {
   if (const int result = check_no_capture_minds("cuEventQuery")) return result;
   return Scheduler::instance().reached(event->recorded()) ? host_gpu::report_fault() : kNotReady;
-}
-
-int cuEventSynchronize(Event event) {
-  Scheduler::instance().await(event->recorded());
-  return host_gpu::report_fault();
 }
 
 int cuEventElapsedTime(float* milliseconds, Event start, Event end) {
