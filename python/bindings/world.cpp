@@ -124,6 +124,11 @@ void bind_world(nb::module_& module) {
       .def("transport", &World::transport)
       .def("memory_domain", &World::memory_domain)
       .def("multicast_domain", &World::multicast_domain)
+      .def("smallest_sm_count",
+           [](const World& world, int pe) {
+             const auto* on_gpus = dynamic_cast<const GpuWorld*>(&world);
+             return on_gpus != nullptr ? on_gpus->smallest_sm_count(pe) : 0;
+           })
       .def(
           "read",
           [](World& world, int pe, const Array& from, std::uintptr_t to) {

@@ -56,6 +56,7 @@ def test_tiles_carry_the_rows_that_later_tiles_need(device, monkeypatch, rows, k
         [((15,), (8, 24, 16), 72, BF16), ((396,), (8, 24, 16), 72, BF16)],
         [
             ((4,), (16,) * 4, 520, np.float16),
+            ((260,), (16, 24), 288, BF16),
             ((120,), (16, 0), 40, np.float16),
             ((130, 2), (33, 5), 301, np.float32),
             ((132,), (32,) * 4, 16, np.int8),
@@ -77,7 +78,7 @@ def test_matmul_then_reduce(device, scatters, rows, depths, n, dtype):
 
 def test_several_tiles_share_a_signal(device, monkeypatch):
     monkeypatch.setattr(_joint_tilings, "tiles_together", lambda *_: 2)
-    test_matmul_then_reduce(device, True, (396,), (8, 24, 16), 1000, BF16)
+    test_matmul_then_reduce(device, True, (396,), (8, 24, 16), 992, BF16)
 
 
 @pytest.mark.broad

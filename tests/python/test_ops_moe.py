@@ -40,6 +40,7 @@ def layer(x, ids, weights, gate_up, down):
     cases(
         [((21, 0, 5), 3, random_ids, (72, 40), BF16, None)],
         [
+            ((9, 3, 14, 0, 7), 2, random_ids, (24, 16), BF16, None),
             ((300, 271), 2, all_to_one, (24, 136), np.float16, None),
             ((301, 190), 40, random_ids, (16, 16), np.float32, None),
             ((4, 4), 2, none, (16, 16), BF16, None),

@@ -7,6 +7,7 @@ from pe_checks import launch, right_neighbour
 
 import tilewire as ct
 from tilewire import comm, ops
+from tilewire.ops._workspace import workspace_of
 
 PES = 4
 M, K, N = 512, 256, 384
@@ -94,3 +95,27 @@ def test_a_token_crosses_once_to_each_pe_that_it_chose():
     trips = sum(len({*(row // experts)} - {pe}) for pe in range(PES) for row in ids[pe])
     least = 2 * trips * width * 2
     assert least <= bytes_moved(there_and_back, (tokens, width)) <= SPARE * least
+
+
+def workspace_after(call, pes):
+    def main(world):
+        call(world)
+        return workspace_of(world).size
+
+    return comm.run(main, pes, "cpu")[0]
+
+
+@pytest.mark.parametrize("op", [ops.matmul_reduce_scatter, ops.matmul_all_reduce])
+def test_a_narrow_product_pads_its_workspace_no_further_than_a_vector(op):
+    a, b = np.ones((1 << 16, 4), np.float32), np.ones((4, 4), np.float32)
+    assert workspace_after(lambda _: op(a, b), 2) <= SPARE * 2 * a.nbytes
+
+
+def test_a_token_of_one_choice_has_one_place_to_return_to():
+    x, ids = np.ones((256, 1024), np.float32), np.arange(256, dtype=np.int32)[:, None] % 8
+
+    def there_and_back(world):
+        sent = ops.moe_dispatch(x, ids, x[:, :1], 1, len(x))
+        ops.moe_combine(sent.rows, sent)
+
+    assert workspace_after(there_and_back, 8) <= SPARE * 2 * x.nbytes

@@ -9,9 +9,7 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import HALVES, Call
-from tilewire.ops._tiles import Index, load, positions, store
-
-LOG2_E = math.log2(math.e)
+from tilewire.ops._tiles import LOG2_E, Index, load, positions, store
 
 # A tile's queries and keys, and the widths of a key and of a value.
 AttentionTile = tuple[int, int, int, int]

@@ -52,6 +52,12 @@ class JointCall(Call):
         self.signature = _checksum(self.name, *values)
 
     @property
+    def workers(self) -> int:
+        """On GPUs the fewest SMs that any PE has, so that the members choose their tiles alike."""
+        world = self.team.world
+        return world._shared.smallest_sm_count(world.my_pe) or super().workers
+
+    @property
     def has_switch(self) -> bool:
         """Whether one `multimem` instruction can reach more than two members."""
         world = self.team.world

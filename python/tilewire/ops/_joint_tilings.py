@@ -1,6 +1,6 @@
 """Tile sizes and thresholds of the operations that communicate.
 
-The members of a team must agree on most of these, so few depend on a property of a PE.
+The members of a team must agree on most of these, so they depend on no property of one PE.
 """
 
 from __future__ import annotations
@@ -108,10 +108,9 @@ def shared_row_tile(width: int) -> int:
     return min(power_of_two(width), LONGEST_ROW)
 
 
-def moe_tile(max_tokens: int, width: int, is_widened: bool) -> tuple[int, int]:
-    """The tokens of a job, and the elements of a row in a tile, which may be widened to float32."""
-    tokens = min(power_of_two(max_tokens // MOE_JOBS), 4)
-    return tokens, min(power_of_two(width), 4096 if is_widened else 8192)
+def moe_tile(max_tokens: int, width: int) -> tuple[int, int]:
+    """The tokens of a job, and the elements of a row in a tile."""
+    return min(power_of_two(max_tokens // MOE_JOBS), 4), min(power_of_two(width), 8192)
 
 
 def published_tokens(max_tokens: int) -> int:

@@ -26,14 +26,12 @@ SHUFFLED = 32
 MOST_SUMMED = 128 * 128
 
 
-def shuffled(tile: ct.Tile) -> ct.Tile:
+def shuffled(tile: ct.Tile, shuffles: bool) -> ct.Tile:
     """Joins the four pairs that a thread of the tensor cores holds of every 32 columns.
 
     They then go from one PE's registers to another's in one vector. It is its own inverse.
     """
-    if tile.shape[1] < SHUFFLED:
-        return tile
-    return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape)
+    return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape) if shuffles else tile
 
 
 def next_to_send(number: Int, rows: Int, columns: Int, pes: int) -> Index:
@@ -50,12 +48,17 @@ def next_to_send(number: Int, rows: Int, columns: Int, pes: int) -> Index:
     return *ct.divmod(row, rows), column
 
 
-def send(part: ct.Tile, owner: Int, at: Index, inbox: ct.Array, team: Any) -> None:
-    store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), shuffled(part))
+def send(part: ct.Tile, owner: Int, at: Index, inbox: ct.Array, shuffles: bool, team: Any) -> None:
+    store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), shuffled(part, shuffles))
 
 
 def add_the_others(
-    part: ct.Tile, at: Index, inbox: ct.Array, team: Any, keep: Callable[[ct.Tile, Int], None]
+    part: ct.Tile,
+    at: Index,
+    inbox: ct.Array,
+    shuffles: bool,
+    team: Any,
+    keep: Callable[[ct.Tile, Int], None],
 ) -> None:
     """Calls `keep` with the sum and its column, in halves if the registers could not hold two."""
     count = 2 if part.shape[0] * part.shape[1] > MOST_SUMMED else 1
@@ -66,7 +69,7 @@ def add_the_others(
             for step in range(1, team.n_pes):
                 sender = after_me(step, team)
                 theirs = load(inbox, (sender, at[0], column), total.shape, latency=ONCE)
-                total = total + shuffled(theirs).astype(total.dtype)
+                total = total + shuffled(theirs, shuffles).astype(total.dtype)
             keep(total, column)
 
 
@@ -78,6 +81,7 @@ def matmul_reduce_scatter_kernel(
     inbox: ct.Array,
     room: Room,
     together: int,
+    shuffles: ct.Constant[bool],
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -100,10 +104,10 @@ def matmul_reduce_scatter_kernel(
         at = row, column
         part = finish(product(a, (owner, row * tm), b, (column,), method), (owner, *at), scaling)
         if owner != team.my_pe:
-            send(part, owner, at, inbox, team)
+            send(part, owner, at, inbox, shuffles, team)
         else:
             ct.comm.wait(room.flags, (group,), team.n_pes - 1)
-            add_the_others(part, at, inbox, team, keep)
+            add_the_others(part, at, inbox, shuffles, team, keep)
     if owner != team.my_pe:
         ct.comm.signal(room.flags, (group,), owner, team=team)
 
@@ -116,6 +120,7 @@ def matmul_all_reduce_kernel(
     inbox: ct.Array,
     sums: ct.Array,
     room: Room,
+    shuffles: ct.Constant[bool],
     method: ct.Constant[Method],
     scaling: Epilogue,
     epilogue: Epilogue,
@@ -133,23 +138,23 @@ def matmul_all_reduce_kernel(
     at, summed = (owner * rows + row, column), (1 + owner) * tiles + tile
 
     def publish(total: ct.Tile, column: Int) -> None:
-        store(sums, (own_at[0], column), shuffled(total))
+        store(sums, (own_at[0], column), shuffled(total, shuffles))
 
     if at[0] * tm >= c.shape[0]:
         return
     enter(room)
     if collects:
         ct.comm.wait(room.flags, (summed,), 1)
-        total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)))
+        total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)), shuffles)
         store(c, at, finish(total.astype(sum_dtype(sums.dtype)), at, epilogue))
         return
     part = finish(product(a, (at[0] * tm,), b, at[1:], method), at, scaling)
     if owner != team.my_pe:
-        send(part, owner, own_at, inbox, team)
+        send(part, owner, own_at, inbox, shuffles, team)
         ct.comm.signal(room.flags, (tile,), owner, team=team)
     else:
         ct.comm.wait(room.flags, (tile,), team.n_pes - 1)
-        add_the_others(part, own_at, inbox, team, publish)
+        add_the_others(part, own_at, inbox, shuffles, team, publish)
         ct.comm.signal(ct.comm.multicast(room.flags, team=team), (summed,))
 
 
@@ -279,15 +284,15 @@ def _launch(
     own = m if scatters else -(-m // pes)
     method = _products.choose_method(call, a.dtype, precision, (pes, own, n, k))
     counts = -(-own // method[0]), -(-n // method[1])
-    tiles, width = math.prod(counts), -(-n // SHUFFLED) * SHUFFLED
-    together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
-    call.must_agree(m, n, wire, method[:2], together if scatters else 1)
+    tiles, shuffles = math.prod(counts), n % SHUFFLED == 0 and method[1] >= SHUFFLED
+    call.must_agree(m, n, wire, method[:2])
     if scatters:
-        (inbox,), room = call.buffers(((pes, own, width), wire)), call.room(tiles // together)
-        args = a, b, c, inbox, room, together, method, *steps
+        together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
+        (inbox,), room = call.buffers(((pes, own, n), wire)), call.room(tiles // together)
+        args = a, b, c, inbox, room, together, shuffles, method, *steps
         call.launch((1 + pes * tiles // together,), matmul_reduce_scatter_kernel, *args)
     else:
-        share = counts[0] * method[0], width
+        share = counts[0] * method[0], n
         buffers = call.buffers(((pes, *share), wire), (share, wire))
-        args = a, b, c, *buffers, call.room((1 + pes) * tiles), method, *steps
+        args = a, b, c, *buffers, call.room((1 + pes) * tiles), shuffles, method, *steps
         call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

@@ -193,17 +193,17 @@ def _dispatch(
     tile = _tile(plan, _joint_tilings.published_tokens(max_tokens), 1)
     args = ids, weights, plan.route, call.room(), tile
     call.launch((1 + padded // tile[0],), kernels.publish_kernel, *args)
-    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1], wire is not x.dtype))
+    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
     rest = row_scales, offsets, plan.route, call.room(pes * jobs), lag, tile
     call.launch((1 + pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
 
 
 def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
-    (pes, padded, _), max_tokens = plan.route.experts.shape, plan.max_tokens
+    (pes, padded, choices), max_tokens = plan.route.experts.shape, plan.max_tokens
     call.must_agree(max_tokens, rows.shape[1], rows.dtype)
-    (inbox,) = call.buffers(((pes, max_tokens, rows.shape[1]), rows.dtype))
-    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, rows.shape[1], True))
+    (inbox,) = call.buffers(((min(pes, choices), max_tokens, rows.shape[1]), rows.dtype))
+    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, rows.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
     rest = plan.route, call.room(jobs), lag, tile
     call.launch((1 + pes * (jobs + lag),), kernels.combine_kernel, rows, inbox, out, *rest)

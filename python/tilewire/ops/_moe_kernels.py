@@ -31,7 +31,7 @@ from tilewire.ops._tiles import (
 MoeTile = tuple[int, int, int, int]
 
 # A block has one piece of a row in flight, so many must run at once.
-many_resident = functools.partial(ct.kernel, num_worker_warps=4, occupancy=6)
+many_resident = functools.partial(ct.kernel, num_worker_warps=4, occupancy=4)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def numbered(is_wanted: ct.Tile, token: Int) -> tuple[ct.Tile, ct.Tile]:
     return ones * ct.cumsum(ones, axis=1), ct.sum(ones)
 
 
-def pick(values: Int, is_it: ct.Tile) -> ct.Tile:
+def pick(values: ct.Tile, is_it: ct.Tile) -> ct.Tile:
     return ct.sum(ct.where(is_it, values, 0))
 
 
@@ -180,6 +180,16 @@ def swiglu_kernel(
     for_my_tiles(offsets, out, method, multiply)
 
 
+def slot_of(pe: Int, senders: ct.Tile, slots: Int, pes: int) -> ct.Tile:
+    """Where `pe` puts its part of a token whose choices lie on `senders`, or -1 if it has none.
+
+    With fewer slots than PEs, that is the number of the first choice that it holds.
+    """
+    choices = senders.shape[1]
+    first = ct.min(ct.where(senders == pe, positions(0, choices)[None, :], choices))
+    return ct.where(first == choices, -1, ct.where(slots < pes, first, pe))
+
+
 @many_resident
 def combine_kernel(
     rows: ct.Array,
@@ -190,7 +200,7 @@ def combine_kernel(
     lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
-    """Sends each token home, summed over its experts here. `inbox` is (sender, token, element)."""
+    """Sends each token home, summed over its experts here. `inbox` is (slot, token, element)."""
     if ct.bid(0) == 0:
         open_room(room)
         return
@@ -216,11 +226,13 @@ def combine_kernel(
                 row = load(rows, (pick(sources, numbers == i), j), tile[1:2], latency=ONCE)
                 total = total + (row * pick(weights, numbers == i)).astype(total.dtype)
             if home != me:
-                store(ct.comm.peer(inbox, home, team=team), (me, token, j), total)
+                slot = slot_of(me, senders, inbox.shape[0], team.n_pes)
+                store(ct.comm.peer(inbox, home, team=team), (slot, token, j), total)
                 continue
             for pe in range(team.n_pes):
-                if pe != me and pick(1, senders == pe) > 0:
-                    theirs = load(inbox, (pe, token, j), tile[1:2], latency=ONCE)
+                slot = slot_of(pe, senders, inbox.shape[0], team.n_pes)
+                if pe != me and slot >= 0:
+                    theirs = load(inbox, (slot, token, j), tile[1:2], latency=ONCE)
                     total = total + theirs.astype(total.dtype)
             store(out, (token, j), total, ONCE)
     if home != me:

@@ -14,9 +14,7 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import FLOATS, Call
-from tilewire.ops._tiles import ZERO, Index, Int, load, positions, store, sum_dtype, unravel
-
-LOG2_E = math.log2(math.e)
+from tilewire.ops._tiles import LOG2_E, ZERO, Index, Int, load, positions, store, sum_dtype, unravel
 
 # A tile's rows and columns, and whether a row is longer than that.
 RowTile = tuple[int, int, bool]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import tilewire as ct
@@ -10,8 +11,9 @@ Int: TypeAlias = "ct.Tile | int"
 Index: TypeAlias = "tuple[Int, ...]"
 Shape: TypeAlias = tuple[int, ...]
 
+LOG2_E = math.log2(math.e)
 ZERO = ct.PaddingMode.ZERO
-# The latency hint for data that is touched once, and so leaves L2 to what the PEs exchange.
+# The least latency that marks data as touched once, which leaves L2 to what the PEs exchange.
 ONCE = 9
 
 
