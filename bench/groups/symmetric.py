@@ -77,11 +77,14 @@ ROWS = {
             )
             for rows in ROW_COUNTS
         },
-        "all_reduce, 48 MiB of torch's symmetric memory": partial(
-            collectives.all_reduce,
-            max(ROW_COUNTS),
-            on_gpus(all_reduces),
-            None if mode.REHEARSAL else symmetric,
-        ),
+        **{
+            f"all_reduce, {rows} x {WIDTH} in torch's symmetric memory": partial(
+                collectives.all_reduce,
+                rows,
+                on_gpus(all_reduces),
+                None if mode.REHEARSAL else symmetric,
+            )
+            for rows in ROW_COUNTS[2:]
+        },
     }.items()
 }
