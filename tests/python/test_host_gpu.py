@@ -53,6 +53,8 @@ MISTAKES = {
         if (warp == 0) for (int i = 0; i < 99; ++i) now_ns();
         if (thread == 0) store_shared<4>(tile, {});""",
     "needs a proxy fence": STORE + "sync_threads(0, 256); multiply();",
+    "needs a proxy fence after the load": """
+        load_shared<4>(tile); sync_threads(0, 256); start_load(8192); mbarrier_wait(full, 0);""",
     "before the wait for a copy": "start_load(8192); sync_threads(0, 256); load_shared<4>(tile);",
     "before the wait for a WGMMA": "multiply(); sync_threads(0, 256);" + STORE,
     "WGMMA in flight": "multiply();",

@@ -271,11 +271,12 @@ class Stager {
     if (group[0].views.empty()) return read_into_registers(at, group[0], acquire);
 
     Op* last_use = group[0].last_use;
-    for (std::size_t i = 0; i < group.size(); ++i) {
-      hand_to_products(at, group[i], acquire.result(i));
-      if (earlier(last_use, group[i].last_use)) last_use = group[i].last_use;
+    for (const StagedLoad& staged : group) {
+      if (earlier(last_use, staged.last_use)) last_use = staged.last_use;
     }
     Cursor::after(*last_use).add(OpCode::ring_release, {ring});
+    for (std::size_t i = 0; i < group.size(); ++i)
+      hand_to_products(at, group[i], acquire.result(i));
   }
 
   void hand_to_products(Cursor& at, const StagedLoad& staged, Value* stage) {
@@ -284,7 +285,9 @@ class Stager {
       const Type type = Type::shared(view->type.dtype, view->type.shape, offsets);
       Value* buffer = type == stage->type ? stage : at.value(OpCode::shared_view, {stage}, type);
       for (Op* user : uses_[view]) {
-        if (is_product(*user)) std::ranges::replace(user->operands, view, buffer);
+        if (!is_product(*user)) continue;
+        std::ranges::replace(user->operands, view, buffer);
+        if (user->code != OpCode::wgmma) fence_reads(*user, staged);
       }
     }
   }
@@ -294,9 +297,16 @@ class Stager {
     Value* tile = at.value(OpCode::shared_load, {acquire.result()}, loaded->type);
     tile->name = loaded->name;
     replacements_[loaded] = tile;
-    // TMA must not refill the stage while ordinary loads still read it.
-    if (staged.copy == OpCode::tma_load) at.add(OpCode::fence_async);
     at.add(OpCode::ring_release, acquire.operands);
+    fence_reads(*tile->op, staged);
+  }
+
+  /// The release of a stage can overtake ordinary loads from it, and TMA would refill it under
+  /// them.
+  static void fence_reads(Op& reader, const StagedLoad& staged) {
+    const bool is_fenced = (*std::next(reader.position))->code == OpCode::fence_async;
+    if (staged.copy == OpCode::tma_load && !is_fenced)
+      Cursor::after(reader).add(OpCode::fence_async);
   }
 
   Kernel& kernel_;

@@ -209,11 +209,12 @@ std::vector<BoxChunk> locate_run(const void* global, u32 shared, u32 bytes) {
 }
 
 /// In a partner it counts as a copy by the warp of the same number, which must be ready for it.
-BulkLoad& start_load(Block& block, std::vector<BoxChunk> chunks, u32 barrier) {
+BulkLoad& start_load(Block& block, std::vector<BoxChunk> chunks, u32 barrier, bool is_tma = true) {
   block.shared.check_barrier(running->warp->index, barrier);
   BulkLoad load{running->warp->index, barrier, false, std::move(chunks)};
   for (const BoxChunk& chunk : load.chunks) {
     block.shared.begin_async_write(load.warp, chunk.shared, nullptr);
+    if (is_tma) block.shared.check_loads_are_fenced(load.warp, chunk.shared);
   }
   // An early read shows a missing wait for the array's writer, and a late one an early overwrite.
   if (block.grid.random() % 2 == 0) read_array(block.shared, load);
@@ -252,7 +253,8 @@ void arrive_in_partner(u32 barrier) {
 void store_in_partner(u32 address, const u32* words, u32 barrier) {
   std::vector<u8> bytes(kChunk);
   std::memcpy(bytes.data(), words, kChunk);
-  BulkLoad& store = start_load(partner_block(), {{address, kChunk, bytes.data()}}, barrier);
+  BulkLoad& store =
+      start_load(partner_block(), {{address, kChunk, bytes.data()}}, barrier, /*is_tma=*/false);
   store.own_bytes = std::move(bytes);
 }
 

@@ -112,6 +112,7 @@ void SharedMemory::end_async_read(u32 warp, u32 address) {
   for (Word& word : std::span(locate(access), access.words())) {
     --word.async_readers;
     note_read(access, word);
+    word.reads[0].by_tma = true;
   }
 }
 
@@ -124,6 +125,16 @@ void SharedMemory::begin_async_write(u32 warp, u32 address, const void* value) {
     ++word.async_writers;
   }
   if (value != nullptr) std::memcpy(data(address), value, kChunk);
+}
+
+void SharedMemory::check_loads_are_fenced(u32 warp, u32 address) {
+  const Access access{"a TMA write", warp, address, kChunk};
+  for (const Word& word : std::span(locate(access), access.words())) {
+    for (const Stamp& read : word.reads) {
+      if (!read.by_tma && read.time > clocks_[warp].fenced[read.agent])
+        refuse(access, text("needs a proxy fence after the load of warp %u", read.agent).c_str());
+    }
+  }
 }
 
 void SharedMemory::end_async_write(u32 warp, u32 address, bool by_tma) {

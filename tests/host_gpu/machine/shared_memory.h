@@ -21,7 +21,7 @@ constexpr u32 copies_of(u32 warp) { return kMaxWarps + warp; }
 
 struct Clock {
   std::array<u32, 2 * kMaxWarps> ordered{};
-  /// Ordinary writes up to these times have also been followed by a proxy fence.
+  /// Ordinary accesses up to these times have also been followed by a proxy fence.
   std::array<u32, 2 * kMaxWarps> fenced{};
 
   void join(const Clock& other) {
@@ -66,6 +66,8 @@ class SharedMemory {
 
   /// `value` is null for TMA, which may fill the chunk at any time until the end.
   void begin_async_write(u32 warp, u32 address, const void* value);
+  /// For TMA alone. On a card an mbarrier's arrival can overtake the warp's earlier loads.
+  void check_loads_are_fenced(u32 warp, u32 address);
   u8* data(u32 address) { return &data_[address - kSharedBase]; }
   void end_async_write(u32 warp, u32 address, bool by_tma);
 
@@ -78,8 +80,8 @@ class SharedMemory {
   struct Stamp {
     u32 time = 0;
     u8 agent = 0;
-    u8 bytes = 0;  // a bit for each byte of the word
-    bool by_tma = false;
+    u8 bytes = 0;         // a bit for each byte of the word
+    bool by_tma = false;  // or, for a read, by WGMMA
   };
 
   struct Word {
