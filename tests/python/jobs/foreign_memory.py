@@ -35,6 +35,12 @@ def trade(x, inbox, flags):
     ct.store(inbox, at, ct.load(inbox, at, TILE) + 2 * ct.comm.get(x, at, TILE, right))
 
 
+@ct.kernel
+def stack(copies, out):
+    pe, at = ct.bid(0), ct.bid(1)
+    ct.store(out, (pe, at), ct.load(copies[pe], at, TILE)[None])
+
+
 def check_trades(world, x, inbox, flags, read):
     """`read` gives the inbox as its owner sees it."""
     registered = [world.register(each) for each in (x, inbox, flags)]
@@ -109,6 +115,7 @@ def check_tensors(world, empty):
 
 def from_torch():
     os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
+    import torch
     from torch import distributed
     from torch.distributed import _symmetric_memory as symmetric
 
@@ -123,8 +130,13 @@ def from_torch():
         # Torch's own mappings of the peers still work, beside ours.
         world.register(x).copy_from(world.my_pe)
         world.barrier()
-        for pe in range(world.n_pes):
-            assert handles[0].get_buffer(pe, x.shape, x.dtype).tolist() == [pe] * LENGTH
+        copies = [handles[0].get_buffer(pe, x.shape, x.dtype) for pe in range(world.n_pes)]
+        expected = [[pe] * LENGTH for pe in range(world.n_pes)]
+        assert [copy.tolist() for copy in copies] == expected
+        # A cuTile program reaches its peers through a list of those.
+        out = torch.full((world.n_pes, LENGTH), -1, dtype=x.dtype, device="cuda")
+        ct.launch(world.stream, (world.n_pes, TILES), stack, (copies, out))
+        assert out.tolist() == expected
         world.barrier()
 
 
