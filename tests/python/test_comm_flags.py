@@ -31,6 +31,40 @@ def test_a_token_carries_its_data_round_the_ring(device):
         assert (data.numpy() == (laps - 1) * PES + (world.my_pe or PES)).all()
 
 
+@pytest.mark.parametrize("how", ["wait", "wait_any", "barrier"])
+def test_a_tile_that_was_read_before_a_wait_is_read_afresh(device, how):
+    """A GPU's L1 holds the old tile until something acquires."""
+    turns = 8
+
+    @ct.kernel
+    def kernel(data, was_read, was_written, growth):
+        partner, writes = ct.comm.my_pe() ^ 1, ct.comm.my_pe() % 2 == 0
+        total = ct.zeros(256, ct.int32)
+        for turn in range(1, turns + 1):
+            total -= ct.load(data, 0, 256)
+            if writes:
+                ct.comm.wait(was_read, 0, turn)
+                tile = ct.full(256, turn, ct.int32)
+                ct.comm.put(data, 0, tile, partner, signal=(was_written, 1))
+            else:
+                ct.comm.signal(was_read, 0, partner)
+            if how == "barrier":
+                ct.comm.barrier()
+            elif not writes:
+                if how == "wait":
+                    ct.comm.wait(was_written, 1, turn)
+                else:
+                    ct.comm.wait_any(was_written, turn)
+            total += ct.load(data, 0, 256)
+        ct.store(growth, 0, total)
+
+    @on_each_pe(device)
+    def main(world):
+        *arrays, growth = (world.zeros(length, ct.int32) for length in (256, 1, 2, 256))
+        launch(world, kernel, *arrays, growth)
+        assert (growth.numpy() == world.my_pe % 2 * turns).all()
+
+
 def test_a_signal_follows_puts_to_other_pes(device):
     @ct.kernel
     def kernel(data, flags, seen):
