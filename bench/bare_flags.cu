@@ -1,4 +1,4 @@
-// The least that PEs can do to meet: each releases a flag at every other, and acquires theirs.
+// The plainest way for PEs to meet: each releases a flag at every other, and acquires theirs.
 
 #include "tilewire/device/memory_ptx.cuh"
 #include "tilewire/device/thread_ptx.cuh"

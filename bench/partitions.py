@@ -1,10 +1,7 @@
 """Measures a case on PEs that share one GPU.
 
-Eight Python threads cannot launch as fast as short kernels run. So each PE captures its calls in a
-graph, and one thread replays and times them all.
-
 While a kernel waits for a PE, that PE must not load code, free memory or wait for the device. So
-the work goes in stages, between which the GPU is idle, and all is loaded before the first replay.
+the work goes in stages, between which the GPU is idle, and all is loaded before the first sample.
 Results are checked once the world has ended.
 """
 
@@ -14,13 +11,16 @@ from collections.abc import Callable
 import torch
 
 import tilewire as ct
-from bench import code_notes, mode
+from bench import code_notes, host_clock, mode
 from bench.case import Case, Contender, checked_row
 from bench.gpu_clock import Lane, Stopwatch
 from bench.row import Row
 from bench.timing import Timing, in_turns, seconds_of
 
 ROUNDS, BUDGET_S = 15, 1.0
+TIMEOUT_S = 10
+
+MakeCase = Callable[[ct.comm.World], Case]
 
 
 def label(name: str, pes: int) -> str:
@@ -32,31 +32,62 @@ def settle(world: ct.comm.World) -> None:
     world.barrier()
 
 
-def measure(
-    pes: int, make_case: Callable[[ct.comm.World], Case], calls: int, timeout_s: float = 10
-) -> Row:
+def poison(world: ct.comm.World, case: Case) -> None:
+    for contender in case.contenders:
+        contender.poison()
+    settle(world)
+
+
+def measure(pes: int, make_case: MakeCase, calls: int, timeout_s: float = TIMEOUT_S) -> Row:
     """Every PE calls `make_case`. A sample is so many `calls` in a row, and a figure is for one.
 
-    The timeout also bounds the other PEs' wait while the first takes all the samples.
+    Eight Python threads cannot launch as fast as short kernels run. So each PE captures its calls
+    in a graph, and the first replays and times them all. The timeout bounds the others' wait.
     """
     lanes: dict[int, list[Lane]] = {}
     one_at_a_time = threading.Lock()
 
-    def main(world: ct.comm.World) -> tuple[Case, list[Timing], dict[str, object]]:
-        case = make_case(world)
-        notes = _warm_up(world, case)
+    def time_case(world: ct.comm.World, case: Case) -> list[Timing]:
         if not mode.REHEARSAL:
             with one_at_a_time:
                 lanes[world.my_pe] = [_capture(each, calls) for each in case.contenders]
             settle(world)
-        for contender in case.contenders:
-            contender.poison()
-        settle(world)
+        poison(world, case)
         if mode.REHEARSAL:
-            return case, in_turns(seconds_of, case.contenders, ROUNDS), notes
+            return in_turns(seconds_of, case.contenders, ROUNDS)
         timings = _replay(world, list(lanes.values()), calls) if world.my_pe == 0 else []
         world.barrier()
-        return case, timings, notes
+        return timings
+
+    return _run(pes, make_case, time_case, timeout_s)
+
+
+def measure_loop(pes: int, make_case: MakeCase) -> Row:
+    """For contenders that are each one long kernel. A sample is one call."""
+    posted = [0.0] * pes
+
+    def time_case(world: ct.comm.World, case: Case) -> list[Timing]:
+        def gathered(seconds: float) -> list[float]:
+            posted[world.my_pe] = seconds
+            world.barrier()
+            return posted
+
+        poison(world, case)
+        return host_clock.timings_of(world, case, gathered)
+
+    return _run(pes, make_case, time_case, TIMEOUT_S)
+
+
+def _run(
+    pes: int,
+    make_case: MakeCase,
+    time_case: Callable[[ct.comm.World, Case], list[Timing]],
+    timeout_s: float,
+) -> Row:
+    def main(world: ct.comm.World) -> tuple[Case, list[Timing], dict[str, object]]:
+        case = make_case(world)
+        notes = _warm_up(world, case)
+        return case, time_case(world, case), notes
 
     if not mode.REHEARSAL:
         torch.cuda.synchronize()

@@ -10,10 +10,10 @@ import torch
 from torch import distributed
 
 import tilewire as ct
-from bench import code_notes, comm_kernels, mode
+from bench import code_notes, comm_kernels, host_clock, mode
 from bench.case import Case, Contender, checked_row
 from bench.gpu_clock import Stopwatch
-from bench.partitions import settle
+from bench.partitions import MakeCase, poison, settle
 from bench.row import Row, summary_of
 from bench.timing import Timing, in_turns, seconds_of
 
@@ -54,17 +54,33 @@ def gathered(value: object) -> list[Any]:
     return values
 
 
-def measure(make_case: Callable[[ct.comm.World], Case], calls: int, in_graph: bool = True) -> Row:
+def measure(make_case: MakeCase, calls: int, in_graph: bool = True) -> Row:
     """A sample is so many `calls` in a row, and a figure is for one."""
+
+    def time_case(world: ct.comm.World, case: Case) -> list[Timing]:
+        actions = [_repeated(each, calls, in_graph) for each in case.contenders]
+        poison(world, case)
+        return _time(world, actions, calls)
+
+    return _run(make_case, time_case)
+
+
+def measure_loop(make_case: MakeCase) -> Row:
+    """For contenders that are each one long kernel. A sample is one call."""
+
+    def time_case(world: ct.comm.World, case: Case) -> list[Timing]:
+        poison(world, case)
+        return host_clock.timings_of(world, case, gathered)
+
+    return _run(make_case, time_case)
+
+
+def _run(make_case: MakeCase, time_case: Callable[[ct.comm.World, Case], list[Timing]]) -> Row:
     torch.manual_seed(0)  # Each process draws every PE's data.
     with ct.comm.init(mode.DEVICE, timeout=TIMEOUT_S) as world:
         case = make_case(world)
         notes = _warm_up(world, case)
-        actions = [_repeated(each, calls, in_graph) for each in case.contenders]
-        for contender in case.contenders:
-            contender.poison()
-        settle(world)
-        timings = _time(world, actions, calls)
+        timings = time_case(world, case)
         for contender in case.contenders:
             if isinstance(contender, InPlace):
                 contender.refill()

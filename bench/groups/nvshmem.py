@@ -8,9 +8,8 @@ import torch
 from torch.distributed import _symmetric_memory
 
 import tilewire as ct
-from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes, tensors
+from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes
 from bench.case import Case, Contender, close_to
-from bench.comm_kernels import FLOATS_IN_4_KIB
 from bench.groups import primitives
 from bench.groups.primitives import ROUNDS, MakeLoop
 from bench.row import Row, Unavailable
@@ -46,8 +45,7 @@ def latency(make_loop: MakeLoop, target: float) -> Row:
         start_nvshmem()
 
     def make_case(world: ct.comm.World) -> Case:
-        # Small integers, whose sums are exact.
-        tiles = tensors.noise(world.n_pes, FLOATS_IN_4_KIB, dtype=torch.int8).float()
+        tiles = primitives.tiles_of(world.n_pes)
         kernel, arrays, result, expected = make_loop(world, tiles)
 
         def ours() -> torch.Tensor:
@@ -63,7 +61,7 @@ def latency(make_loop: MakeLoop, target: float) -> Row:
             peers.append(Contender("a bare flag round", bare, scale=1))
         return Case(ours, close_to(lambda: expected, 0), *peers)
 
-    return processes.measure(make_case, calls=2, in_graph=False).per(ROUNDS)
+    return processes.measure_loop(make_case).per(ROUNDS)
 
 
 ROWS = {

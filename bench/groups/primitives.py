@@ -11,7 +11,7 @@ from bench.case import Case, Contender, close_to
 from bench.comm_kernels import FLOATS_IN_4_KIB
 from bench.row import Row
 
-ROUNDS = mode.counted(1000)
+ROUNDS = mode.counted(10_000)
 PUT_BYTES, PUT_TILE = 128 << 20, 4096
 
 # From the world and every PE's tile: the kernel, its arrays, its result and what that should be.
@@ -21,6 +21,11 @@ MakeLoop = Callable[[ct.comm.World, torch.Tensor], Loop]
 
 def symmetric(world: ct.comm.World, length: int) -> torch.Tensor:
     return torch.from_dlpack(world.zeros(length, ct.float32))
+
+
+def tiles_of(pes: int) -> torch.Tensor:
+    """Integers so small that their sums stay exact through all the rounds."""
+    return torch.randint(-16, 16, (pes, FLOATS_IN_4_KIB), device=mode.DEVICE).float()
 
 
 def barriers(world: ct.comm.World, tiles: torch.Tensor) -> Loop:
@@ -42,8 +47,7 @@ def all_reduces(world: ct.comm.World, tiles: torch.Tensor) -> Loop:
 
 def latency(make_loop: MakeLoop, pes: int, most_rounds: float) -> Row:
     """It should take no longer than `most_rounds` bare rounds."""
-    # Small integers, whose sums are exact.
-    tiles = tensors.noise(pes, FLOATS_IN_4_KIB, dtype=torch.int8).float()
+    tiles = tiles_of(pes)
     flags = torch.zeros((pes, bare_flags.PITCH), dtype=torch.int32, device=mode.DEVICE)
 
     def make_case(world: ct.comm.World) -> Case:
@@ -59,7 +63,7 @@ def latency(make_loop: MakeLoop, pes: int, most_rounds: float) -> Row:
             peers.append(Contender("a bare flag round", bare, 1 / most_rounds, scale=1))
         return Case(ours, close_to(lambda: expected, 0), *peers)
 
-    row = partitions.measure(pes, make_case, calls=2)
+    row = partitions.measure_loop(pes, make_case)
     counts = flags[:, :pes].unique().tolist()
     if len(counts) > 1 or counts[0] % ROUNDS:
         raise AssertionError(f"the bare rounds gave up, at the counts {counts}")
