@@ -142,6 +142,9 @@ class Exchange {
   /// Hears whichever members are still to be heard. Every thread ends a round with this.
   template <Order kOrder = Order::relaxed>
   TILEWIRE_DEVICE void finish() {
+    if constexpr (kOrder == Order::acquire && kMembers <= Threads::kSize && Threads::kSize >= 32) {
+      if (acquires_calls_soon()) return;
+    }
     poll<kOrder>([] {}, [] { return true; }, unheard_ < kMembers);
   }
 
@@ -421,6 +424,28 @@ class Exchange {
     return ((line.words[0] ^ ours.words[0]) | (line.words[1] ^ ours.words[1])) >> Call::kBits == 0;
   }
 
+  TILEWIRE_DEVICE bool is_our_call(const Line& line) const {
+    const Line ours = stamped_call();
+    return ((line.words[0] ^ ours.words[0]) | (line.words[1] ^ ours.words[1])) == 0;
+  }
+
+  /// Members that are in step hear each other within a few looks, and `poll`'s checks for failure
+  /// between those would add a tenth to a barrier. Whole warps call it, with a member to a lane.
+  TILEWIRE_DEVICE bool acquires_calls_soon() {
+    constexpr int kLooks = 8;
+    const Line* line = call_line(unheard_);
+#pragma unroll 1
+    for (int look = 0; look < kLooks; ++look) {
+      const Line heard =
+          unheard_ < kMembers ? load_line<Order::acquire, scope_of(kFabric)>(line) : stamped_call();
+      if (all_lanes(is_our_call(heard))) {
+        unheard_ = kMembers;
+        return true;
+      }
+    }
+    return false;
+  }
+
   /// Repeats `look` until `is_complete` and this thread has heard its members. Their calls are
   /// polled along with the data, so hearing them takes no time of its own.
   template <Order kOrder, class Look, class IsComplete>
@@ -433,7 +458,7 @@ class Exchange {
       look();
       pin_line(heard);
       const bool complete = is_complete();
-      const bool agrees = heard.words[0] == ours.words[0] && heard.words[1] == ours.words[1];
+      const bool agrees = is_our_call(heard);
       if (agrees) {
         const bool has_more = kMembers > Threads::kSize && unheard_ + Threads::kSize < kMembers;
         unheard_ = has_more ? unheard_ + Threads::kSize : kMembers;
@@ -451,14 +476,13 @@ class Exchange {
     constexpr u64 kUnstamped = (u64{1} << Call::kBits) - 1;
     unheard_ = kMembers;
     if (failed()) return;
-    const Line ours = stamped_call();
     FailureKind kind = FailureKind::collective_timeout;
     i32 culprit = team_.rank;
     Line theirs{};
 #pragma unroll 1
     for (i32 member = kMembers - 1; member >= 0; --member) {
       const Line heard = load_relaxed(call_line(member));
-      if (heard.words[0] == ours.words[0] && heard.words[1] == ours.words[1]) continue;
+      if (is_our_call(heard)) continue;
       if (is_new_call(heard)) {
         kind = FailureKind::collective_mismatch;
       } else if (kind == FailureKind::collective_mismatch) {
