@@ -9,6 +9,7 @@ import tilewire as ct
 from bench import comm_kernels, partitions
 from bench.case import Case, Contender, close_to
 from bench.mode import sized
+from bench.partitions import MakeCase
 from bench.row import Row
 from bench.tensors import copy, empty, noise, product
 from tilewire import ops
@@ -17,8 +18,6 @@ UNFUSED = "copies, a barrier and cuBLAS"
 LARGEST_M = 8192
 # The most time that the communication may add at that M, by the number of PEs.
 MOST_OVERHEAD = {4: 1.08, 8: 1.15}
-
-MakeCase = Callable[[ct.comm.World], Case]
 
 
 def barrier(world: ct.comm.World) -> None:
