@@ -71,7 +71,11 @@ def _launcher() -> str:
 
 def _mpi() -> str:
     try:
-        return "{}, {}".format(*_mpi_library.find())
+        place = _launchers.find_place()
+    except ValueError:
+        place = None
+    try:
+        return "{}, {}".format(*_mpi_library.find(place.launcher if place else ""))
     except RuntimeError as error:
         return f"none. {error}"
 

@@ -74,6 +74,11 @@ def test_torchrun_on_one_host_hears_of_a_death_on_the_other(hosts):
     assert re.search(r"PE [01] stops because PE 3 failed|waiting for PE 3", ending.output)
 
 
+def test_info_names_the_launchers_own_mpi():
+    ending = mpich(["-m", "tilewire", "info"])
+    assert re.findall(r"^MPI +(\w+)", ending.output, re.MULTILINE) == ["MPICH"] * 4, ending.output
+
+
 def test_a_cpp_program_finds_mpich_by_any_of_its_names(hosts):
     assert_right_on_four_pes(mpich(["cpu"], hosts, example("remote_add")))
 

@@ -34,7 +34,8 @@ def run_twice(tmp_path):
         ("raises", "run", BECAUSE + "KeyError: 'no such luck'"),
         ("raises", "init", BECAUSE + "KeyError: 'no such luck'"),
         ("raises at the end", "run", BECAUSE + "KeyError: 'no such luck'"),
-        ("exits", "run", BECAUSE + "SystemExit"),
+        ("exits with 3", "run", BECAUSE + "SystemExit: 3"),
+        ("exits", "run", "DeadlockError: deadlock: every PE waits or has finished"),
         ("exits", "init", "PeerFailedError: deadlock: every PE waits or has finished"),
         ("is interrupted", "run", BECAUSE + "comm.run was stopped by KeyboardInterrupt"),
         ("is interrupted", "init", BECAUSE + "it was interrupted"),
@@ -45,6 +46,26 @@ def test_a_fault_ends_the_job_long_before_the_timeout(fault, entry, text):
     innocent, _ = slurm_tasks(2, [FAULTS, fault, entry, 1000])
     assert innocent.status == 1
     assert text in innocent.output
+
+
+@pytest.mark.parametrize("start", ["ct.comm.run(main, device='cpu')", "with_block()"])
+def test_a_pe_that_exits_cleanly_has_not_failed(run_twice, start):
+    run_twice(f"""
+        import sys, time
+
+        def main(world):
+            world.barrier()
+            time.sleep(0.2 * world.my_pe)
+            world.synchronize()
+            sys.exit()
+
+        def with_block():
+            with ct.comm.init("cpu") as world:
+                main(world)
+
+        {start}
+        sys.exit("the exit was lost")
+    """)
 
 
 def test_a_slow_pe_is_named_and_hears_why_it_was_left():

@@ -414,3 +414,19 @@ def test_a_world_belongs_to_its_pe():
         world.barrier()
     with pytest.raises(CommError, match="cannot be called by a PE"):
         ct.comm.run(lambda _: ct.comm.run(print, 1, "cpu"), 1, "cpu")
+
+
+def test_a_clean_exit_lets_the_other_pes_finish():
+    finished = []
+
+    def main(world):
+        world.barrier()
+        if world.my_pe == 0:
+            raise SystemExit(0)
+        time.sleep(0.1)
+        world.synchronize()
+        finished.append(world.my_pe)
+
+    with pytest.raises(SystemExit) as ending:
+        ct.comm.run(main, n_pes=2, device="cpu")
+    assert (ending.value.code, finished) == (0, [1])

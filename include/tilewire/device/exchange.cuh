@@ -430,7 +430,7 @@ class Exchange {
   }
 
   /// Members that are in step hear each other within a few looks, and `poll`'s checks for failure
-  /// between those would add a tenth to a barrier. Whole warps call it, with a member to a lane.
+  /// between those would add a tenth to a round. Whole warps call it, with a member to a lane.
   TILEWIRE_DEVICE bool acquires_calls_soon() {
     constexpr int kLooks = 8;
     const Line* line = call_line(unheard_);

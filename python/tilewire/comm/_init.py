@@ -13,7 +13,7 @@ from tilewire._errors import CommError
 from tilewire.comm import _launchers
 from tilewire.comm._joining import join, place_in, uncaught_exception
 from tilewire.comm._options import read_options
-from tilewire.comm._world import World, summarise
+from tilewire.comm._world import World, is_clean_exit, summarise
 
 
 def init(
@@ -80,7 +80,7 @@ class ProcessWorld(World):
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if not self._shared.closed:
             self._own_pe()
-            self._leave(error)
+            self._leave(None if is_clean_exit(error) else error)
 
     def _close_at_exit(self) -> None:
         if os.getpid() == self._process:

@@ -15,7 +15,7 @@ from tilewire._errors import CommError, PeerFailedError
 from tilewire.comm import _launchers
 from tilewire.comm._joining import join
 from tilewire.comm._options import MAX_PES, read_options
-from tilewire.comm._world import World, summarise
+from tilewire.comm._world import World, is_clean_exit, summarise
 
 _T = TypeVar("_T")
 
@@ -38,7 +38,8 @@ def run(
     `device` is "cpu", "cuda", or None for the GPU if there is one. On GPUs each PE gets its own if
     there are enough, and otherwise an equal share of one. `n_pes` defaults to the number of GPUs,
     and to no fewer than 2. `timeout` bounds each wait, in seconds. The first PE to raise stops
-    them all, and its exception is raised here.
+    them all, and its exception is raised here. `sys.exit(0)` ends only its own PE, and is raised
+    here once all have ended well.
 
     `check` runs the PEs on the CPU under the checker, which raises `RaceError`. On the CPU a `seed`
     shuffles blocks and PEs and holds puts back, in the same way each time; on a GPU it delays them.
@@ -87,6 +88,7 @@ class _Run(Generic[_T]):
         self._args = args
         self._returned: dict[int, _T] = {}
         self._raised: dict[int, BaseException] = {}  # in the order of raising
+        self._has_exited = False
         self._cancelled = False
         self._lock = threading.Lock()
         self._in_main: set[int] = set()  # identifiers of threads
@@ -111,6 +113,8 @@ class _Run(Generic[_T]):
             self._raise_first_failure()
         finally:
             self._raised.clear()  # A traceback holds this object, and the PEs' arrays.
+        if self._has_exited:
+            raise SystemExit(0)
         return [self._returned[pe] for pe in self._pes]
 
     def _cancel(self, cause: BaseException) -> None:
@@ -139,8 +143,11 @@ class _Run(Generic[_T]):
         except _Stopped:
             pass
         except BaseException as error:
-            self._raised[pe] = error
-            self._stop_all(pe, summarise(error))
+            if is_clean_exit(error):
+                self._has_exited = True
+            else:
+                self._raised[pe] = error
+                self._stop_all(pe, summarise(error))
         finally:
             self._shared.leave(pe)
             done.set()

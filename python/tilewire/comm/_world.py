@@ -19,6 +19,11 @@ def current() -> World | None:
     return getattr(_this_thread, "world", None)
 
 
+def is_clean_exit(error: BaseException | None) -> bool:
+    """A PE that calls `sys.exit(0)` has ended as if it had returned."""
+    return isinstance(error, SystemExit) and error.code in (None, 0)
+
+
 def summarise(error: BaseException) -> str:
     """What the other PEs are told of an exception."""
     summary = f"{type(error).__name__}: {getattr(error, 'message', error)}"

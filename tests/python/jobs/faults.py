@@ -38,6 +38,8 @@ def main(world):
             raise KeyError("no such luck")
         elif fault == "exits":
             sys.exit(0)
+        elif fault == "exits with 3":
+            sys.exit(3)
         elif fault == "is slow":
             time.sleep(3 * timeout)
         elif fault.startswith("is interrupted"):
