@@ -20,6 +20,12 @@ def cubin_for(sm: int) -> bytes:
     return compile_cubin(nvrtc, SOURCE.name, SOURCE.read_text(), [f"-arch=sm_{sm}"])
 
 
+def check_counts(counts: list[int], rounds: int) -> None:
+    """`counts` has every flag, after any number of launches."""
+    if len(set(counts)) > 1 or counts[0] % rounds:
+        raise AssertionError(f"the bare rounds gave up, at the counts {sorted(set(counts))}")
+
+
 def launcher(stream: int, flags: int, me: int, pes: int, rounds: int) -> Callable[[], None]:
     """Loads the kernel for a PE. `flags` is the address of (pes, PITCH) int32 zeros, for all."""
     module, function = c_void_p(), c_void_p()

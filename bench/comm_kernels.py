@@ -12,11 +12,12 @@ def right() -> ct.Tile:
 
 @ct.kernel
 def barriers(mine: ct.Array, inbox: ct.Array, out: ct.Array, rounds: int) -> None:
-    """`out` becomes the left neighbour's `mine`."""
+    """`out` becomes the left neighbour's `mine`. The next launch finds nothing left in `inbox`."""
     ct.comm.put(inbox, (0,), ct.load(mine, (0,), SHAPE), right())
     for _ in range(rounds):
         ct.comm.barrier()
     ct.store(out, (0,), ct.load(inbox, (0,), SHAPE))
+    ct.store(inbox, (0,), ct.zeros(SHAPE, ct.float32))
 
 
 @ct.kernel

@@ -15,13 +15,20 @@ __device__ void fill(float* out, Value value) {
   for (int i = threadIdx.x; i < kFloats; i += blockDim.x) out[i] = value(i);
 }
 
+// Or else the next launch could pass its check on what this one received.
+__device__ float take(float* inbox, int i) {
+  const float value = inbox[i];
+  inbox[i] = nanf("");
+  return value;
+}
+
 }  // namespace
 
 extern "C" __global__ void barriers(float* source, float* inbox, uint64_t*, float* out,
                                     int rounds) {
   nvshmemx_float_put_block(inbox, source, kFloats, right());
   for (int round = 0; round < rounds; ++round) nvshmemx_barrier_all_block();
-  fill(out, [&](int i) { return inbox[i]; });
+  fill(out, [&](int i) { return take(inbox, i); });
 }
 
 // `words` holds the flag, and how many rounds this PE has made in earlier launches.
@@ -40,7 +47,7 @@ extern "C" __global__ void signalled_puts(float* source, float* inbox, uint64_t*
     __syncthreads();
   }
   if (threadIdx.x == 0) words[1] = before + rounds;
-  fill(out, [&](int i) { return inbox[i] + rounds; });
+  fill(out, [&](int i) { return take(inbox, i) + rounds; });
 }
 
 extern "C" __global__ void all_reduces(float* source, float* inbox, uint64_t*, float* out,
@@ -48,5 +55,5 @@ extern "C" __global__ void all_reduces(float* source, float* inbox, uint64_t*, f
   for (int round = 0; round < rounds; ++round) {
     nvshmemx_float_sum_reduce_block(NVSHMEM_TEAM_WORLD, inbox, source, kFloats);
   }
-  fill(out, [&](int i) { return source[i] + rounds * (inbox[i] / nvshmem_n_pes()); });
+  fill(out, [&](int i) { return source[i] + rounds * (take(inbox, i) / nvshmem_n_pes()); });
 }

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+from collections.abc import Callable
 from functools import cache, partial
 
 import torch
@@ -12,6 +13,7 @@ from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes
 from bench.case import Case, Contender, close_to
 from bench.groups import primitives
 from bench.groups.primitives import ROUNDS, MakeLoop
+from bench.partitions import MakeCase
 from bench.row import Row, Unavailable
 
 
@@ -32,15 +34,15 @@ def start_nvshmem() -> None:
 
 
 @cache
-def shared_flags() -> tuple[int, object]:
-    """The address of zeros that all the processes map, and their owner."""
+def shared_flags() -> tuple[torch.Tensor, object]:
+    """Zeros that all the processes map, and what keeps them alive."""
     shape = processes.COUNT, bare_flags.PITCH
     mine = _symmetric_memory.empty(shape, dtype=torch.int32, device="cuda").zero_()
     handle = _symmetric_memory.rendezvous(mine, torch.distributed.group.WORLD.group_name)
-    return handle.buffer_ptrs[0], mine
+    return handle.get_buffer(0, shape, torch.int32), mine
 
 
-def latency(make_loop: MakeLoop, target: float) -> Row:
+def latency(make_loop: MakeLoop, target: float, measure: Callable[[MakeCase], Row]) -> Row:
     if not mode.REHEARSAL:
         start_nvshmem()
 
@@ -56,19 +58,26 @@ def latency(make_loop: MakeLoop, target: float) -> Row:
         if not mode.REHEARSAL:
             theirs = nvshmem_kernels.launcher(make_loop.__name__, tiles[world.my_pe], ROUNDS)
             peers.append(Contender(f"NVSHMEM {nvshmem.version()}", theirs, target))
-            place = shared_flags()[0], world.my_pe, world.n_pes
+            place = shared_flags()[0].data_ptr(), world.my_pe, world.n_pes
             bare = bare_flags.launcher(world.stream, *place, ROUNDS)
             peers.append(Contender("a bare flag round", bare, scale=1))
         return Case(ours, close_to(lambda: expected, 0), *peers)
 
-    return processes.measure_loop(make_case).per(ROUNDS)
+    row = measure(make_case)
+    if not mode.REHEARSAL:
+        bare_flags.check_counts(shared_flags()[0][:, : processes.COUNT].flatten().tolist(), ROUNDS)
+    return row.per(ROUNDS)
 
+
+LOOPS = [
+    ("put + signal + wait, 4 KiB", primitives.signalled_puts, 1.0),
+    ("barrier", primitives.barriers, 2.5),
+    ("tile all_reduce, 4 KiB", primitives.all_reduces, 5.0),
+]
+BETWEEN_EVENTS = partial(processes.measure, calls=1, in_graph=False)
 
 ROWS = {
-    processes.label(name): partial(latency, make_loop, target)
-    for name, make_loop, target in [
-        ("put + signal + wait, 4 KiB", primitives.signalled_puts, 1.0),
-        ("barrier", primitives.barriers, 2.5),
-        ("tile all_reduce, 4 KiB", primitives.all_reduces, 5.0),
-    ]
+    processes.label(name + suffix): partial(latency, make_loop, target, measure)
+    for suffix, measure in [("", processes.measure_loop), (", between events", BETWEEN_EVENTS)]
+    for name, make_loop, target in LOOPS
 }

@@ -64,9 +64,7 @@ def latency(make_loop: MakeLoop, pes: int, most_rounds: float) -> Row:
         return Case(ours, close_to(lambda: expected, 0), *peers)
 
     row = partitions.measure_loop(pes, make_case)
-    counts = flags[:, :pes].unique().tolist()
-    if len(counts) > 1 or counts[0] % ROUNDS:
-        raise AssertionError(f"the bare rounds gave up, at the counts {counts}")
+    bare_flags.check_counts(flags[:, :pes].flatten().tolist(), ROUNDS)
     return row.per(ROUNDS)
 
 
