@@ -116,8 +116,12 @@ def _repeated(contender: Contender, calls: int, in_graph: bool) -> Callable[[], 
 
 
 def _time(world: ct.comm.World, actions: list[Callable[[], object]], calls: int) -> list[Timing]:
+    def rehearse(action: Callable[[], object]) -> float:
+        settle(world)  # As in a sample, no PE starts before all have ended the last.
+        return seconds_of(action)
+
     if mode.REHEARSAL:
-        return in_turns(seconds_of, actions, ROUNDS)
+        return in_turns(rehearse, actions, ROUNDS)
 
     def sample(watch: Stopwatch) -> float:
         seconds = watch.sample()
