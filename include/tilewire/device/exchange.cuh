@@ -142,7 +142,7 @@ class Exchange {
   /// Hears whichever members are still to be heard. Every thread ends a round with this.
   template <Order kOrder = Order::relaxed>
   TILEWIRE_DEVICE void finish() {
-    if constexpr (kOrder == Order::acquire && kMembers <= Threads::kSize && Threads::kSize >= 32) {
+    if constexpr (kOrder == Order::acquire && kMembers <= Threads::kSize) {
       if (acquires_calls_soon()) return;
     }
     poll<kOrder>([] {}, [] { return true; }, unheard_ < kMembers);
@@ -429,21 +429,15 @@ class Exchange {
     return ((line.words[0] ^ ours.words[0]) | (line.words[1] ^ ours.words[1])) == 0;
   }
 
-  /// Members that are in step hear each other within a few looks, and `poll`'s checks for failure
-  /// between those would add a tenth to a round. Whole warps call it, with a member to a lane.
+  /// For a group that has a thread for each member.
   TILEWIRE_DEVICE bool acquires_calls_soon() {
-    constexpr int kLooks = 8;
     const Line* line = call_line(unheard_);
-#pragma unroll 1
-    for (int look = 0; look < kLooks; ++look) {
-      const Line heard =
-          unheard_ < kMembers ? load_line<Order::acquire, scope_of(kFabric)>(line) : stamped_call();
-      if (all_lanes(is_our_call(heard))) {
-        unheard_ = kMembers;
-        return true;
-      }
-    }
-    return false;
+    const bool has_heard = Threads::succeeds_soon([&] {
+      return is_our_call(unheard_ < kMembers ? load_line<Order::acquire, scope_of(kFabric)>(line)
+                                             : stamped_call());
+    });
+    if (has_heard) unheard_ = kMembers;
+    return has_heard;
   }
 
   /// Repeats `look` until `is_complete` and this thread has heard its members. Their calls are

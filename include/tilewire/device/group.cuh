@@ -30,6 +30,19 @@ struct Group {
       if (!is_done) is_done = step();
     } while (!(kThreads == 1 ? is_done : all_lanes(is_done)));
   }
+
+  /// Whether one of a few looks succeeds in every lane. Whole warps call this, before a `spin`: PEs
+  /// that are in step meet so soon that the spin's checks for failure would add a tenth to the time.
+  template <class Look>
+  TILEWIRE_DEVICE static bool succeeds_soon(Look look) {
+    constexpr int kLooks = 8;
+#pragma unroll 1
+    for (int i = 0; i < kLooks; ++i) {
+      const bool succeeds = look();
+      if (kThreads == 1 ? succeeds : all_lanes(succeeds)) return true;
+    }
+    return false;
+  }
 };
 
 using Thread = Group<1>;

@@ -45,13 +45,16 @@ TILEWIRE_DEVICE bool test(const T* flag, T value) {
 template <Compare kCompare = Compare::ge, Scope kScope = Scope::system, class Lanes = Thread,
           class T>
 TILEWIRE_DEVICE T wait(const Site& site, const T* flag, T value, i64 number = 0) {
+  const bool waits = Lanes::thread() == 0;
   T seen = value;
+  const auto look = [&] {
+    if (waits) seen = load<Order::acquire, kScope>(flag);
+    return !waits || passes<kCompare>(seen, value);
+  };
+  if (Lanes::succeeds_soon(look)) return seen;
   Patience patience;
-  Lanes::spin(Lanes::thread() == 0, [&] {
-    seen = load<Order::acquire, kScope>(flag);
-    return passes<kCompare>(seen, value) || patience.is_over(site.world);
-  });
-  if (Lanes::thread() != 0 || passes<kCompare>(seen, value)) return seen;
+  Lanes::spin(waits, [&] { return look() || patience.is_over(site.world); });
+  if (!waits || passes<kCompare>(seen, value)) return seen;
   fail(site, FailureKind::wait_timeout, -1, number, static_cast<i64>(value),
        static_cast<i64>(seen));
   return value;
