@@ -32,7 +32,7 @@ struct Group {
   }
 
   /// Whether one of a few looks succeeds in every lane. Whole warps call this, before a `spin`: PEs
-  /// that are in step meet so soon that the spin's checks for failure would add a tenth to the time.
+  /// that are in step meet so soon that the spin's checks for failure would add up to a tenth.
   template <class Look>
   TILEWIRE_DEVICE static bool succeeds_soon(Look look) {
     constexpr int kLooks = 8;
