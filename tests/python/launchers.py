@@ -79,20 +79,24 @@ def slurm_tasks(n_pes, arguments, started=None):
     return run_together([[sys.executable, *arguments]] * len(environments), environments)
 
 
-def _program(*names):
+def find_program(*names):
     found = next(filter(None, map(shutil.which, names)), None)
     return found or pytest.skip(f"needs {names[-1]}")
 
 
 class Hosts:
-    """Two network namespaces with a link between them, inside a user namespace of their own."""
+    """Two network namespaces with a link between them.
 
-    def __init__(self, folder):
-        self._tool = {name: _program(name) for name in ("unshare", "nsenter")}
-        self._ip = _program("/usr/sbin/ip", "ip")
+    They lie inside a user namespace of their own, unless they are `privileged`, which needs root.
+    """
+
+    def __init__(self, folder, privileged=False):
+        self._user = [] if privileged else ["--user"]
+        self._tool = {name: find_program(name) for name in ("unshare", "nsenter")}
+        self._ip = find_program("/usr/sbin/ip", "ip")
         self._holders = []
         unshare = [self._tool["unshare"], "--net", "--uts", "--mount"]
-        self._hold([*unshare, "--user", "--map-root-user"])
+        self._hold(unshare if privileged else [*unshare, "--user", "--map-root-user"])
         self._hold([*self.enter(0), *unshare])
         far_end = ["peer", "name", LINK, "netns", self._holders[1].pid]
         self._call(0, self._ip, "link", "add", "name", LINK, "type", "veth", *far_end)
@@ -101,7 +105,7 @@ class Hosts:
                 host, sys.executable, "-c", f"import socket; socket.sethostname('{address}')"
             )
             # MPICH's transports look there for the host's links.
-            self._call(host, _program("mount"), "-t", "sysfs", "sysfs", "/sys")
+            self._call(host, find_program("mount"), "-t", "sysfs", "sysfs", "/sys")
             self._call(host, self._ip, "address", "add", f"{address}/24", "dev", LINK)
             for link in ("lo", LINK):
                 self._call(host, self._ip, "link", "set", link, "up")
@@ -124,7 +128,9 @@ class Hosts:
             os.write(holder.stdin.fileno(), b"\n")
         if not holder.stdout.readline():
             self.close()
-            pytest.skip("needs to make user and network namespaces")
+            pytest.skip(
+                f"needs to make network namespaces as {'any user' if self._user else 'root'}"
+            )
 
     def _call(self, host, *command):
         subprocess.run([*self.enter(host), *map(str, command)], check=True)
@@ -139,7 +145,7 @@ class Hosts:
 
     def enter(self, host):
         target = ["--target", str(self._holders[host].pid), "--preserve-credentials"]
-        return [self._tool["nsenter"], *target, "--user", "--net", "--uts", "--mount"]
+        return [self._tool["nsenter"], *target, *self._user, "--net", "--uts", "--mount"]
 
     def bytes_on_link(self):
         table = Path(f"/proc/{self._holders[0].pid}/net/dev").read_text()
@@ -153,7 +159,7 @@ class Hosts:
 
 def _mpirun():
     """Debian names Open MPI's launcher after it. Elsewhere it lies beside `ompi_info`."""
-    return shutil.which("mpirun.openmpi") or Path(_program("ompi_info")).with_name("mpirun")
+    return shutil.which("mpirun.openmpi") or Path(find_program("ompi_info")).with_name("mpirun")
 
 
 def open_mpi(arguments, hosts=None, options=(), program=sys.executable, processes=4):
@@ -167,7 +173,7 @@ def open_mpi(arguments, hosts=None, options=(), program=sys.executable, processe
 
 
 def mpich(arguments, hosts=None, program=sys.executable):
-    command = [_program("mpiexec.hydra"), "-n", 4]
+    command = [find_program("mpiexec.hydra"), "-n", 4]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["-hosts", ",".join(f"{address}:2" for address in ADDRESSES)]

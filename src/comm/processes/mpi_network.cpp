@@ -51,6 +51,8 @@ void start_mpi(const Job& job, const Mpi& mpi, const cpu::InterruptPoll& poll) {
     std::packaged_task<void()> start([&mpi] {
       int provided = 0;
       mpi.init_thread(nullptr, nullptr, Mpi::kThreadSerialized, &provided);
+      // MPICH raises a failed request on this communicator, whichever it was sent on.
+      mpi.comm_set_errhandler(mpi.comm_world, mpi.errors_return);
     });
     std::packaged_task<void()> finalize([&mpi] {
       // MPICH 4.0 over UCX's TCP often hangs if one process begins this while another is still in
@@ -102,8 +104,11 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
     Handle request = 0;
     mpi.comm_idup(parent, copy.get(), &request);
     const auto place = session().condemned.insert(session().condemned.end(), copy);
-    for (const auto since = cpu::Clock::now(); !is_done(request);
-         std::this_thread::sleep_for(100us)) {
+    for (const auto since = cpu::Clock::now();; std::this_thread::sleep_for(100us)) {
+      int done = 0;
+      Mpi::Status status{};
+      mpi.test(&request, &done, &status);
+      if (done != 0) break;
       if (poll) poll();
       if (cpu::has_timed_out(since, job.timeout_seconds)) {
         throw_timeout(job, "the communicator's other processes to join the world");
@@ -122,14 +127,14 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
 
   void send(int pe, std::string bytes) override {
     const std::lock_guard lock(session().calls);
-    Sending& sending = sendings_->emplace_back(Sending{std::move(bytes)});
-    mpi_.isend(sending.bytes.data(), as_count(sending.bytes.size()), mpi_.byte, pe, kTag,
-               communicator_, &sending.request);
+    Sending& sending = sendings_->emplace_back(Sending{pe, std::move(bytes)});
+    call_for(pe, mpi_.isend, sending.bytes.data(), as_count(sending.bytes.size()), mpi_.byte, pe,
+             kTag, communicator_, &sending.request);
   }
 
   std::optional<Letter> receive(int from) override {
     const std::lock_guard lock(session().calls);
-    while (!sendings_->empty() && is_done(sendings_->front().request)) sendings_->pop_front();
+    while (!sendings_->empty() && has_left(sendings_->front())) sendings_->pop_front();
     int found = 0;
     Mpi::Status status{};
     mpi_.iprobe(from == kAnyone ? mpi_.any_source : from, kTag, communicator_, &found, &status);
@@ -137,7 +142,8 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
     int count = 0;
     mpi_.get_count(&status, mpi_.byte, &count);
     Letter letter{status.at(mpi_.source_in_status), std::string(count, 0)};
-    mpi_.recv(letter.bytes.data(), count, mpi_.byte, letter.from, kTag, communicator_, &status);
+    call_for(letter.from, mpi_.recv, letter.bytes.data(), count, mpi_.byte, letter.from, kTag,
+             communicator_, &status);
     if (count > 0) return letter;
     ++farewells_;
     return std::nullopt;
@@ -178,6 +184,7 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
   enum class State : std::uint8_t { open, released, condemned };
 
   struct Sending {
+    int pe;
     std::string bytes;
     Handle request = 0;
   };
@@ -226,10 +233,10 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
   void transfer(const Operation& operation, int pe, Runs runs) {
     for (const auto& run : runs) {
       const int count = as_count(run.bytes);
-      operation(run.local, count, mpi_.byte, pe, reinterpret_cast<std::intptr_t>(run.remote), count,
-                mpi_.byte, window_);
+      call_for(pe, operation, run.local, count, mpi_.byte, pe,
+               reinterpret_cast<std::intptr_t>(run.remote), count, mpi_.byte, window_);
     }
-    mpi_.win_flush_local(pe, window_);
+    call_for(pe, mpi_.win_flush_local, pe, window_);
   }
 
   /// MPI orders nothing, not even two puts to one address.
@@ -243,15 +250,26 @@ class MpiNetwork final : public Network, Window, public std::enable_shared_from_
   }
 
   void flush(int pe) {
-    mpi_.win_flush(pe, window_);
+    call_for(pe, mpi_.win_flush, pe, window_);
     unflushed_[pe] = {};
   }
 
-  bool is_done(Handle& request) const {
+  bool has_left(Sending& sending) const {
     int done = 0;
     Mpi::Status status{};
-    mpi_.test(&request, &done, &status);
+    call_for(sending.pe, mpi_.test, &sending.request, &done, &status);
     return done != 0;
+  }
+
+  /// MPI's errors name no process, and one may be the first sign that `pe` has died.
+  template <class Function, class... Arguments>
+  void call_for(int pe, const Function& function, Arguments... arguments) const {
+    try {
+      function(arguments...);
+    } catch (const Error& error) {
+      throw Error(ErrorKind::peer_failed, format("PE {} stops because PE {} cannot be reached: {}",
+                                                 job_.pe, pe, error.what()));
+    }
   }
 
   /// An empty letter is a PE's last. Any left unread could reach a later communicator.
