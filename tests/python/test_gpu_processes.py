@@ -4,12 +4,13 @@ import importlib.util
 import os
 import re
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from launchers import open_mpi, slurm_tasks, torchrun
+from launchers import find_program, open_mpi, run_together, slurm_tasks, torchrun
 from pe_checks import PES
 from test_examples import SMALL
 from test_processes import BECAUSE, FAULTS
@@ -18,8 +19,9 @@ from test_world import wait_for
 import tilewire as ct
 
 TESTS = Path(__file__).parent
-SUITE, FOREIGN, KILL = (
-    TESTS / "jobs" / f"{name}.py" for name in ("gpu_suite", "foreign_memory", "gpu_kill")
+SUITE, FOREIGN, KILL, AFFINITY = (
+    TESTS / "jobs" / f"{name}.py"
+    for name in ("gpu_suite", "foreign_memory", "gpu_kill", "gpu_affinity")
 )
 
 
@@ -90,6 +92,20 @@ def test_ctrl_c_can_be_caught_in_a_world_of_one(gpu, wait):
         if wait == "synchronize":
             with pytest.raises(KeyboardInterrupt):  # It is the world's failure from now on.
                 world.barrier()
+
+
+def test_a_process_is_pinned_near_its_gpu(gpu, tmp_path):
+    if gpu.name == "host_gpu":
+        pytest.skip("needs a GPU on the PCI bus")
+    processors = os.sched_getaffinity(0)
+    if not 1 < len(processors) == os.cpu_count():
+        pytest.skip("needs several processors, and to be free to use them all")
+    (tmp_path / "near").write_text(f"{max(processors)}\n")
+    private_mounts = [find_program("unshare"), "--mount", "--map-root-user"]
+    if run_together([[*private_mounts, "true"]])[0].status != 0:
+        pytest.skip("needs to make user and mount namespaces")
+    (ending,) = run_together([[*private_mounts, sys.executable, AFFINITY, tmp_path / "near"]])
+    assert re.findall(r"runs on (.*)", ending.output) == [f"[{max(processors)}]"] * 2, ending.output
 
 
 @pytest.mark.parametrize("handles", ["the usual", "fabric"])

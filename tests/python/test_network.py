@@ -131,6 +131,20 @@ def test_neighbours_are_mapped_and_other_hosts_are_not(gpu, nvshmem, hosts, test
     assert_tests_pass(pytestconfig, open_mpi, TESTS / tests, hosts=hosts)
 
 
+@pytest.mark.parametrize("bootstrap", [{}, {"BOOTSTRAP": "MPI"}], ids=["unique id", "MPI"])
+def test_its_own_variables_reach_nvshmem(gpu, unmapped, monkeypatch, bootstrap):
+    if gpu.name == "host_gpu":
+        pytest.skip("needs the real NVSHMEM, which prints its settings")
+    settings = {"INFO": "true", "REMOTE_TRANSPORT": "ibdevx", "ENABLE_NIC_PE_MAPPING": "true"}
+    settings |= bootstrap
+    for name, value in settings.items():
+        monkeypatch.setenv(f"NVSHMEM_{name}", value)
+    ending = open_mpi([SUITE, "examples", "remote_add"], processes=2)
+    assert ending.status == 0, ending.output
+    printed = dict(re.findall(r'NVSHMEM_(\w+) +"?(\w+)"? \(type', ending.output))
+    assert {name: printed.get(name) for name in settings} == settings, ending.output
+
+
 def test_pes_that_cannot_start_nvshmem_say_why(gpu, monkeypatch):
     monkeypatch.setenv("TILEWIRE_UNMAPPED_PEERS", "1")
     monkeypatch.setenv("TILEWIRE_LIBNVSHMEM", "/missing/libnvshmem_host.so.3")

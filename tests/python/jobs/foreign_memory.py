@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import os
 import sys
+from ctypes import byref, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from tilewire.comm import CommError
 TILE, TILES = 1024, 3
 LENGTH = TILE * TILES
 IN_GRANULE = GRANULE // 4
+NCCL_WIN_COLL_SYMMETRIC = 1
 
 
 @ct.kernel
@@ -156,17 +158,31 @@ def from_nvshmem():
 
 
 def from_nccl():
-    """NCCL has no communicator for ranks that share a GPU, but its allocator needs none."""
+    """NCCL refuses ranks that share a GPU, so each PE's windows are in a communicator of one."""
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    import torch
+
     from bench import nvshmem
 
     nccl = ctypes.CDLL("libnccl.so.2")  # Torch has loaded it.
+    communicator = c_void_p()
+
+    @contextlib.contextmanager
+    def started():
+        gpu = ctypes.c_int(torch.cuda.current_device())
+        assert nccl.ncclCommInitAll(byref(communicator), 1, byref(gpu)) == 0
+        yield
+        assert nccl.ncclCommDestroy(communicator) == 0
 
     def empty(length, dtype):
-        address = ctypes.c_void_p()
-        assert nccl.ncclMemAlloc(ctypes.byref(address), ctypes.c_size_t(4 * length)) == 0
+        address, window, size = c_void_p(), c_void_p(), ctypes.c_size_t(4 * length)
+        assert nccl.ncclMemAlloc(byref(address), size) == 0
+        register = nccl.ncclCommWindowRegister
+        assert register(communicator, address, size, byref(window), NCCL_WIN_COLL_SYMMETRIC) == 0
+        assert window, "NCCL reports success where it offers no windows"
         return nvshmem.tensor_at(address.value, length, dtype)
 
-    with torch_world() as world:
+    with torch_world(started) as world:
         check_tensors(world, empty)
 
 
