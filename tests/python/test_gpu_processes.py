@@ -105,6 +105,7 @@ def test_a_process_is_pinned_near_its_gpu(gpu, tmp_path):
     if run_together([[*private_mounts, "true"]])[0].status != 0:
         pytest.skip("needs to make user and mount namespaces")
     (ending,) = run_together([[*private_mounts, sys.executable, AFFINITY, tmp_path / "near"]])
+    assert ending.status == 0, ending.output
     assert re.findall(r"runs on (.*)", ending.output) == [f"[{max(processors)}]"] * 2, ending.output
 
 

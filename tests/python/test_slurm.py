@@ -41,25 +41,33 @@ def test_the_suite_passes_across_hosts(hosts, srun, plugin, variables):
     assert hosts.bytes_on_link() - before in SUITE_BYTES_ON_LINK
 
 
-def failure_of(srun, fault, options, variables, folder):
+def failure_of(srun, folder, fault, tasks, options, variables):
     """Once a task has failed, srun may drop the end of the others' output, but not from a file."""
-    ending = srun([FAULTS, fault, "run", 30], [*options, f"--output={folder}/%t"], **variables)
-    assert ending.status != 0
-    return [file.read_text() for file in sorted(folder.iterdir())]
+    options = [*options, f"--ntasks={tasks}", f"--output={folder}/%t"]
+    assert srun([FAULTS, fault, "run", 10], options, **variables).status != 0
+    return [(folder / str(task)).read_text() for task in range(tasks)]
 
 
 def test_a_missing_mpi_option_is_named(srun, tmp_path):
-    for output in failure_of(srun, "none", ["-N2", "--mpi=none"], MPICH, tmp_path):
+    for output in failure_of(srun, tmp_path, "none", 4, ["-N2", "--mpi=none"], MPICH):
         assert "under Slurm pass --mpi=pmix or --mpi=pmi2" in output
 
 
+# On two hosts PE 1 of 3 is alone, so that only MPI can tell the others of its end.
 @pytest.mark.parametrize(
-    "options",
-    [["-N1"], ["-N2", "--mpi=pmi2"], ["-N2", "--mpi=pmi2", "--ntasks=2"]],
-    ids=["one host", "two hosts", "alone on its host"],
+    ("fault", "tasks", "options", "variables"),
+    [
+        ("is killed", 3, ["-N1"], {}),
+        ("is killed", 4, ["-N2", "--mpi=pmi2"], MPICH),
+        ("is killed", 3, ["-N2", "--mpi=pmi2"], MPICH),
+        ("is killed in add_to", 3, ["-N2", "--mpi=pmi2"], MPICH),
+        ("is killed in put_to", 3, ["-N2", "--mpi=pmi2"], MPICH),
+        ("is killed in get_from", 2, ["-N2", "--mpi=pmix"], OPEN_MPI),
+    ],
 )
-def test_every_survivor_names_a_killed_task(srun, options, tmp_path):
-    *survivors, _ = failure_of(srun, "is killed", options, MPICH, tmp_path)
-    assert survivors
-    for output in survivors:
-        assert re.search(rf"(because|waiting for) PE {len(survivors)} ", output), output
+def test_every_survivor_names_a_killed_task(srun, tmp_path, fault, tasks, options, variables):
+    options, variables = [*options, "--distribution=cyclic"], {**variables, "CULPRIT": "1"}
+    outputs = failure_of(srun, tmp_path, fault, tasks, options, variables)
+    for output in outputs[:1] + outputs[2:]:
+        assert re.search(r"(PeerFailed|CommTimeout)Error: .*(because|waiting for) PE 1 ", output)
+        assert "During handling" not in output

@@ -40,6 +40,8 @@ class Network {
   struct Letter {
     int from;
     std::string bytes;
+    /// Not a letter, but word that `from` cannot be reached. `bytes` says why.
+    bool is_loss = false;
   };
 
   virtual ~Network() = default;
@@ -47,7 +49,8 @@ class Network {
   /// Such as "MPI messages".
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call waits for a peer.
+  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call waits for a peer,
+  /// or throws because one has gone. A loss comes once, and only to a call for `kAnyone`.
   virtual void send(int pe, std::string bytes) = 0;
   virtual std::optional<Letter> receive(int from) = 0;
 

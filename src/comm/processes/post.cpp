@@ -102,7 +102,7 @@ void Post::pump() noexcept {
     const std::lock_guard lock(hearing_);
     take_in();
     links_[pe]->lost = true;
-    listener_->lose(pe);
+    listener_->lose(pe, "its process was killed, crashed or exited without leaving the world");
     bell().ring();
   };
   try {
@@ -166,10 +166,14 @@ void Post::take_in() {
   while (network_) {
     std::optional<Network::Letter> letter = network_->receive(Network::kAnyone);
     if (!letter) break;
+    heard_any = true;
+    if (letter->is_loss) {
+      listener_->lose(letter->from, "it cannot be reached: " + letter->bytes);
+      continue;
+    }
     const auto topic = static_cast<Topic>(letter->bytes.back());
     letter->bytes.pop_back();
     hand_over({letter->from, topic, std::move(letter->bytes)});
-    heard_any = true;
   }
   if (heard_any) bell().ring();
 }

@@ -22,8 +22,8 @@ class Post {
   class Listener {
    public:
     virtual void hear(Message message) = 0;
-    /// A neighbour's process has ended, and all that it sent has been heard.
-    virtual void lose(int pe) = 0;
+    /// A PE is gone, and all that has come from it has been heard.
+    virtual void lose(int pe, const std::string& reason) = 0;
     /// Nothing more can be heard.
     virtual void break_down(std::exception_ptr error) noexcept = 0;
     /// About ten times a second.

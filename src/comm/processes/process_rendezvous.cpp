@@ -270,10 +270,10 @@ void ProcessRendezvous::hear(Message message) {
   }
 }
 
-void ProcessRendezvous::lose(int pe) {
+void ProcessRendezvous::lose(int pe, const std::string& reason) {
   others_[pe].lost = true;
   if (others_[pe].finished) return;
-  fail(pe, comm_error("its process was killed, crashed or exited without leaving the world"));
+  fail(pe, comm_error(reason));
   abandon();
 }
 

@@ -68,7 +68,7 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
   cpu::RemoteMemory* memory_of(int pe) override;
 
   void hear(Message message) override;
-  void lose(int pe) override;
+  void lose(int pe, const std::string& reason) override;
   void break_down(std::exception_ptr error) noexcept override;
   void tick() override;
 

@@ -1,4 +1,4 @@
-"""The last PE meets a fault while the others wait for it in a kernel.
+"""The last PE, or the one in CULPRIT, meets a fault while the others need it in a kernel.
 
 Arguments: the fault, "run" or "init", the timeout, and the device unless it is the CPU.
 """
@@ -25,8 +25,37 @@ def poll_for_ever(flags):
         pass
 
 
+@ct.kernel
+def put_to(x, pe):
+    ct.comm.put(x, 0, ct.load(x, 1, 1 << 14), pe)
+
+
+@ct.kernel
+def get_from(x, pe):
+    ct.store(x, 0, ct.comm.get(x, 1, 1 << 14, pe))
+
+
+@ct.kernel
+def add_to(x, pe):
+    ct.atomic_add(ct.comm.peer(x, pe), 0, 1)
+
+
+def access_until_killed(world, kernel, x):
+    """The first PE accesses the culprit, and the others only the first."""
+    world.prepare(kernel, (x, 0))
+    world.barrier()
+    if is_culprit:
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    while True:
+        ct.launch(world.stream, (1,), kernel, (x, 0 if world.my_pe else culprit))
+        world.synchronize()
+
+
 def main(world):
     flags = world.zeros(1 << 20, ct.int32)
+    if fault.startswith("is killed in "):
+        access_until_killed(world, globals()[fault.split()[-1]], flags)
     world.prepare(meet, ())
     if fault == "is interrupted":
         world.prepare(poll_for_ever, (flags,))
@@ -59,7 +88,8 @@ if __name__ == "__main__":
     fault, entry, timeout = sys.argv[1], sys.argv[2], float(sys.argv[3])
     device = sys.argv[4] if len(sys.argv) > 4 else "cpu"
     place = _launchers.find_place()
-    is_culprit = place.pe == place.n_pes - 1
+    culprit = int(os.getenv("CULPRIT", place.n_pes - 1))
+    is_culprit = place.pe == culprit
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if is_culprit and fault == "is older":
         _core.version = "0.0.1"

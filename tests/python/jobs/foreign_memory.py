@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import os
 import sys
-from ctypes import byref, c_void_p
+from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -175,15 +175,20 @@ def from_nccl():
         assert nccl.ncclCommDestroy(communicator) == 0
 
     def empty(length, dtype):
-        address, window, size = c_void_p(), c_void_p(), ctypes.c_size_t(4 * length)
-        assert nccl.ncclMemAlloc(byref(address), size) == 0
-        register = nccl.ncclCommWindowRegister
-        assert register(communicator, address, size, byref(window), NCCL_WIN_COLL_SYMMETRIC) == 0
-        assert window, "NCCL reports success where it offers no windows"
+        address = c_void_p()
+        assert nccl.ncclMemAlloc(byref(address), c_size_t(4 * length)) == 0
         return nvshmem.tensor_at(address.value, length, dtype)
+
+    def in_window(length, dtype):
+        tensor, window = empty(length, dtype), c_void_p()
+        place = communicator, c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes)
+        assert nccl.ncclCommWindowRegister(*place, byref(window), NCCL_WIN_COLL_SYMMETRIC) == 0
+        assert window, "NCCL reports success where it offers no windows"
+        return tensor
 
     with torch_world(started) as world:
         check_tensors(world, empty)
+        check_tensors(world, in_window)
 
 
 if __name__ == "__main__":

@@ -22,4 +22,6 @@ if __name__ == "__main__":
     for device in Path("/sys/bus/pci/devices").iterdir():
         if (device / "vendor").read_text().strip() == NVIDIA:
             subprocess.run(["mount", "--bind", sys.argv[1], device / "local_cpulist"], check=True)
-    print(merged(slurm_tasks(2, ["-c", PE])).output)
+    ending = merged(slurm_tasks(2, ["-c", PE]))
+    print(ending.output)
+    sys.exit(ending.status)
