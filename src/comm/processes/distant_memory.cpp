@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/waiting.h"
 #include "support/format.h"
 #include "support/packing.h"
 
@@ -76,19 +75,35 @@ std::shared_ptr<std::byte> DistantMemory::expose(std::shared_ptr<std::byte> memo
 }
 
 template <class Holdout>
-void DistantMemory::await(Holdout holdout) {
-  for (const auto since = cpu::Clock::now();; post_.progress()) {
+void DistantMemory::await(Holdout holdout, cpu::Clock::time_point since) {
+  for (;; post_.progress()) {
     std::unique_lock lock(mutex_);
     const int pe = holdout();
     lock.unlock();
     if (pe < 0) return;
     world_.throw_if_dead(job_.pe);
     if (cpu::has_timed_out(since, job_.timeout_seconds)) {
-      throw_timeout(job_, format("PE {} to answer an access to its memory", pe));
+      const std::string awaited = format("PE {} to answer an access to its memory", pe);
+      throw Error(ErrorKind::comm_timeout, cpu::timeout_message(job_.timeout_seconds, awaited));
     }
     cpu::Clock::now() - since < 200us ? std::this_thread::yield()
                                       : std::this_thread::sleep_for(50us);
   }
+}
+
+template <class Access>
+void DistantMemory::through_window(int pe, Access access) {
+  const auto since = cpu::Clock::now();
+  try {
+    access();
+  } catch (const Window::Unanswered&) {
+    // It ends as a request that is never answered does: by the world's death, or by the timeout.
+    await([pe] { return pe; }, since);
+  }
+}
+
+void DistantMemory::complete(int pe) {
+  if (window_ != nullptr) through_window(pe, [&] { window_->complete(pe); });
 }
 
 std::int64_t DistantMemory::request(int pe, Topic topic, std::string_view bytes) {
@@ -117,10 +132,10 @@ std::string DistantMemory::await_answer(std::int64_t number) {
 
 void DistantMemory::put(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
-  if (window_ != nullptr) {
-    if (!are_many_and_short(runs)) return window_->put(pe, reveal(runs));
-    window_->complete(pe);
+  if (window_ != nullptr && !are_many_and_short(runs)) {
+    return through_window(pe, [&] { window_->put(pe, reveal(runs)); });
   }
+  complete(pe);
   std::string bytes;
   for (const Run& run : runs) bytes += pack(reveal(run.remote), text_at(run.local, run.bytes));
   request(pe, Topic::put, bytes);
@@ -130,10 +145,10 @@ void DistantMemory::put(int pe, std::span<const Run> runs) {
 
 void DistantMemory::get(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
-  if (window_ != nullptr) {
-    if (!are_many_and_short(runs)) return window_->get(pe, reveal(runs));
-    window_->complete(pe);
+  if (window_ != nullptr && !are_many_and_short(runs)) {
+    return through_window(pe, [&] { window_->get(pe, reveal(runs)); });
   }
+  complete(pe);
   std::string places;
   for (const Run& run : runs) places += pack(reveal(run.remote), run.bytes);
   const std::string answer = await_answer(request(pe, Topic::get, places));
@@ -147,7 +162,7 @@ void DistantMemory::get(int pe, std::span<const Run> runs) {
 void DistantMemory::update(int pe, cpu::Atomic operation, DType dtype,
                            std::span<cpu::AtomicAccess> accesses) {
   if (accesses.empty()) return;
-  if (window_ != nullptr) window_->complete(pe);
+  complete(pe);
   std::string bytes = pack(operation, dtype);
   for (cpu::AtomicAccess access : accesses) {
     access.address = reveal(access.address);
@@ -160,7 +175,7 @@ void DistantMemory::update(int pe, cpu::Atomic operation, DType dtype,
 
 void DistantMemory::quiet() {
   if (window_ == nullptr) return await_requested_puts();
-  for (int pe = 0; pe < job_.n_pes; ++pe) window_->complete(pe);
+  for (int pe = 0; pe < job_.n_pes; ++pe) complete(pe);
 }
 
 void DistantMemory::await_requested_puts() {

@@ -5,6 +5,7 @@
 
 #include "comm/processes/post.h"
 #include "cpu/peers.h"
+#include "cpu/waiting.h"
 
 namespace tilewire::comm {
 
@@ -47,7 +48,10 @@ class DistantMemory final : public cpu::RemoteMemory {
   void await_requested_puts();
   /// `holdout` is called with the lock held, and gives a PE that is still awaited, or -1.
   template <class Holdout>
-  void await(Holdout holdout);
+  void await(Holdout holdout, cpu::Clock::time_point since = cpu::Clock::now());
+  template <class Access>
+  void through_window(int pe, Access access);
+  void complete(int pe);
 
   const Job& job_;
   Post& post_;

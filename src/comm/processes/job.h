@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -23,6 +24,10 @@ struct Job {
   double timeout_seconds = 60;
   /// Whether a PE leaves the world only as its process exits.
   bool lasts_until_exit = false;
+
+  /// Bounds the waits that end by giving up on a process or on MPI, which a busy machine and a
+  /// short timeout must not bring about.
+  [[nodiscard]] double patience_seconds() const { return std::max(timeout_seconds, 10.0); }
 };
 
 /// Throws unless `terms`, which are those of `pe`, are the job's.

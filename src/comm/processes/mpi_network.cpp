@@ -1,6 +1,5 @@
 #include "comm/processes/mpi_network.h"
 
-#include <algorithm>
 #include <list>
 #include <thread>
 
@@ -16,14 +15,12 @@ using driver::Mpi;
 using Handle = Mpi::Handle;
 
 constexpr int kTag = 0;
-/// To give up on MPI spoils it for later worlds, so a short timeout does not apply to its waits.
-constexpr double kLeastPatienceSeconds = 10;
 
 class MpiNetwork final : public Network {
  public:
   MpiNetwork(const Job& job, const Mpi& mpi, Handle parent, const cpu::InterruptPoll& poll)
       : job_(job), mpi_(mpi), is_lost_(job.n_pes) {
-    job_.timeout_seconds = std::max(job.timeout_seconds, kLeastPatienceSeconds);
+    job_.timeout_seconds = job.patience_seconds();  // To give up on MPI spoils it for later worlds.
     int rank = 0;
     int size = 0;
     mpi.comm_rank(parent, &rank);
@@ -74,7 +71,8 @@ class MpiNetwork final : public Network {
   }
 
   Window* open_window() override {
-    const auto window = std::make_shared<MpiWindow>(job_, mpi_);
+    const auto window = std::make_shared<MpiWindow>(
+        job_, mpi_, [this](int pe, const std::string& reason) { lose(pe, reason); });
     if (window->open(communicator_)) window_ = window;
     return window_.get();
   }

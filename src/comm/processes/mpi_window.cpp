@@ -82,24 +82,25 @@ void MpiWindow::complete(int pe) {
   if (unflushed_[pe].low != nullptr) flush(pe);
 }
 
+bool MpiWindow::ends_in_time(std::function<void()> call) {
+  if (session_.ends_within(job_.timeout_seconds, std::move(call))) return true;
+  session_.condemn(shared_from_this());
+  return false;
+}
+
 void MpiWindow::together(const char* step, std::function<void()> call) {
   const std::lock_guard lock(session_.calls);
-  if (session_.ends_within(job_.timeout_seconds, std::move(call))) return;
-  session_.condemn(shared_from_this());
-  throw_timeout(job_, format("the other PEs to {}", step));
+  if (!ends_in_time(std::move(call))) throw_timeout(job_, format("the other PEs to {}", step));
 }
 
 void MpiWindow::access(int pe, std::function<void()> call) {
-  session_.throw_if_stuck();
+  session_.throw_if_stuck();  // which is no fault of `pe`
   try {
-    if (session_.ends_within(job_.timeout_seconds, std::move(call))) return;
+    if (ends_in_time(std::move(call))) return;
   } catch (const Error& error) {
-    // MPI's errors name no process.
-    throw Error(ErrorKind::peer_failed, format("PE {} stops because PE {} cannot be reached: {}",
-                                               job_.pe, pe, error.what()));
+    lose_(pe, error.what());
   }
-  session_.condemn(shared_from_this());
-  throw_timeout(job_, format("PE {} to answer an access to its memory", pe));
+  throw Unanswered();
 }
 
 void MpiWindow::stage(Runs runs) {

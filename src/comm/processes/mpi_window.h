@@ -10,7 +10,11 @@ namespace tilewire::comm {
 /// MPI's one-sided operations. The window is dynamic because teams allocate without the other PEs.
 class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWindow> {
  public:
-  MpiWindow(const Job& job, const driver::Mpi& mpi) : job_(job), mpi_(mpi), unflushed_(job.n_pes) {}
+  /// Told, during an access and with the session's lock held, of a PE that MPI cannot reach.
+  using Lose = std::function<void(int pe, const std::string& reason)>;
+
+  MpiWindow(const Job& job, const driver::Mpi& mpi, Lose lose)
+      : job_(job), mpi_(mpi), lose_(std::move(lose)), unflushed_(job.n_pes) {}
 
   /// Both are collective. The first says whether MPI offers such a window.
   bool open(driver::Mpi::Handle communicator);
@@ -39,6 +43,7 @@ class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWi
     int count;
   };
 
+  bool ends_in_time(std::function<void()> call);
   void together(const char* step, std::function<void()> call);
   void access(int pe, std::function<void()> call);
   void stage(Runs runs);
@@ -50,6 +55,7 @@ class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWi
   MpiSession& session_ = MpiSession::get();
   const Job job_;
   const driver::Mpi& mpi_;
+  const Lose lose_;
   driver::Mpi::Handle window_ = 0;
   State state_ = State::open;
   std::vector<Span> unflushed_;  // by PE

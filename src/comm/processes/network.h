@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +17,9 @@ namespace tilewire::comm {
 class Window {
  public:
   using Runs = std::span<const cpu::RemoteMemory::Run>;
+
+  /// What an access throws once the job's timeout has passed, or its network has a loss to tell.
+  struct Unanswered : std::exception {};
 
   /// Lets the others reach `memory` for as long as the result, which also owns it, is held.
   virtual std::shared_ptr<std::byte> expose(std::shared_ptr<std::byte> memory,
@@ -49,8 +53,9 @@ class Network {
   /// Such as "MPI messages".
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call waits for a peer,
-  /// or throws because one has gone. A loss comes once, and only to a call for `kAnyone`.
+  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call throws because a peer
+  /// has gone, or waits for one but for the rest of a letter that has begun to arrive. A loss comes
+  /// once, and only to a call for `kAnyone`.
   virtual void send(int pe, std::string bytes) = 0;
   virtual std::optional<Letter> receive(int from) = 0;
 

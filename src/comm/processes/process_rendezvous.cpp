@@ -25,7 +25,6 @@ constexpr auto kSuspiciousWait = 20ms;
 /// first exits, and each should have raised its own error by then.
 constexpr auto kGrace = 2s;
 constexpr int kTicksBetweenSignsOfLife = 10;
-constexpr double kShortestFatalSilenceSeconds = 10;
 
 std::exception_ptr comm_error(const std::string& message) {
   return std::make_exception_ptr(Error(ErrorKind::comm, message));
@@ -308,7 +307,7 @@ void ProcessRendezvous::await_others() {
   const auto is_over = [&] {
     return std::ranges::all_of(others_, is_gone) && post_.has_sent_all();
   };
-  const double patience = std::max(job_.timeout_seconds, kShortestFatalSilenceSeconds);
+  const double patience = job_.patience_seconds();
   auto hopeful_until = Clock::now();
   for (Peer& peer : others_) peer.last_alive = hopeful_until;
   search_.fall_asleep();
