@@ -84,6 +84,13 @@ def find_program(*names):
     return found or pytest.skip(f"needs {names[-1]}")
 
 
+def build_library(path, source, *options):
+    path.with_name("source.cpp").write_text(source)
+    command = ["c++", "-shared", "-fPIC", path.with_name("source.cpp"), "-o", path, *options]
+    (built,) = run_together([command])
+    assert built.status == 0, built.output
+
+
 class Hosts:
     """Two network namespaces with a link between them.
 
@@ -172,8 +179,8 @@ def open_mpi(arguments, hosts=None, options=(), program=sys.executable, processe
     return run_together([[*command, program, *arguments]])[0]
 
 
-def mpich(arguments, hosts=None, program=sys.executable):
-    command = [find_program("mpiexec.hydra"), "-n", 4]
+def mpich(arguments, hosts=None, program=sys.executable, options=()):
+    command = [find_program("mpiexec.hydra"), *options, "-n", 4]
     if hosts is not None:
         command[:0] = hosts.enter(0)
         command += ["-hosts", ",".join(f"{address}:2" for address in ADDRESSES)]

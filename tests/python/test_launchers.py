@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import mpich, open_mpi, run_together, slurm, torchrun
+from launchers import build_library, mpich, open_mpi, run_together, slurm, torchrun
 from test_cpp import assert_right_on_four_pes, example
 
 import tilewire as ct
@@ -89,11 +89,8 @@ def test_under_srun_the_mpi_beside_mpiexec_is_tried_first(tmp_path, language):
     (tmp_path / "bin" / "mpiexec").touch(0o700)
     (tmp_path / "lib64").mkdir()
     # It says that it was loaded, and ends the process before any MPI can start.
-    source = tmp_path / "library.cpp"
-    source.write_text("#include <unistd.h>\nstatic const int kEnd = (_exit(12), 0);\n")
-    library = tmp_path / "lib64" / "libmpi.so.12"
-    (built,) = run_together([["c++", "-shared", "-fPIC", source, "-o", library]])
-    assert built.status == 0, built.output
+    source = "#include <unistd.h>\nstatic const int kEnd = (_exit(12), 0);\n"
+    build_library(tmp_path / "lib64" / "libmpi.so.12", source)
     in_python = [sys.executable, "-c", "import tilewire; tilewire.comm.init('cpu')"]
     command = in_python if language == "Python" else [example("remote_add"), "cpu"]
     step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}

@@ -92,18 +92,18 @@ void DistantMemory::await(Holdout holdout, cpu::Clock::time_point since) {
 }
 
 template <class Access>
-void DistantMemory::through_window(int pe, Access access) {
+void DistantMemory::through_window(Access access) {
   const auto since = cpu::Clock::now();
   try {
     access();
-  } catch (const Window::Unanswered&) {
+  } catch (const Window::Unanswered& silence) {
     // It ends as a request that is never answered does: by the world's death, or by the timeout.
-    await([pe] { return pe; }, since);
+    await([&] { return silence.pe; }, since);
   }
 }
 
 void DistantMemory::complete(int pe) {
-  if (window_ != nullptr) through_window(pe, [&] { window_->complete(pe); });
+  if (window_ != nullptr) through_window([&] { window_->complete(pe); });
 }
 
 std::int64_t DistantMemory::request(int pe, Topic topic, std::string_view bytes) {
@@ -133,7 +133,7 @@ std::string DistantMemory::await_answer(std::int64_t number) {
 void DistantMemory::put(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
   if (window_ != nullptr && !are_many_and_short(runs)) {
-    return through_window(pe, [&] { window_->put(pe, reveal(runs)); });
+    return through_window([&] { window_->put(pe, reveal(runs)); });
   }
   complete(pe);
   std::string bytes;
@@ -146,7 +146,7 @@ void DistantMemory::put(int pe, std::span<const Run> runs) {
 void DistantMemory::get(int pe, std::span<const Run> runs) {
   if (runs.empty()) return;
   if (window_ != nullptr && !are_many_and_short(runs)) {
-    return through_window(pe, [&] { window_->get(pe, reveal(runs)); });
+    return through_window([&] { window_->get(pe, reveal(runs)); });
   }
   complete(pe);
   std::string places;

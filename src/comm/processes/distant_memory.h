@@ -50,7 +50,7 @@ class DistantMemory final : public cpu::RemoteMemory {
   template <class Holdout>
   void await(Holdout holdout, cpu::Clock::time_point since = cpu::Clock::now());
   template <class Access>
-  void through_window(int pe, Access access);
+  void through_window(Access access);
   void complete(int pe);
 
   const Job& job_;

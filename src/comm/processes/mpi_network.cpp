@@ -1,5 +1,6 @@
 #include "comm/processes/mpi_network.h"
 
+#include <limits>
 #include <list>
 #include <thread>
 
@@ -14,13 +15,16 @@ using namespace std::chrono_literals;
 using driver::Mpi;
 using Handle = Mpi::Handle;
 
-constexpr int kTag = 0;
+constexpr int kLetterTag = 0;
+/// Of an empty message, which says that its sender takes no part in closing the network.
+constexpr int kDesertionTag = 1;
 
 class MpiNetwork final : public Network {
  public:
   MpiNetwork(const Job& job, const Mpi& mpi, Handle parent, const cpu::InterruptPoll& poll)
-      : job_(job), mpi_(mpi), is_lost_(job.n_pes) {
+      : job_(job), mpi_(mpi) {
     job_.timeout_seconds = job.patience_seconds();  // To give up on MPI spoils it for later worlds.
+    std::unique_lock lock(session_.calls);
     int rank = 0;
     int size = 0;
     mpi.comm_rank(parent, &rank);
@@ -32,27 +36,19 @@ class MpiNetwork final : public Network {
                          "Slurm pass --mpi=pmix or --mpi=pmi2",
                          job.pe, job.n_pes, mpi.name, rank, size));
     }
-    communicator_ = duplicate(parent, job, poll);
+    communicator_ = duplicate(parent, job, poll, lock);
     mpi.comm_set_errhandler(communicator_, mpi.errors_return);
   }
 
-  ~MpiNetwork() override { close(false); }
+  ~MpiNetwork() override { close(Parting::alone); }
 
   [[nodiscard]] std::string describe() const override {
     return window_ ? "MPI one-sided operations" : "MPI messages";
   }
 
   void send(int pe, std::string bytes) override {
-    const int count = as_mpi_count(bytes.size());
     const std::lock_guard lock(session_.calls);
-    if (is_lost_[pe] || session_.is_stuck()) return;
-    Sending& sending =
-        *sendings_.emplace_back(std::make_shared<Sending>(Sending{pe, std::move(bytes)}));
-    try {
-      mpi_.isend(sending.bytes.data(), count, mpi_.byte, pe, kTag, communicator_, &sending.request);
-    } catch (const Error& error) {
-      lose(pe, error.what());
-    }
+    start_sending(pe, kLetterTag, std::move(bytes));
   }
 
   std::optional<Letter> receive(int from) override {
@@ -64,27 +60,26 @@ class MpiNetwork final : public Network {
       ++farewells_;
     }
     // Only now, since a PE's last letters may say why it has gone.
-    if (from != kAnyone || losses_.empty()) return std::nullopt;
-    Letter loss = std::move(losses_.front());
-    losses_.pop_front();
-    return loss;
+    return from == kAnyone ? losses_.tell() : std::nullopt;
   }
 
   Window* open_window() override {
-    const auto window = std::make_shared<MpiWindow>(
-        job_, mpi_, [this](int pe, const std::string& reason) { lose(pe, reason); });
+    const auto window = std::make_shared<MpiWindow>(job_, mpi_, losses_);
     if (window->open(communicator_)) window_ = window;
     return window_.get();
   }
 
-  void close(bool together) noexcept override {
-    if (std::exchange(closing_, true)) return;
+  void close(Parting parting) noexcept override {
+    if (std::exchange(closing_, true) || session_.is_inherited()) return;
     try {
-      if (together && say_farewell()) return release();
+      if (parting != Parting::alone && say_farewell()) return release(parting);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it then stays open, as below
     }
     if (window_) window_->abandon();
     const std::lock_guard lock(session_.calls);
+    for (int pe = 0; pe < job_.n_pes; ++pe) {
+      if (pe != job_.pe) start_sending(pe, kDesertionTag, {});
+    }
     for (const auto& sending : sendings_) session_.condemn(sending);
   }
 
@@ -95,11 +90,14 @@ class MpiNetwork final : public Network {
     Handle request = 0;
   };
 
-  Handle duplicate(Handle parent, const Job& job, const cpu::InterruptPoll& poll) {
+  Handle duplicate(Handle parent, const Job& job, const cpu::InterruptPoll& poll,
+                   std::unique_lock<std::mutex>& lock) {
     const auto copy = std::make_shared<Handle>();
     Handle request = 0;
     mpi_.comm_idup(parent, copy.get(), &request);
     await(request, copy, [&, since = cpu::Clock::now()] {
+      lock.unlock();  // The poll may wait for a thread that wants it.
+      const std::shared_ptr<void> relock(nullptr, [&](void*) { lock.lock(); });
       if (poll) poll();
       if (cpu::has_timed_out(since, job.timeout_seconds)) {
         throw_timeout(job, "the communicator's other processes to join the world");
@@ -126,15 +124,27 @@ class MpiNetwork final : public Network {
     return done != 0;
   }
 
+  void start_sending(int pe, int tag, std::string bytes) {
+    const int count = as_mpi_count(bytes.size());
+    if (losses_.contains(pe) || session_.is_stuck()) return;
+    Sending& sending =
+        *sendings_.emplace_back(std::make_shared<Sending>(Sending{pe, std::move(bytes)}));
+    try {
+      mpi_.isend(sending.bytes.data(), count, mpi_.byte, pe, tag, communicator_, &sending.request);
+    } catch (const Error& error) {
+      losses_.add(pe, error.what());
+    }
+  }
+
   void forget_what_has_left() {
     while (!sendings_.empty()) {
       Sending& first = *sendings_.front();
       try {
-        if (!is_lost_[first.pe] && !is_done(first.request)) return;
+        if (!losses_.contains(first.pe) && !is_done(first.request)) return;
       } catch (const Error& error) {
-        lose(first.pe, error.what());
+        losses_.add(first.pe, error.what());
       }
-      if (is_lost_[first.pe]) session_.condemn(sendings_.front());
+      if (losses_.contains(first.pe)) session_.condemn(sendings_.front());
       sendings_.pop_front();
     }
   }
@@ -142,7 +152,8 @@ class MpiNetwork final : public Network {
   std::optional<Letter> take(int from) {
     int found = 0;
     Mpi::Status status{};
-    mpi_.iprobe(from == kAnyone ? mpi_.any_source : from, kTag, communicator_, &found, &status);
+    mpi_.iprobe(from == kAnyone ? mpi_.any_source : from, kLetterTag, communicator_, &found,
+                &status);
     if (found == 0) return std::nullopt;
     int count = 0;
     mpi_.get_count(&status, mpi_.byte, &count);
@@ -150,7 +161,7 @@ class MpiNetwork final : public Network {
     const auto bytes = std::make_shared<std::string>(count, 0);
     try {
       Handle request = 0;
-      mpi_.irecv(bytes->data(), count, mpi_.byte, pe, kTag, communicator_, &request);
+      mpi_.irecv(bytes->data(), count, mpi_.byte, pe, kLetterTag, communicator_, &request);
       // The rest of a long letter is still with its sender.
       await(request, bytes, [&, since = cpu::Clock::now()] {
         if (!cpu::has_timed_out(since, job_.timeout_seconds)) return;
@@ -158,14 +169,19 @@ class MpiNetwork final : public Network {
       });
       return Letter{pe, std::move(*bytes)};
     } catch (const Error& error) {
-      lose(pe, error.what());
+      losses_.add(pe, error.what());
       return std::nullopt;
     }
   }
 
-  void lose(int pe, const std::string& reason) {
-    if (!is_lost_[pe]) losses_.push_back({pe, reason, /*is_loss=*/true});
-    is_lost_[pe] = true;
+  /// Whether every PE may yet say farewell.
+  bool is_whole() {
+    const std::lock_guard lock(session_.calls);
+    if (session_.is_stuck() || !losses_.empty()) return false;
+    int has_deserter = 0;
+    Mpi::Status status{};
+    mpi_.iprobe(mpi_.any_source, kDesertionTag, communicator_, &has_deserter, &status);
+    return has_deserter == 0;
   }
 
   /// An empty letter is a PE's last. Any left unread could reach a later communicator.
@@ -174,17 +190,19 @@ class MpiNetwork final : public Network {
       if (pe != job_.pe) send(pe, {});
     }
     for (const auto since = cpu::Clock::now(); farewells_ < job_.n_pes - 1 || !sendings_.empty();) {
-      if (cpu::has_timed_out(since, job_.timeout_seconds)) return false;
+      if (!is_whole() || cpu::has_timed_out(since, job_.timeout_seconds)) return false;
       if (!receive(kAnyone)) std::this_thread::sleep_for(100us);
     }
     return true;
   }
 
-  void release() {
+  void release(Parting parting) {
     if (window_) window_->close();
     const std::lock_guard lock(session_.calls);
     mpi_.comm_free(&communicator_);
-    session_.close();
+    // Healthy PEs may each work on for any time, but one that has failed may never finalise MPI.
+    session_.close(parting == Parting::in_order ? std::numeric_limits<double>::infinity()
+                                                : job_.timeout_seconds);
   }
 
   MpiSession& session_ = MpiSession::get();
@@ -195,8 +213,7 @@ class MpiNetwork final : public Network {
   bool closing_ = false;
   int farewells_ = 0;
   std::list<std::shared_ptr<Sending>> sendings_;
-  std::vector<bool> is_lost_;  // by PE
-  std::list<Letter> losses_;   // that are yet to be received
+  Losses losses_;
 };
 
 }  // namespace

@@ -12,7 +12,8 @@ std::shared_ptr<Network> make_mpi_network(const Job& job, const driver::Mpi& mpi
                                           const cpu::InterruptPoll& poll);
 
 /// Finalises MPI if a network started it. That waits for every process, so it is left undone once a
-/// network has lost a PE; the launcher then ends the job as this process exits.
+/// network has lost a PE; the launcher then ends the job as this process exits. If the last network
+/// closed after an error, it waits only for that job's timeout.
 void finalize_mpi();
 
 }  // namespace tilewire::comm

@@ -1,9 +1,8 @@
 #include "comm/processes/mpi_session.h"
 
-#include <unistd.h>
-
 #include <limits>
 #include <thread>
+#include <tuple>
 
 #include "cpu/waiting.h"
 #include "support/format.h"
@@ -53,7 +52,6 @@ void MpiSession::open(const Job& job, const Mpi& mpi, const cpu::InterruptPoll& 
     // Each symmetric array is attached on its own, and the default allows only a few dozen.
     setenv("OMPI_MCA_osc_rdma_max_attach", "4096", 0);
     started_here_ = &mpi;
-    process_ = getpid();
     started_ = submit([&mpi] {
       int provided = 0;
       mpi.init_thread(nullptr, nullptr, Mpi::kThreadSerialized, &provided);
@@ -67,13 +65,19 @@ void MpiSession::open(const Job& job, const Mpi& mpi, const cpu::InterruptPoll& 
   started_.get();
 }
 
+void MpiSession::close(double finalize_seconds) {
+  finalize_seconds_ = finalize_seconds;
+  --unclosed_networks_;
+}
+
 void MpiSession::finalize() {
-  if (started_here_ == nullptr || process_ != getpid() || unclosed_networks_ > 0) return;
+  if (started_here_ == nullptr || is_inherited() || unclosed_networks_ > 0) return;
   // MPICH 4.0 over UCX's TCP often hangs if one process begins this while another is still in its
   // last call. A program that is only MPI does too.
   if (started_here_->name.starts_with("MPICH")) std::this_thread::sleep_for(100ms);
   // The thread that has started MPI must also finalise it.
-  submit([&mpi = *std::exchange(started_here_, nullptr)] { mpi.finalize(); }).get();
+  const auto call = [&mpi = *std::exchange(started_here_, nullptr)] { mpi.finalize(); };
+  std::ignore = ends_within(finalize_seconds_, call);
 }
 
 bool MpiSession::ends_within(double seconds, std::function<void()> call) {

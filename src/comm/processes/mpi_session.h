@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -23,9 +25,13 @@ class MpiSession {
 
   /// For each network: starts MPI unless it runs.
   void open(const Job& job, const driver::Mpi& mpi, const cpu::InterruptPoll& poll);
-  void close() { --unclosed_networks_; }
+  /// `finalize` waits no longer than the last network says here.
+  void close(double finalize_seconds);
   /// As `finalize_mpi`.
   void finalize();
+
+  /// In the child of a fork, which must leave MPI alone, and where `calls` may be held for ever.
+  [[nodiscard]] bool is_inherited() const { return process_ != getpid(); }
 
   /// Held for every call of MPI, and for the members below. Open MPI 4 has no window over TCP if it
   /// must allow concurrent calls.
@@ -50,7 +56,8 @@ class MpiSession {
 
   const driver::Mpi* started_here_ = nullptr;
   std::shared_future<void> started_;
-  pid_t process_ = 0;
+  const pid_t process_ = getpid();
+  double finalize_seconds_ = 0;
   std::atomic<int> unclosed_networks_ = 0;
   bool is_stuck_ = false;
   std::list<std::shared_ptr<const void>> condemned_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "support/format.h"
 
@@ -46,6 +47,7 @@ std::shared_ptr<std::byte> MpiWindow::expose(std::shared_ptr<std::byte> memory, 
   }
   std::byte* const address = memory.get();
   return {address, [this, alive = shared_from_this(), memory](std::byte* start) {
+            if (session_.is_inherited()) return;
             const std::lock_guard lock(session_.calls);
             if (state_ == State::closed) return;
             if (state_ == State::abandoned || session_.is_stuck()) return session_.condemn(memory);
@@ -60,7 +62,7 @@ void MpiWindow::put(int pe, Runs runs) {
   unflushed = unflushed.low == nullptr
                   ? span
                   : Span{std::min(span.low, unflushed.low), std::max(span.high, unflushed.high)};
-  stage(runs);
+  stage(pe, runs);
   for (std::size_t i = 0; i < runs.size(); ++i) {
     std::memcpy(pieces_[i].local, runs[i].local, runs[i].bytes);
   }
@@ -70,7 +72,7 @@ void MpiWindow::put(int pe, Runs runs) {
 void MpiWindow::get(int pe, Runs runs) {
   const std::lock_guard lock(session_.calls);
   order_after_puts(pe, runs);
-  stage(runs);
+  stage(pe, runs);
   transfer(mpi_.get, pe);
   for (std::size_t i = 0; i < runs.size(); ++i) {
     std::memcpy(runs[i].local, pieces_[i].local, runs[i].bytes);
@@ -93,18 +95,26 @@ void MpiWindow::together(const char* step, std::function<void()> call) {
   if (!ends_in_time(std::move(call))) throw_timeout(job_, format("the other PEs to {}", step));
 }
 
-void MpiWindow::access(int pe, std::function<void()> call) {
-  session_.throw_if_stuck();  // which is no fault of `pe`
-  try {
-    if (ends_in_time(std::move(call))) return;
-  } catch (const Error& error) {
-    lose_(pe, error.what());
-  }
-  throw Unanswered();
+void MpiWindow::require_answers(int pe) const {
+  if (silent_pe_) throw Unanswered(*silent_pe_);
+  if (losses_.contains(pe)) throw Unanswered(pe);
 }
 
-void MpiWindow::stage(Runs runs) {
-  session_.throw_if_stuck();
+void MpiWindow::access(int pe, std::function<void()> call) {
+  require_answers(pe);
+  try {
+    if (ends_in_time(std::move(call))) return;
+    silent_pe_ = pe;
+  } catch (const Error& error) {
+    losses_.add(pe, error.what());
+    // The operations before the one that failed may still be under way.
+    session_.condemn(std::make_shared<std::vector<std::byte>>(std::exchange(staging_, {})));
+  }
+  throw Unanswered(pe);
+}
+
+void MpiWindow::stage(int pe, Runs runs) {
+  require_answers(pe);
   std::size_t bytes = 0;
   for (const auto& run : runs) bytes += run.bytes;
   if (bytes > staging_.size()) staging_.resize(bytes);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "comm/processes/losses.h"
 #include "comm/processes/mpi_session.h"
 #include "comm/processes/network.h"
 
@@ -10,11 +11,9 @@ namespace tilewire::comm {
 /// MPI's one-sided operations. The window is dynamic because teams allocate without the other PEs.
 class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWindow> {
  public:
-  /// Told, during an access and with the session's lock held, of a PE that MPI cannot reach.
-  using Lose = std::function<void(int pe, const std::string& reason)>;
-
-  MpiWindow(const Job& job, const driver::Mpi& mpi, Lose lose)
-      : job_(job), mpi_(mpi), lose_(std::move(lose)), unflushed_(job.n_pes) {}
+  /// `losses` is used only during an access, and with the session's lock held.
+  MpiWindow(const Job& job, const driver::Mpi& mpi, Losses& losses)
+      : job_(job), mpi_(mpi), losses_(losses), unflushed_(job.n_pes) {}
 
   /// Both are collective. The first says whether MPI offers such a window.
   bool open(driver::Mpi::Handle communicator);
@@ -45,8 +44,9 @@ class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWi
 
   bool ends_in_time(std::function<void()> call);
   void together(const char* step, std::function<void()> call);
+  void require_answers(int pe) const;
   void access(int pe, std::function<void()> call);
-  void stage(Runs runs);
+  void stage(int pe, Runs runs);
   template <class Operation>
   void transfer(const Operation& operation, int pe);
   Span order_after_puts(int pe, Runs runs);
@@ -55,10 +55,11 @@ class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWi
   MpiSession& session_ = MpiSession::get();
   const Job job_;
   const driver::Mpi& mpi_;
-  const Lose lose_;
+  Losses& losses_;
   driver::Mpi::Handle window_ = 0;
   State state_ = State::open;
-  std::vector<Span> unflushed_;  // by PE
+  std::optional<int> silent_pe_;  // for which a call that was left behind waits
+  std::vector<Span> unflushed_;   // by PE
   /// A call that was left behind must not touch the caller's memory, so it is given this instead.
   std::vector<std::byte> staging_;
   std::vector<Piece> pieces_;

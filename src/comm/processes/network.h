@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -19,7 +20,11 @@ class Window {
   using Runs = std::span<const cpu::RemoteMemory::Run>;
 
   /// What an access throws once the job's timeout has passed, or its network has a loss to tell.
-  struct Unanswered : std::exception {};
+  struct Unanswered : std::exception {
+    explicit Unanswered(int silent) : pe(silent) {}
+    /// May be that of an earlier access, which still blocks the window.
+    int pe;
+  };
 
   /// Lets the others reach `memory` for as long as the result, which also owns it, is held.
   virtual std::shared_ptr<std::byte> expose(std::shared_ptr<std::byte> memory,
@@ -33,6 +38,13 @@ class Window {
 
  protected:
   ~Window() = default;
+};
+
+/// How a PE leaves a network.
+enum class Parting : std::uint8_t {
+  in_order,     // every PE has finished
+  after_error,  // likewise, but the program of one has ended in an error, and its process may too
+  alone,        // some PE has not, so nothing may wait
 };
 
 /// Another library's way of carrying bytes between the processes of a job. Every member is
@@ -62,8 +74,7 @@ class Network {
   /// Collective. Null if the library offers none.
   virtual Window* open_window() { return nullptr; }
 
-  /// If `together`, every PE makes this call. Otherwise some PE never will, and nothing may wait.
-  virtual void close(bool /*together*/) noexcept {}
+  virtual void close(Parting /*parting*/) noexcept {}
 };
 
 /// Gives `job` its name and neighbours, by a first letter from each PE to each. Throws if a PE is

@@ -80,7 +80,7 @@ void Post::start(Listener& listener) {
   pump_ = std::make_unique<std::thread>([this] { pump(); });
 }
 
-void Post::stop(bool together) noexcept {
+void Post::stop(Parting parting) noexcept {
   if (stopped_.exchange(true)) return;
   // The child of a fork has no pump, and no part in the network.
   if (getpid() != process_) {
@@ -89,7 +89,7 @@ void Post::stop(bool together) noexcept {
   }
   if (pump_) pump_->join();
   sockets_.reset();
-  if (network_) network_->close(together);
+  if (network_) network_->close(parting);
 }
 
 void Post::pump() noexcept {
@@ -168,7 +168,9 @@ void Post::take_in() {
     if (!letter) break;
     heard_any = true;
     if (letter->is_loss) {
-      listener_->lose(letter->from, "it cannot be reached: " + letter->bytes);
+      // It names both ends, since the lost PE may live to read it.
+      listener_->lose(letter->from,
+                      format("PE {} cannot reach PE {}: {}", job_.pe, letter->from, letter->bytes));
       continue;
     }
     const auto topic = static_cast<Topic>(letter->bytes.back());

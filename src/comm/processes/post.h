@@ -41,11 +41,11 @@ class Post {
 
   /// Connects to the neighbours. `network` is null if they are all the PEs.
   Post(const Job& job, std::shared_ptr<Network> network, const cpu::InterruptPoll& poll);
-  ~Post() { stop(false); }
+  ~Post() { stop(Parting::alone); }
 
   void start(Listener& listener);
-  /// `together` is as in `Network::close`. Later messages are dropped.
-  void stop(bool together) noexcept;
+  /// Closes the network too. Later messages are dropped.
+  void stop(Parting parting) noexcept;
 
   [[nodiscard]] bool is_neighbour(int pe) const { return bells_[pe] != nullptr; }
   [[nodiscard]] Network* network() const { return network_.get(); }

@@ -95,7 +95,8 @@ std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
   std::iota(job.neighbours.begin(), job.neighbours.end(), 0);
   if (network) {
     introduce(job, *network, poll);
-    if (std::ssize(job.neighbours) == job.n_pes) std::exchange(network, nullptr)->close(true);
+    if (std::ssize(job.neighbours) == job.n_pes)
+      std::exchange(network, nullptr)->close(Parting::in_order);
   }
   return std::make_unique<ProcessRendezvous>(std::move(job), std::move(network), std::move(poll));
 }
@@ -264,14 +265,15 @@ void ProcessRendezvous::hear(Message message) {
       const int culprit = fields.value<std::int32_t>();
       return fail(culprit, comm_error(std::string(fields.text())));
     }
-    case Topic::abandoned: abandoned_ = true; return;
+    case Topic::abandoned: return abandon();  // passed on, since its sender may not reach all
     case Topic::finished: others_[message.from].finished = true; return;
   }
 }
 
 void ProcessRendezvous::lose(int pe, const std::string& reason) {
   others_[pe].lost = true;
-  if (others_[pe].finished) return;
+  // A neighbour's memory outlives it, but a distant PE must serve its own while this one runs.
+  if (others_[pe].finished && (is_neighbour(pe) || others_[job_.pe].finished)) return;
   fail(pe, comm_error(reason));
   abandon();
 }
@@ -297,7 +299,10 @@ void ProcessRendezvous::finish(int pe) noexcept {
   } catch (...) {
     break_down(std::current_exception());
   }
-  post_.stop(std::ranges::all_of(others_, [](const Peer& peer) { return peer.finished.load(); }));
+  if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
+    return post_.stop(Parting::alone);
+  }
+  post_.stop(abandoned_ ? Parting::after_error : Parting::in_order);
 }
 
 /// A PE may work on for any time after the others have finished, so this has no timeout. It ends
@@ -321,7 +326,8 @@ void ProcessRendezvous::await_others() {
       if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_alive, patience)) {
         continue;
       }
-      fail(pe, comm_error(format("it has given no sign of life for {:g} s", patience)));
+      fail(pe, comm_error(format("PE {} has had no sign of life from PE {} for {:g} s", job_.pe, pe,
+                                 patience)));
       abandon();
     }
   }

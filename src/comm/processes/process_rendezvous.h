@@ -20,7 +20,7 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
   static std::unique_ptr<ProcessRendezvous> join(Job job, std::shared_ptr<Network> network,
                                                  cpu::InterruptPoll poll);
   ProcessRendezvous(Job job, std::shared_ptr<Network> network, cpu::InterruptPoll poll);
-  ~ProcessRendezvous() override { post_.stop(false); }
+  ~ProcessRendezvous() override { post_.stop(Parting::alone); }
 
   [[nodiscard]] bool is_local(int pe) const override { return pe == job_.pe; }
   [[nodiscard]] bool is_neighbour(int pe) const override { return post_.is_neighbour(pe); }

@@ -40,7 +40,7 @@ class Relay final : public Network {
     return letter;
   }
 
-  void close(bool /*together*/) noexcept override { closed_ = true; }
+  void close(Parting /*parting*/) noexcept override { closed_ = true; }
 
   // The carrier's side.
 

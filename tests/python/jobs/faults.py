@@ -48,7 +48,7 @@ def access_until_killed(world, kernel, x):
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGKILL)
     while True:
-        ct.launch(world.stream, (1,), kernel, (x, 0 if world.my_pe else culprit))
+        ct.launch(world.stream, (16,), kernel, (x, 0 if world.my_pe else culprit))
         world.synchronize()
 
 
