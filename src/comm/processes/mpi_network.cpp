@@ -77,9 +77,7 @@ class MpiNetwork final : public Network {
     }
     if (window_) window_->abandon();
     const std::lock_guard lock(session_.calls);
-    for (int pe = 0; pe < job_.n_pes; ++pe) {
-      if (pe != job_.pe) start_sending(pe, kDesertionTag, {});
-    }
+    desert();
     for (const auto& sending : sendings_) session_.condemn(sending);
   }
 
@@ -171,6 +169,15 @@ class MpiNetwork final : public Network {
     } catch (const Error& error) {
       losses_.add(pe, error.what());
       return std::nullopt;
+    }
+  }
+
+  void desert() {
+    // A program that has started MPI may finalise it while a traceback still holds this network.
+    int is_finalized = 0;
+    if (!session_.is_stuck()) mpi_.finalized.attempt(&is_finalized);
+    for (int pe = 0; pe < job_.n_pes && is_finalized == 0; ++pe) {
+      if (pe != job_.pe) start_sending(pe, kDesertionTag, {});
     }
   }
 
