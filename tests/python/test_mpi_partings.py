@@ -30,9 +30,8 @@ def override(tmp_path, monkeypatch):
     finalize = "int PMPI_Finalize(); int MPI_Finalize() { return PMPI_Finalize(); }"
     library = tmp_path / "overriding.so"
     monkeypatch.setenv("TILEWIRE_LIBMPI", str(library))
-    return lambda functions: build_library(
-        library, f'extern "C" {{ {finalize} {functions} }}', "-Wl,--no-as-needed", "-l:libmpich.so.12"
-    )
+    options = "-Wl,--no-as-needed", "-l:libmpich.so.12"
+    return lambda code: build_library(library, f'extern "C" {{ {finalize} {code} }}', *options)
 
 
 def run(case, hosts, timeout=FOR_EVER):
