@@ -1,6 +1,7 @@
 // Branches and loops, and how assignments inside them become the IR's results and carried values.
 
 #include <algorithm>
+#include <utility>
 
 #include "api/trace.h"
 #include "ir/builder/fail.h"
@@ -42,31 +43,30 @@ Operand conform(build::Builder& builder, Operand value, const Operand& like) {
   return value;
 }
 
+bool are_alike(const ir::Op& a, const ir::Op& b) {
+  return std::ranges::equal(
+      ir::all_ops(a.region()), ir::all_ops(b.region()),
+      [](const ir::Op* x, const ir::Op* y) { return x->code == y->code && x->attrs == y->attrs; });
+}
+
 /// Builds a loop anew until it carries every outer variable that its body assigns.
 class Loop {
  public:
+  using Begin = std::function<ir::Op&()>;
+  using Body = std::function<void(ir::Op&)>;
+
   explicit Loop(Line line) : builder(Trace::at(line)), line_(line) {}
 
-  void build(const std::function<ir::Op&()>& begin, const std::function<void(ir::Op&)>& body) {
-    while (true) {
-      Trace::at(line_);
-      ir::Op& loop = begin();
-      builder.move_to(loop.region());
-      const Assignments assignments = assigned_by([&] {
-        for (Carried& carried : carried_)
-          assign(*carried.variable, builder.carry(loop, carried.initial));
-        body(loop);
-        builder.terminate(loop.region(), OpCode::continue_, values());
-      });
-      builder.move_to(*loop.parent);
-      if (!carries_more(assignments)) {
-        for (const auto& assignment : assignments) assign(*assignment.variable, std::nullopt);
-        for (Carried& carried : carried_)
-          assign(*carried.variable, builder.add_result(loop, carried.initial));
-        return;
-      }
-      builder.discard(loop);
-    }
+  void build(const Begin& begin, const Body& body) {
+    // Inner loops are checked only while this one is, or the runs would multiply with the depth.
+    const bool checks = std::exchange(Trace::checks_loops(), false);
+    Run run = run_body(begin, body);
+    for (; carries_more(run.assignments); run = run_body(begin, body)) builder.discard(*run.loop);
+    Trace::checks_loops() = checks;
+    if (checks) check_repeats(*run.loop, begin, body);
+    for (const auto& assignment : run.assignments) assign(*assignment.variable, std::nullopt);
+    for (Carried& carried : carried_)
+      assign(*carried.variable, builder.add_result(*run.loop, carried.initial));
   }
 
   /// What the carried variables hold now.
@@ -86,6 +86,36 @@ class Loop {
     Variable* variable;
     Operand initial;
   };
+
+  struct Run {
+    ir::Op* loop;
+    Assignments assignments;
+  };
+
+  Run run_body(const Begin& begin, const Body& body) {
+    Trace::at(line_);
+    ir::Op& loop = begin();
+    builder.move_to(loop.region());
+    Assignments assignments = assigned_by([&] {
+      for (Carried& carried : carried_)
+        assign(*carried.variable, builder.carry(loop, carried.initial));
+      body(loop);
+      builder.terminate(loop.region(), OpCode::continue_, values());
+    });
+    builder.move_to(*loop.parent);
+    return {&loop, std::move(assignments)};
+  }
+
+  /// A body that counts in a C++ `int` would have one value of it in every iteration.
+  void check_repeats(const ir::Op& loop, const Begin& begin, const Body& body) {
+    const Run again = run_body(begin, body);
+    if (carries_more(again.assignments) || !are_alike(loop, *again.loop)) {
+      build::fail_type(
+          "This loop's body does something else each time that it runs, so it changes a C++ "
+          "variable; only a Tile can change from one iteration to the next");
+    }
+    builder.discard(*again.loop);
+  }
 
   /// Also gives the variables the values back that they had before the loop.
   bool carries_more(const Assignments& assignments) {

@@ -58,6 +58,8 @@ Trace::Trace(std::string name, ir::Hints hints, int n_pes)
 
 Trace::~Trace() { current_trace = outer_; }
 
+bool& Trace::checks_loops() { return current_trace->checks_loops_; }
+
 ir::build::Builder& Trace::at(Line line) {
   const Location location =
       std::make_shared<Frame>(Frame{line.file, "", line.number, 0, line.number});

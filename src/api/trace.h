@@ -42,6 +42,9 @@ class Trace {
   /// The builder, placed at `line`. Throws if this thread is building no kernel.
   static ir::build::Builder& at(Line line);
 
+  /// Whether a loop that is built now is built once more, to see that its body repeats itself.
+  static bool& checks_loops();
+
   static const Held& held_by(const Variable& variable) { return variable.operand_; }
   /// Throws if it has no value.
   static const Operand& operand_of(const Variable& variable);
@@ -62,6 +65,7 @@ class Trace {
 
   Trace* const outer_;
   std::vector<Scope*> scopes_;
+  bool checks_loops_ = true;
 };
 
 inline const Operand& operand_of(const Variable& variable) { return Trace::operand_of(variable); }

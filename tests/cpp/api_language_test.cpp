@@ -201,6 +201,22 @@ TEST(Language, ABadLaunchNamesTheArgument) {
               is_error(ErrorKind::argument_value, "(2, 2)"));
 }
 
+TEST(Language, ALoopThatCountsInACppVariableIsRefused) {
+  const auto sum = [](auto make_counter) {
+    return [=](Tile n) {
+      Tile total = 0;
+      for_range(2, [&](Tile) {
+        auto counter = make_counter();
+        for_range(n, [&](Tile) { total = total + (counter = counter + 1); });
+      });
+      return total;
+    };
+  };
+  EXPECT_EQ(evaluate(sum([] { return Tile(0); }), 3), 12);
+  EXPECT_THAT(error_of([&] { evaluate(sum([] { return 0; }), 3); }),
+              is_error(ErrorKind::type, "changes a C++ variable"));
+}
+
 TEST(Language, InspectShowsTheCodeForAnArchitectureWithoutALaunch) {
   const Kernel kernel("square", [](Array a, Array c) {
     Tile total = zeros({128, 128}, DType::float32);
