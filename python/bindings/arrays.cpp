@@ -10,6 +10,7 @@
 #include "driver/library.h"
 #include "support/dlpack_types.h"
 #include "support/format.h"
+#include "support/overlap.h"
 #include "tilewire/error.h"
 
 namespace nb = nanobind;
@@ -59,6 +60,7 @@ class ObjectCache {
 struct Protocol {
   enum class Kind : std::uint8_t { ours, numpy, exchange, other } kind;
   DLPackDLTensorFromPyObjectNoSync exchange = nullptr;
+  bool is_torch = false;
 };
 
 /// Throws the pending Python exception as ours. After its first line, torch's has a C++ stack.
@@ -68,18 +70,34 @@ struct Protocol {
               "its memory cannot be shared: " + reason.substr(0, reason.find('\n')));
 }
 
-Protocol protocol_of(nb::handle object) {
+Protocol find_protocol(nb::handle object) {
   if (nb::isinstance<Array>(object)) return {Protocol::Kind::ours};
   if (nb::cast<bool>(interop("is_numpy_array")(object))) return {Protocol::Kind::numpy};
+  const bool is_torch = nb::cast<bool>(interop("is_torch_tensor")(object));
   const nb::object table = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api")) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(
         PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
     if (api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync) {
-      return {Protocol::Kind::exchange, api->dltensor_from_py_object_no_sync};
+      return {Protocol::Kind::exchange, api->dltensor_from_py_object_no_sync, is_torch};
     }
   }
-  return {Protocol::Kind::other};
+  return {Protocol::Kind::other, nullptr, is_torch};
+}
+
+Protocol protocol_of(nb::handle object) {
+  static ObjectCache<Protocol> protocols;
+  return protocols.get(object.type(), [&] { return find_protocol(object); });
+}
+
+/// DLPack has no word for the sign that torch keeps beside a tensor's memory. The conjugate bit
+/// needs no test, since no kernel takes a complex dtype.
+void refuse_lazy_negation(nb::handle tensor) {
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  if (!tensor.attr(is_neg)().is(Py_True)) return;
+  throw Error(ErrorKind::argument_value,
+              "it is a lazily negated view, whose memory holds the opposite of its values; pass "
+              "its resolve_neg()");
 }
 
 template <class Managed>
@@ -140,6 +158,8 @@ int gpu_holding(std::uintptr_t address) {
 }
 
 }  // namespace
+
+bool is_torch_tensor(nb::handle object) { return protocol_of(object).is_torch; }
 
 nb::object interop(const char* name) {
   static const nb::handle module = nb::module_::import_("tilewire._interop").release();
@@ -217,8 +237,8 @@ ArrayView ArrayReader::read_numpy(nb::handle object) {
 }
 
 std::optional<ArrayView> ArrayReader::read(nb::handle object) {
-  static ObjectCache<Protocol> protocols;
-  const Protocol protocol = protocols.get(object.type(), [&] { return protocol_of(object); });
+  const Protocol protocol = protocol_of(object);
+  if (protocol.is_torch) refuse_lazy_negation(object);
   switch (protocol.kind) {
     case Protocol::Kind::ours: return nb::cast<const Array&>(object).view();
     case Protocol::Kind::numpy: return read_numpy(object);
@@ -290,5 +310,9 @@ void bind_arrays(nb::module_& module) {
         return view ? std::optional(python::copy_description(*view)) : std::nullopt;
       },
       "object"_a.none(), "Describes any library's array, and does not keep it alive.");
+  module.def("may_overlap",
+             [](const Array& a, const Array& b) { return may_overlap(a.view(), b.view()); });
+  module.def("may_overlap_itself",
+             [](const Array& array) { return may_overlap_itself(array.view()); });
   module.def("gpu_holding", &python::gpu_holding);
 }

@@ -42,6 +42,8 @@ class ArrayReader {
   std::pmr::vector<nanobind::object> kept_;
 };
 
+bool is_torch_tensor(nanobind::handle object);
+
 /// A function of `tilewire._interop`, where the slow and rare cases are.
 nanobind::object interop(const char* name);
 

@@ -35,13 +35,16 @@ nb::object describe(const runtime::ArraySignature& array, const runtime::ArrayOp
   return description("ArrayArgument", array.dtype, array.example.shape.size(), options.index_dtype,
                      array.facts.aligned, array.facts.unit_strides, array.facts.aligned_strides,
                      static_values(array.example.shape, array.static_shape),
-                     static_values(array.example.strides, array.static_strides));
+                     static_values(array.example.strides, array.static_strides),
+                     array.facts.is_restrict);
 }
 
-runtime::ArrayOptions array_options(nb::handle annotation) {
+runtime::ArrayOptions array_options(nb::handle rule, const char* field) {
+  const nb::object annotation = rule.attr(field);
   return {nb::cast<DType>(annotation.attr("index_dtype")),
           nb::cast<std::vector<int>>(annotation.attr("static_shape_dims")),
-          nb::cast<std::vector<int>>(annotation.attr("static_stride_dims"))};
+          nb::cast<std::vector<int>>(annotation.attr("static_stride_dims")),
+          nb::cast<bool>(rule.attr("restrict"))};
 }
 
 [[noreturn]] void refuse(const std::string& message) {
@@ -69,8 +72,8 @@ std::string class_of(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
 Rule::Rule(nb::handle rule)
     : constant(nb::cast<bool>(rule.attr("constant"))),
       integer_dtype(nb::cast<DType>(rule.attr("integer_dtype"))),
-      array(array_options(rule.attr("array"))),
-      list_element(array_options(rule.attr("list_element"))),
+      array(array_options(rule, "array")),
+      list_element(array_options(rule, "list_element")),
       has_items(!rule.attr("items").is_none()),
       repeats(nb::cast<bool>(rule.attr("repeats"))) {
   if (!has_items) return;
@@ -112,11 +115,26 @@ nb::object Binder::bind(nb::handle value, const Rule& rule, int depth) {
   }
   if (rule.constant) return bind_other(value, rule, depth);
   if (PyList_CheckExact(object)) return bind_list(value, rule.list_element);
-  if (const std::optional<ArrayView> view = reader_.read(value)) {
+  if (const std::optional<ArrayView> view = read_array(value)) {
     const runtime::ArraySignature array = arguments.add_array(*view, rule.array);
     return describe_ ? describe(array, rule.array) : nb::object();
   }
   return bind_other(value, rule, depth);
+}
+
+std::optional<ArrayView> Binder::read_array(nb::handle value) {
+  if (is_torch_tensor(value)) tensors_.emplace_back(arguments.values().size(), value);
+  return reader_.read(value);
+}
+
+void Binder::note_writes(const passes::Usage& usage) const {
+  if (tensors_.empty()) return;
+  static const nb::handle increment_version = interop("torch_version_bump")().release();
+  nb::list written;
+  for (const auto& [parameter, tensor] : tensors_) {
+    if (usage.parameters[parameter].written) written.append(tensor);
+  }
+  increment_version(written);
 }
 
 void Binder::add_numbered(nb::handle value) {
@@ -197,7 +215,7 @@ nb::object Binder::bind_list(nb::handle list, const runtime::ArrayOptions& optio
   std::pmr::vector<ArrayView> views(arguments.arena());
   views.reserve(nb::len(items));
   for (const nb::handle item : items) {
-    const std::optional<ArrayView> view = reader_.read(item);
+    const std::optional<ArrayView> view = read_array(item);
     if (!view) {
       refuse(format("a list can hold only arrays, but item {} is {}; pass a tuple", views.size(),
                     class_of(item)));

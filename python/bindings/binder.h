@@ -3,9 +3,11 @@
 #include <nanobind/nanobind.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "arrays.h"
+#include "passes/usage.h"
 #include "runtime/arguments.h"
 
 namespace tilewire::python {
@@ -40,6 +42,9 @@ class Binder {
   Binder(nanobind::handle kernel, const Signature& signature, nanobind::handle arguments,
          bool describe);
 
+  /// Tells torch's autograd which tensors a kernel with that `usage` changes.
+  void note_writes(const passes::Usage& usage) const;
+
   runtime::Arguments arguments;
   nanobind::object descriptions;  // a tuple, if they were asked for
 
@@ -52,12 +57,15 @@ class Binder {
   nanobind::object bind_list(nanobind::handle list, const runtime::ArrayOptions& options);
   nanobind::object bind_team(nanobind::handle value);
   nanobind::object bind_other(nanobind::handle value, const Rule& rule, int depth);
+  std::optional<ArrayView> read_array(nanobind::handle value);
   void add_numbered(nanobind::handle value);
 
   nanobind::handle kernel_;
   bool describe_;
   ArrayReader reader_{arguments.arena()};
   std::pmr::vector<nanobind::object> kept_{arguments.arena()};
+  /// Each of torch's tensors, with the number of its parameter.
+  std::pmr::vector<std::pair<std::size_t, nanobind::handle>> tensors_{arguments.arena()};
 };
 
 }  // namespace tilewire::python

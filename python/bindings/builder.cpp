@@ -113,11 +113,12 @@ void bind_builder(nb::module_& module) {
       .def("add_array",
            [](Builder& self, std::string name, bool is_list, DType dtype, int rank,
               DType index_dtype, bool aligned, std::uint32_t unit_strides,
-              std::uint32_t aligned_strides, StaticAxes shape, StaticAxes strides) {
+              std::uint32_t aligned_strides, StaticAxes shape, StaticAxes strides,
+              bool is_restrict) {
              const Type type = (is_list ? Type::list : Type::array)(dtype, rank, index_dtype);
              return self.add_parameter(type, std::move(name),
-                                       {aligned, unit_strides, aligned_strides}, std::move(shape),
-                                       std::move(strides));
+                                       {aligned, unit_strides, aligned_strides, is_restrict},
+                                       std::move(shape), std::move(strides));
            })
       .def("finish", &Builder::finish)
       .def("suggest_name", &Builder::suggest_name)

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 #include <nanobind/typing.h>
 
+#include <map>
 #include <string_view>
 #include <unordered_map>
 
@@ -14,6 +15,7 @@
 #include "driver/search.h"
 #include "errors.h"
 #include "ir/text.h"
+#include "runtime/aliasing.h"
 #include "runtime/assembler.h"
 #include "signals.h"
 #include "support/format.h"
@@ -31,11 +33,16 @@ struct KeyHash : std::hash<std::string_view> {
   using is_transparent = void;
 };
 
+/// What serves one key of arguments.
+struct Specialisation {
+  runtime::AliasFinder find_aliasing;
+  std::map<ir::Aliasing, std::shared_ptr<const Variant>> variants;
+};
+
 /// The part of a `ct.kernel` that a launch needs. The GIL guards it.
 struct Dispatcher {
   Signature signature;
-  std::unordered_map<std::string, std::shared_ptr<const Variant>, KeyHash, std::equal_to<>>
-      variants;
+  std::unordered_map<std::string, Specialisation, KeyHash, std::equal_to<>> specialisations;
 };
 
 /// Holds the dispatcher of `kernel` alive.
@@ -101,15 +108,24 @@ const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handl
   arguments.add_setting_to_key(n_pes, target);
   const std::span words = arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
-  if (const auto found = dispatcher.variants.find(key); found != dispatcher.variants.end()) {
-    return *found->second;
+  const auto ask_kernel = [&](const char* method, const auto&... more) {
+    const auto compiling = runtime::note_compile();
+    const Binder described(kernel, dispatcher.signature, values, true);
+    return kernel.attr(method)(nb::bytes(key.data(), key.size()), described.descriptions, target,
+                               n_pes, more...);
+  };
+
+  auto found = dispatcher.specialisations.find(key);
+  if (found == dispatcher.specialisations.end()) {
+    const runtime::AliasFinder finder(nb::cast<const ir::Kernel&>(ask_kernel("_ir")));
+    found = dispatcher.specialisations.emplace(key, Specialisation{finder}).first;
   }
-  const auto compiling = runtime::note_compile();
-  const Binder described(kernel, dispatcher.signature, values, true);
-  const nb::object variant = kernel.attr("_variant")(nb::bytes(key.data(), key.size()),
-                                                     described.descriptions, target, n_pes);
-  return *dispatcher.variants.emplace(key, nb::cast<std::shared_ptr<const Variant>>(variant))
-              .first->second;
+  auto& [find_aliasing, variants] = found->second;
+  const ir::Aliasing aliasing = find_aliasing(arguments);
+  if (const auto compiled = variants.find(aliasing); compiled != variants.end())
+    return *compiled->second;
+  const auto variant = nb::cast<std::shared_ptr<const Variant>>(ask_kernel("_variant", aliasing));
+  return *variants.emplace(aliasing, variant).first->second;
 }
 
 void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::handle values,
@@ -127,6 +143,7 @@ void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::han
   const Place place = Place::on(*device);
   if (!on_gpu) options.poll = place.pe.world ? check_signals : poll_for_interrupt;
   const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
+  binder.note_writes(variant.usage);
 
   // On a GPU too: a full queue blocks the launch, and other PEs need the GIL to unblock it.
   const nb::gil_scoped_release released;
@@ -147,6 +164,12 @@ nb::any describe(nb::handle kernel, nb::handle values) {
   const nb::object held = dispatcher_of(kernel);
   const Binder binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, true);
   return nb::borrow<nb::any>(binder.descriptions);
+}
+
+ir::Aliasing find_aliasing(nb::handle kernel, nb::handle values, const ir::Kernel& code) {
+  const nb::object held = dispatcher_of(kernel);
+  Binder binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, false);
+  return runtime::AliasFinder(code)(binder.arguments);
 }
 
 std::shared_ptr<Variant> compile(const ir::Kernel& kernel, std::optional<cuda::Target> target,
@@ -222,6 +245,8 @@ void bind_launch(nb::module_& module) {
   module.def("prepare", &python::prepare, "kernel"_a.none(), "args"_a.none(), "gpu"_a.none());
   module.def("describe", &python::describe, "kernel"_a.none(), "args"_a.none(),
              nb::sig("def describe(kernel: object, args: object) -> tuple[typing.Any, ...]"));
+  module.def("find_aliasing", &python::find_aliasing, "kernel"_a, "args"_a, "code"_a,
+             "How a launch with `args` would find them to overlap, if `code` is the kernel's IR.");
   module.def("compile", &python::compile, "kernel"_a, "target"_a.none(),
              "timeout_seconds"_a.none());
   module.def("set_package_folders", &driver::set_package_folders);

@@ -7,6 +7,7 @@ from tilewire._annotations import (
     ConstantAnnotation,
     IndexedWithInt64,
     ListAnnotation,
+    Restrict,
     ScalarInt64,
 )
 from tilewire._core import version as __version__
@@ -210,6 +211,7 @@ __all__ = [
     "MemoryOrder",
     "MemoryScope",
     "PaddingMode",
+    "Restrict",
     "RoundingMode",
     "Scalar",
     "ScalarInt64",

@@ -16,6 +16,12 @@ class ConstantAnnotation:
 
 
 @dataclass(frozen=True)
+class RestrictAnnotation:
+    """Promises that the kernel's own signals and waits order the accesses through a parameter with
+    those through any other that it overlaps. The compiler then treats it as lying apart."""
+
+
+@dataclass(frozen=True)
 class ScalarAnnotation:
     """Gives an integer parameter its dtype."""
 
@@ -62,4 +68,5 @@ class ListAnnotation:
 
 Constant = Annotated[_T, ConstantAnnotation()]
 IndexedWithInt64 = Annotated[Any, ArrayAnnotation(index_dtype=int64)]
+Restrict = Annotated[_T, RestrictAnnotation()]
 ScalarInt64 = Annotated[int, ScalarAnnotation(int64)]

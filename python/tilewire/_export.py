@@ -29,6 +29,7 @@ class Launch(NamedTuple):
     kernel: _kernel.kernel
     arguments: tuple[Argument, ...]
     n_pes: int
+    aliasing: list[_core.Alias]
 
     @property
     def name(self) -> str:
@@ -46,7 +47,9 @@ def export(
     The file serves the CPU, and holds a cubin for each of `archs`. The arrays may be on the host.
     Inside `comm.run` it is for worlds of that size.
     """
-    launch = Launch(kernel, _core.describe(kernel, args), _core.world_size())
+    arguments, n_pes = _core.describe(kernel, args), _core.world_size()
+    aliasing = _core.find_aliasing(kernel, args, kernel._build_ir(arguments, n_pes=n_pes))
+    launch = Launch(kernel, arguments, n_pes, aliasing)
     write(Path(path), [launch], [archs] if isinstance(archs, str) else archs)
 
 
@@ -74,13 +77,16 @@ def write(path: Path, launches: Sequence[Launch], archs: Sequence[str]) -> None:
 
 
 def _variant(launch: Launch, archs: Sequence[str]) -> Any:
-    kernel, arguments, n_pes = launch
-    code = kernel._build_ir(arguments, n_pes=n_pes)
+    kernel, arguments, n_pes, aliasing = launch
+
+    def code(target: _core.Target | None) -> _core.Kernel:
+        return kernel._build_ir(arguments, target, n_pes).with_aliasing(aliasing)
+
     # Partitions of one GPU take the first scope, and separate GPUs the second.
     scopes = [False, True] if n_pes else [False]
     targets = [_core.Target(arch, n_pes, scope) for arch in archs for scope in scopes]
-    compiled = [(target, kernel._compile(arguments, target, n_pes)) for target in targets]
-    return code, list(_static_axes(arguments)), compiled
+    compiled = [(target, _kernel.compile_ir(code(target), target)) for target in targets]
+    return code(None), list(_static_axes(arguments)), compiled
 
 
 def _leaves(arguments: Iterable[Argument]) -> Iterator[Argument]:

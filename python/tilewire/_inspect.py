@@ -46,8 +46,10 @@ def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90
     """
     if not isinstance(arch, str):
         raise TypeError(f'arch must be a name such as "sm_90a", not {arch!r}')
-    arguments = _core.describe(kernel, args)
-    fields = kernel._compile(arguments, _core.target_in_world(arch), _core.world_size()).report()
+    arguments, target = _core.describe(kernel, args), _core.target_in_world(arch)
+    code = kernel._build_ir(arguments, target, _core.world_size())
+    code = code.with_aliasing(_core.find_aliasing(kernel, args, code))
+    fields = _kernel.compile_ir(code, target).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
     return Inspection(**fields, remarks=remarks)
 

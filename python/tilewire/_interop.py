@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -32,6 +32,12 @@ def is_numpy_scalar(value: object) -> bool:
 
 def is_torch_tensor(value: object) -> bool:
     return is_instance(value, "torch", "Tensor")
+
+
+def torch_version_bump() -> Callable[[list[Any]], None]:
+    """What `torch.autograd.graph.increment_version` calls, which is a tenth of a launch faster."""
+    bump: Callable[[list[Any]], None] = sys.modules["torch"]._C._increment_version
+    return bump
 
 
 def dtype_of(given: object) -> DType:

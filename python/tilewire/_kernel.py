@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import site
+import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -24,8 +25,9 @@ _core.set_package_folders([path for path in (*sys.path, *site.getsitepackages())
 atexit.register(_core.wait_for_abandoned_compiles)
 
 _timeout_seconds: float | None = None
-# Each hears of the kernel, the arguments and the number of PEs of every launch that compiles.
-compile_listeners: list[Callable[[kernel, tuple[Argument, ...], int], None]] = []
+# Each hears of the kernel, the arguments, the number of PEs and the aliasing of every launch that
+# compiles.
+compile_listeners: list[Callable[[kernel, tuple[Argument, ...], int, list[_core.Alias]], None]] = []
 
 
 @contextlib.contextmanager
@@ -39,6 +41,10 @@ def compiler_timeout(timeout_sec: float | None) -> Iterator[None]:
         yield
     finally:
         _timeout_seconds = previous
+
+
+def compile_ir(code: _core.Kernel, target: _core.Target | None) -> _core.Variant:
+    return _core.compile(code, target, _timeout_seconds)
 
 
 def _defining_scope(function: FunctionType) -> dict[str, Any]:
@@ -95,6 +101,7 @@ class kernel:
         self._forget_compiles()
 
     def _forget_compiles(self) -> None:
+        self._irs: dict[bytes, _core.Kernel] = {}
         self._variants: dict[bytes, _core.Variant] = {}
         self._compiling: dict[bytes, threading.RLock] = {}
         self._constant_numbers: dict[tuple[type, object], int] = {}
@@ -148,18 +155,29 @@ class kernel:
         hints = hints_for(self._hints, target)
         return _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
 
-    def _compile(
-        self, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
-    ) -> _core.Variant:
-        return _core.compile(self._build_ir(arguments, target, n_pes), target, _timeout_seconds)
+    def _ir(
+        self, key: bytes, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
+    ) -> _core.Kernel:
+        """Called by a launch with a new key. Threads that want the same one build it once."""
+        with self._compiling.setdefault(key, threading.RLock()):
+            if (code := self._irs.get(key)) is None:
+                code = self._irs[key] = self._build_ir(arguments, target, n_pes)
+            return code
 
     def _variant(
-        self, key: bytes, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
+        self,
+        key: bytes,
+        arguments: tuple[Argument, ...],
+        target: _core.Target | None,
+        n_pes: int,
+        aliasing: list[_core.Alias],
     ) -> _core.Variant:
         """Called by a launch that found none. Threads that want the same one compile it once."""
+        code = self._ir(key, arguments, target, n_pes)
+        key += b"".join(struct.pack("ii", alias.group, alias.identical) for alias in aliasing)
         with self._compiling.setdefault(key, threading.RLock()):
-            if key not in self._variants:
-                self._variants[key] = self._compile(arguments, target, n_pes)
+            if (variant := self._variants.get(key)) is None:
+                variant = self._variants[key] = compile_ir(code.with_aliasing(aliasing), target)
                 for listener in compile_listeners:
-                    listener(self, arguments, n_pes)
-            return self._variants[key]
+                    listener(self, arguments, n_pes, aliasing)
+            return variant

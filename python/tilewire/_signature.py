@@ -12,6 +12,7 @@ from tilewire._annotations import (
     ArrayAnnotation,
     ConstantAnnotation,
     ListAnnotation,
+    RestrictAnnotation,
     ScalarAnnotation,
 )
 from tilewire._dtypes import DType, int32
@@ -23,6 +24,7 @@ class Rule:
     integer_dtype: DType = int32
     array: ArrayAnnotation = field(default_factory=ArrayAnnotation)
     list_element: ArrayAnnotation = field(default_factory=ArrayAnnotation)
+    restrict: bool = False
     # For `tuple[...]`: a rule for each item, or with `repeats` one for all. A tuple that has none
     # passes its own rule to its items.
     items: tuple[Rule, ...] | None = None
@@ -71,6 +73,8 @@ def _apply(metadata: object, rule: Rule) -> Rule:
     match metadata:
         case ConstantAnnotation():
             return replace(rule, constant=True)
+        case RestrictAnnotation():
+            return replace(rule, restrict=True)
         case ScalarAnnotation() | ArrayAnnotation() | ListAnnotation() if rule.constant:
             raise TypeError(f"ct.Constant cannot be combined with {type(metadata).__name__}")
         case ScalarAnnotation():

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "api/kernel_code.h"
+#include "runtime/aliasing.h"
 #include "runtime/kernel_file.h"
 #include "support/format.h"
 
@@ -58,24 +59,42 @@ int fact_count(const ExportedVariant& exported) {
 class ExportedKernel final : public api::KernelCode {
  public:
   explicit ExportedKernel(std::vector<ExportedVariant> variants) : exported_(std::move(variants)) {
-    std::ranges::stable_sort(exported_, std::greater{}, fact_count);
+    // Code for arrays that lie apart is the faster, so it is tried first.
+    std::ranges::stable_sort(exported_, {}, [](const ExportedVariant& exported) {
+      return std::pair(-fact_count(exported),
+                       std::ranges::count_if(exported.kernel.aliasing, &ir::Alias::group));
+    });
+    for (const ExportedVariant& exported : exported_) alias_finders_.emplace_back(exported.kernel);
   }
 
   std::shared_ptr<const runtime::Variant> variant_for(
       std::span<const Argument> given, const Setting& setting,
       std::optional<runtime::Arguments>& bound) override {
     std::optional<Error> refusal;
-    for (const ExportedVariant& exported : exported_) {
+    // The first that fits but for the way in which the arrays overlap.
+    const ExportedVariant* to_recompile = nullptr;
+    ir::Aliasing new_aliasing;
+    for (std::size_t i = 0; i < exported_.size(); ++i) {
+      const ExportedVariant& exported = exported_[i];
       // The last is the most general, so its reason is the one to give.
       refusal = bind(exported, given, setting.n_pes, bound.emplace());
-      if (!refusal) return variant_of(exported, setting.target);
+      if (refusal) continue;
+      ir::Aliasing aliasing = alias_finders_[i](*bound);
+      if (runtime::covers(exported.kernel.aliasing, aliasing))
+        return variant_of(exported, exported.kernel.aliasing, setting.target);
+      if (to_recompile != nullptr) continue;
+      to_recompile = &exported;
+      new_aliasing = std::move(aliasing);
     }
-    throw Error(*refusal);
+    if (to_recompile == nullptr) throw Error(*refusal);
+    bind(*to_recompile, given, setting.n_pes, bound.emplace());
+    return variant_of(*to_recompile, new_aliasing, setting.target);
   }
 
  private:
   struct Made {
     const ExportedVariant* exported;
+    ir::Aliasing aliasing;
     std::optional<cuda::Target> target;
     std::shared_ptr<const runtime::Variant> variant;
   };
@@ -113,17 +132,21 @@ class ExportedKernel final : public api::KernelCode {
   }
 
   std::shared_ptr<const runtime::Variant> variant_of(const ExportedVariant& exported,
+                                                     const ir::Aliasing& aliasing,
                                                      const std::optional<cuda::Target>& target) {
     const std::lock_guard lock(mutex_);
     for (const Made& made : made_) {
-      if (made.exported == &exported && made.target == target) return made.variant;
+      if (made.exported == &exported && made.aliasing == aliasing && made.target == target)
+        return made.variant;
     }
     const auto excuse = runtime::note_compile();
-    return made_.emplace_back(Made{&exported, target, runtime::make_variant(exported, target)})
-        .variant;
+    made_.push_back(
+        {&exported, aliasing, target, runtime::make_variant(exported, aliasing, target)});
+    return made_.back().variant;
   }
 
   std::vector<ExportedVariant> exported_;
+  std::vector<runtime::AliasFinder> alias_finders_;  // one for each of those
   std::mutex mutex_;
   std::vector<Made> made_;
 };

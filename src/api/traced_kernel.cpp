@@ -6,6 +6,7 @@
 
 #include "api/kernel_code.h"
 #include "api/trace.h"
+#include "runtime/aliasing.h"
 #include "support/format.h"
 
 namespace tilewire {
@@ -104,18 +105,33 @@ class TracedKernel final : public api::KernelCode {
     lock.unlock();
     // Threads that want the same variant compile it once.
     const std::lock_guard compiling(slot.mutex);
-    if (!slot.variant) {
+    if (!slot.traced) {
       const auto excuse = runtime::note_compile();
-      slot.variant = std::make_shared<runtime::Variant>(
-          trace(described, setting.n_pes), setting.target, runtime::Settings::from_environment());
+      slot.traced.emplace(trace(described, setting.n_pes));
     }
-    return slot.variant;
+    const ir::Aliasing aliasing = slot.traced->find_aliasing(*bound);
+    std::shared_ptr<const runtime::Variant>& variant = slot.variants[aliasing];
+    if (!variant) {
+      const auto excuse = runtime::note_compile();
+      variant =
+          std::make_shared<runtime::Variant>(ir::with_aliasing(slot.traced->kernel, aliasing),
+                                             setting.target, runtime::Settings::from_environment());
+    }
+    return variant;
   }
 
  private:
+  struct Traced {
+    explicit Traced(ir::Kernel code) : kernel(std::move(code)), find_aliasing(kernel) {}
+
+    ir::Kernel kernel;
+    runtime::AliasFinder find_aliasing;
+  };
+
   struct Slot {
     std::mutex mutex;
-    std::shared_ptr<const runtime::Variant> variant;
+    std::optional<Traced> traced;
+    std::map<ir::Aliasing, std::shared_ptr<const runtime::Variant>> variants;
   };
 
   [[nodiscard]] ir::Kernel trace(const std::vector<Described>& described, int n_pes) const {

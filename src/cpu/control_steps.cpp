@@ -54,18 +54,21 @@ Step enter_count_step(int width) {
   return [width](Block& block, const Slot* slots) {
     const std::int64_t start = block.integer(slots[1], width);
     block.set_integer(slots[0], width, start);
-    const bool runs = start < block.integer(slots[2], width) && block.integer(slots[3], width) > 0;
-    return runs ? Outcome::next : Outcome::jump;
+    const std::int64_t stop = block.integer(slots[2], width);
+    const std::int64_t step = block.integer(slots[3], width);
+    if (step == 0 && start != stop) throw Error(ErrorKind::runtime, "the step of a range is zero");
+    return (step > 0 ? start < stop : start > stop) ? Outcome::next : Outcome::jump;
   };
 }
 
 Step advance_count_step(int width) {
   return [width](Block& block, const Slot* slots) {
-    // Unsigned, so that a stop near the greatest value cannot make the counter wrap.
+    // Unsigned, so that a stop near the greatest or least value cannot make the counter wrap.
     const auto counter = static_cast<std::uint64_t>(block.integer(slots[0], width));
     const auto stop = static_cast<std::uint64_t>(block.integer(slots[1], width));
     const auto step = static_cast<std::uint64_t>(block.integer(slots[2], width));
-    if (stop - counter <= step) return Outcome::next;
+    const bool counts_up = static_cast<std::int64_t>(step) > 0;
+    if (counts_up ? stop - counter <= step : counter - stop <= -step) return Outcome::next;
     block.set_integer(slots[0], width, static_cast<std::int64_t>(counter + step));
     return Outcome::jump;
   };

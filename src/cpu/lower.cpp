@@ -309,7 +309,9 @@ class Lowering {
     const Tile total = tiles_.allocate(wide.dtype, type.shape);
     std::vector<Slot> slots{total.slot, wide.slot};
     for (const Tile& team : operands_of(op, 1)) slots.push_back(team.slot);
-    const Operation operation{operation_of(op.attrs.get<ir::Combine>(Attr::combine)), wide.dtype};
+    const Operation operation{.code = operation_of(op.attrs.get<ir::Combine>(Attr::combine)),
+                              .dtype = wide.dtype,
+                              .propagate_nan = true};
     assembler_.add(
         collective_step(op, elementwise_loop(tiles_.vectors(), operation), byte_width(wide.dtype)),
         slots, 4 * given.size());

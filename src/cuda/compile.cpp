@@ -6,6 +6,7 @@
 #include "cuda/emit/emitter.h"
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
+#include "cuda/parameters.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/common_values.h"
@@ -91,6 +92,7 @@ Program build(const Lowered& lowered, const Plan& plan, const Assembler& assembl
   Program program;
   program.entry = entry;
   Emitted emitted = emit(lowered.kernel, plan, lowered.schedule, program.entry);
+  check_parameter_bytes(emitted.interface, lowered.kernel.location);
   program.lowered_ir = ir::to_text(lowered.kernel);
   program.source = emitted.code.annotated();
   program.remarks = lowered.remarks.all();
@@ -182,6 +184,9 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
                 format("Tilewire needs a GPU from sm_80 on, and this is sm_{}", target.sm),
                 kernel.location);
   }
+  Interface least;
+  for (const auto& parameter : kernel.body->arguments) least.parameters.push_back(parameter->type);
+  check_parameter_bytes(least, kernel.location);
   int needed = 0;
   for (const Plan& plan : plans_for(kernel, target)) {
     const Lowered lowered = lower(kernel, plan);

@@ -102,6 +102,7 @@ Error explain(const Program& program, const device::Failure& failure, int pe, do
     case FailureKind::assertion:
       return error("assertion failed" + (site.text.empty() ? "" : ": " + site.text),
                    ErrorKind::runtime);
+    case FailureKind::check: return error(site.text, ErrorKind::runtime);
     case FailureKind::none: break;
   }
   return error("a kernel recorded a failure of no known kind", ErrorKind::internal);

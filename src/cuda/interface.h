@@ -15,10 +15,7 @@ namespace tilewire::cuda {
 /// its launch or its peers: the parameters, abi.h, and the collectives' scratch.
 inline constexpr int kLaunchVersion = 2;
 
-/// A generated kernel's parameters are, in order: the IR's own, each array as its address, extents
-/// and strides, and each team as a `Team`; the grid; in a world, the `World`, a `Symmetric` for
-/// each array in `symmetric`, and the world as a `Team` if it `takes_everyone`; the
-/// `Network` if it `calls_nvshmem`; the `Observation` if it has marks; and the tensor maps.
+/// What a generated kernel takes, and what it can report. parameters.h gives the order.
 struct Interface {
   struct Map {
     std::size_t parameter;
@@ -54,7 +51,7 @@ struct Interface {
   /// Its blocks may wait for later ones, and so cannot take turns in the slots of a team's scratch.
   bool needs_slot_each = false;
   std::vector<Map> maps;
-  int map_switches = 0;  // if there are any, the address of their slots comes last
+  int map_switches = 0;  // each has slots in memory that the launch lends
   std::vector<Site> sites;
   std::vector<Mark> marks;
 };

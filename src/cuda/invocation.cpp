@@ -6,7 +6,7 @@
 #include <iterator>
 #include <vector>
 
-#include "cuda/interface.h"
+#include "cuda/parameters.h"
 #include "support/format.h"
 
 namespace tilewire::cuda {
@@ -14,7 +14,6 @@ namespace {
 
 using ir::ArrayArgument;
 
-constexpr std::size_t kMostParameterBytes = 32764;
 constexpr unsigned kTallestLaunch = 65535;  // along y and z
 
 /// The parameters' values, and the pointers to them that the driver takes.
@@ -24,15 +23,16 @@ class Parameters {
 
   std::byte* reserve(std::size_t bytes, std::size_t alignment = 8) {
     used_ = (used_ + alignment - 1) / alignment * alignment + bytes;
-    if (used_ > kMostParameterBytes) {
-      throw Error(
-          ErrorKind::unsupported,
-          format("a GPU kernel's arguments may take at most {} bytes", kMostParameterBytes));
-    }
+    if (used_ > kMostParameterBytes)
+      throw Error(ErrorKind::internal, "a kernel's parameters take more room than was checked");
     return static_cast<std::byte*>(pointers_.emplace_back(&storage_.at(used_ - bytes)));
   }
 
-  /// Little-endian, so a narrower parameter reads the low end.
+  /// The low end of `bits`. The next parameter overwrites the rest.
+  void add_scalar(std::uint64_t bits, DType dtype) {
+    std::memcpy(reserve(byte_width(dtype), byte_width(dtype)), &bits, sizeof bits);
+  }
+
   template <class T>
   T& add(const T& value) {
     return *new (reserve(sizeof(T), alignof(T))) T(value);
@@ -49,7 +49,7 @@ class Parameters {
   void** pointers() { return pointers_.data(); }
 
  private:
-  alignas(device::TensorMap) std::array<std::byte, kMostParameterBytes> storage_;
+  alignas(device::TensorMap) std::array<std::byte, kMostParameterBytes + 8> storage_;
   std::size_t used_ = 0;
   std::vector<void*> pointers_;
 };
@@ -94,7 +94,7 @@ void add_list(Parameters& parameters, std::span<const ArrayArgument> list, int n
     if (n_pes > 0) std::ranges::copy(copies_of(*array.symmetric, n_pes), std::back_inserter(words));
   }
   parameters.add(resources.upload(words));
-  parameters.add(list.size());
+  parameters.add_scalar(list.size(), DType::int32);
 }
 
 TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& array,
@@ -112,6 +112,61 @@ TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& arr
   request.swizzle_bytes = static_cast<int>(request.box[0]) * element_bytes;
   request.rounds = map.rounds;
   return request;
+}
+
+void add_argument(Parameters& parameters, const Interface& interface,
+                  std::span<const ir::Argument> arguments, std::size_t i,
+                  const LaunchResources& resources) {
+  const ir::Argument& argument = arguments[i];
+  const ir::Type& type = interface.parameters[i];
+  if (type.is_tile()) return parameters.add_scalar(argument.scalar, type.dtype);
+  if (type.is_team()) return add_team(parameters, *argument.team, arguments, resources);
+  if (!type.is_array()) {
+    const bool symmetric = std::ranges::count(interface.symmetric, i) > 0;
+    return add_list(parameters, argument.list, symmetric ? interface.n_pes : 0, resources);
+  }
+  parameters.add(argument.array.data);
+  for (const auto numbers : {argument.array.shape, argument.array.strides}) {
+    for (const std::int64_t number : numbers) parameters.add_scalar(number, type.index_dtype);
+  }
+}
+
+/// Returns the grid among them, which changes between the pieces of a tall launch.
+device::Grid& add_all(Parameters& parameters, const Interface& interface,
+                      std::span<const ir::Argument> arguments, const ir::Grid& grid,
+                      const LaunchResources& resources, int most_workers) {
+  device::Grid* place = nullptr;
+  for_each_parameter(interface, [&](Parameter parameter, std::size_t i) {
+    switch (parameter) {
+      case Parameter::argument: add_argument(parameters, interface, arguments, i, resources); break;
+      case Parameter::grid:
+        place = &parameters.add(device::Grid{{grid[0], grid[1], grid[2]}, {}, resources.counter});
+        break;
+      case Parameter::world: parameters.add(resources.world); break;
+      case Parameter::peers: {
+        const ir::Symmetric& symmetric = *arguments[i].array.symmetric;
+        parameters.add(symmetric.epoch, copies_of(symmetric, interface.n_pes));
+        break;
+      }
+      case Parameter::everyone:
+        add_team(parameters, *resources.everyone, arguments, resources);
+        break;
+      case Parameter::network: parameters.add(resources.network); break;
+      case Parameter::observation: parameters.add(resources.observation); break;
+      case Parameter::tensor_map: {
+        const Interface::Map& map = interface.maps[i];
+        const int element_bytes = byte_width(interface.parameters[map.parameter].dtype);
+        resources.encode_map(
+            request_for(map, arguments[map.parameter].array, element_bytes, resources.nowhere),
+            parameters.add(device::TensorMap{}));
+        break;
+      }
+      case Parameter::map_slots:
+        parameters.add(resources.workspace(sizeof(device::TensorMap) * device::kMapSlots *
+                                           interface.map_switches * most_workers));
+    }
+  });
+  return *place;
 }
 
 /// Rows that straddle cache lines cost L2 twice the requests, and sharing them gains a GEMM 15%.
@@ -145,47 +200,12 @@ std::int64_t most_cooperative_blocks(const Program& program, std::int64_t reside
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
             const LaunchResources& resources, const Submit& submit) {
   const Interface& interface = *program.interface;
-  Parameters parameters;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const ir::Argument& argument = arguments[i];
-    if (interface.parameters[i].is_tile()) {
-      parameters.add(argument.scalar);
-    } else if (interface.parameters[i].is_array()) {
-      parameters.add(argument.array.data);
-      for (const std::int64_t extent : argument.array.shape) parameters.add(extent);
-      for (const std::int64_t stride : argument.array.strides) parameters.add(stride);
-    } else if (interface.parameters[i].is_team()) {
-      add_team(parameters, *argument.team, arguments, resources);
-    } else {
-      const bool symmetric = std::ranges::count(interface.symmetric, i) > 0;
-      add_list(parameters, argument.list, symmetric ? interface.n_pes : 0, resources);
-    }
-  }
-  device::Grid& place =
-      parameters.add(device::Grid{{grid[0], grid[1], grid[2]}, {}, resources.counter});
-  if (interface.n_pes > 0) parameters.add(resources.world);
-  for (const std::size_t i : interface.symmetric) {
-    if (!interface.parameters[i].is_array()) continue;
-    const ir::Symmetric& symmetric = *arguments[i].array.symmetric;
-    parameters.add(symmetric.epoch, copies_of(symmetric, interface.n_pes));
-  }
-  if (interface.takes_everyone) add_team(parameters, *resources.everyone, arguments, resources);
-  if (interface.calls_nvshmem) parameters.add(resources.network);
-  if (!interface.marks.empty()) parameters.add(resources.observation);
-  for (const Interface::Map& map : interface.maps) {
-    const int element_bytes = byte_width(interface.parameters[map.parameter].dtype);
-    resources.encode_map(
-        request_for(map, arguments[map.parameter].array, element_bytes, resources.nowhere),
-        parameters.add(device::TensorMap{}));
-  }
   const bool pairs = program.schedule == ir::Schedule::paired &&
                      (resources.insists_on_pairs || loads_straddle_lines(interface, arguments));
   const int cluster = pairs ? 2 : 1;
   const int most_workers = std::max(resources.workers / cluster, 1) * cluster;
-  if (interface.map_switches > 0) {
-    parameters.add(resources.workspace(sizeof(device::TensorMap) * device::kMapSlots *
-                                       interface.map_switches * most_workers));
-  }
+  Parameters parameters;
+  device::Grid& place = add_all(parameters, interface, arguments, grid, resources, most_workers);
 
   const double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];
   if (interface.needs_slot_each && blocks > resources.collective_slots) {

@@ -42,11 +42,6 @@ std::optional<std::string> obstacle_to_boxes(const ir::Type& tile, std::size_t a
 /// Why TMA cannot, or should not, make an access that has no `obstacle_to_boxes`; none if it can.
 std::optional<std::string> obstacle_to_tma(const ir::Op& access, const Target& target);
 
-/// Whether the host knows the array, and so can encode its tensor map.
-inline bool is_parameter(const ir::Value* array) {
-  return array->op == nullptr && array->region->parent == nullptr;
-}
-
 /// The bits of a buffer's element number, in the order of their offsets.
 ir::LinearMap bits_by_offset(const ir::Type& buffer);
 

@@ -149,8 +149,15 @@ Op* multicast_of(const Value* array) {
 Kernel clone(const Kernel& kernel) {
   Kernel copy{kernel.name, std::make_unique<Region>(), kernel.facts, kernel.hints, kernel.location};
   copy.n_pes = kernel.n_pes;
+  copy.aliasing = kernel.aliasing;
   ValueMap copies;
   clone_into(*kernel.body, *copy.body, copies);
+  return copy;
+}
+
+Kernel with_aliasing(const Kernel& kernel, Aliasing aliasing) {
+  Kernel copy = clone(kernel);
+  copy.aliasing = std::move(aliasing);
   return copy;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -67,9 +68,23 @@ struct ArrayFacts {
   bool aligned = false;               // the address is a multiple of 16 bytes
   std::uint32_t unit_strides = 0;     // the stride is 1
   std::uint32_t aligned_strides = 0;  // the stride is a positive multiple of 16 bytes
+  bool is_restrict = false;           // the kernel itself orders it with what it overlaps
 
   bool operator==(const ArrayFacts&) const = default;
 };
+
+/// Whose memory a parameter may share.
+struct Alias {
+  /// The parameters of one group may overlap each other, and themselves. Zero overlaps nothing.
+  int group = 0;
+  /// The group's parameters are one and the same view, whose elements are distinct.
+  bool identical = false;
+
+  auto operator<=>(const Alias&) const = default;
+};
+
+/// An entry for each parameter, or none if they all lie apart.
+using Aliasing = std::vector<Alias>;
 
 /// The options of `ct.kernel`. Zero leaves the choice to the compiler.
 struct Hints {
@@ -91,9 +106,14 @@ struct Kernel {
   Hints hints;
   Location location;
   int n_pes = 0;  // of the world that it was built for; zero if there was none
+  Aliasing aliasing;
 
   Value* add_parameter(Type type, std::string parameter_name, ArrayFacts array_facts = {});
 };
+
+inline bool is_parameter(const Value* value) {
+  return value->op == nullptr && value->region->parent == nullptr;
+}
 
 /// The team that `op` is given; null if it has none, and so means the world.
 Value* team_of(const Op& op);
@@ -154,6 +174,8 @@ void replace_uses(const Region& region, const ValueMap& replacements);
 /// Copies `op` with its regions. Operands go through `copies`, which gains the new values.
 Op& clone(const Op& op, Cursor& cursor, ValueMap& copies);
 Kernel clone(const Kernel& kernel);
+/// A copy for arguments that overlap in another way.
+Kernel with_aliasing(const Kernel& kernel, Aliasing aliasing);
 
 /// Makes every use of `old`'s result `i` a use of `heir`'s result `j`, by swapping the two values.
 void swap_results(Op& old, std::size_t i, Op& heir, std::size_t j);

@@ -358,6 +358,12 @@ class Parser {
     return mask;
   }
 
+  Alias read_alias() {
+    if (!in_.accept("alias_group")) return {};
+    in_.expect('=');
+    return {static_cast<int>(in_.integer(1, INT_MAX)), in_.accept("identical")};
+  }
+
   void read_hint(std::string_view hint, int& value) {
     if (!in_.accept(hint)) return;
     in_.expect('=');
@@ -373,11 +379,13 @@ class Parser {
     while (!in_.accept(')')) {
       const Definition parameter = read_definition();
       const ArrayFacts facts{in_.accept("aligned"), read_axes("unit_strides"),
-                             read_axes("aligned_strides")};
+                             read_axes("aligned_strides"), in_.accept("restrict")};
       bind(parameter, kernel.add_parameter(parameter.type, parameter.name, facts));
+      kernel.aliasing.push_back(read_alias());
       if (in_.peek() != ')') in_.expect(',');
       in_.skip_blank_lines();
     }
+    if (std::ranges::none_of(kernel.aliasing, &Alias::group)) kernel.aliasing.clear();
     read_hint("n_pes", kernel.n_pes);
     read_hint("num_ctas", kernel.hints.num_ctas);
     read_hint("occupancy", kernel.hints.occupancy);

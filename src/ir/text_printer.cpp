@@ -79,7 +79,13 @@ std::string spell_axes(std::string_view fact, std::uint32_t mask) {
 
 std::string spell_facts(const ArrayFacts& facts) {
   return (facts.aligned ? " aligned" : "") + spell_axes("unit_strides", facts.unit_strides) +
-         spell_axes("aligned_strides", facts.aligned_strides);
+         spell_axes("aligned_strides", facts.aligned_strides) +
+         (facts.is_restrict ? " restrict" : "");
+}
+
+std::string spell_alias(const Alias& alias) {
+  if (alias.group == 0) return "";
+  return format(" alias_group={}{}", alias.group, alias.identical ? " identical" : "");
 }
 
 std::string spell_hints(const Hints& hints) {
@@ -101,7 +107,9 @@ class Printer {
     body_ = format("kernel {}(", spell_name(kernel.name));
     for (std::size_t i = 0; i < kernel.body->arguments.size(); ++i) {
       body_ += "\n  " + define(*kernel.body->argument(i));
-      body_ += i < kernel.facts.size() ? spell_facts(kernel.facts[i]) + "," : ",";
+      if (i < kernel.facts.size()) body_ += spell_facts(kernel.facts[i]);
+      if (i < kernel.aliasing.size()) body_ += spell_alias(kernel.aliasing[i]);
+      body_ += ",";
     }
     body_ += kernel.body->arguments.empty() ? ")" : "\n)";
     if (kernel.n_pes != 0) body_ += format(" n_pes={}", kernel.n_pes);

@@ -96,6 +96,9 @@ void verify(const Kernel& kernel) {
   if (kernel.facts.size() != kernel.body->arguments.size()) {
     refuse("each parameter needs its facts", kernel.location);
   }
+  if (!kernel.aliasing.empty() && kernel.aliasing.size() != kernel.facts.size()) {
+    refuse("either every parameter has an entry in the aliasing, or none", kernel.location);
+  }
   if (kernel.n_pes < 0 || kernel.n_pes > kMaxMembers) {
     refuse("no world has that many PEs", kernel.location);
   }

@@ -115,4 +115,12 @@ int Alignment::row_alignment(const Op& access) const {
   return std::min(element << zeros, kWidestAccess);
 }
 
+std::uint32_t Alignment::off_grid_axes(const Op& access, const Shape& shape) const {
+  std::uint32_t axes = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (zero_bits(access.operands[1 + axis]) < zeros_of(shape[axis])) axes |= 1U << axis;
+  }
+  return axes;
+}
+
 }  // namespace tilewire::passes

@@ -39,6 +39,10 @@ class Alignment {
   /// The power of two, at most 16, that divides the address of each of the tile's contiguous rows.
   [[nodiscard]] int row_alignment(const ir::Op& access) const;
 
+  /// For an access to a tile of `shape`, a bit for each axis along which it is not known to lie on
+  /// the grid of such tiles. Only there can a tile start before its array and reach into it.
+  [[nodiscard]] std::uint32_t off_grid_axes(const ir::Op& access, const ir::Shape& shape) const;
+
  private:
   struct Known {
     ir::ArrayFacts facts;

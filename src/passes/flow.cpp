@@ -34,6 +34,13 @@ bool may_vary(const Value* value, const Judge& judge) {
 
 bool is_loop(const Op& op) { return op.code == OpCode::for_ || op.code == OpCode::loop; }
 
+bool counts_upward(const Op& loop) {
+  const Op* step = loop.operands[2]->op;
+  if (step == nullptr) return false;
+  return step->code == OpCode::constant ? step->attrs.get(Attr::value) > 0
+                                        : step->code == OpCode::grid_size;
+}
+
 std::vector<Flow> flows_from(Op& op) {
   std::vector<Flow> flows;
   Op* target = is_loop(op) ? &op : op.has(kTerminator) ? target_of(op) : nullptr;
@@ -71,7 +78,7 @@ Op* loop_around(const Op& op) {
 
 bool varies_by_block(const Value* value) {
   return may_vary(value, [](const Value& next) {
-    if (next.op == nullptr && next.region->parent == nullptr) return Verdict::fixed;
+    if (is_parameter(&next)) return Verdict::fixed;
     if (next.op != nullptr && next.op->code == OpCode::block_id) return Verdict::varies;
     return Verdict::open;
   });

@@ -23,6 +23,9 @@ std::vector<Flow> all_flows(const ir::Region& region);
 
 bool is_loop(const ir::Op& op);
 
+/// Whether a `for` is known to have a positive step.
+bool counts_upward(const ir::Op& loop);
+
 /// The region that defines `value`.
 inline ir::Region* home_of(const ir::Value* value) {
   return value->op != nullptr ? value->op->parent : value->region;

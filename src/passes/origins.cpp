@@ -8,7 +8,7 @@ namespace tilewire::passes {
 
 using namespace ir;
 
-Origins::Origins(const Kernel& kernel) {
+Origins::Origins(const Kernel& kernel) : aliasing_(kernel.aliasing) {
   for (std::size_t i = 0; i < kernel.body->arguments.size(); ++i) {
     origins_[kernel.body->argument(i)].parameters = {i};
   }
@@ -41,8 +41,21 @@ const Origins::Origin& Origins::of(const Value* array) const {
 
 bool Origins::may_overlap(const Value* a, const Value* b) const {
   return std::ranges::any_of(of(a).parameters, [&](std::size_t parameter) {
-    return of(b).parameters.contains(parameter);
+    const int group = alias_of(parameter).group;
+    if (group == 0) return of(b).parameters.contains(parameter);
+    return std::ranges::any_of(of(b).parameters,
+                               [&](std::size_t other) { return alias_of(other).group == group; });
   });
+}
+
+bool Origins::are_indexed_alike(const Value* a, const Value* b) const {
+  // A slice made anew in each iteration of a loop is one value, but starts elsewhere each time.
+  const Value* whole = a;
+  while (a == b && whole->op != nullptr && whole->op->code == OpCode::peer)
+    whole = whole->op->operands[0];
+  if (!is_parameter(whole) || (a != b && !is_parameter(b))) return false;
+  const Alias alias = alias_of(*of(whole).parameters.begin());
+  return alias.group == 0 ? a == b : alias.identical;
 }
 
 }  // namespace tilewire::passes

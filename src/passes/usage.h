@@ -8,7 +8,9 @@ namespace tilewire::passes {
 
 /// How a kernel uses one parameter, through any view, branch or loop.
 struct ParameterUsage {
+  bool read = false;
   bool written = false;
+  bool as_raw_memory = false;
   /// The first operation that needs the argument to be symmetric; null if none does.
   const ir::Op* needs_symmetric = nullptr;
   bool counts_epoch = false;

@@ -111,6 +111,7 @@ ArraySignature Arguments::bind(const ArrayView& view, const ArrayOptions& option
   settle_free_strides(shape, strides, bound.static_strides, empty, width);
 
   bound.example = {reinterpret_cast<void*>(address), shape, strides};
+  bound.facts.is_restrict = options.is_restrict;
   bound.facts.aligned = address % kAlignment == 0;
   for (int axis = 0; axis < rank; ++axis) {
     if (strides[axis] == 1) bound.facts.unit_strides |= 1U << axis;

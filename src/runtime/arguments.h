@@ -20,6 +20,7 @@ struct ArrayOptions {
   DType index_dtype = DType::int32;
   std::vector<int> static_shape_axes;
   std::vector<int> static_stride_axes;
+  bool is_restrict = false;
 };
 
 /// All that a compiled kernel knows of an array, or of every array of a list.

@@ -205,11 +205,13 @@ std::vector<ExportedVariant> read_kernel_file(const std::filesystem::path& path)
 }
 
 std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
+                                            const ir::Aliasing& aliasing,
                                             const std::optional<cuda::Target>& target) {
-  ir::Kernel kernel = ir::clone(exported.kernel);
+  ir::Kernel kernel = ir::with_aliasing(exported.kernel, aliasing);
+  const bool as_exported = aliasing == exported.kernel.aliasing;
   for (const auto& [stored, program] : exported.compiled) {
     // A kernel that was compiled for no world runs in any.
-    const bool fits = target && !target->observed && !target->spans_network() &&
+    const bool fits = as_exported && target && !target->observed && !target->spans_network() &&
                       stored.sm == target->sm && stored.hopper() == target->hopper() &&
                       (stored.n_pes == 0 || stored.system_scope == target->system_scope);
     if (fits) return std::make_shared<Variant>(std::move(kernel), program);
@@ -220,9 +222,9 @@ std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
     if (!target) throw;
     throw Error(
         error.kind(),
-        format(
-            "{}() was exported with no cubin for this launch on {}, and compiling one failed: {}",
-            exported.kernel.name, target->architecture(), error.what()),
+        format("{}() was exported with no cubin for {} on {}, and compiling one failed: {}",
+               exported.kernel.name, as_exported ? "this launch" : "arguments that overlap so",
+               target->architecture(), error.what()),
         error.location());
   }
 }

@@ -34,8 +34,10 @@ std::string encode_kernel_file(const std::vector<ExportedVariant>& variants);
 /// Throws, with the reason, unless the whole file can be used.
 std::vector<ExportedVariant> read_kernel_file(const std::filesystem::path& path);
 
-/// From the stored cubin if there is one for `target`, and otherwise compiled from the IR.
+/// From the stored cubin if there is one for `aliasing` and `target`, and otherwise compiled from
+/// the IR.
 std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
+                                            const ir::Aliasing& aliasing,
                                             const std::optional<cuda::Target>& target);
 
 }  // namespace tilewire::runtime

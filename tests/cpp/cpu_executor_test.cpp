@@ -52,7 +52,7 @@ TEST(CpuExecutor, ACounterNeverWraps) {
   };
   EXPECT_EQ(iterations(INT32_MAX - 5, 4), 2);
   EXPECT_EQ(iterations(INT32_MIN, INT32_MAX), 3);
-  EXPECT_EQ(iterations(0, 0), 0);
+  EXPECT_EQ(iterations(INT32_MAX, 0), 0);
   EXPECT_EQ(iterations(0, -1), 0);
 }
 

@@ -44,6 +44,7 @@ enum class FailureKind : u32 {
   second_arrive,
   await_without_arrive,
   assertion,
+  check,  // one that the language makes, such as of an index into a list
 };
 
 enum class Collective : u32 {

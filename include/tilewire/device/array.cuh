@@ -30,7 +30,11 @@ struct Array {
     return data + offset;
   }
 
+  /// Bounds outside the array are pulled in. An empty view may start past the end, where it is
+  /// still as aligned as the compiler expects.
   TILEWIRE_DEVICE Array slice(int axis, Index start, Index stop) const {
+    start = start > 0 ? start : 0;
+    stop = stop < shape[axis] ? stop : shape[axis];
     Array view = *this;
     view.data += static_cast<i64>(start) * strides[axis];
     view.shape[axis] = stop > start ? stop - start : 0;
@@ -56,11 +60,13 @@ struct List {
   i32 length;
   i32 copies_words = 0;
 
+  TILEWIRE_DEVICE bool has(i32 i) const { return static_cast<u32>(i) < static_cast<u32>(length); }
+
   /// The axes in `kUnitStrides` are known to have stride 1. An index out of range gives an array
   /// that contains nothing.
   template <u32 kUnitStrides>
   TILEWIRE_DEVICE Array<T, kRank, Index> item(i32 i) const {
-    const bool exists = static_cast<u32>(i) < static_cast<u32>(length);
+    const bool exists = has(i);
     const i64* row = words + static_cast<i64>(exists ? i : 0) * (1 + 2 * kRank + copies_words);
     Array<T, kRank, Index> array{reinterpret_cast<T*>(row[0])};
     array.peer_offsets = row + 1 + 2 * kRank;
@@ -76,7 +82,10 @@ struct List {
 
 /// An array as one thread of a tile sees it: coordinates count from the thread's first element, so
 /// they are constants, and each access costs one comparison and one offset an axis.
-template <class T, int kRank, class Index>
+///
+/// Along the axes in `kStraddling` a tile may start before the array and reach into it, which takes
+/// a second comparison. Along any other, a tile that starts before it ends before it.
+template <class T, int kRank, class Index, u32 kStraddling = 0>
 struct Window {
   using Unsigned = WordFor<Index>;
 
@@ -86,9 +95,14 @@ struct Window {
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
       const auto start = static_cast<Index>(static_cast<Unsigned>(origin[axis]) + own[axis]);
-      const bool inside = static_cast<Unsigned>(start) < static_cast<Unsigned>(array.shape[axis]) &&
-                          origin[axis] >= 0;
+      const auto extent = static_cast<Unsigned>(array.shape[axis]);
+      const bool inside = static_cast<Unsigned>(start) < extent && origin[axis] >= 0;
       room[axis] = inside ? array.shape[axis] - start : 0;
+      lead[axis] = 0;
+      if (straddles(axis) && origin[axis] < 0 && origin[axis] > -Index{kLongestTile}) {
+        lead[axis] = -start;
+        room[axis] = (extent < 2 * kLongestTile ? array.shape[axis] : 2 * kLongestTile) - start;
+      }
       strides[axis] = array.strides[axis];
       first += static_cast<i64>(start) * strides[axis];
     }
@@ -97,7 +111,7 @@ struct Window {
   template <class... At>
   TILEWIRE_DEVICE bool contains(At... at) const {
     int axis = 0;
-    return ((static_cast<Index>(at) < room[axis++]) && ...);
+    return (contains_along(axis++, static_cast<Index>(at)) && ...);
   }
 
   template <class... At>
@@ -115,8 +129,20 @@ struct Window {
   }
 
   T* first;
-  Index room[kRank];
+  Index lead[kRank];  // the least coordinate inside the array, if that is positive
+  Index room[kRank];  // and the one after the greatest
   Index strides[kRank];
+
+ private:
+  enum : i32 { kLongestTile = 1 << 20 };
+
+  TILEWIRE_DEVICE static constexpr bool straddles(int axis) {
+    return (kStraddling >> axis & 1) != 0;
+  }
+
+  TILEWIRE_DEVICE bool contains_along(int axis, Index at) const {
+    return at < room[axis] && (!straddles(axis) || at >= lead[axis]);
+  }
 };
 
 template <Order kOrder = Order::weak, Scope kScope = Scope::none, class T>

@@ -271,6 +271,8 @@ class Exchange {
     Line* address = at(line, team_.scratch_copies.offsets[member]);
     if constexpr (kWire == Wire::plain) {
       store_global(address, bit_cast<Bits<16>>(content));
+    } else if (kWire == Wire::lamport && line.constant >= kLamportArea) {  // and not its detour
+      give_line<scope_of(kFabric)>(address, content);
     } else {
       store_line<Order::relaxed, scope_of(kFabric)>(address, content);
     }

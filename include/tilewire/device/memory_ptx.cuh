@@ -265,6 +265,21 @@ TILEWIRE_DEVICE Line take_line(Line* address, bool takes) {
   return line;
 }
 
+/// The relaxed store of a line that `take_line` races with. The memory model orders two accesses to
+/// one place only if they have the same size.
+template <Scope kScope>
+TILEWIRE_DEVICE void give_line(Line* address, const Line& line) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .b128 both; mov.b128 both, {%1, %2}; st.relaxed%3.global.b128 [%0], both; }" ::"l"(
+          address),
+      "l"(line.words[0]), "l"(line.words[1]), "C"(detail::kScope<kScope>)
+      : "memory");
+#else
+  store_line<Order::relaxed, kScope>(address, line);
+#endif
+}
+
 /// The read-modify-write instructions. The unsuffixed ones work on 32 or 64 bits.
 enum class Atomic {
   add,

@@ -109,11 +109,14 @@ class Multicast {
     if (failed()) return;
     if constexpr (kFabric == Fabric::switched) {
       if (multicast_offset_ != kAbsent) {
+        // The flag is reset, and awaited, through a copy's own address.
+        fence_aliases();
         if constexpr (kAdds) {
-          return multimem_update<Reduction::sum, T, Order::release>(all(flag), pack(&value));
+          multimem_update<Reduction::sum, T, Order::release>(all(flag), pack(&value));
         } else {
-          return multimem_store<Order::release>(all(flag), pack(&value));
+          multimem_store<Order::release>(all(flag), pack(&value));
         }
+        return fence_aliases();
       }
     }
     device::fence<kScope>();

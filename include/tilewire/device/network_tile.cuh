@@ -24,14 +24,16 @@ class StagedTile {
 
   /// `axes` are the array's, in that order. The holder of a slot waits for nothing but the network,
   /// so groups can share slots without a deadlock.
-  template <class Index>
+  template <class Index, u32 kStraddling>
   TILEWIRE_DEVICE StagedTile(const Network& network, const Array<T, kRank, Index>& array,
-                             const Window<T, kRank, Index>& tile, const int (&axes)[kRank])
+                             const Window<T, kRank, Index, kStraddling>& tile,
+                             const int (&axes)[kRank])
       : pe_(tagged_pe(array.data)), first_(untagged(tile.first)) {
     constexpr u32 kExtent[] = {kExtents...};
 #pragma unroll
     for (u32 i = 0; i < kRank; ++i) {
       room_[i] = static_cast<u32>(op::min<false, false, i64>(tile.room[axes[i]], kExtent[i]));
+      lead_[i] = op::min(static_cast<u32>(tile.lead[axes[i]]), room_[i]);
       strides_[i] = tile.strides[axes[i]];
     }
     const u32 slot = (cta_index<0>() + 37 * cta_index<1>() + 101 * cta_index<2>() +
@@ -62,7 +64,7 @@ class StagedTile {
 
   TILEWIRE_DEVICE void get(u32 part, T padding) const {
     u32 inside = 1;
-    for (const u32 room : room_) inside *= room;
+    for (u32 i = 0; i < kRank; ++i) inside *= room_[i] - lead_[i];
     if (inside < kElements) {
       Threads::sync();
       for (u32 i = Threads::thread(); i < kPartElements; i += Threads::kSize)
@@ -83,13 +85,15 @@ class StagedTile {
   template <class Start>
   TILEWIRE_DEVICE void move(u32 part, Start start) const {
     constexpr u32 kExtent[] = {kExtents...};
-    // Of every `span` elements, the first `run` lie side by side in the array.
+    // Of every `span` elements, the first `run` lie side by side in the array. A tile that starts
+    // before the array is rare, and goes element by element along that axis.
     u32 span = 1;
     u32 run = 1;
     bool is_unbroken = true;
 #pragma unroll
     for (int axis = kRank - 1; axis >= 0; --axis) {
-      is_unbroken = is_unbroken && run == span && (kExtent[axis] == 1 || strides_[axis] == span);
+      is_unbroken = is_unbroken && run == span && lead_[axis] == 0 &&
+                    (kExtent[axis] == 1 || strides_[axis] == span);
       run = is_unbroken ? span * room_[axis] : run;
       span *= is_unbroken ? kExtent[axis] : 1;
     }
@@ -106,7 +110,8 @@ class StagedTile {
         u32 rest = number;
 #pragma unroll
         for (int axis = kRank - 1; axis >= 0; rest /= kExtent[axis--]) {
-          is_inside = is_inside && rest % kExtent[axis] < room_[axis];
+          is_inside = is_inside && rest % kExtent[axis] >= lead_[axis] &&
+                      rest % kExtent[axis] < room_[axis];
           remote += rest % kExtent[axis] * strides_[axis];
         }
         if (is_inside) start(remote, slot_ + at, op::min(run - number % span, step) * sizeof(T));
@@ -120,6 +125,7 @@ class StagedTile {
 
   i32 pe_;
   T* first_;
+  u32 lead_[kRank];
   u32 room_[kRank];
   i64 strides_[kRank];
   u32* lock_;

@@ -69,11 +69,11 @@ TILEWIRE_DEVICE T bit_xor(T x, T y) {
 }
 template <class T>
 TILEWIRE_DEVICE T shl(T x, T y) {
-  return T(Wrapping<T>(x) << (y & (8 * sizeof(Wrapping<T>) - 1)));
+  return T(Wrapping<T>(x) << (y & (8 * sizeof(T) - 1)));
 }
 template <class T>
 TILEWIRE_DEVICE T shr(T x, T y) {
-  return T(x >> (y & (8 * sizeof(Wrapping<T>) - 1)));
+  return T(x >> (y & (8 * sizeof(T) - 1)));
 }
 
 // ---- Arithmetic
@@ -149,10 +149,12 @@ TILEWIRE_DEVICE T div(T x, T y) {
   }
 }
 
-/// A constant divisor leaves a shift or a product, and no test.
+/// A constant divisor leaves a shift or a product, and no test. A divisor of zero gives zero, here
+/// and in `mod` and `ceildiv`, as on the CPU and in NumPy.
 template <class T>
 TILEWIRE_DEVICE T floordiv(T x, T y) {
   if (y > 0 && (y & (y - 1)) == 0) return T(x >> native::count_ones(y - 1));
+  if (y == 0) return 0;
   const T quotient = native::quotient(x, y);
   if constexpr (Signed<T>) {
     const T rest = sub(x, mul(quotient, y));
@@ -165,7 +167,7 @@ TILEWIRE_DEVICE T floordiv(T x, T y) {
 template <class T>
 TILEWIRE_DEVICE T mod(T x, T y) {
   if constexpr (Integer<T>) {
-    return sub(x, mul(floordiv(x, y), y));
+    return y == 0 ? T(0) : sub(x, mul(floordiv(x, y), y));
   } else {
     const auto divisor = promote(y);
     const auto rest = ::fmod(promote(x), divisor);

@@ -5,11 +5,13 @@
 
 namespace tilewire::device {
 
+/// One member's NaN reaches all, also through `min` and `max`: it is how a job learns of
+/// divergence.
 template <Reduction kHow, class T>
 TILEWIRE_DEVICE T combine(T x, T y) {
   if constexpr (kHow == Reduction::sum) return op::add(x, y);
-  if constexpr (kHow == Reduction::min) return op::min(x, y);
-  if constexpr (kHow == Reduction::max) return op::max(x, y);
+  if constexpr (kHow == Reduction::min) return op::min<false, true>(x, y);
+  if constexpr (kHow == Reduction::max) return op::max<false, true>(x, y);
   if constexpr (kHow == Reduction::prod) return op::mul(x, y);
   if constexpr (kHow == Reduction::bit_and) return op::bit_and(x, y);
   if constexpr (kHow == Reduction::bit_or) return op::bit_or(x, y);

@@ -123,4 +123,7 @@ TILEWIRE_DEVICE void fail_launch(const char* message, const char* file, u32 line
   __assertfail(message, file, line, function, 1);
 }
 
+/// The same with no message, and so with no call.
+TILEWIRE_DEVICE void trap() { asm volatile("trap;"); }
+
 }  // namespace tilewire::device

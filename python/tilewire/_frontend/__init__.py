@@ -108,5 +108,6 @@ def _add_parameter(builder: _core.Builder, name: str, argument: Argument) -> Any
         array.aligned_strides,
         array.static_shape,
         array.static_strides,
+        array.restrict,
     )
     return Array(operand) if array is argument else ArrayList(operand)

@@ -41,6 +41,7 @@ class ArrayArgument:
     # Empty, or an entry for each axis: the value that is compiled in, or None.
     static_shape: tuple[int | None, ...] = ()
     static_strides: tuple[int | None, ...] = ()
+    restrict: bool = False
 
 
 @dataclass(frozen=True)

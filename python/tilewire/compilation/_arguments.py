@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewire import _core
@@ -19,6 +19,7 @@ from tilewire._frontend.arguments import (
 )
 from tilewire._kernel import kernel as Kernel
 from tilewire._signature import Rule, rule_for
+from tilewire.compilation._aliasing import groups_of
 from tilewire.compilation._constraints import (
     ArrayConstraint,
     ConstantConstraint,
@@ -36,20 +37,10 @@ def _elements_in_alignment(dtype: DType) -> int:
     return _ALIGNMENT * 8 // max(dtype.bitwidth, 8)
 
 
-def _may_overlap_itself(array: _core.Array) -> bool:
-    reach = 0
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return 0 not in array.shape
-        reach += stride * max(extent - 1, 0)
-    return False
-
-
 def _array_constraint(
-    argument: ArrayArgument, values: Sequence[object], fix_extents: bool
+    argument: ArrayArgument, arrays: list[_core.Array], groups: list[str], fix_extents: bool
 ) -> ArrayConstraint:
-    """What all of `values` share."""
-    arrays = [array for array in map(_core.read_array, values) if array is not None]
+    """What all of `arrays` share."""
     axes = range(argument.rank)
     extents = [{array.shape[axis] for array in arrays} for axis in axes]
 
@@ -66,8 +57,8 @@ def _array_constraint(
         stride_lower_bound_incl=[
             0 if all(array.strides[axis] >= 0 for array in arrays) else None for axis in axes
         ],
-        alias_groups=(),
-        may_alias_internally=any(map(_may_overlap_itself, arrays)),
+        alias_groups=groups,
+        may_alias_internally=any(map(_core.may_overlap_itself, arrays)),
         stride_constant=strides,
         shape_constant=shape,
         stride_divisible_by=[step if argument.aligned_strides >> axis & 1 else 1 for axis in axes],
@@ -78,10 +69,24 @@ def _array_constraint(
     )
 
 
+def _arrays_by_parameter(
+    arguments: Sequence[Argument], values: Sequence[Any]
+) -> Iterator[list[_core.Array]]:
+    for argument, value in zip(arguments, values, strict=True):
+        if isinstance(argument, TupleArgument):
+            yield from _arrays_by_parameter(argument.items, value)
+        elif isinstance(argument, ArrayArgument | ListArgument):
+            given = value if isinstance(argument, ListArgument) else [value]
+            yield [array for array in map(_core.read_array, given) if array is not None]
+
+
 def constraints_of(
     kernel: Kernel, values: Sequence[Any], fix_extents: bool
 ) -> list[ParameterConstraint]:
     """The constraints that `values` fit. With `fix_extents`, an extent of 1 is a constant."""
+    descriptions = _core.describe(kernel, tuple(values))
+    parameters = list(_arrays_by_parameter(descriptions, values))
+    remaining = zip(parameters, groups_of(parameters), strict=True)
 
     def constrain(argument: Argument, value: Any) -> ParameterConstraint:
         match argument:
@@ -90,15 +95,15 @@ def constraints_of(
             case ScalarArgument(dtype):
                 return ScalarConstraint(dtype)
             case ArrayArgument():
-                return _array_constraint(argument, [value], fix_extents)
+                return _array_constraint(argument, *next(remaining), fix_extents)
             case ListArgument(element):
-                shared = _array_constraint(element, value, fix_extents)
+                shared = _array_constraint(element, *next(remaining), fix_extents)
                 return ListConstraint(shared, alias_groups=(), elements_may_alias=False)
             case TupleArgument(items):
                 return TupleConstraint(map(constrain, items, value))
         raise TypeError(f"No calling convention can pass a {type(value).__name__}")
 
-    return list(map(constrain, _core.describe(kernel, tuple(values)), values))
+    return list(map(constrain, descriptions, values))
 
 
 def _static_values(

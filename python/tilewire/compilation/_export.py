@@ -9,6 +9,7 @@ from typing import IO
 
 from tilewire import _core, _kernel
 from tilewire._errors import TileUnsupportedFeatureError
+from tilewire.compilation._aliasing import aliasing_of
 from tilewire.compilation._arguments import arguments_for
 from tilewire.compilation._mangling import mangle_kernel_name
 from tilewire.compilation._signature import KernelSignature
@@ -55,7 +56,8 @@ def export_kernel(
         symbol = signature.symbol or mangle_kernel_name(kernel._function.__name__, signature)
         if symbol in kernels:
             raise ValueError(f"Two signatures have the symbol {symbol!r}")
-        kernels[symbol] = kernel._build_ir(arguments_for(kernel, signature.parameters), target)
+        code = kernel._build_ir(arguments_for(kernel, signature.parameters), target)
+        kernels[symbol] = code.with_aliasing(aliasing_of(signature.parameters))
     if not kernels:
         raise ValueError("There is nothing to export: pass at least one signature")
 

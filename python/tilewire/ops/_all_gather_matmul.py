@@ -27,8 +27,7 @@ PANEL = 128
 @dataclass(frozen=True)
 class Delivery:
     shard: Any  # is cut into pieces, which are numbered row by row
-    # The gathered rows, under a second name so that the loads of a product need not wait for them.
-    gathered: Any
+    gathered: Any  # the kernel's `a`, for the puts
     senders: int  # the blocks that only send
     early: int  # the pieces that those send
     pace: int  # the steps of a product between two of its puts
@@ -51,7 +50,7 @@ def in_order_of_arrival(number: Int, rows: Int, pes: int) -> Int:
 
 @ct.kernel
 def all_gather_matmul_kernel(
-    a: ct.Array,
+    a: ct.Restrict[ct.Array],  # Flags order its loads, which need not wait for the block's puts.
     b: ct.Array,
     c: ct.Array,
     delivery: Delivery,

@@ -28,7 +28,7 @@ def ring_attention_kernel(
     q: ct.Array,
     mine: tuple[ct.Array, ct.Array],
     gathered: tuple[ct.Array, ct.Array],
-    outboxes: tuple[ct.Array, ct.Array],
+    outboxes: ct.Restrict[tuple[ct.Array, ct.Array]],
     out: ct.Array,
     lse: tuple[ct.Array, ...],
     room: Room,
@@ -39,8 +39,8 @@ def ring_attention_kernel(
 ) -> None:
     """`mine` and `gathered` are keys and values. If `causal`, `gathered` ends with this PE's.
 
-    `outboxes` is `gathered` under a second name, so that the loads need not wait for the puts.
-    They go `lead` heads of keys ahead, and the first blocks only send.
+    `outboxes` is `gathered` again: flags order the two, so the loads need not wait for the puts.
+    Those go `lead` heads of keys ahead, and the first blocks only send.
     """
     team, (batch, heads, length, _) = room.team, mine[0].shape
     if ct.bid(0) == 0:

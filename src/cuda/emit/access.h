@@ -13,6 +13,14 @@ inline std::string ordering(const Emitter& out, const ir::Op& access) {
                 out.scope(access.attrs.get<ir::Scope>(ir::Attr::scope)));
 }
 
+/// The type of the `Window` through which `access` reaches a tile of `shape`.
+inline std::string window_type(const Emitter& out, const ir::Op& access, const ir::Shape& shape) {
+  const ir::Type& array = access.operands[0]->type;
+  const std::uint32_t straddling = out.alignment.off_grid_axes(access, shape);
+  return format("Window<{}, {}, {}{}>", type_name(array.dtype), array.rank,
+                type_name(array.index_dtype), straddling != 0 ? format(", {}", straddling) : "");
+}
+
 /// What a load gives outside its array.
 std::string padding(const ir::Op& load);
 

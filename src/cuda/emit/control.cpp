@@ -79,14 +79,17 @@ void counted_loop(Emitter& out, const Op& op) {
       contains(body, OpCode::ring_reserve) || contains(body, OpCode::ring_acquire);
   const std::string head = format("{}for ({} {} = {}", pipelined ? "ROLLED " : "",
                                   type_name(counter->type), name, out.at(op.operands[0]));
+  if (step != "1") out.include("range.cuh");
   if (step == "1") {
     out.code.open("{0}; {1} < {2}; ++{1})", head, name, stop);
+  } else if (passes::counts_upward(op)) {
+    out.code.open("{0}; {1} < {2}; {1} = count_up({1}, {2}, {3}))", head, name, stop, step);
   } else {
-    // The last step may not pass the largest integer.
-    out.code.open(
-        "{0}; {3} > 0 && {1} < {2}; {1} = to_word(op::sub({2}, {1})) > to_word({3}) ? {1} + {3} : "
-        "{2})",
-        head, name, stop, step);
+    out.code.open_if(format("{} == 0 && {} != {}", step, out.at(op.operands[0]), stop));
+    fail_check(out, op, "the step of a range is zero");
+    out.code.close();
+    out.code.open("{0}; in_range({1}, {2}, {3}); {1} = count_on({1}, {2}, {3}))", head, name, stop,
+                  step);
   }
   for (const auto& variable : op.results) repack(out, variable.get(), false);
   out.region(body);

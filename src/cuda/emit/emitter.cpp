@@ -99,9 +99,9 @@ std::string Emitter::array_name(const Op& op) const {
               [&](std::size_t i) { return kernel.body->argument(i)->name; });
 }
 
-std::string Emitter::site(const Op& op) {
-  interface.sites.push_back({op.location, array_name(op), op.attrs.get<Compare>(Attr::compare),
-                             op.attrs.text(Attr::text)});
+std::string Emitter::site(const Op& op, std::string text) {
+  interface.sites.push_back(
+      {op.location, array_name(op), op.attrs.get<Compare>(Attr::compare), std::move(text)});
   return format("Site{{world, blocks.id, {}}}", interface.sites.size() - 1);
 }
 

@@ -82,7 +82,8 @@ class Emitter {
   /// The parameters that an operation's first operand may be a view of, by their names.
   [[nodiscard]] std::string array_name(const ir::Op& op) const;
   /// An expression for the `Site` of an operation that can fail.
-  std::string site(const ir::Op& op);
+  std::string site(const ir::Op& op) { return site(op, op.attrs.text(ir::Attr::text)); }
+  std::string site(const ir::Op& op, std::string text);
   /// The scope for memory that other PEs may use.
   [[nodiscard]] std::string scope(ir::Scope asked = ir::Scope::device) const;
   /// The `Fabric` between the PEs.
@@ -143,6 +144,11 @@ bool emit_product(Emitter& out, const ir::Op& op);
 bool emit_communication(Emitter& out, const ir::Op& op);
 bool emit_collective(Emitter& out, const ir::Op& op);
 bool emit_output(Emitter& out, const ir::Op& op);
+
+/// Whether `op` holds an assertion, or a check that the language makes for the user.
+bool is_checked(const ir::Op& op);
+/// Fails the launch where such a check of the language's has found `problem`.
+void fail_check(Emitter& out, const ir::Op& op, const std::string& problem);
 
 // Around an access that may cross the network.
 void open_link(Emitter& out);

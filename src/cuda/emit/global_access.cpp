@@ -21,10 +21,8 @@ std::string coordinates(const Shape& shape, const LinearMap& map, std::string_vi
 
 void open_window(Emitter& out, const Op& op, const std::string& name, const Shape& shape,
                  const Layout& layout) {
-  const Type& array = op.operands[0]->type;
-  out.code.line("Window<{}, {}, {}> window({}, {{{}}}, {{{}}});", type_name(array.dtype),
-                array.rank, type_name(array.index_dtype), name, origin(out, op),
-                coordinates(shape, layout.threads, "thread"));
+  out.code.line("{} window({}, {{{}}}, {{{}}});", window_type(out, op, shape), name,
+                origin(out, op), coordinates(shape, layout.threads, "thread"));
   const std::uint32_t unit_strides = out.alignment.facts(op.operands[0]).unit_strides;
   for (std::size_t axis = 0; out.recomputes_addresses && axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && (unit_strides >> axis & 1U) == 0)
@@ -61,16 +59,22 @@ class TileAccess {
     const std::string registers = loads ? out_.declare(tile_) : out_.registers(tile_);
     const auto move = [&](const std::string& array) {
       array_ = array;
+      fence_aliases();
       loads ? load(registers) : store(registers);
+      fence_aliases();
     };
     if (ordered_ || tile_->type.shape.empty()) link_ = out_.link;
     link_ == out_.link ? move(array_) : route_tile(out_, op_, registers, move);
   }
 
  private:
+  /// The multicast address is another name for the memory, and only a fence orders two names.
+  void fence_aliases() {
+    if (!all_.empty()) out_.code.line("{}fence();", all_);
+  }
+
   void load(const std::string& registers) {
     Code& code = out_.code;
-    if (!all_.empty()) code.line("{}fence();", all_);
     if (vector_.empty()) {
       open("true");
       const std::string guard = both(ordered_ ? Emitter::owns(layout_) : "true", inside_);
@@ -102,7 +106,6 @@ class TileAccess {
       move_vectors(format("if ({}) {}({}, {})", inside_, vector_call("store"), address_, vector),
                    format("{}store_part({}, {}, {})", all_, address_, elements_inside(), vector));
     }
-    if (!all_.empty()) out_.code.line("{}fence();", all_);
     out_.code.close();
   }
 
@@ -217,6 +220,9 @@ bool emit_global_access(Emitter& out, const Op& op) {
     case OpCode::raw_memory: out.define(op.result(), operand(0) + ".raw_memory()"); break;
     case OpCode::list_length: out.define(op.result(), operand(0) + ".length"); break;
     case OpCode::list_item:
+      out.code.open("if (!{}.has({}))", operand(0), operand(1));
+      fail_check(out, op, "the index is outside the list");
+      out.code.close();
       out.define(op.result(), format("{}.item<{}>({})", operand(0),
                                      out.alignment.facts(op.result()).unit_strides, operand(1)));
       break;

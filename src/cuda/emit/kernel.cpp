@@ -3,6 +3,7 @@
 #include "cuda/collectives.h"
 #include "cuda/emit/emitter.h"
 #include "cuda/lower/effects.h"
+#include "cuda/parameters.h"
 #include "passes/usage.h"
 
 // What surrounds the operations: parameters, the set-up that all threads share, and the roles.
@@ -22,9 +23,9 @@ class KernelWriter {
       if (op->code == OpCode::ring) rings_.push_back(op.get());
       if (op->code == OpCode::partner || op->code == OpCode::copier) helpers_.push_back(op.get());
     }
-    const bool in_world = usage_.needs_world != nullptr ||
-                          contains(*kernel.body, OpCode::give_up) ||
-                          contains(*kernel.body, OpCode::assert_);
+    const bool in_world =
+        usage_.needs_world != nullptr || contains(*kernel.body, OpCode::give_up) ||
+        std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) { return is_checked(*op); });
     out_.interface.n_pes = in_world ? plan.target.n_pes : 0;
     walk(*kernel.body, [&](const Op& op) {
       if (op.code != OpCode::claim_slot) return;
@@ -63,11 +64,11 @@ class KernelWriter {
     const std::string name = out_.fresh(parameter->name);
     out_.interface.parameters.push_back(type);
     out_.alias(parameter, name);
-    if (type.is_tile()) return parameters_.push_back(format("{} {}", type_name(type), name));
+    if (type.is_tile()) return arguments_.push_back(format("{} {}", type_name(type), name));
     if (type.is_array()) return bind_array(i, type, name);
     if (!type.is_team()) return bind_list(i, type, name);
     out_.include("symmetric.cuh");
-    parameters_.push_back(format("const __grid_constant__ Team<{}> {}_team", type.members, name));
+    arguments_.push_back(format("const __grid_constant__ Team<{}> {}_team", type.members, name));
     out_.code.line("const {0} {1} = &{1}_team;", type_name(type), name);
   }
 
@@ -81,7 +82,7 @@ class KernelWriter {
                   usage.needs_symmetric->location);
     }
     if (usage.needs_symmetric != nullptr) out_.interface.symmetric.push_back(i);
-    parameters_.push_back(format("const i64* {0}_words, i32 {0}_length", name));
+    arguments_.push_back(format("const i64* {0}_words, i32 {0}_length", name));
     out_.code.line("const {0} {1}{{{1}_words, {1}_length, {2}}};", type_name(type), name,
                    usage.needs_symmetric != nullptr ? out_.interface.n_pes + 1 : 0);
   }
@@ -92,7 +93,7 @@ class KernelWriter {
       for (int axis = 0; axis < type.rank; ++axis)
         declaration += format(", {} {}_{}{}", type_name(type.index_dtype), name, field, axis);
     }
-    parameters_.push_back(declaration);
+    arguments_.push_back(declaration);
     std::vector<std::string> extents;
     std::vector<std::string> strides;
     for (int axis = 0; axis < type.rank; ++axis) {
@@ -213,23 +214,31 @@ class KernelWriter {
     return occupancy > 0 ? format("{}, {}", threads(), occupancy) : std::to_string(threads());
   }
 
+  [[nodiscard]] std::string declaration_of(Parameter parameter, std::size_t i) const {
+    const auto constant = [](const std::string& rest) { return "const __grid_constant__ " + rest; };
+    const int n_pes = out_.interface.n_pes;
+    switch (parameter) {
+      case Parameter::argument: return arguments_[i];
+      case Parameter::grid: return constant("Grid grid");
+      case Parameter::world: return constant("World world");
+      case Parameter::peers:
+        return constant(
+            format("Symmetric<{}> {}_peers", n_pes, out_.at(out_.kernel.body->argument(i))));
+      case Parameter::everyone: return constant(format("Team<{}> everyone", n_pes));
+      case Parameter::network: return constant("Network network");
+      case Parameter::observation: return constant("Observation observation");
+      case Parameter::tensor_map: return constant(format("TensorMap map{}", i));
+      case Parameter::map_slots: break;
+    }
+    return "TensorMap* map_slots";
+  }
+
   Code wrap(const std::string& entry) {
     const Interface& interface = out_.interface;
-    const auto constant = [&](const std::string& declaration) {
-      parameters_.push_back("const __grid_constant__ " + declaration);
-    };
-    constant("Grid grid");
-    if (interface.n_pes > 0) constant("World world");
-    for (const std::size_t i : interface.symmetric) {
-      if (!interface.parameters[i].is_array()) continue;
-      constant(format("Symmetric<{}> {}_peers", interface.n_pes,
-                      out_.at(out_.kernel.body->argument(i))));
-    }
-    if (interface.takes_everyone) constant(format("Team<{}> everyone", interface.n_pes));
-    if (interface.calls_nvshmem) constant("Network network");
-    if (!interface.marks.empty()) constant("Observation observation");
-    for (std::size_t i = 0; i < interface.maps.size(); ++i) constant(format("TensorMap map{}", i));
-    if (interface.map_switches > 0) parameters_.emplace_back("TensorMap* map_slots");
+    std::vector<std::string> parameters;
+    for_each_parameter(interface, [&](Parameter parameter, std::size_t i) {
+      parameters.push_back(declaration_of(parameter, i));
+    });
 
     Code code;
     for (const std::string& header : out_.headers)
@@ -238,8 +247,8 @@ class KernelWriter {
     code.line("#define ROLLED _Pragma(\"unroll 1\")");
     code.line("using namespace tilewire::device;");
     code.line("extern \"C\" __global__ void __launch_bounds__({}) {}(", launch_bounds(), entry);
-    for (std::size_t i = 0; i + 1 < parameters_.size(); ++i) code.line("    {},", parameters_[i]);
-    code.open("    {})", parameters_.back());
+    for (std::size_t i = 0; i + 1 < parameters.size(); ++i) code.line("    {},", parameters[i]);
+    code.open("    {})", parameters.back());
     for (std::size_t i = 0; i < interface.maps.size(); ++i) {
       if (!interface.maps[i].is_seed)
         code.line("if (thread_index() == 32) prefetch_map(&map{});", i);
@@ -254,8 +263,8 @@ class KernelWriter {
   Schedule schedule_;
   std::vector<const Op*> roles_;  // the producer, if there is one, then the consumers
   std::vector<const Op*> rings_;
-  std::vector<const Op*> helpers_;  // the partner and the copier, which have mbarriers too
-  std::vector<std::string> parameters_;
+  std::vector<const Op*> helpers_;      // the partner and the copier, which have mbarriers too
+  std::vector<std::string> arguments_;  // their declarations
   std::string epoch_stores_;
   int claims_ = 0;
 };

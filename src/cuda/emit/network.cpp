@@ -37,9 +37,8 @@ void stage(Emitter& out, const Op& access, const std::string& registers) {
 
   Code& code = out.code;
   out.include_nvshmem("network_tile.cuh");
-  code.line("const Window<{}, {}, {}> window({}, {{{}}}, {{}});", type_name(array.dtype),
-            array.rank, type_name(array.index_dtype), out.at(access.operands[0]),
-            origin(out, access));
+  code.line("const {} window({}, {{{}}}, {{}});", window_type(out, access, shape),
+            out.at(access.operands[0]), origin(out, access));
   code.line("const StagedTile<Group<{}, {}>, {}, {}> staged(network, {}, window, {{{}}});",
             out.role_threads(), out.barrier_id(), type_name(array.dtype), join(extents),
             out.at(access.operands[0]), join(axes));

@@ -1,8 +1,9 @@
 #include <utility>
 
 #include "cuda/emit/emitter.h"
+#include "cuda/lower/effects.h"
 
-// print and assert.
+// print, assert, and the checks that the language makes.
 namespace tilewire::cuda {
 namespace {
 
@@ -133,6 +134,21 @@ void assertion(Emitter& out, const Op& op) {
 }
 
 }  // namespace
+
+bool is_checked(const Op& op) {
+  return op.code == OpCode::assert_ || op.code == OpCode::list_item ||
+         (op.code == OpCode::for_ && !passes::counts_upward(op));
+}
+
+void fail_check(Emitter& out, const Op& op, const std::string& problem) {
+  if (out.interface.n_pes > 0)
+    return out.code.line("fail({}, FailureKind::check);", out.site(op, problem));
+  // Any call, even one that is never made, would serialise every WGMMA of the kernel.
+  if (contains(*out.kernel.body, OpCode::wgmma)) return out.code.line("trap();  // {}", problem);
+  const Frame place = op.location != nullptr ? *op.location : Frame{};
+  out.code.line("if (thread == 0) fail_launch({}, {}, {}, {});", c_string(problem),
+                c_string(place.file), place.line, c_string(place.function));
+}
 
 bool emit_output(Emitter& out, const Op& op) {
   if (op.code == OpCode::print) Printer(out, op).run();

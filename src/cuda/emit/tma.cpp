@@ -47,15 +47,19 @@ class BoxCopy {
 
   void store() {
     // A store to a negative coordinate is a fault, not clipped.
-    const std::string signs =
-        join(axes_, " | ", [&](std::size_t axis) { return out_.at(op_.operands[1 + axis]); });
-    const std::string allowed = both(format("({}) >= 0", signs), out_.may_write(array_));
+    const std::string from_zero = format("({}) >= 0", join(axes_, " | ", [&](std::size_t axis) {
+                                           return out_.at(op_.operands[1 + axis]);
+                                         }));
+    const bool may_straddle = out_.alignment.off_grid_axes(op_, buffer_->type.shape) != 0;
+    const std::string allowed = both(may_straddle ? "true" : from_zero, out_.may_write(array_));
     // TMA writes the whole 16 bytes in which a row ends, even past the array's extent.
-    code_.open("if ({}.shape[{}] % {} == 0)", out_.at(array_), axes_[0],
-               16 / byte_width(array_->type.dtype));
+    code_.open_if(both(format("{}.shape[{}] % {} == 0", out_.at(array_), axes_[0],
+                              16 / byte_width(array_->type.dtype)),
+                       may_straddle ? from_zero : "true"));
     choose_map();
-    code_.open("if (thread == 0 && {})", allowed);
-    if (op_.attrs.flag(Attr::order)) code_.line("fence_async_global();");
+    code_.open_if(both("thread == 0", allowed));
+    // The threads may have stored the tile before this one.
+    if (op_.attrs.flag(Attr::order) || may_straddle) code_.line("fence_async_global();");
     for_each_box([&](const std::string& at, const std::string& address) {
       code_.line("tma_store(map, {{{}}}, {});", at, address);
     });
@@ -111,7 +115,8 @@ class BoxCopy {
     }
   }
 
-  /// Only padded views come here, so it is kept short: unrolled, it would slow every compile.
+  /// Only padded views and tiles that start before their array come here, so it is kept short:
+  /// unrolled, it would slow every compile.
   void store_by_threads(const std::string& allowed) {
     const int width = byte_width(array_->type.dtype);
     LinearMap elements;  // from a place in the buffer

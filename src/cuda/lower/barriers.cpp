@@ -3,7 +3,6 @@
 
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
-#include "cuda/shared_layouts.h"
 #include "passes/alignment.h"
 #include "passes/flow.h"
 #include "passes/origins.h"
@@ -162,16 +161,10 @@ class Analysis {
     const auto on_grid = [&](const Op& op) {
       if (op.code != OpCode::load && op.code != OpCode::store) return false;
       const Type& tile = passes::accessed_tile(op)->type;
-      for (std::size_t axis = 0; axis < tile.shape.size(); ++axis) {
-        if (std::int64_t{1} << alignment_.zero_bits(op.operands[1 + axis]) < tile.shape[axis])
-          return false;
-      }
-      return tile.layout && tile.layout->copy_bits() == 0;
+      return alignment_.off_grid_axes(op, tile.shape) == 0 && tile.layout &&
+             tile.layout->copy_bits() == 0;
     };
-    // A slice made anew in each iteration of a loop is one value, but another grid each time.
-    const Value* array = a.operands[0];
-    while (array->op != nullptr && array->op->code == OpCode::peer) array = array->op->operands[0];
-    return is_parameter(array) && a.operands[0] == b.operands[0] && on_grid(a) && on_grid(b) &&
+    return on_grid(a) && on_grid(b) && origins_.are_indexed_alike(a.operands[0], b.operands[0]) &&
            passes::accessed_tile(a)->type == passes::accessed_tile(b)->type;
   }
 

@@ -98,10 +98,22 @@ class Overlap {
       wait.operands.push_back(loop_.result(i));
     }
     wait.operands.insert(wait.operands.end(), held_.begin(), held_.end());
-    const Values ran{
-        compare(after, start, Compare::lt, loop_.operands[1]),
-        compare(after, loop_.operands[2], Compare::gt, after.constant(start->type, 0))};
-    release_if(after, after.value(OpCode::bit_and, ran, ran[0]->type), rings);
+    release_if(after, has_iterations(after), rings);
+  }
+
+  Value* has_iterations(Cursor& at) const {
+    Value* below_stop = compare(at, loop_.operands[0], Compare::lt, loop_.operands[1]);
+    if (passes::counts_upward(loop_)) return below_stop;
+    const auto heads_for_stop = [&](Value* side, Compare sign) {
+      Value* step = loop_.operands[2];
+      return at.value(OpCode::bit_and, {side, compare(at, step, sign, at.constant(step->type, 0))},
+                      side->type);
+    };
+    Value* above_stop = compare(at, loop_.operands[0], Compare::gt, loop_.operands[1]);
+    return at.value(
+        OpCode::bit_or,
+        {heads_for_stop(below_stop, Compare::gt), heads_for_stop(above_stop, Compare::lt)},
+        below_stop->type);
   }
 
   static Value* compare(Cursor& at, Value* x, Compare how, Value* y) {

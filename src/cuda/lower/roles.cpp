@@ -4,7 +4,6 @@
 
 #include "cuda/lower/effects.h"
 #include "cuda/lower/passes.h"
-#include "cuda/shared_layouts.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
 #include "passes/origins.h"

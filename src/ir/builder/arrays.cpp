@@ -31,7 +31,7 @@ Operands range_bounds(Builder& builder, const Operand& start, const Operand& sto
                   index_scalar(builder, stop, DType::int32, "the stop of a range"),
                   index_scalar(builder, step, DType::int32, "the step of a range")};
   if (const auto size = bounds[2].integer(); size && *size <= 0) {
-    fail_type("A range counts up, so its step must be positive, but is {}", describe(*size));
+    fail_type("A range's constant step must be positive, but is {}", describe(*size));
   }
   return bounds;
 }

@@ -99,6 +99,11 @@ Line take_line(Line* address, bool takes) {
   return line;
 }
 
+template <Scope kScope>
+void give_line(Line* address, const Line& line) {
+  store_line<Order::relaxed, kScope>(address, line);
+}
+
 enum class Atomic {
   add,
   exchange,

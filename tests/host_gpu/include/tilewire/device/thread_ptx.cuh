@@ -55,4 +55,6 @@ inline void fail_launch(const char* message, const char* file, u32 line, const c
   host_gpu::fail_launch(message, file, line);
 }
 
+inline void trap() { host_gpu::fail_launch("trap", __FILE__, __LINE__); }
+
 }  // namespace tilewire::device
