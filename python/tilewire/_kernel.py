@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import itertools
 import site
 import sys
 import threading
@@ -14,10 +13,11 @@ from types import FunctionType
 from typing import Any
 
 from tilewire import _core, _frontend
+from tilewire._constants import ConstantNumbers
 from tilewire._core import launch as launch
 from tilewire._frontend.arguments import Argument
+from tilewire._frontend.versions import keep_sources
 from tilewire._hints import Hint, check_hints, hints_for
-from tilewire._interop import is_numpy_scalar
 from tilewire._signature import annotations_of, rule_for
 
 _core.set_package_folders([path for path in (*sys.path, *site.getsitepackages()) if path])
@@ -92,13 +92,13 @@ class kernel:
         }
         check_hints(self._hints)
         self._annotations = annotations_of(function, _defining_scope(function))
+        keep_sources(function)
         self._forget_compiles()
 
     def _forget_compiles(self) -> None:
         self._variants: dict[bytes, _core.Variant] = {}
         self._compiling: dict[bytes, threading.RLock] = {}
-        self._constant_numbers: dict[tuple[type, object], int] = {}
-        self._next_constant_number = itertools.count()
+        self._constants = ConstantNumbers()
         vars(self).pop("_dispatcher", None)
 
     def replace_hints(self, **hints: Any) -> kernel:
@@ -132,9 +132,15 @@ class kernel:
 
     def _number_constant(self, value: Any) -> int:
         """A number for the key that only equal constants of one type share."""
-        # Bytes tell -0.0 from 0.0, and make a NaN equal to itself.
-        key = type(value), value.tobytes() if is_numpy_scalar(value) else value
-        return self._constant_numbers.setdefault(key, next(self._next_constant_number))
+        if isinstance(value, FunctionType):
+            return self._constants.of_function(value, self._forget_constant)
+        return self._constants.of_value(value)
+
+    def _forget_constant(self, number: int) -> None:
+        for key in [key for key in list(self._compiling) if number in memoryview(key).cast("q")]:
+            self._variants.pop(key, None)
+            self._compiling.pop(key, None)
+        vars(self).pop("_dispatcher", None)  # The next one refills itself from `_variants`.
 
     def _describe(self, args: tuple[object, ...]) -> tuple[Argument, ...]:
         """What the front end would be told of `args` by a launch."""

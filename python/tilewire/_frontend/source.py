@@ -5,27 +5,19 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
-import linecache
 import tokenize
 from types import CodeType, FunctionType
 
 from tilewire._errors import TileSyntaxError
-
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+from tilewire._frontend.syntax import FunctionNode
+from tilewire._frontend.versions import imported_text, meaning_of
 
 _PARSE_RETRIES = 64
 
 
 def parse_function(function: FunctionType) -> FunctionNode:
     # The code object is the authority: `inspect.getsource` would look through a decorator.
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, function.__globals__)
-    if not lines:
-        raise TileSyntaxError(
-            f"Kernels are compiled from source text, and that of {code.co_name} cannot be found in "
-            f"{code.co_filename}; define it in a file or a notebook cell"
-        )
+    lines, code = imported_text(function)
     try:
         found = [node for node in _candidates(lines, code) if _starts_like(node, code)]
     except (SyntaxError, tokenize.TokenError):
@@ -35,7 +27,7 @@ def parse_function(function: FunctionType) -> FunctionNode:
     if len(found) != 1:
         raise TileSyntaxError(
             f"Line {code.co_firstlineno} of {code.co_filename} does not hold exactly one "
-            f"{code.co_name}; has the file changed since it was imported?"
+            f"{code.co_name}"
         )
     return found[0]
 
@@ -72,14 +64,6 @@ def _starts_like(node: FunctionNode, code: CodeType) -> bool:
 def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNode]:
     """Tells apart the lambdas of one line: by columns, or without those by compiling each."""
 
-    def fingerprint(of: CodeType) -> object:
-        constants = [
-            fingerprint(constant) if isinstance(constant, CodeType) else repr(constant)
-            for constant in of.co_consts
-            if "<locals>" not in str(constant)  # Python 3.10 lists nested functions' full names.
-        ]
-        return of.co_code, of.co_names, of.co_varnames, of.co_freevars, constants
-
     def compiled(node: FunctionNode) -> CodeType:
         text = f"lambda {', '.join(code.co_freevars)}: ({ast.unparse(node)})"
         inner = compile(text, "<lambda>", "eval", dont_inherit=True)
@@ -96,7 +80,7 @@ def _among_lambdas(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNo
         ]
         if holding:
             return [holding[-1]]  # `ast.walk` gives the innermost last.
-    return [node for node in nodes if fingerprint(compiled(node)) == fingerprint(code)][:1]
+    return [node for node in nodes if meaning_of(compiled(node)) == meaning_of(code)][:1]
 
 
 def _holds(node: ast.expr, span: tuple[int | None, ...]) -> bool:

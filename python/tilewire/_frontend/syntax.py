@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from tilewire._errors import TileSyntaxError
-from tilewire._frontend.source import FunctionNode
 from tilewire._language.static import static_assert, static_eval, static_iter
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 # For each kind of node that is refused, what to call it, and what to do instead.
 _REFUSED = {
