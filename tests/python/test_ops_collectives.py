@@ -80,6 +80,42 @@ def test_all_reduce_in_place_with_other_ops(device, algorithm, op, dtype):
         assert_exact(result, expected, dtype)
 
 
+def with_a_nan_on_each_pe():
+    xs = noise(1, 3, 6, 50)
+    xs[[0, 1, 2], [1, 3, 5], [7, 8, 9]] = np.nan
+    return xs
+
+
+@pytest.mark.parametrize("algorithm", ["lamport", "one_shot", "two_shot"])
+@pytest.mark.parametrize("op", cases(["max"], ["min"]))
+def test_the_extremes_of_an_all_reduce_keep_nan(device, algorithm, op):
+    xs = with_a_nan_on_each_pe()
+    for result in on_each_pe(device, lambda _, x: ops.all_reduce(x, op, algorithm=algorithm), xs):
+        assert_exact(result, COMBINE[op].reduce(xs), np.float32)
+
+
+@pytest.mark.parametrize("op", cases(["min"], ["max"]))
+def test_the_extremes_of_a_reduce_scatter_keep_nan(device, any_size, op):
+    xs = with_a_nan_on_each_pe().astype(BF16)
+    results = on_each_pe(device, lambda _, x: ops.reduce_scatter(x, op), xs)
+    assert_exact(np.concatenate(results), COMBINE[op].reduce(wide(xs)), BF16)
+
+
+@pytest.mark.parametrize("algorithm", ["lamport", "one_shot", "two_shot", "multimem"])
+def test_integer_sums_wrap_in_every_algorithm(algorithm):
+    main = lambda _: ops.all_reduce(np.int8([100]), algorithm=algorithm).item()
+    assert ct.comm.run(main, 2, "cpu") == [-56, -56]
+
+
+@pytest.mark.parametrize("algorithm", cases(["two_shot"], ["lamport", "one_shot"]))
+def test_members_that_differ_in_max_sms_get_an_error(device, algorithm):
+    def main(world, x):
+        return ops.all_reduce(x, algorithm=algorithm, max_sms=1 + world.my_pe)
+
+    with pytest.raises((ct.comm.CommError, RuntimeError), match="disagree|equal grids"):
+        on_each_pe(device, main, noise(1, 2, 20_000))
+
+
 def test_all_reduce_between_symmetric_arrays(device):
     xs = integers(1, 3, 20_001, dtype=BF16)
 

@@ -13,7 +13,7 @@ from typing import Any
 from tilewire._core import Builder
 from tilewire._dtypes import DType
 from tilewire._errors import TileSyntaxError, TileTypeError, UnsupportedCallError
-from tilewire._frontend import python_builtins
+from tilewire._frontend import elementwise, python_builtins
 from tilewire._frontend.host import from_python
 from tilewire._frontend.operators import method_of
 from tilewire._frontend.progress import Progress
@@ -63,6 +63,7 @@ class Inliner:
             given = from_python(Keywords(callee.keywords)) | kwargs
             return self.call(from_python(callee.func), *from_python(callee.args), *args, **given)
         if isinstance(callee, FunctionType) and callee in BUILTINS:
+            elementwise.check_builtin(callee)
             return callee(*args, **kwargs)
         name = getattr(callee, "__name__", None) or str(callee)
         if meaning := _meaning_of(callee):

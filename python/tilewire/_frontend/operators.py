@@ -14,6 +14,7 @@ from typing import Any
 from tilewire._core import Operand
 from tilewire._dtypes import DType
 from tilewire._errors import TileTypeError
+from tilewire._frontend import elementwise
 from tilewire._frontend.host import from_python
 from tilewire._language import arithmetic, reductions
 from tilewire._language.structure import Keywords, is_instance_of_dataclass
@@ -59,6 +60,7 @@ BINARY: dict[str, tuple[str, Callable[..., Any]]] = {
 def binary(name: str, x: Any, y: Any) -> Any:
     symbol, function = BINARY[name]
     if isinstance(x, _NUMERIC) and isinstance(y, _NUMERIC):
+        elementwise.check_builtin(function)
         return function(x, y)
     if name == "eq":
         return _equal(x, y)

@@ -23,7 +23,7 @@ from tilewire.ops._rows import (
     rest,
     row_sum,
 )
-from tilewire.ops._tiles import Int, load, saturated, store, sum_dtype
+from tilewire.ops._tiles import Int, load, store, sum_dtype
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,7 @@ def add_and_normalise(row: Int, total: Callable[[Int], ct.Tile], norm: Norm, til
         return values.astype(wide)
 
     def normalise(values: ct.Tile, j: Int) -> None:
-        store(
-            norm.out, (row, j), saturated(affine(values * factor, j, norm.weight), norm.out.dtype)
-        )
+        store(norm.out, (row, j), affine(values * factor, j, norm.weight))
 
     first = add(0)
     squares = row_sum(first * first)

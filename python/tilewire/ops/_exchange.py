@@ -6,6 +6,7 @@ keeps what arrives as the rows of `out`, or combines that with `op`.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -22,7 +23,12 @@ from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
 from tilewire.ops._uneven_exchange import exchange_unevenly
 
 Long = ct.IndexedWithInt64
-OPS = "sum", "prod", "min", "max"
+OPS = {
+    "sum": ct.add,
+    "prod": ct.mul,
+    "min": functools.partial(ct.minimum, propagate_nan=True),
+    "max": functools.partial(ct.maximum, propagate_nan=True),
+}
 
 
 def my_jobs(count: Int, signature: int, team: Any) -> range:
@@ -34,13 +40,11 @@ def my_jobs(count: Int, signature: int, team: Any) -> range:
 
 def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Tile:
     """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does."""
-    combine: Any = ct.static_eval(
-        {"sum": ct.add, "prod": ct.mul, "min": ct.minimum, "max": ct.maximum}[op]
-    )
+    combine: Any = ct.static_eval(OPS[op])
     total = load(inbox, (*at, 0, 0), (tile,)).astype(sum_dtype(inbox.dtype))
     for pe in range(1, team.n_pes):
         total = combine(total, load(inbox, (*at, pe, 0), (tile,)).astype(total.dtype))
-    return total
+    return total.astype(inbox.dtype)  # Integers wrap, where `store` would saturate them.
 
 
 @ct.kernel
@@ -145,7 +149,7 @@ def all_to_all(
 
 
 def describe_terms(call: JointCall, x: Any, op: str) -> Array:
-    if op not in OPS:
+    if not isinstance(op, str) or op not in OPS:
         call.refuse(f'op must be "sum", "prod", "min" or "max", not {op!r}')
     return call.input("x", x, (*FLOATS, *INTEGERS))
 

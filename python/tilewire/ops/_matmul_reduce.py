@@ -247,7 +247,11 @@ def _multiply_and_reduce(
     operands = _products.describe_operands(call, epilogue_args, shape)
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
     out, result = call.output(out, shape, dtype)
-    wire = dtype if dtype in FLOATS else ct.float32 if scales else sum_dtype(x.dtype)
+    # An epilogue may bring into the range of float16 a sum that is far outside it.
+    may_overflow = epilogue is not None and dtype is ct.float16 and x.dtype is not dtype
+    wire = ct.float32 if scales and x.dtype is not ct.float64 else sum_dtype(x.dtype)
+    if dtype in FLOATS and not may_overflow:
+        wire = dtype
 
     shape = as_rows(shape)
     rows = (call.n_pes, shape[0]) if scatters else shape[:1]

@@ -22,7 +22,6 @@ from tilewire.ops._tiles import (
     largest,
     load,
     positions,
-    saturated,
     store,
     sum_dtype,
 )
@@ -79,7 +78,7 @@ def stage(
         ct.store(scales[0], (token,), 1 / factor)
     for j in pieces:
         row = load(x, (token, j), (width,), latency=ONCE)
-        store(staged, (token, j), saturated(row * factor, staged.dtype) if len(scales) else row)
+        store(staged, (token, j), row * factor if len(scales) else row)
 
 
 @ct.kernel

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
+from tilewire._frontend.elementwise import call_elementwise
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import FLOAT8S, FLOATS, Call
 from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
 
 ROWS_IN_A_BAND = 8
+EPILOGUE_RULE = (
+    "an epilogue must return a tile of elements that each depend only on the same element of its "
+    "arguments, since the operation chooses the tiles"
+)
 
 # The tile's M, N and K, and the precision: "exact", "tf32", or "fast" for 8-bit floats.
 Method = tuple[int, int, int, str]
@@ -81,7 +86,8 @@ def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
         total = total * tile_of(scale)
     if function is None:
         return total
-    finished: ct.Tile = function(total, *tuple(tile_of(each) for each in ct.static_iter(operands)))
+    tiles = tuple(tile_of(each) for each in ct.static_iter(operands))
+    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, function, total, *tiles)
     ct.static_assert(
         getattr(finished, "shape", None) == total.shape,
         f"an epilogue must return a tile of the shape that it is given, {total.shape}",
@@ -177,18 +183,6 @@ def make_epilogue(call: Call, scales: Sequence[Any], function: Any, operands: Se
 
     if function is None and operands:
         call.refuse("epilogue_args needs an epilogue")
-    if function is not None:
-        if not isinstance(function, FunctionType):
-            call.refuse(f"epilogue must be a function, not {type(function).__name__}", TypeError)
-        function = _first_alike(function)
+    if function is not None and not isinstance(function, FunctionType):
+        call.refuse(f"epilogue must be a function, not {type(function).__name__}", TypeError)
     return tuple(map(with_directions, scales)), function, tuple(map(with_directions, operands))
-
-
-_epilogues: dict[Hashable, Callable[..., Any]] = {}
-
-
-def _first_alike(function: FunctionType) -> Callable[..., Any]:
-    """A `lambda` in a loop is a new object each time, and would be compiled each time."""
-    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
-        return function
-    return _epilogues.setdefault((id(function.__code__), id(function.__globals__)), function)

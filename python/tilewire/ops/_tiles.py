@@ -6,6 +6,7 @@ import math
 from typing import Any, TypeAlias
 
 import tilewire as ct
+from tilewire.ops._call import INTEGERS
 
 Int: TypeAlias = "ct.Tile | int"
 Index: TypeAlias = "tuple[Int, ...]"
@@ -30,9 +31,10 @@ def load(
 
 
 def store(array: ct.Array, index: Index, tile: ct.Tile, latency: int | None = None) -> None:
-    """The reverse of `load`. It converts the tile to the array's dtype."""
+    """The reverse of `load`. The tile is `saturated` to the array's dtype."""
     ones = ct.static_eval((1,) * (array.ndim - tile.ndim))
-    ct.store(array, index, tile.astype(array.dtype).reshape(ones + tile.shape), latency=latency)
+    tile = saturated(tile, array.dtype)
+    ct.store(array, index, tile.reshape(ones + tile.shape), latency=latency)
 
 
 def unravel(number: Int, extents: tuple[Any, ...]) -> Index:
@@ -60,9 +62,46 @@ def largest(dtype: ct.DType) -> float:
 
 
 def saturated(tile: ct.Tile, dtype: ct.DType) -> ct.Tile:
-    """Converts a tile. What is too large for an 8-bit float becomes its largest value."""
-    if dtype == ct.float8_e5m2:  # The other has no infinity, and saturates by itself.
-        tile = ct.where(
-            abs(tile) > largest(dtype), ct.where(tile < 0, -1, 1) * largest(dtype), tile
+    """Rounds to nearest even. What is too large for an integer or an 8-bit float takes its limit.
+
+    As an integer, NaN is zero.
+    """
+    if tile.dtype == dtype:
+        return tile
+    if dtype in INTEGERS and tile.dtype in INTEGERS:
+        return _clamped(tile, dtype).astype(dtype)
+    if dtype in INTEGERS and tile.dtype != ct.bool_:
+        return _nearest_integer(
+            tile if tile.dtype == ct.float64 else tile.astype(ct.float32), dtype
         )
+    if dtype == ct.float8_e5m2:  # The other has no infinity, and saturates by itself.
+        wide = tile.astype(ct.float64 if tile.dtype == ct.float64 else ct.float32)
+        tile = ct.minimum(wide, largest(dtype), propagate_nan=True)
+        tile = ct.maximum(tile, -largest(dtype), propagate_nan=True)
     return tile.astype(dtype)
+
+
+def _limits(integer: ct.DType) -> tuple[int, int]:
+    count = 1 << integer.bitwidth
+    return (0, count - 1) if integer.name.startswith("u") else (-count // 2, count // 2 - 1)
+
+
+def _clamped(integers: ct.Tile, dtype: ct.DType) -> ct.Tile:
+    least, most = ct.static_eval(_limits(dtype))
+    own_least, own_most = ct.static_eval(_limits(integers.dtype))
+    if ct.static_eval(own_least < least):
+        integers = ct.maximum(integers, least)
+    return ct.minimum(integers, most) if ct.static_eval(own_most > most) else integers
+
+
+def _nearest_integer(floats: ct.Tile, dtype: ct.DType) -> ct.Tile:
+    least, most = ct.static_eval(_limits(dtype))
+    # From here on a float has no fraction, so adding this rounds one away. `astype` truncates.
+    whole = 2.0**52 if floats.dtype == ct.float64 else 2.0**23
+    floats = ct.maximum(ct.where(ct.isnan(floats), 0, floats), float(least))
+    if dtype.bitwidth <= 16:
+        return (ct.minimum(floats, most) + 1.5 * whole - 1.5 * whole).astype(dtype)
+    size = abs(floats)
+    size = ct.where(size < whole, size + whole - whole, size)
+    # As a float `most` may round up, past what the dtype holds.
+    return ct.where(floats >= float(most), most, ct.where(floats < 0, -size, size).astype(dtype))
