@@ -6,6 +6,7 @@ import math
 from typing import Any, SupportsFloat
 
 import tilewire as ct
+from tilewire import _core
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
 from tilewire.ops._call import HALVES, Call
@@ -13,6 +14,30 @@ from tilewire.ops._tiles import LOG2_E, Index, load, positions, store
 
 # A tile's queries and keys, and the widths of a key and of a value.
 AttentionTile = tuple[int, int, int, int]
+
+FLOAT32_MAX = 3.4028234663852886e38
+# So that the scale, times log2(e), is a normal float32.
+LEAST_SCALE, MOST_SCALE = 1e-37, 1e38
+
+
+def exact_enough(scale: float, highest: ct.Tile, dtype: ct.DType) -> ct.Tile:
+    """For each row, what to multiply its scores by: `scale`, unless its `highest` is huge.
+
+    A weight's exponent takes one FMA, `score * scale - round(highest * scale)`. That rounding is a
+    common factor of the row's weights, which cancels until it leaves the range of `dtype`. By then
+    neighbouring floats are so far apart that only the highest score has any weight. So such a row
+    takes the power of two that brings `highest` to that size, with which the product is exact.
+    """
+    size = 27 if dtype == ct.float16 else 29  # as a power of two; the factor is up to 2^8 or 2^32
+    # Inverting the bits of the exponent e gives 1 - e.
+    power = (~ct.bitcast(highest, ct.uint32) & 0x7F800000) + ((size - 1) << 23)
+    # Positive floats order as their bits do.
+    return ct.bitcast(ct.minimum(power, ct.bitcast(scale, ct.uint32)), ct.float32)
+
+
+def rounded_product(x: ct.Tile, y: ct.Tile) -> ct.Tile:
+    """The option keeps it out of an FMA, so that equal maxima give equal shifts."""
+    return ct.mul(x, y, flush_to_zero=True)
 
 
 def attend_tile(
@@ -35,7 +60,8 @@ def attend_tile(
     seen_by_any = min(reach + tq - 1, length) if causal else length
 
     queries = load(q, (*at, 0), (tq, key_width))
-    highest, weight = ct.full((tq, 1), -math.inf, ct.float32), ct.zeros((tq, 1), ct.float32)
+    # A finite start gives a score of -inf no weight, even before any other has been seen.
+    highest, weight = ct.full((tq, 1), -FLOAT32_MAX, ct.float32), ct.zeros((tq, 1), ct.float32)
     total = ct.zeros((tq, value_width), ct.float32)
     for j in range(ct.cdiv(seen_by_any, tk)):
         keys = load(k, (*head, j, 0), (tk, key_width))
@@ -43,16 +69,20 @@ def attend_tile(
         if (j + 1) * tk > seen_by_all:
             seen = min(reach + positions(0, tq)[:, None], length) if causal else length
             scores = ct.where(positions(j, tk)[None, :] < seen, scores, -math.inf)
-        higher = ct.maximum(highest, ct.max(scores, axis=1, keepdims=True) * scale)
-        weights = ct.exp2(scores * scale - higher, flush_to_zero=True)
-        fade = ct.exp2(highest - higher, flush_to_zero=True)
+        higher = ct.maximum(highest, ct.max(scores, axis=1, keepdims=True))
+        rate = exact_enough(scale, higher, v.dtype)
+        shift = rounded_product(higher, rate)
+        weights = ct.exp2(scores * rate - shift, flush_to_zero=True)
+        fade = ct.exp2(rounded_product(highest, rate) - shift, flush_to_zero=True)
         values = load(v, (*head, j, 0), (tk, value_width))
         total = ct.mma(weights.astype(v.dtype), values, total * fade)
         highest, weight = higher, weight * fade + ct.sum(weights, axis=1, keepdims=True)
 
     store(out, (*at, 0), total * ct.where(weight == 0, 0, 1 / weight))
     if len(lse):
-        store(lse[0], at, ((highest + ct.log2(weight)) / LOG2_E).reshape((-1,)))
+        rate = exact_enough(scale, highest, v.dtype)
+        logarithm = (rounded_product(highest, rate) + ct.log2(weight)) / LOG2_E
+        store(lse[0], at, (logarithm * (scale / rate)).reshape((-1,)))
 
 
 @ct.kernel
@@ -135,14 +165,15 @@ def describe_results(
 def scale_of(call: Call, scale: float | None, q: Array) -> float:
     if scale is None:
         scale = q.shape[3] ** -0.5
-    if not isinstance(scale, SupportsFloat) or not 0 < scale < math.inf:
-        call.refuse(f"scale must be a positive number, not {scale!r}")
-    return scale * LOG2_E
+    if not isinstance(scale, SupportsFloat) or not LEAST_SCALE <= float(scale) <= MOST_SCALE:
+        call.refuse(f"scale must be a positive number in the range of float32, not {scale!r}")
+    return float(scale) * LOG2_E
 
 
 def choose_tile(call: Call, q: Array, v: Array) -> AttentionTile:
     widths = [max(_tilings.power_of_two(each.shape[3]), 16) for each in (q, v)]
-    rows, keys = _tilings.attention_tile(call.on_gpu, q.dtype, q.shape[2], max(widths))
+    sm = None if call.gpu is None else _core.gpu_properties(call.gpu).sm
+    rows, keys = _tilings.attention_tile(sm, q.dtype, q.shape[2], max(widths))
     return rows, keys, widths[0], widths[1]
 
 

@@ -89,7 +89,7 @@ def ring_attention(
     factor = _attention.scale_of(call, scale, queries)
     results, filled = _attention.describe_results(call, queries, values, out, return_lse)
     tile = _attention.choose_tile(call, queries, values)
-    call.must_agree(keys.shape, values.shape, keys.dtype, queries.shape[1], bool(causal))
+    call.must_agree(keys.shape, values.shape, keys.dtype, queries.shape[1], bool(causal), tile[1])
 
     buffers = call.buffers(
         *(((batch, heads, call.n_pes * length, x.shape[3]), x.dtype) for x in (keys, values))

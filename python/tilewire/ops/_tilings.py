@@ -39,7 +39,15 @@ MOST_SPLITS = 8
 FEWEST_STEPS_IN_A_SPLIT = 4
 
 # (queries, keys) by the bytes of a head's row, up to that many.
-GPU_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}
+WGMMA_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}
+# `mma.sync` needs its operands in registers too, and no `setmaxnreg` gives it the producer's.
+MMA_SYNC_ATTENTION_TILES = {
+    128: (128, 64),
+    256: (128, 32),
+    512: (64, 32),
+    1024: (32, 16),
+    2048: (16, 16),
+}
 GPU_SCALAR_ATTENTION_TILE = 32, 32
 CPU_ATTENTION_TILE = 128, 128
 WIDEST_HEAD = 512
@@ -92,11 +100,13 @@ def depth_splits(on_gpu: bool, workers: int, tiles: int, steps: int) -> int:
     return max(1, min(workers // tiles, steps // FEWEST_STEPS_IN_A_SPLIT, MOST_SPLITS))
 
 
-def attention_tile(on_gpu: bool, dtype: ct.DType, queries: int, width: int) -> tuple[int, int]:
-    if not on_gpu:
+def attention_tile(sm: int | None, dtype: ct.DType, queries: int, width: int) -> tuple[int, int]:
+    """`sm` is the GPU's compute capability, such as 90, or None for the CPU."""
+    if sm is None:
         return min(CPU_ATTENTION_TILE[0], power_of_two(queries)), CPU_ATTENTION_TILE[1]
     row_bytes = width * dtype.bitwidth // 8
-    rows, keys = next(tile for most, tile in GPU_ATTENTION_TILES.items() if row_bytes <= most)
+    tiles = WGMMA_ATTENTION_TILES if sm == 90 else MMA_SYNC_ATTENTION_TILES
+    rows, keys = next(tile for most, tile in tiles.items() if row_bytes <= most)
     if dtype.bitwidth > 16:
         return min(rows, GPU_SCALAR_ATTENTION_TILE[0]), min(keys, GPU_SCALAR_ATTENTION_TILE[1])
     return (min(rows, 64) if queries <= 64 else rows), keys
