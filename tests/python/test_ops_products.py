@@ -1,5 +1,9 @@
 """`ops.matmul` and `ops.grouped_matmul`. The inputs are small integers, so results are exact."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, integers, noise, wide
@@ -8,6 +12,7 @@ import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _matmul, _reshaping, _tilings
 from tilewire.ops._call import Call
+from tilewire.ops._grouped_matmul import grouped_outer_products
 
 
 def in_major(matrix, major):
@@ -166,6 +171,35 @@ def test_groups_split_by_offsets(device, counts, dtype, major):
     *groups, unused = np.split(wide(a), ends)
     expected = [*(rows @ w for rows, w in zip(groups, wide(b))), np.full((5, 264), 99)]
     assert_exact(device.numpy(out), np.concatenate(expected), dtype)
+
+
+BAD_OFFSETS = [np.int32([5, 3]), np.int32([-1, 8]), np.int32([4, 9]), np.int64([4, 2**32 + 8])]
+BAD_OFFSETS.append(np.int32([2] * 256 + [1]))
+
+
+@pytest.mark.parametrize("ends", BAD_OFFSETS, ids=["falls", "negative", "past", "wraps", "late"])
+@pytest.mark.parametrize("is_gradient", cases([False], [True]))
+def test_bad_offsets_are_an_error(device, ends, is_gradient):
+    a, b = integers(1, 8, 16, dtype=BF16), integers(2, len(ends), 16, 16, dtype=BF16)
+    product = grouped_outer_products if is_gradient else ops.grouped_matmul
+    arrays = [device.array(x) for x in (a, a if is_gradient else b, ends)]
+    with pytest.raises(RuntimeError if device.is_gpu else ValueError, match="offsets"):
+        ct.comm.run(lambda _: product(*arrays).numpy(), 1, device.comm)
+
+
+def test_bad_offsets_fail_the_stream_outside_a_world(gpu):
+    """In a process of its own, since that ends the CUDA context."""
+    program = (
+        "import devices, numpy as np; from tilewire import ops\n"
+        f"gpu = devices.Gpu({gpu.name!r})\n"
+        "ends = gpu.array(np.int32([5, 3]))\n"
+        "ops.grouped_matmul(gpu.zeros((8, 16)), gpu.zeros((2, 16, 16)), ends).numpy()"
+    )
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    ended = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | paths
+    )
+    assert ended.returncode == 1 and "offsets must not" in ended.stdout + ended.stderr
 
 
 @pytest.mark.broad

@@ -108,6 +108,7 @@ class Call:
         *,
         name: str = "out",
         may_be: str = "",
+        checks_overlap: bool = True,
     ) -> tuple[Any, Array]:
         """`out`, or a new array if it is None, with its description.
 
@@ -126,7 +127,7 @@ class Call:
             extent > 1 and stride == 0 for extent, stride in zip(shape, array.strides, strict=True)
         ):
             self.refuse(f"{name} is a broadcast view, whose elements share memory")
-        for other, given in self._inputs:
+        for other, given in self._inputs if checks_overlap else ():
             if _views.overlap(array, given) and not (
                 other == may_be and _views.are_same(array, given)
             ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import tilewire as ct
@@ -12,9 +13,26 @@ from tilewire._core import Array
 from tilewire._strided_array import as_numpy
 from tilewire.ops import _products, _views
 from tilewire.ops._call import FLOATS, Call
+from tilewire.ops._overlaps import find_overlap
 from tilewire.ops._products import PRODUCT_DTYPES, Method, banded, product
-from tilewire.ops._tiles import Int, load, store
+from tilewire.ops._tiles import Int, load, positions, store
 from tilewire.ops._tilings import CACHE_LINE
+
+OFFSETS_IN_A_TILE = 256
+
+
+@ct.kernel
+def check_offsets_kernel(offsets: ct.Array, rows: int) -> None:
+    """A kernel of its own, since outside a world an assertion is a call, which serialises WGMMA.
+
+    In a world the product runs even so, and therefore keeps its offsets within the rows.
+    """
+    groups = positions(ct.bid(0), OFFSETS_IN_A_TILE)
+    start, end = ct.gather(offsets, groups - 1), ct.gather(offsets, groups, padding_value=rows)
+    is_valid = (start <= end) & (end <= rows)
+    ct.assert_(
+        is_valid, "grouped_matmul: offsets must not be negative, fall, or pass the rows of a"
+    )
 
 
 def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], None]) -> Int:
@@ -107,6 +125,7 @@ def grouped_outer_products(a: Any, b: Any, offsets: Any) -> Any:
     ends = call.input("offsets", offsets, [ct.int32, ct.int64], 1)
     (groups,), (m, k), n = ends.shape, x.shape, w.shape[1]
     out, c = call.output(None, (groups, m, n), x.dtype)
+    _check_offsets(call, ends, k)
     method = _products.choose_method(call, x.dtype, "exact", (groups, m, n, k))
     grid = -(-m // method[0]) * -(-n // method[1]), groups
     call.launch(grid, outer_products_kernel, x, w, c, ends, method)
@@ -147,12 +166,11 @@ def grouped_matmul(
     (m, k), (groups, _, n) = x.shape, w.shape
     ends = call.input("offsets", offsets, [ct.int32, ct.int64])
     call.expect_shape("offsets", ends, (groups,))
-    if not call.on_gpu:
-        _check_offsets(call, as_numpy(ends, offsets).tolist(), m)
     if scales:
         scales = _scales(call, "", scale_a, scale_b, m, (groups, n))
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales)
     out, c = call.output(out, (m, n), dtype)
+    _check_offsets(call, ends, m)
     if groups and m and n:
         method = _products.choose_method(call, x.dtype, precision, typical_group(groups, m, n, k))
         kernel = _tuned(grouped_matmul_kernel, bool(maps_in_shared), None)
@@ -172,7 +190,13 @@ def typical_group(groups: int, m: int, n: int, k: int) -> tuple[int, int, int, i
     return min(groups, m), math.ceil(m / groups), n, k
 
 
-def _check_offsets(call: Call, ends: list[int], rows: int) -> None:
+def _check_offsets(call: Call, offsets: Array, rows: int) -> None:
+    if call.on_gpu:
+        call.launch(
+            (-(-offsets.shape[0] // OFFSETS_IN_A_TILE),), check_offsets_kernel, offsets, rows
+        )
+        return
+    ends = as_numpy(offsets, offsets).tolist()
     for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
         if not start <= end <= rows:
             call.refuse(f"offsets[{group}] is {end}, but must be from {start} to {rows}")
@@ -223,9 +247,15 @@ def _multiply_lists(
     ]
     outs = [None] * len(a) if out is None else out
     dtype = _products.result_dtype(call, xs[0], outs[0], out_dtype, not scales)
-    results = [call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]") for i in range(len(a))]
+    results = [
+        call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]", checks_overlap=False)
+        for i in range(len(a))
+    ]
     method = _products.choose_method(call, xs[0].dtype, precision, *shapes)
     cs, scale_lists = [c for _, c in results], tuple(map(list, zip(*pairs, strict=True)))
+    if out is not None and (found := find_overlap(list(chain(xs, ws, *scale_lists)), cs)):
+        names = [f"{name}[{i}]" for name in (*given, "out") for i in range(len(a))]
+        call.refuse(f"{names[found[0]]} overlaps {names[found[1]]}")
     # A launch cannot see for itself that the rows of a list's items straddle cache lines.
     pairs_pay = not all(_views.has_aligned_rows(x, CACHE_LINE) for x in (*xs, *ws))
     kernel = _tuned(listed_matmul_kernel, bool(maps_in_shared), 2 if pairs_pay else None)
