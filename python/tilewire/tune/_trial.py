@@ -14,6 +14,8 @@ from typing import Any
 from tilewire import _core
 from tilewire._interop import fields_of, stream_handle
 from tilewire._kernel import kernel as Kernel
+from tilewire.comm import Team
+from tilewire.tune._group import teams_joined_by
 
 
 def _leaves(value: Any) -> Iterator[object]:
@@ -77,20 +79,29 @@ class Trial:
         else:
             self._gpu = None if timers.stream is None else _core.current_gpu()
         _core.prepare(kernel, args, self._gpu)
-        self._descriptions = kernel._describe(args)
+        self._code = kernel._build_ir(kernel._describe(args), n_pes=_core.world_size())
+        self._teams = [leaf for leaf in leaves if isinstance(leaf, Team)]
+        self._args: tuple[object, ...] = ()
         self._sizes = [(x.shape, x.strides) if isinstance(x, _core.Array) else x for x in leaves]
 
+    def refresh(self) -> None:
+        """Makes the arguments of the next launch."""
+        self._args = self._make_args()
+
     def launch(self) -> float:
-        """Runs the kernel on fresh arguments, and returns its microseconds."""
-        args, timer = self._make_args(), self._timers.on(self._gpu)
+        """Runs the kernel, and returns its microseconds."""
+        args, self._args, timer = self._args, (), self._timers.on(self._gpu)
         timer.start()
         _core.launch(self._timers.stream, self._grid, self._kernel, args)
         return timer.stop()
 
+    def teams(self, world: Team) -> set[Team]:
+        """Those whose members must all make this trial's launches."""
+        return teams_joined_by(self._code, self._teams, world)
+
     def identity(self) -> str:
         """All that the time depends on, but for the arrays' contents."""
-        kernel = self._kernel
-        code = kernel._build_ir(self._descriptions)
+        kernel, code = self._kernel, self._code
         if self._gpu is None:
             machine: object = _cpu_name(), len(os.sched_getaffinity(0))
         else:
