@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+import statistics
 import threading
 import types
 import weakref
@@ -160,6 +161,13 @@ def test_an_attribute_that_is_not_read_does_not_count(compiles):
     layer = Layer()
     for layer.steps in range(3):
         applied_to_one(lambda x: x * ct.static_eval(layer.factor))
+    assert len(compiles) == 1
+
+
+def test_a_library_is_not_walked(compiles, monkeypatch):
+    for version in range(2):
+        monkeypatch.setattr(statistics, "fsum", lambda values, _=version: sum(values))
+        assert applied_to_one(lambda x: x * ct.static_eval(statistics.fmean((1, 3)))) == 2
     assert len(compiles) == 1
 
 

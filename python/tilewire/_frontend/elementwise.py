@@ -8,14 +8,16 @@ from typing import Any
 from tilewire._errors import TileTypeError
 from tilewire._language import arithmetic, comm, output, shapes, static
 from tilewire._language.tracing import builtin, current
+from tilewire._language.values import Tile
 
 # The language's functions that neither mix the elements of a tile nor tell where one lies.
 _MODULES = {module.__name__ for module in (arithmetic, output, static)}
 _OTHERS = {
     function.__name__
     for function in (
-        *(shapes.astype, shapes.bitcast, shapes.full, shapes.ones, shapes.zeros),
-        *(shapes.broadcast_to, shapes.expand_dims, shapes.reshape, comm.my_pe, comm.n_pes),
+        *(shapes.astype, shapes.bitcast, shapes.astile, shapes.full, shapes.ones, shapes.zeros),
+        *(shapes.broadcast_to, shapes.expand_dims, shapes.reshape, Tile.item),
+        *(comm.my_pe, comm.n_pes),
     )
 }
 

@@ -15,6 +15,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any
 
 from tilewire._dtypes import DType
+from tilewire._frontend.libraries import is_library
 from tilewire._frontend.scopes import find_global
 from tilewire._frontend.versions import nested_code
 from tilewire._language.tracing import BUILTINS
@@ -76,7 +77,8 @@ class _Walk(pickle.Pickler):
             return [type(value).__name__, value.__func__]
         if isinstance(value, ModuleType | type):
             owners = value.__mro__[:-1] if isinstance(value, type) else [value]
-            self._namespaces += [(owner, set()) for owner in owners]
+            root = self._functions[0]
+            self._namespaces += [(owner, set()) for owner in owners if not is_library(owner, root)]
         elif not isinstance(value, FunctionType | DType):
             try:
                 if isinstance(recipe := value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), tuple):
@@ -91,7 +93,11 @@ class _Walk(pickle.Pickler):
 
     def _read_by(self, function: FunctionType) -> list[object]:
         paths, names = _outside_reads(function.__code__)
-        self._names |= names
+        if is_library(function, self._functions[0]):
+            # Its cells may hold one of the program's functions, as a decorator's do.
+            paths = [(name,) for name in function.__code__.co_freevars]
+        else:
+            self._names |= names
         values = [_follow(function, path) for path in paths]
         return [
             self._address(function.__code__),

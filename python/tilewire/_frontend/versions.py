@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from tilewire._errors import TileSyntaxError
+from tilewire._frontend.libraries import is_library
 from tilewire._frontend.scopes import find_global
 from tilewire._language.tracing import BUILTINS
 
@@ -54,7 +55,7 @@ def keep_sources(kernel: FunctionType) -> None:
         function = pending.pop()
         found = {each for each in _named_by(function) if each not in BUILTINS} - seen
         seen |= found
-        pending += found
+        pending += [each for each in found if not is_library(each, kernel)]
     for function in {each.__code__.co_filename: each for each in seen}.values():
         _read(function)
 
