@@ -21,7 +21,8 @@ def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], 
     """Deals a group's tiles round the blocks, going on from the `dealt` tiles of earlier groups."""
     for number in range((ct.bid(0) - dealt) % ct.num_blocks(0), rows * columns, ct.num_blocks(0)):
         work(*banded(number, rows, columns))
-    return dealt + rows * columns
+    tiles: Int = ct.int32(rows * columns)  # The extents may be int64.
+    return dealt + tiles
 
 
 def for_my_tiles(
