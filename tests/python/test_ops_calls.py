@@ -12,7 +12,7 @@ from tilewire import ops
 def test_torch_gets_a_tensor():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
-        a = torch.randint(-3, 4, (20, 32), device=device).bfloat16().requires_grad_()
+        a = torch.randint(-3, 4, (20, 32), device=device).bfloat16()
         torch.testing.assert_close(ops.matmul(a, a.T), a @ a.T, rtol=0, atol=0)
 
 

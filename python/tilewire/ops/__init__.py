@@ -2,8 +2,10 @@
 
 They take any library's arrays, run on the current stream, and return an array of the same library
 or fill `out=`. Those that communicate are called by every member of `team=`, or of the world.
+They record no gradients, and refuse a tensor that needs them: `tilewire.torch` is for those.
 """
 
+from tilewire.ops import _autocast
 from tilewire.ops._all_gather_matmul import all_gather_matmul
 from tilewire.ops._all_reduce import all_reduce
 from tilewire.ops._all_reduce_rms_norm import all_reduce_rms_norm
@@ -16,6 +18,19 @@ from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
 from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
+
+all_gather_matmul = _autocast.with_autocast(all_gather_matmul)
+all_reduce_rms_norm = _autocast.with_autocast(all_reduce_rms_norm)
+attention = _autocast.with_autocast(attention)
+grouped_matmul = _autocast.with_autocast(grouped_matmul)
+layer_norm = _autocast.with_autocast(layer_norm)
+matmul = _autocast.with_autocast(matmul)
+matmul_all_reduce = _autocast.with_autocast(matmul_all_reduce)
+matmul_reduce_scatter = _autocast.with_autocast(matmul_reduce_scatter)
+moe = _autocast.with_autocast(moe)
+ring_attention = _autocast.with_autocast(ring_attention)
+rms_norm = _autocast.with_autocast(rms_norm)
+softmax = _autocast.with_autocast(softmax)
 
 __all__ = [
     "Dispatched",

@@ -15,7 +15,7 @@ from tilewire._core import Array
 from tilewire._interop import dtype_of
 from tilewire._strided_array import numpy_dtype
 from tilewire.comm import _world
-from tilewire.ops import _views
+from tilewire.ops import _long_strides, _torch_tensors, _views
 from tilewire.ops._local_array import LocalArray, allocate
 
 HALVES = ct.float16, ct.bfloat16
@@ -72,6 +72,10 @@ class Call:
         self, name: str, value: Any, dtypes: Collection[ct.DType] = (), rank: int | None = None
     ) -> Array:
         """Describes an argument. The caller must keep `value` alive."""
+        if _library_of(value.__class__) == "torch":
+            self.expect_no_derivative(name, value)
+            if value.is_neg():
+                self._temporaries.append(value := value.resolve_neg())
         array = self._describe(name, value)
         if dtypes and array.dtype not in dtypes:
             self.refuse(f"{name} must be {_either(dtypes)}, not {array.dtype}", TypeError)
@@ -79,6 +83,12 @@ class Call:
             self.refuse(f"{name} must have rank {rank}, but its shape is {array.shape}")
         self._inputs.append((name, array))
         return array
+
+    def expect_no_derivative(self, name: str, value: Any) -> None:
+        if _library_of(value.__class__) == "torch" and (
+            lost := _torch_tensors.lost_derivative(value)
+        ):
+            self.refuse(f"{name} {lost}", RuntimeError)
 
     def shape_of(self, name: str, value: Any) -> tuple[int, ...]:
         return self._describe(name, value).shape
@@ -116,6 +126,10 @@ class Call:
         if out is None:
             out = self.empty(shape, dtype)
             return out, self._describe(name, out)
+        if is_tensor := _library_of(out.__class__) == "torch":
+            self.expect_no_derivative(name, out)
+            if out.is_neg():
+                self.refuse(f"{name} is a lazily negated view, which a kernel cannot write")
         array = self._describe(name, out)
         self.expect_shape(name, array, shape)
         if array.dtype is not dtype:
@@ -131,6 +145,8 @@ class Call:
                 other == may_be and _views.are_same(array, given)
             ):
                 self.refuse(f"{name} overlaps {other}")
+        if is_tensor:
+            _torch_tensors.mark_written(out)
         self._inputs.append((name, array))
         return out, array
 
@@ -185,20 +201,37 @@ class Call:
         return _core.sm_count_of(self.gpu, self.stream)
 
     def launch(self, grid: tuple[int, ...], kernel: ct.kernel, *args: object) -> None:
-        if 0 not in grid:
+        if 0 in grid:
+            return
+        try:
             ct.launch(self.stream, grid, kernel, args)
+        except OverflowError:  # The launch checks every stride anyway, and before it runs.
+            ct.launch(self.stream, grid, self._for_long_strides(kernel, args), args)
+
+    def _for_long_strides(self, kernel: ct.kernel, args: tuple[object, ...]) -> ct.kernel:
+        for array in _long_strides.arrays_in(args):
+            # The kernels count tiles, rows and positions in int32.
+            if (longest := max(array.shape, default=0)) not in _long_strides.INT32:
+                self.refuse(
+                    f"an axis has {longest} elements, and the limit is 2**31 - 1; split the arrays "
+                    "along it, and make a call for each part"
+                )
+        chosen = tuple(map(_long_strides.has_long_stride, args))
+        return _long_strides.indexed_with_int64(kernel, chosen)
 
     def _describe(self, name: str, value: Any) -> Array:
+        library = _library_of(value.__class__)
+        read = _torch_tensors.read if library == "torch" else _core.read_array
         try:
-            array = value if isinstance(value, Array) else _core.read_array(value)
+            array = value if isinstance(value, Array) else read(value)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.name}: {name} cannot be used: {error}") from None
         if array is None:
             self.refuse(f"{name} must be an array, not {type(value).__name__}", TypeError)
         if self._first is None:
-            self._first, self.gpu = value, array._gpu
-            kind: Any = type(value)
-            self._library = _library_of(kind)
+            self._first, self.gpu, self._library = value, array._gpu, library
+            if library == "torch" and _torch_tensors.is_traced():
+                self.refuse("torch cannot trace tilewire.ops; use tilewire.torch", RuntimeError)
             if self.gpu is not None:
                 self.stream = _current_stream(self._library, self.gpu)
         elif array._gpu != self.gpu:

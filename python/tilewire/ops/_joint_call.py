@@ -14,6 +14,7 @@ from tilewire.comm import CommError, Team, _world
 from tilewire.ops._call import Call
 from tilewire.ops._room import Room
 from tilewire.ops._tiles import Shape
+from tilewire.ops._torch_tensors import keep_backward_on_this_thread
 from tilewire.ops._workspace import Workspace, workspace_of
 
 
@@ -49,6 +50,8 @@ class JointCall(Call):
         if self.gpu != (theirs := self.team.world._gpu):
             here, there = ("the host" if n is None else f"GPU {n}" for n in (self.gpu, theirs))
             self.refuse(f"the arrays are on {here}, but this PE is on {there}")
+        if self._library == "torch":
+            keep_backward_on_this_thread(self.team.world)
         self.signature = _checksum(self.name, *values)
 
     @property

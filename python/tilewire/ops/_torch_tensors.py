@@ -1,0 +1,84 @@
+"""What torch attaches to a tensor, and a kernel that sees only its memory would miss."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tilewire import _core
+from tilewire.comm import World
+from tilewire.comm._init import ProcessWorld
+
+
+def lost_derivative(tensor: Any) -> str | None:
+    """Why a kernel cannot take `tensor`, if one of torch's operators would differentiate it."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        lost, remedy = "requires grad", "call this under torch.no_grad(), or detach the tensor"
+    elif torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        lost, remedy = "has a forward-mode tangent", "detach the tensor"
+    else:
+        return None
+    # Inside an operator's kernel, the derivative is that operator's business.
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality):
+        return None
+    return (
+        f"{lost}, but tilewire.ops does not differentiate. For derivatives use tilewire.torch, or "
+        f"a torch.autograd.Function of your own; otherwise {remedy}"
+    )
+
+
+def is_traced() -> bool:
+    """Whether `torch.jit.trace` or `make_fx` is recording. They would see only `empty`."""
+    torch_c = sys.modules["torch"]._C
+    if torch_c._len_torch_dispatch_stack():
+        return torch_c._get_dispatch_mode(torch_c._TorchDispatchModeKey.PROXY) is not None
+    return bool(torch_c._is_tracing())
+
+
+def read(tensor: Any) -> _core.Array | None:
+    """As `_core.read_array`, with a remedy for a tensor that has no memory."""
+    try:
+        array = _core.read_array(tensor)
+    except ValueError as error:
+        raise ValueError(_why_no_memory(tensor) or str(error)) from None
+    # A view of a tensor that has no memory is exported with its offset as its address.
+    offset = tensor.storage_offset()
+    if offset and array and array._address == offset * tensor.element_size() and tensor.numel():
+        raise ValueError(_why_no_memory(tensor) or "it has elements but no memory")
+    return array
+
+
+def _why_no_memory(tensor: Any) -> str | None:
+    torch = sys.modules["torch"]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "it is inside a torch.func transform; use tilewire.torch there"
+    if tensor.layout is not torch.strided:
+        return f"its layout is {tensor.layout}; pass a dense tensor"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return (
+            f"this {type(tensor).__name__} has no memory of its own; pass the tensor that it "
+            "wraps, as from to_local() or wait(), or use tilewire.torch where torch traces"
+        )
+    return None
+
+
+def mark_written(tensor: Any) -> None:
+    """So that a backward pass which saved the old values raises."""
+    torch = sys.modules["torch"]
+    bump = torch.autograd.graph.increment_version
+    # A compiled graph would drop the call, since it computes nothing.
+    (torch.compiler.disable(bump) if torch.compiler.is_dynamo_compiling() else bump)(tensor)
+
+
+def keep_backward_on_this_thread(world: World) -> None:
+    """Else autograd runs a GPU's backward pass on a thread of its own, which is no PE.
+
+    `backward()` reads the setting before any of our code runs, so it lasts as long as the world.
+    The threads of `comm.run` end with theirs.
+    """
+    autograd = sys.modules["torch"].autograd
+    if world._gpu is not None and autograd.is_multithreading_enabled():
+        setting = autograd.set_multithreading_enabled(False)
+        if isinstance(world, ProcessWorld):
+            world._scopes.enter_context(setting)
