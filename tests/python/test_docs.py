@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PREFIX = ROOT / "build" / "prefix"
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-COMPLETE = ["cluster", "communication", "export", "jax", "ops", "tuning"]
+COMPLETE = ["cluster", "communication", "export", "jax", "ops", "pytorch", "tuning"]
 
 
 def blocks(page, language="python"):
@@ -29,6 +29,8 @@ def test_a_complete_program_runs(name, tmp_path, monkeypatch, capsys):
     program = PROGRAMS[name]
     if "import jax" in program:
         pytest.importorskip("jax", reason="needs JAX")
+    if "import torch" in program:
+        pytest.importorskip("torch", reason="needs PyTorch")
     monkeypatch.chdir(tmp_path)
     Path("program.py").write_text(program)
     runpy.run_path(str(tmp_path / "program.py"), run_name="__main__")

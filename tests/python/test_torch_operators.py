@@ -119,12 +119,24 @@ def test_only_a_sum_has_a_gradient():
         )
 
 
-def test_the_backward_pass_stays_on_the_pes_thread():
-    def main(world):
-        tt.all_reduce(noise(1, 3).requires_grad_())
-        return torch.autograd.is_multithreading_enabled()
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_autograds_threading_is_put_back(device, was_enabled):
+    """Only a GPU's backward pass would leave the PE's thread."""
+    with torch.autograd.set_multithreading_enabled(was_enabled):
+        with ct.comm.init(device.comm):
+            tt._registration.team_numbered("all_reduce", tt._registration.THE_WORLD, 1)
+            assert torch.autograd.is_multithreading_enabled() == (was_enabled and not device.is_gpu)
+        assert torch.autograd.is_multithreading_enabled() == was_enabled
 
-    assert ct.comm.run(main, 2, "cpu") == [False, False]
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
+def test_a_backward_pass_on_a_gpu_can_communicate():
+    def main(world):
+        x = torch.ones(8, device="cuda", requires_grad=True)
+        tt.all_reduce(x).sum().backward()
+        return x.grad.tolist()
+
+    assert ct.comm.run(main, 2, "cuda") == [[2.0] * 8] * 2
 
 
 @pytest.mark.parametrize("compiled", [False, True])

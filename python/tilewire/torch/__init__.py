@@ -1,7 +1,7 @@
 """`tilewire.ops` as PyTorch operators, which `torch.compile` can trace, and parallel layers.
 
-The products and the collectives have gradients. Those are of the sum of every PE's loss, as in
-`torch.distributed.nn`.
+The products and the collectives have derivatives. Their gradients are of the sum of every PE's
+loss, as in `torch.distributed.nn`.
 """
 
 from tilewire.torch._communicating import (

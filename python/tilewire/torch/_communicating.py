@@ -10,8 +10,10 @@ from torch import Tensor
 
 from tilewire import ops
 from tilewire._language.teams import WORLD
+from tilewire.ops._autocast import Policy
 from tilewire.torch import _local
-from tilewire.torch._local import like_first, outer_products, product_dtype
+from tilewire.torch._derivatives import Derivatives, product_rule
+from tilewire.torch._local import constant, like_first, outer_products, product_dtype
 from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
 
 
@@ -19,11 +21,11 @@ def define_joint(
     name: str,
     parameters: str,
     fake: Callable[..., Any],
-    gradients: Callable[..., Any] | None = None,
+    derivatives: Derivatives | None = None,
     *,
     run: Callable[..., Any] | None = None,
     results: str = "Tensor",
-    needs_values: bool = True,
+    autocast: Policy | None = None,
 ) -> Any:
     """`run` takes the parameters and `team=`. It defaults to the operation of that name."""
     function = run or getattr(ops, name)
@@ -32,7 +34,7 @@ def define_joint(
         return function(*args[:-2], team=team_numbered(name, *args[-2:]))
 
     signature = f"{name}({parameters}, {TEAM}) -> {results}"
-    return define(signature, with_team, fake, gradients, needs_values)
+    return define(signature, with_team, fake, derivatives, autocast)
 
 
 def _rows(x: Tensor, count: int) -> Tensor:
@@ -43,11 +45,16 @@ def _product(a: Tensor, b: Tensor, rows: int) -> Tensor:
     return a.new_empty((rows, *a.shape[1:-1], b.shape[1]), dtype=product_dtype(a))
 
 
-def _of_a_sum(adjoint: Callable[..., Tensor]) -> Callable[..., tuple[Tensor]]:
+def _of_a_sum(adjoint: Callable[..., Tensor]) -> Derivatives:
     def gradients(grad: Tensor, _wanted: Any, _x: None, op: str, *team: int) -> tuple[Tensor]:
         return (adjoint(grad, *team) if op == "sum" else _no_gradient(grad, op),)
 
-    return gradients
+    def tangent(operator: Any, tangents: Any, x: Tensor, op: str, *team: int) -> Any:
+        if op != "sum":
+            _refuse_gradient(x, op)
+        return product_rule(operator, tangents, x, op, *team)
+
+    return Derivatives(gradients, tangent, needs_values=False)
 
 
 def _refuse_gradient(_grad: Tensor, op: str) -> Tensor:
@@ -62,28 +69,26 @@ all_reduce_op: Any = define_joint(
     "Tensor x, str op",
     like_first,
     _of_a_sum(lambda grad, *team: all_reduce_op(grad, "sum", *team)),
-    needs_values=False,
 )
 all_gather_op: Any = define_joint(
     "all_gather",
     "Tensor x",
     lambda x, _, pes: _rows(x, x.shape[0] * pes),
-    lambda grad, _wanted, _x, *team: (_reduce_scatter(grad, "sum", *team),),
-    needs_values=False,
+    Derivatives(
+        lambda grad, _wanted, _x, *team: (_reduce_scatter(grad, "sum", *team),), needs_values=False
+    ),
 )
 _reduce_scatter: Any = define_joint(
     "reduce_scatter",
     "Tensor x, str op",
     lambda x, _op, _, pes: _rows(x, x.shape[0] // pes),
     _of_a_sum(all_gather_op),
-    needs_values=False,
 )
 _all_to_all: Any = define_joint(
     "all_to_all",
     "Tensor x",
     like_first,
-    lambda grad, _wanted, _x, *team: (_all_to_all(grad, *team),),
-    needs_values=False,
+    Derivatives(lambda grad, _wanted, _x, *team: (_all_to_all(grad, *team),), needs_values=False),
 )
 
 
@@ -97,7 +102,7 @@ _uneven_all_to_all = define_joint(
     "uneven_all_to_all",
     "Tensor x, Tensor counts, SymInt rows",
     lambda x, counts, rows, *_: (_rows(x, rows), like_first(counts)),
-    _uneven_gradients,
+    Derivatives(_uneven_gradients),
     run=lambda x, counts, rows, team: ops.all_to_all(
         x, counts, team=team, out=_rows(x, rows).zero_()
     ),
@@ -130,25 +135,27 @@ _all_gather_matmul = define_joint(
     "all_gather_matmul",
     "Tensor a, Tensor b",
     lambda a, b, _, pes: _product(a, b, a.shape[0] * pes),
-    gather_gradients,
+    Derivatives(gather_gradients),
 )
 _matmul_reduce_scatter = define_joint(
     "matmul_reduce_scatter",
     "Tensor a, Tensor b",
     lambda a, b, _, pes: _product(a, b, a.shape[0] // pes),
-    scatter_gradients,
+    Derivatives(scatter_gradients),
 )
 matmul_all_reduce_op = define_joint(
     "matmul_all_reduce",
     "Tensor a, Tensor b",
     lambda a, b, *_: _product(a, b, a.shape[0]),
-    lambda grad, wanted, a, b, *team: local_gradients(
-        all_reduce_op(grad, "sum", *team), wanted, a, b
+    Derivatives(
+        lambda grad, wanted, a, b, *team: local_gradients(
+            all_reduce_op(grad, "sum", *team), wanted, a, b
+        )
     ),
 )
 _all_reduce_rms_norm = define_joint(
     "all_reduce_rms_norm",
-    "Tensor x, Tensor residual, Tensor? weight, float eps, Tensor? scale, ScalarType dtype",
+    "Tensor x, Tensor residual, Tensor? weight, float eps, Tensor? scale, ScalarType? out_dtype",
     lambda x, _residual, _weight, _eps, _scale, dtype, *_: (
         x.new_empty(x.shape, dtype=dtype),
         like_first(x),
@@ -228,9 +235,10 @@ def all_reduce_rms_norm(
     team: Any = WORLD,
 ) -> Any:
     """`tilewire.ops.all_reduce_rms_norm`."""
-    options = eps, scale, x.dtype if out_dtype is None else out_dtype
     numbers = numbers_of("all_reduce_rms_norm", team)
-    return _all_reduce_rms_norm(x, residual, weight, *options, *numbers)
+    return _all_reduce_rms_norm(
+        x, residual, weight, constant("eps", eps), scale, out_dtype, *numbers
+    )
 
 
 def moe(
@@ -260,4 +268,6 @@ def ring_attention(
     team: Any = WORLD,
 ) -> Tensor:
     """`tilewire.ops.ring_attention`."""
-    return _ring_attention(q, k, v, causal, scale, *numbers_of("ring_attention", team))
+    return _ring_attention(
+        q, k, v, causal, constant("scale", scale), *numbers_of("ring_attention", team)
+    )

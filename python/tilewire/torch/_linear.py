@@ -1,70 +1,59 @@
-"""Linear layers whose weights are split over a team.
-
-Every PE is taken to compute the same loss from activations that all hold, or its part of one loss
-from rows that it alone holds. Then each gradient is that of the layer before it was split.
-"""
+"""Linear layers whose weights are split over a team."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
-import tilewire as ct
-from tilewire import ops
 from tilewire._language.teams import WORLD
+from tilewire.comm import CommError, Team, World, _team
 from tilewire.ops._joint_call import team_or_world
-from tilewire.torch import _communicating as joint
-from tilewire.torch._local import outer_products
+from tilewire.torch import _optimizer_state
+from tilewire.torch._linear_operator import INPUTS, OUTPUTS, parallel_linear
 from tilewire.torch._registration import numbers_of
-
-OUTPUTS, INPUTS = 0, 1  # the axes of a weight
-
-
-def _add(tile: ct.Tile, bias: ct.Tile) -> ct.Tile:
-    return tile + bias
+from tilewire.torch._shard import Shard
 
 
-def _forward(x: Tensor, w: Tensor, bias: Any, axis: int, by_rows: bool, team: Any) -> Any:
-    options: Any = {} if bias is None else {"epilogue": _add, "epilogue_args": [bias]}
-    if axis == INPUTS:
-        fused = ops.matmul_reduce_scatter if by_rows else ops.matmul_all_reduce
-        return fused(x, w, team=team, **options)
-    return (
-        ops.all_gather_matmul(x, w, team=team, **options)
-        if by_rows
-        else ops.matmul(x, w, **options)
-    )
+def _source_of(name: str) -> str:
+    """The tensor that a parameter or buffer goes into, as `weight_mask` does into `weight`."""
+    return name.removeprefix("parametrizations.").partition(".")[0].partition("_")[0]
 
 
-def _fake(x: Tensor, w: Tensor, _bias: Any, axis: int, by_rows: bool, _: int, pes: int) -> Tensor:
-    rows = x.shape[0] * pes if axis == OUTPUTS else x.shape[0] // pes
-    return x.new_empty((rows if by_rows else x.shape[0], *x.shape[1:-1], w.shape[1]))
+def _in_eval_mode(linear: Any, name: str) -> Any:
+    """The weight or bias that `linear` would use. It changes nothing, as PEs may share `linear`."""
+    if parametrize.is_parametrized(linear, name):
+        return copy.deepcopy(linear.parametrizations[name]).eval()()
+    # These hooks leave the value of the last forward pass in the attribute.
+    for hook in linear._forward_pre_hooks.values():
+        if isinstance(hook, BasePruningMethod) and hook._tensor_name == name:
+            return hook.apply_mask(linear)
+        if isinstance(hook, WeightNorm) and hook.name == name:
+            return hook.compute_weight(linear)
+        if isinstance(hook, SpectralNorm) and hook.name == name:
+            return hook.compute_weight(linear, do_power_iteration=False)
+    return getattr(linear, name)
 
 
-def _gradients(
-    grad: Tensor, wanted: Any, x: Tensor, w: Tensor, bias: Any, axis: int, by_rows: bool, *team: int
-) -> Any:
-    of_bias = grad.flatten(0, -2).sum(0) if bias is not None and wanted[2] else None
-    if axis == INPUTS and by_rows:
-        of_bias = None if of_bias is None else joint.all_reduce_op(of_bias, "sum", *team)
-        return *joint.scatter_gradients(grad, wanted, x, w, *team), of_bias
-    if axis == INPUTS:
-        return *joint.local_gradients(grad, wanted, x, w), of_bias
-    if by_rows:
-        return *joint.gather_gradients(grad, wanted, x, w, *team), of_bias
-    of_x = joint.matmul_all_reduce_op(grad, w.T, *team) if wanted[0] else None
-    return of_x, outer_products(x, grad) if wanted[1] else None, of_bias
+def _team_of(name: str, world_pes: list[int]) -> Team:
+    """This PE's oldest team of those members, which is the same one on all of them."""
+    world = team_or_world(name, WORLD)
+    for team in _team.by_number.copy().values():
+        if team.world is world and list(team._members) == world_pes:
+            return team
+    raise CommError(f"{name}: split off the team of PEs {world_pes} before loading its layer")
 
 
-_parallel_linear = joint.define_joint(
-    "parallel_linear",
-    "Tensor x, Tensor w, Tensor? bias, int axis, bool by_rows",
-    _fake,
-    _gradients,
-    run=_forward,
-)
+def _label_shards(layer: _ParallelLinear, state: Any, prefix: str, _metadata: Any) -> None:
+    for name, own in layer._sharded().items():
+        if (key := prefix + name) in state and state[key] is not own:  # With `keep_vars` it is.
+            state[key] = layer._shard.labelled(state[key])
 
 
 class _ParallelLinear(torch.nn.Module):
@@ -86,40 +75,103 @@ class _ParallelLinear(torch.nn.Module):
         self.in_features, self.out_features = in_features, out_features
         self.sequence_parallel, self._team = sequence_parallel, team
         members = team_or_world(name, team)
+        self._shard = Shard(self._axis, members.my_pe, members.n_pes, members.device)
         shape = [out_features, in_features]
         if shape[self._axis] % members.n_pes:
             raise ValueError(
                 f"{name}: {shape[self._axis]} features cannot be split over {members.n_pes} PEs"
             )
         shape[self._axis] //= members.n_pes
+        self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.bias = torch.nn.Parameter(self.weight.new_empty(shape[0])) if bias else None
+        self.reset_parameters()
+        self.register_state_dict_post_hook(_label_shards)
+        _optimizer_state.watch(self)
+
+    def reset_parameters(self) -> None:
+        """Draws the weight as the whole `torch.nn.Linear` would, and zeroes the bias."""
         # PEs that seed torch alike must still start with different parts of the weight.
-        seed = int(torch.randint(1 << 62, (), device="cpu")) + members.my_pe
-        random, bound = torch.Generator().manual_seed(seed), max(in_features, 1) ** -0.5
-        weight = torch.empty(shape, device=device, dtype=dtype)
-        if not weight.is_meta:
-            weight.copy_(torch.empty(shape, device="cpu").uniform_(-bound, bound, generator=random))
-        self.weight = torch.nn.Parameter(weight)
-        self.bias = torch.nn.Parameter(weight.new_zeros(shape[0])) if bias else None
+        seed = int(torch.randint(1 << 62, (), device="cpu")) + self._shard.index
+        random, bound = torch.Generator().manual_seed(seed), max(self.in_features, 1) ** -0.5
+        with torch.no_grad():
+            if not self.weight.is_meta:
+                drawn = torch.empty(self.weight.shape, device="cpu")
+                self.weight.copy_(drawn.uniform_(-bound, bound, generator=random))
+            if self.bias is not None:
+                self.bias.zero_()
 
     @classmethod
     def from_linear(cls, linear: Any, *, sequence_parallel: bool = False, team: Any = WORLD) -> Any:
-        """A copy of this PE's part of a `torch.nn.Linear` that every PE holds."""
-        sizes = linear.in_features, linear.out_features, linear.bias is not None
-        layer = cls(*sizes, sequence_parallel=sequence_parallel, team=team, device="meta")
-        members = team_or_world(cls.__name__, team)
-        for name, whole in linear.named_parameters():
-            is_split = name == "weight" or cls._axis == OUTPUTS
-            part = whole.chunk(members.n_pes, cls._axis)[members.my_pe] if is_split else whole
-            copy = part.detach().clone(memory_format=torch.contiguous_format)
-            setattr(layer, name, torch.nn.Parameter(copy, whole.requires_grad))
+        """A copy of this PE's part of a `torch.nn.Linear` that every PE holds.
+
+        Of a pruned or parametrised layer it takes the values that the layer uses in eval mode.
+        """
+        caller = f"{cls.__name__}.from_linear"
+        for name, _ in linear.named_parameters():
+            if _source_of(name) not in ("weight", "bias"):
+                raise ValueError(f"{caller} would lose {name}; merge it into the weight or bias")
+        with torch.enable_grad():  # So that a computed weight tells whether it is trained.
+            weight, bias = _in_eval_mode(linear, "weight"), _in_eval_mode(linear, "bias")
+        shape = linear.out_features, linear.in_features
+        if not isinstance(weight, Tensor) or weight.shape != shape:
+            raise ValueError(f"{caller} needs a layer whose weight is a tensor of shape {shape}")
+        options = {"sequence_parallel": sequence_parallel, "team": team, "device": "meta"}
+        layer = cls(linear.in_features, linear.out_features, bias is not None, **options)
+        layer.weight = torch.nn.Parameter(layer._shard.of(weight), weight.requires_grad)
+        if bias is not None:
+            part = layer._shard.of(bias) if cls._axis == OUTPUTS else bias.detach().clone()
+            layer.bias = torch.nn.Parameter(part, bias.requires_grad)
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 1 and not self.sequence_parallel:
             return self.forward(x[None])[0]
-        numbers = numbers_of(type(self).__name__, self._team)
-        options = self._axis, self.sequence_parallel
-        return _parallel_linear(x, self.weight.T, self.bias, *options, *numbers)
+        name = type(self).__name__
+        if not torch.compiler.is_compiling():  # It would compile once for each PE.
+            self._check_shard(team_or_world(name, self._team))
+        options = self._axis, self.sequence_parallel, *numbers_of(name, self._team)
+        return parallel_linear(x, self.weight.T, self.bias, *options)
+
+    def _check_shard(self, team: Team) -> None:
+        shard = self._shard
+        if (shard.index, shard.count) != (team.my_pe, team.n_pes):
+            raise CommError(
+                f"{type(self).__name__}: this layer holds shard {shard.index} of {shard.count}, "
+                f"but member {team.my_pe} of {team.n_pes} has called it"
+            )
+
+    def _sharded(self) -> dict[str, Tensor]:
+        """The parameters and buffers that differ from member to member."""
+        named = *self.named_parameters(), *self.named_buffers()
+        return {name: x for name, x in named if self._axis == OUTPUTS or _source_of(name) != "bias"}
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        errors = rest[-1]
+        for name, own in self._sharded().items():
+            if isinstance(stored := state.get(key := prefix + name), Tensor):
+                try:
+                    state[key] = self._shard.unlabelled(stored, own)
+                except ValueError as error:
+                    errors.append(f'"{key}" cannot be loaded: {error}.')
+                    state[key] = own
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        replica = memo[id(self)] = type(self).__new__(type(self))
+        memo[id(self._team)] = self._team
+        # The base class leaves out what `compile()` has bound to this module.
+        replica.__setstate__(copy.deepcopy(torch.nn.Module.__getstate__(self), memo))
+        return replica
+
+    def __getstate__(self) -> Any:
+        is_world = self._team is WORLD or isinstance(self._team, World)
+        return super().__getstate__() | {"_team": WORLD if is_world else list(self._team._members)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(self._team, list):
+            self._team = _team_of(type(self).__name__, self._team)
+        _optimizer_state.watch(self)
 
     def extra_repr(self) -> str:
         return (

@@ -9,11 +9,19 @@ from torch import Tensor
 
 from tilewire import ops
 from tilewire.ops._grouped_matmul import grouped_outer_products
+from tilewire.torch._derivatives import Derivatives
 from tilewire.torch._registration import define
 
 
 def like_first(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
+
+
+def constant(name: str, number: Any) -> Any:
+    """An operator would turn a tensor into its `float` argument, and drop the gradient."""
+    if isinstance(number, Tensor) and number.requires_grad:
+        raise TypeError(f"{name} has no gradient; pass a number, or a detached tensor")
+    return number
 
 
 def product_dtype(a: Tensor) -> torch.dtype:
@@ -56,23 +64,31 @@ def _grouped_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets:
     )
 
 
+def _outer_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets: Tensor) -> Any:
+    return (
+        _grouped_matmul(b, grad.mT, offsets) if wanted[0] else None,
+        _grouped_matmul(a, grad, offsets) if wanted[1] else None,
+    )
+
+
 def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> Tensor:
     return q.new_empty((*q.shape[:3], v.shape[3]))
 
 
 _matmul = define(
-    "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, _fake_matmul, _matmul_gradients
+    "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, _fake_matmul, Derivatives(_matmul_gradients)
 )
 _grouped_matmul = define(
     "grouped_matmul(Tensor a, Tensor b, Tensor offsets) -> Tensor",
     lambda *args: ops.grouped_matmul(*args, out=_zeros_for_groups(*args)),
     _zeros_for_groups,
-    _grouped_gradients,
+    Derivatives(_grouped_gradients),
 )
 _grouped_outer_products = define(
     "_grouped_outer_products(Tensor a, Tensor b, Tensor offsets) -> Tensor",
     grouped_outer_products,
     lambda a, b, offsets: a.new_empty((offsets.shape[0], a.shape[1], b.shape[1])),
+    Derivatives(_outer_gradients),
 )
 _rms_norm = define(
     "rms_norm(Tensor x, Tensor? weight, float eps) -> Tensor", ops.rms_norm, like_first
@@ -102,14 +118,14 @@ def grouped_matmul(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
     """`tilewire.ops.rms_norm`."""
-    return _rms_norm(x, weight, eps)
+    return _rms_norm(x, weight, constant("eps", eps))
 
 
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """`tilewire.ops.layer_norm`."""
-    return _layer_norm(x, weight, bias, eps)
+    return _layer_norm(x, weight, bias, constant("eps", eps))
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -121,4 +137,4 @@ def attention(
     q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, scale: float | None = None
 ) -> Tensor:
     """`tilewire.ops.attention`."""
-    return _attention(q, k, v, causal, scale)
+    return _attention(q, k, v, causal, constant("scale", scale))

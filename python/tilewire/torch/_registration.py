@@ -9,44 +9,53 @@ import torch
 
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, _team
+from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.ops._joint_call import team_or_world
+from tilewire.ops._torch_tensors import keep_backward_on_this_thread
+from tilewire.torch._derivatives import Derivatives, autograd_kernel
 
 # An operator's arguments are tensors and numbers, so a team is its number and its size.
 TEAM = "int team, int pes"
 THE_WORLD = -1
+
+# `torch.library.custom_op` has an autograd kernel of its own, which drops forward-mode tangents.
+_library = torch.library.Library("tilewire", "FRAGMENT")
 
 
 def define(
     signature: str,
     run: Callable[..., Any],
     fake: Callable[..., Any],
-    gradients: Callable[..., tuple[Any, ...]] | None = None,
-    needs_values: bool = True,
+    derivatives: Derivatives | None = None,
+    autocast: Policy | None = None,
 ) -> Any:
     """Registers `torch.ops.tilewire.NAME`. `fake` gives empty results of the right shapes.
 
-    `gradients(grad, wanted, *arguments)` gives those of the leading arguments. Unless it
-    `needs_values`, the tensors among them are not kept for it, and are None.
+    `autocast` defaults to the policy of the operation of that name, if it has one.
     """
-    name, schema = signature.split("(", 1)
-    operator = torch.library.custom_op(
-        f"tilewire::{name}", run, mutates_args=(), schema=f"({schema}"
-    )
-    operator.register_fake(fake)
-    if gradients is None:
-        return operator
-
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.others = [None if torch.is_tensor(x) else x for x in inputs]
-        ctx.save_for_backward(*(x if needs_values and torch.is_tensor(x) else None for x in inputs))
-
-    def backward(ctx: Any, grad: Any, *_: Any) -> tuple[Any, ...]:
-        inputs = [y if x is None else x for x, y in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        found = gradients(grad, ctx.needs_input_grad, *inputs)
-        return *found, *[None] * (len(inputs) - len(found))
-
-    operator.register_autograd(backward, setup_context=remember)
+    name = _library.define(signature, tags=[torch.Tag.pt2_compliant_tag])
+    operator = getattr(torch.ops.tilewire, name).default
+    kernels = {"CompositeExplicitAutograd": run, "Autograd": autograd_kernel(operator, derivatives)}
+    if policy := autocast or POLICIES.get(name):
+        for key in "AutocastCPU", "AutocastCUDA":
+            kernels[key] = _autocast_kernel(operator, policy, key)
+    for key, kernel in kernels.items():
+        _library.impl(name, torch.compiler.disable(kernel), key)
+    torch.library.register_fake(operator, fake, lib=_library)
     return operator
+
+
+def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., Any]:
+    names = [argument.name for argument in operator._schema.arguments]
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+
+    def kernel(*args: Any) -> Any:
+        given = dict(zip(names, args, strict=True))
+        given |= policy(given)
+        with torch._C._ExcludeDispatchKeyGuard(keys):
+            return operator(*given.values())
+
+    return kernel
 
 
 def numbers_of(name: str, team: object) -> tuple[int, int]:
@@ -55,9 +64,8 @@ def numbers_of(name: str, team: object) -> tuple[int, int]:
 
 
 def team_numbered(name: str, number: int, pes: int) -> Team:
-    # Else autograd runs a GPU's backward pass on one thread of its own, which is no PE.
-    torch.autograd.set_multithreading_enabled(False)
     team = team_or_world(name, WORLD) if number == THE_WORLD else _team.by_number.get(number)
     if team is None or team.n_pes != pes:
         raise CommError(f"{name}: the team that this was traced or recorded with is gone")
+    keep_backward_on_this_thread(team.world)
     return team

@@ -1,0 +1,115 @@
+"""An operator's autograd kernel: reverse and forward mode, also under `torch.func`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+# Forward mode has one level. A compiled graph enters it without making it the current one.
+LEVEL = 0
+
+
+def product_rule(operator: Any, tangents: Sequence[Tensor | None], *args: Any) -> Any:
+    """The tangent of an operator whose first result is linear in each of its float arguments."""
+    terms = [
+        operator(*args[:i], tangent, *args[i + 1 :])
+        for i, tangent in enumerate(tangents)
+        if tangent is not None
+    ]
+    if isinstance(terms[0], tuple):  # The other results are integers.
+        return functools.reduce(torch.add, (term[0] for term in terms)), None
+    return functools.reduce(torch.add, terms)
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    # `gradients(grad, wanted, *arguments)` gives those of the leading arguments.
+    gradients: Callable[..., tuple[Any, ...]]
+    # `tangent(operator, tangents, *arguments)`, with None for an argument that has none.
+    tangent: Callable[..., Any] = product_rule
+    # Otherwise the tensors among the arguments are not kept for `gradients`, and are None.
+    needs_values: bool = True
+
+
+def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[..., Any]:
+    """Without `derivatives`, it raises when one is needed."""
+
+    def refuse(*_: Any) -> Any:
+        raise NotImplementedError(
+            f"{operator.name()} has no derivative; use torch's own function where you need one"
+        )
+
+    rules = derivatives or Derivatives(refuse, refuse, needs_values=False)
+
+    def kernel(*args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            result = operator(*args)
+        has_tangent = list(map(_has_tangent, args))
+        if not any(has_tangent) and not (torch.is_grad_enabled() and any(map(_needs_grad, args))):
+            return result
+        call = _Call(operator, rules, has_tangent)
+        with enable_single_level_autograd_function():
+            return TilewireOperator.apply(call, lambda: result, *args)
+
+    return kernel
+
+
+def _needs_grad(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _has_tangent(value: Any) -> bool:
+    if not isinstance(value, Tensor) or value.is_inference():
+        return False
+    return forward_ad.unpack_dual(value, level=LEVEL).tangent is not None
+
+
+@dataclass(frozen=True)
+class _Call:
+    operator: Any
+    rules: Derivatives
+    has_tangent: list[bool]
+
+
+class TilewireOperator(_SingleLevelFunction):
+    """Records a finished call. `torch.func` runs the kernel once for each of its levels."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, result: Callable[[], Any], *args: Any) -> Any:
+        ctx.call, ctx.others = call, [None if isinstance(x, Tensor) else x for x in args]
+        tensors = [x if isinstance(x, Tensor) else None for x in args]
+        ctx.save_for_backward(*(x if call.rules.needs_values else None for x in tensors))
+        if any(call.has_tangent):
+            ctx.save_for_forward(*tensors)
+        return result()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Any, ...]:
+        args = _arguments(ctx)
+        found = ctx.call.rules.gradients(grad, ctx.needs_input_grad[2:], *args)
+        return None, None, *found, *[None] * (len(args) - len(found))
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, _result: None, *tangents: Any) -> Any:
+        call = ctx.call
+        # Autograd passes zeros for the missing ones.
+        given = [x if has else None for x, has in zip(tangents, call.has_tangent, strict=True)]
+        # It also turns forward mode off, which would zero the tangents of an outer `jvp`.
+        with forward_ad._set_fwd_grad_enabled(True):
+            primals = [
+                forward_ad.unpack_dual(x, level=LEVEL).primal if has else x
+                for x, has in zip(_arguments(ctx), call.has_tangent, strict=True)
+            ]
+            return call.rules.tangent(call.operator, given, *primals)
+
+
+def _arguments(ctx: Any) -> list[Any]:
+    return [y if x is None else x for x, y in zip(ctx.saved_tensors, ctx.others, strict=True)]
