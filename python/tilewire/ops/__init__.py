@@ -19,18 +19,7 @@ from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
 
-all_gather_matmul = _autocast.with_autocast(all_gather_matmul)
-all_reduce_rms_norm = _autocast.with_autocast(all_reduce_rms_norm)
-attention = _autocast.with_autocast(attention)
-grouped_matmul = _autocast.with_autocast(grouped_matmul)
-layer_norm = _autocast.with_autocast(layer_norm)
-matmul = _autocast.with_autocast(matmul)
-matmul_all_reduce = _autocast.with_autocast(matmul_all_reduce)
-matmul_reduce_scatter = _autocast.with_autocast(matmul_reduce_scatter)
-moe = _autocast.with_autocast(moe)
-ring_attention = _autocast.with_autocast(ring_attention)
-rms_norm = _autocast.with_autocast(rms_norm)
-softmax = _autocast.with_autocast(softmax)
+globals().update({name: _autocast.with_autocast(globals()[name]) for name in _autocast.POLICIES})
 
 __all__ = [
     "Dispatched",

@@ -98,7 +98,6 @@ def with_autocast(operation: Callable[_P, _T]) -> Callable[_P, _T]:
     """As in torch, a call with `out=` is not cast."""
     policy, signature = POLICIES[operation.__name__], inspect.signature(operation)
 
-    @functools.wraps(operation)
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         torch: Any = sys.modules.get("torch")
         if not hasattr(torch, "compiler"):  # Another thread may still be importing it.
@@ -113,5 +112,6 @@ def with_autocast(operation: Callable[_P, _T]) -> Callable[_P, _T]:
             bound.arguments.update(policy(bound.arguments))
         return operation(*bound.args, **bound.kwargs)
 
+    functools.update_wrapper(run, operation)
     run.__module__ = "tilewire.ops"  # where pickle finds it
     return run
