@@ -12,11 +12,11 @@
 namespace tilewire::cpu {
 
 /// How the value that a wait or an atomic access reads can change what its block goes on to do.
+/// `by_comparisons` includes the tests of bits, as in `value >> pe & 1`.
 enum class Steers : std::uint8_t { never, by_comparisons, freely };
 
 /// What a monitor needs to know of the operation behind an instruction. The start and the end of a
-/// block are `enter_block` and `yield`, and the jump of a loop that polls is `for_` or `loop`. A
-/// `compare` has as operands a value that `Steers::by_comparisons`, and what that is compared with.
+/// block are `enter_block` and `yield`, and the jump of a loop that polls is `for_` or `loop`.
 struct Site {
   ir::OpCode code;
   Location location;
@@ -33,7 +33,9 @@ struct Site {
   /// Of the tile that an access moves.
   ir::Shape shape;
   Steers steers = Steers::never;
-  /// The number of an access that reads a value, or those of all that a `compare` may get it from.
+  /// Whether what the blocks do may depend on the order in which they come here, as at a lock.
+  bool contends = false;
+  /// The number of an access that reads a value, or those of all that a judgement may get it from.
   std::vector<int> readers;
 
   static Site of(const ir::Op& op);
@@ -44,6 +46,10 @@ struct Site {
   [[nodiscard]] bool reads_flag() const { return awaits_flag() || code == ir::OpCode::test; }
   [[nodiscard]] bool is_update() const {
     return code == ir::OpCode::atomic || code == ir::OpCode::atomic_cas;
+  }
+  /// Its operands are a value that `Steers::by_comparisons`, and a bound, a mask or a shift for it.
+  [[nodiscard]] bool is_judgement() const {
+    return code == ir::OpCode::compare || code == ir::OpCode::bit_and || code == ir::OpCode::shr;
   }
   [[nodiscard]] bool reads() const { return (ir::info(code).effects & ir::kReads) != 0; }
   [[nodiscard]] bool writes() const { return (ir::info(code).effects & ir::kWrites) != 0; }
@@ -75,7 +81,7 @@ class Probe {
   [[nodiscard]] Slot operand(int i) const { return slots_[i + (site.has_result ? 1 : 0)]; }
   [[nodiscard]] const ArrayView& array() const { return block.get<ArrayView>(operand(0)); }
   [[nodiscard]] int width() const { return byte_width(site.first.dtype); }
-  /// What a signal gives, or a wait compares with.
+  /// The last operand: what a signal or an atomic gives, or a wait compares with.
   [[nodiscard]] std::int64_t flag_value() const {
     return block.integer(operand(site.operand_count - 1), width());
   }

@@ -30,6 +30,16 @@ bool may_break_progress_rule(const Code& code) {
   return !code.cooperative && std::ranges::any_of(code.instructions, may_wait_for_any);
 }
 
+/// Where no block contends, every order of the blocks has the same races, and the checker gains
+/// more from the one order that shows a wait for a later block.
+bool is_checked_in_order(const Code& code, const Examination& examination) {
+  const auto contends = [](const Instruction& instruction) {
+    return instruction.site && instruction.site->contends;
+  };
+  return examination.checker() != nullptr && may_break_progress_rule(code) &&
+         std::ranges::none_of(code.instructions, contends);
+}
+
 struct Resident {
   enum class State : std::uint8_t {
     ready,
@@ -81,10 +91,9 @@ class SerialScheduler final : Monitor, Blockage {
     monitors_.insert(monitors_.end(), launch.monitors.begin(), launch.monitors.end());
     launch_.monitors = monitors_;
     if (random_ == nullptr) return;
-    if (examination.checker() == nullptr || !may_break_progress_rule(*launch.code)) {
-      const bool all_at_once = launch.code->cooperative || one_in(2);
-      window_ = all_at_once ? limit_ : std::min(limit_, std::int64_t{2} << draw(6));
-    }
+    const bool all_at_once = launch.code->cooperative || one_in(2);
+    window_ = all_at_once ? limit_ : std::min(limit_, std::int64_t{2} << draw(6));
+    if (is_checked_in_order(*launch.code, examination)) window_ = 1;
     block_odds_ = std::uint64_t{1} << draw(5);
     pe_odds_ = std::uint64_t{2} << draw(8);
   }

@@ -14,7 +14,8 @@ bool needs_serial_schedule(const Code& code, Examination& examination);
 ///
 /// Under the checker that is one block, as on the smallest GPU. If no PE can go on, more are
 /// started, and a wait that then ends has broken the progress rule. With a seed, one PE runs at a
-/// time, and the seed chooses at every access which block of which PE goes on.
+/// time, and the seed chooses at every access which block of which PE goes on. Blocks that
+/// `Site::contends` then start as they do without the checker.
 void run_grid_serially(LaunchContext launch, std::span<const std::byte> preamble,
                        Examination& examination, const InterruptPoll& poll);
 

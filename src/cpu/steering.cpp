@@ -1,6 +1,8 @@
 #include "cpu/steering.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 namespace tilewire::cpu {
 namespace {
@@ -20,6 +22,11 @@ bool is_reader(const Op& op) {
          (op.code == OpCode::load && !is_plain(op));
 }
 
+/// Unlike a reader's, the result of a `test` or a `wait_any` is not the flag's value.
+bool is_look(const Op& op) {
+  return is_reader(op) || op.code == OpCode::test || op.code == OpCode::wait_any;
+}
+
 bool is_one_integer(const ir::Type& type) {
   return type.is_tile() && type.size() == 1 && is_integer(type.dtype);
 }
@@ -34,14 +41,76 @@ bool keeps_value(const Op& op) {
   return op.code == OpCode::assume || (reshapes && op.result()->type.size() == 1);
 }
 
+/// Whether `value` is one of those that were `read`, or a right shift of one.
+bool may_be_judged(const Value* value, const std::unordered_set<const Value*>& read) {
+  const Op* op = value->op;
+  return read.contains(op != nullptr && op->code == OpCode::shr ? op->operands[0] : value);
+}
+
+/// The last operand of `op`, if it is a constant.
+std::optional<std::int64_t> constant_operand(const Op& op) {
+  const Op* source = op.operands.back()->op;
+  if (source == nullptr || source->code != OpCode::constant) return std::nullopt;
+  if (!is_integer(source->result()->type.dtype)) return std::nullopt;
+  return source->attrs.get(ir::Attr::value);
+}
+
+/// Whether it changes memory, unlike `atomic_add(flag, 0)`.
+bool changes_memory(const Op& op) {
+  if (op.code == OpCode::atomic_cas) return op.operands.back() != op.operands.end()[-2];
+  if (op.code != OpCode::atomic) return op.has(ir::kWrites);
+  switch (op.attrs.get<ir::Combine>(ir::Attr::combine)) {
+    case ir::Combine::set:
+    case ir::Combine::min: return true;
+    case ir::Combine::bit_and: return constant_operand(op) != -1;
+    default: return constant_operand(op) != 0;
+  }
+}
+
+bool counts_up(const Op& op) {
+  return (op.code == OpCode::atomic || op.code == OpCode::signal) &&
+         op.attrs.get<ir::Combine>(ir::Attr::combine) == ir::Combine::add &&
+         constant_operand(op) > 0;
+}
+
+/// Whether `loop` does nothing but poll, and hands on nothing but the values that it `read`.
+bool only_polls(const Op& loop, const std::unordered_set<const Value*>& read) {
+  const auto is_read = [&](const auto& value) { return read.contains(value.get()); };
+  const auto is_idle = [](const Op* op) {
+    return op->has(ir::kPure) || op->has(ir::kTerminator) || op->code == OpCode::if_ ||
+           (is_look(*op) && !changes_memory(*op));
+  };
+  return loop.code == OpCode::loop && std::ranges::all_of(loop.region().arguments, is_read) &&
+         std::ranges::all_of(loop.results, is_read) &&
+         std::ranges::all_of(ir::all_ops(loop.region()), is_idle);
+}
+
+/// Common values are merged only where one is in scope of the other.
+bool are_equal(const Value* a, const Value* b) {
+  if (a == b) return true;
+  return a->op != nullptr && b->op != nullptr && a->op->has(ir::kPure) && a->op->regions.empty() &&
+         a->op->code == b->op->code && a->op->attrs == b->op->attrs &&
+         std::ranges::equal(a->op->operands, b->op->operands, are_equal);
+}
+
+bool may_meet(const Op& a, const Op& b, const passes::Origins& origins) {
+  const auto indices = [](const Op& op) {
+    return std::span(op.operands).subspan(1, op.operands[0]->type.rank);
+  };
+  return origins.may_overlap(a.operands[0], b.operands[0]) &&
+         std::ranges::equal(indices(a), indices(b), are_equal);
+}
+
 }  // namespace
 
 Steering::Steering(const ir::Kernel& kernel, const passes::Origins& origins) {
   const std::vector<Op*> ops = ir::all_ops(*kernel.body);
-  if (std::ranges::none_of(ops, [](const Op* op) { return is_reader(*op); })) return;
+  if (std::ranges::none_of(ops, [](const Op* op) { return is_look(*op); })) return;
   for (const Op* op : ops) link(*op);
   link_through_memory(ops, origins);
-  spread_steering();
+  Values direct;
+  for (const auto& [value, user] : steer_directly_) direct.insert(value);
+  steer_ = with_sources(std::move(direct));
   Values all_copies;
   for (const Op* op : ops) {
     if (is_reader(*op)) all_copies.merge(copies_of(op->result()));
@@ -49,6 +118,7 @@ Steering::Steering(const ir::Kernel& kernel, const passes::Origins& origins) {
   for (const Op* op : ops) {
     if (is_reader(*op)) classify(*op, all_copies);
   }
+  find_contenders(ops, all_copies, origins);
 }
 
 Steering::Reader Steering::reader(const Op& access) const {
@@ -76,7 +146,8 @@ void Steering::link(const Op& op) {
     }
     return;
   }
-  steer_directly_.insert(op.operands.begin(), op.operands.end() - (is_plain_write(op) ? 1 : 0));
+  const std::size_t steering = op.operands.size() - (is_plain_write(op) ? 1 : 0);
+  for (std::size_t i = 0; i < steering; ++i) steer_directly_.emplace(op.operands[i], &op);
 }
 
 void Steering::link_control(const Op& op) {
@@ -85,7 +156,7 @@ void Steering::link_control(const Op& op) {
   const bool is_counted = target->code == OpCode::for_;
   const bool repeats = target == &op || op.code == OpCode::continue_;
   const std::size_t bounds = op.code == OpCode::for_ ? 3 : 0;
-  steer_directly_.insert(op.operands.begin(), op.operands.begin() + bounds);
+  for (std::size_t i = 0; i < bounds; ++i) steer_directly_.emplace(op.operands[i], &op);
   // A reduction's region yields parts of its results, and not the results.
   const bool copies = !target->has(ir::kPure);
   for (std::size_t i = 0; bounds + i < op.operands.size(); ++i) {
@@ -113,15 +184,16 @@ void Steering::link_through_memory(const std::vector<Op*>& ops, const passes::Or
   }
 }
 
-void Steering::spread_steering() {
-  steer_ = steer_directly_;
-  for (std::vector<const Value*> open(steer_.begin(), steer_.end()); !open.empty();) {
-    const Value* value = open.back();
+Steering::Values Steering::with_sources(Values values) const {
+  for (std::vector<const Value*> open(values.begin(), values.end()); !open.empty();) {
+    const auto found = sources_.find(open.back());
     open.pop_back();
-    for (const Value* source : sources_[value]) {
-      if (steer_.insert(source).second) open.push_back(source);
+    if (found == sources_.end()) continue;
+    for (const Value* source : found->second) {
+      if (values.insert(source).second) open.push_back(source);
     }
   }
+  return values;
 }
 
 Steering::Values Steering::copies_of(const Value* value) const {
@@ -144,27 +216,71 @@ void Steering::classify(const Op& access, const Values& all_copies) {
   reader.steers = Steers::freely;
   if (!is_one_integer(access.result()->type)) return;
 
-  std::vector<std::pair<const Op*, std::size_t>> comparisons;
+  Judges judges;
   for (const Value* copy : copies_of(access.result())) {
-    if (steer_directly_.contains(copy)) return;
-    for (const Edge& edge : edges_[copy]) {
-      if (edge.copies || !steer_.contains(edge.to)) continue;
-      const Op* user = edge.to->op;
-      if (user == nullptr || user->code != OpCode::compare) return;
-      // The operations of a reduction's region run on many lanes at once.
-      const Op* owner = user->parent->parent;
-      if (owner != nullptr && (owner->code == OpCode::reduce || owner->code == OpCode::scan))
-        return;
-      // Of two values that were both read, one is taken as a bound on the other.
-      const std::size_t side = all_copies.contains(user->operands[0]) ? 0 : 1;
-      if (user->operands[1 - side] == copy) return;
-      comparisons.emplace_back(user, side);
-    }
+    if (!find_judges(copy, all_copies, judges)) return;
   }
   reader.steers = Steers::by_comparisons;
-  for (const auto& [comparison, side] : comparisons) {
-    judgements_.try_emplace(comparison, Judgement{side, {}})
+  for (const auto& [judge, side] : judges) {
+    judgements_.try_emplace(judge, Judgement{side, {}})
         .first->second.readers.push_back(reader.number);
+  }
+}
+
+bool Steering::find_judges(const Value* value, const Values& all_copies, Judges& judges) const {
+  if (steer_directly_.contains(value)) return false;
+  const bool is_shifted = !all_copies.contains(value);
+  const auto edges = edges_.find(value);
+  if (edges == edges_.end()) return true;
+  for (const Edge& edge : edges->second) {
+    if ((edge.copies && !is_shifted) || !steer_.contains(edge.to)) continue;
+    const Op* user = edge.to->op;
+    if (user == nullptr) return false;
+    const bool shifts = user->code == OpCode::shr && user->operands[0] == value;
+    const bool takes_whole = user->code == OpCode::compare || shifts;
+    if (user->code != OpCode::bit_and && (is_shifted || !takes_whole)) return false;
+    // The operations of a reduction's region run on many lanes at once.
+    const Op* owner = user->parent->parent;
+    if (owner != nullptr && (owner->code == OpCode::reduce || owner->code == OpCode::scan)) {
+      return false;
+    }
+    // Of two values that were both read, one is taken as a bound on the other.
+    const std::size_t side = user->operands[0] == value ? 0 : 1;
+    const Value* other = user->operands[1 - side];
+    if (other == value || (side == 1 && may_be_judged(other, all_copies))) return false;
+    if (shifts && !find_judges(edge.to, all_copies, judges)) return false;
+    judges.emplace_back(user, side);
+  }
+  return true;
+}
+
+void Steering::find_contenders(const std::vector<Op*>& ops, const Values& all_copies,
+                               const passes::Origins& origins) {
+  std::unordered_set<const Op*> polling;  // the polls, and the branches that end their loops
+  for (const Op* loop : ops) {
+    if (!only_polls(*loop, all_copies)) continue;
+    for (const Op* op : ir::all_ops(loop->region())) polling.insert(op);
+    for (const Value* first : loop->operands) {
+      if (first->op != nullptr && !changes_memory(*first->op)) polling.insert(first->op);
+    }
+  }
+  Values direct;
+  for (const auto& [value, user] : steer_directly_) {
+    if (user->code != OpCode::if_ || !polling.contains(user)) direct.insert(value);
+  }
+  const Values steer_more_than_polls = with_sources(std::move(direct));
+
+  std::vector<const Op*> waits;
+  for (const Op* op : ops) {
+    if (op->operands.empty() || !op->operands[0]->type.is_array()) continue;
+    const bool polls = polling.contains(op);
+    const bool is_steered =
+        is_look(*op) && (polls ? steer_more_than_polls : steer_).contains(op->result());
+    // To change the flag that one has waited for is to take a lock, unless that only counts on.
+    const auto meets = [&](const Op* wait) { return may_meet(*wait, *op, origins); };
+    const bool takes = changes_memory(*op) && !counts_up(*op) && std::ranges::any_of(waits, meets);
+    if (is_steered || takes) contenders_.insert(op);
+    if (op->code == OpCode::wait || (polls && is_reader(*op))) waits.push_back(op);
   }
 }
 

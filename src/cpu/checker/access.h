@@ -16,6 +16,7 @@ enum class Verdict : std::uint8_t {
   stale,       // the flag's old value was enough
   ambiguous,   // different signals could have ended the wait
   relaxed,     // one of the two ends gives no order
+  unchecked,   // it waited for a lock, and took it without a look at what it found
   collective,  // it took part in a collective that orders no memory
 };
 

@@ -70,7 +70,7 @@ std::vector<NamedArray> name_arrays(const Code& code, std::span<const ir::Argume
 WatchedMemory watch_private_memory(History& history, const Launch& launch) {
   std::vector<const NamedArray*> arrays;
   for (const NamedArray& array : launch.arrays) {
-    if (array.low < array.high && find_in(history.symmetric, array.low) == nullptr) {
+    if (array.low < array.high && history.find_symmetric(array.low) == nullptr) {
       arrays.push_back(&array);
     }
   }

@@ -16,11 +16,8 @@ void Checker::watch(const std::shared_ptr<std::byte>& memory, std::size_t bytes,
       memory.get()[at] = blank_byte(at);
     }
   }
-  const Run run{memory.get(), bytes};
   const std::lock_guard lock(history_->mutex);
-  history_->forget_freed_memory();
-  history_->symmetric[run.start] = {run, memory,
-                                    std::make_unique<Shadow::Region>(history_->shadow, run, blank)};
+  history_->watch(memory, bytes, blank);
 }
 
 void Checker::copy_on_host(int pe, const tilewire::ArrayView& view, bool writes,
@@ -29,7 +26,7 @@ void Checker::copy_on_host(int pe, const tilewire::ArrayView& view, bool writes,
   footprint.find(view);
   History& history = *history_;
   const std::lock_guard lock(history.mutex);
-  Watched* watched = find_in(history.symmetric, view.data);
+  Watched* watched = history.find_symmetric(view.data);
   if (watched == nullptr) return;
   const Ref<Launch> launch = history.begin_launch(pe);
   launch->host_line = line;

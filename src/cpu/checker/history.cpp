@@ -107,7 +107,41 @@ History::History(int n_pes) : hosts(n_pes) {
   for (Host& host : hosts) host.known = settled_;
 }
 
+void History::watch(const std::shared_ptr<std::byte>& memory, std::size_t bytes, bool blank) {
+  constexpr std::size_t kBytesForEachLook = 4096;
+  forget_freed_memory(1 + bytes / kBytesForEachLook);
+  const Run run{memory.get(), bytes};
+  auto entry = symmetric_.lower_bound(run.start);
+  if (entry != symmetric_.begin()) --entry;
+  while (entry != symmetric_.end() && entry->first < run.end()) entry = forget_if_freed(entry);
+  symmetric_[run.start] = {.memory = run,
+                           .owner = memory,
+                           .region = std::make_unique<Shadow::Region>(shadow, run, blank),
+                           .is_settled = true};
+}
+
+Watched* History::find_symmetric(const std::byte* address) {
+  Watched* watched = find_in(symmetric_, address);
+  return watched != nullptr && !watched->owner.expired() ? watched : nullptr;
+}
+
+/// A sweep looks at every array, so it waits until as much other `work` has been done.
+void History::forget_freed_memory(std::size_t work) {
+  work_since_sweep_ += work;
+  if (work_since_sweep_ < symmetric_.size() / 2) return;
+  work_since_sweep_ = 0;
+  for (auto entry = symmetric_.begin(); entry != symmetric_.end();) entry = forget_if_freed(entry);
+}
+
+/// Gives the next entry.
+WatchedMemory::iterator History::forget_if_freed(WatchedMemory::iterator entry) {
+  if (!entry->second.owner.expired()) return std::next(entry);
+  unsettled_.erase(entry->first);
+  return symmetric_.erase(entry);
+}
+
 Ref<Launch> History::begin_launch(int pe) {
+  forget_freed_memory(1);
   Ref<Launch> launch = Ref<Launch>::make(++launches_);
   launch->at_start = hosts[pe].known;
   return launch;
@@ -129,6 +163,7 @@ Ref<Access> History::make_access(AccessKind kind, Point point, Ref<const Launch>
 Elements History::touch(Watched& watched, std::span<const Run> runs, const Ref<Access>& access,
                         int owner, std::ptrdiff_t to_own_copy) {
   if (!watched.region) return {};
+  if (std::exchange(watched.is_settled, false)) unsettled_.insert(watched.memory.start);
   return Toucher(*this, *watched.region, runs, access, owner, to_own_copy).run();
 }
 
@@ -149,30 +184,33 @@ Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int6
 
 void History::review() {
   // Should something come to rely on the steps later, the review after that will go over them.
-  if (!ordering.is_relied_on() && !ordering.is_full()) return;
+  if (ordering.is_relied_on()) check_reliances();
+}
+
+void History::check_reliances() {
   if (const std::optional<Ordering::Reliance> broken = ordering.review()) {
     throw race_report(*broken->older, *broken->newer, {broken->owner, {broken->range}}, true);
   }
 }
 
 void History::tidy() {
-  if (!ordering.is_full()) return;
-  review();
+  if (!ordering.is_full() && !signal_budget.is_full()) return;
+  check_reliances();
   ordering.forget_oldest();
+  signal_budget.forget_oldest();
 }
 
 void History::settle(const Ref<Knowledge>& known) {
   review();
   ordering.forget_all();
-  for (auto& [address, watched] : symmetric) {
+  signal_budget.forget_all();
+  for (const std::byte* start : std::exchange(unsettled_, {})) {
+    Watched& watched = symmetric_.at(start);
+    watched.is_settled = true;
     watched.flags.clear();
     watched.region->forget_postponed();
   }
   settled_ = known;
-}
-
-void History::forget_freed_memory() {
-  std::erase_if(symmetric, [](const auto& entry) { return entry.second.owner.expired(); });
 }
 
 }  // namespace tilewire::cpu::check

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <deque>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "cpu/checker/brief_mutex.h"
 #include "cpu/checker/ordering.h"
 #include "cpu/checker/shadow.h"
+#include "cpu/checker/signal_budget.h"
 
 namespace tilewire::cpu::check {
 
@@ -18,6 +19,8 @@ struct Watched {
   std::unique_ptr<Shadow::Region> region;
   /// Whether any block may acquire what is released to it.
   bool has_listeners = true;
+  /// It is symmetric, and nothing has touched it since all PEs last met.
+  bool is_settled = false;
   std::unordered_map<const std::byte*, Ref<Flag>> flags;
 };
 
@@ -45,6 +48,11 @@ class History {
     Ref<Barrier> meeting;
   };
 
+  /// Symmetric memory, for as long as it has an owner. If it is `blank`, nothing has written it.
+  void watch(const std::shared_ptr<std::byte>& memory, std::size_t bytes, bool blank);
+  /// Null if `address` is not in symmetric memory.
+  Watched* find_symmetric(const std::byte* address);
+
   Ref<Launch> begin_launch(int pe);
   /// `known` is what its blocks have learnt.
   void end_launch(int pe, const Ref<Knowledge>& known);
@@ -65,17 +73,23 @@ class History {
   /// Every PE has met on the host, and `known` is what all will know.
   void settle(const Ref<Knowledge>& known);
 
-  void forget_freed_memory();
-
   BriefMutex mutex;
   Shadow shadow;
-  WatchedMemory symmetric;
   Ordering ordering;
+  SignalBudget signal_budget;
   std::vector<Host> hosts;
 
  private:
   class Toucher;
 
+  void check_reliances();
+  void forget_freed_memory(std::size_t work);
+  WatchedMemory::iterator forget_if_freed(WatchedMemory::iterator entry);
+
+  /// It may still hold memory that has been freed, but none that overlaps a later allocation.
+  WatchedMemory symmetric_;
+  std::set<const std::byte*> unsettled_;  // keys of `symmetric_`
+  std::size_t work_since_sweep_ = 0;
   std::uint32_t launches_ = 0;
   std::uint64_t accesses_ = 0;
   Ref<Knowledge> settled_ = Ref<Knowledge>::make();

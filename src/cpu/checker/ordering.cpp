@@ -22,7 +22,7 @@ Flag::Acquired Ordering::outcome_of(Step& step) {
   if (step.flag) {
     acquired = step.condition ? step.flag->acquired_by_wait(step.before, *step.condition, step.seen)
                               : step.flag->acquired_in_order(step.seen);
-    step.considered = step.flag->size();
+    step.considered = step.flag->total();
   }
   step.source.add_to(acquired.clock);
   acquired.clock.join(step.before.known->clock);
@@ -59,7 +59,8 @@ bool Ordering::replay(bool everything) {
   }
   bool changed = false;
   for (Step& step : steps_) {
-    const bool has_news = step.condition && step.flag->size() > step.considered;
+    const bool has_news = step.condition && step.flag->total() > step.considered &&
+                          step.flag->remembers_all_after(step.seen);
     if (!everything && !has_news) continue;
     const VectorClock clock = outcome_of(step).clock;
     Knowledge& result = *step.result;

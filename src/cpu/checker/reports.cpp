@@ -140,6 +140,11 @@ std::string cure_from_attempt(const Access& access, const Access& other) {
           "the flag that is read{} orders nothing, since one end is relaxed; write it with RELEASE "
           "or ct.comm.signal, and read it with ACQUIRE or ct.comm.wait",
           line);
+    case Verdict::unchecked:
+      return format(
+          "another block can pass the same wait before the atomic{}; to take a lock, repeat "
+          "ct.atomic_cas until it returns the free value",
+          line);
     case Verdict::collective:
       if (other.attempt.verdict == Verdict::acquired) break;
       return format("the collective{} orders no memory; use ct.comm.barrier()", line);

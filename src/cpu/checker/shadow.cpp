@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <memory_resource>
+#include <unordered_map>
 
 namespace tilewire::cpu::check {
 namespace {
@@ -15,6 +17,8 @@ constexpr std::size_t kManyRuns = 8;
 constexpr std::size_t kShortRunBytes = 16;
 /// The notes of a region may take this much, or as much as a few copies of it.
 constexpr std::size_t kLeastPostponedBytes = std::size_t{16} << 20;
+/// A note may be all that keeps the records of its access and its launch.
+constexpr std::size_t kBytesKeptByNote = 1024;
 
 /// For an access that has been checked already.
 class Deaf final : public Shadow::Listener {
@@ -86,10 +90,17 @@ Ref<const Shadow::Link> Shadow::extended(Ref<const Link> list, const Ref<Access>
 Ref<const Shadow::Link> Shadow::weeded(const Link& list, const Access& newest) {
   std::vector<const Link*> kept;
   std::map<int, std::int64_t> latest_launches;
+  std::pmr::monotonic_buffer_resource arena;
+  // The launch and the tick of what is kept, by block and PE.
+  std::pmr::unordered_map<std::int64_t, std::pair<std::int64_t, std::uint32_t>> blocks(&arena);
   for (const Link* link = &list; link != nullptr; link = link->next.get()) {
     const Moment& moment = link->access->point.moment;
     const std::int64_t latest = latest_launches.try_emplace(moment.pe, moment.launch).first->second;
-    if (moment.launch >= latest && !newest.point.knows(moment)) kept.push_back(link);
+    if (moment.launch < latest || newest.point.knows(moment)) continue;
+    auto& of_block = blocks[in_lane(moment, moment.pe).block];
+    if (std::pair(moment.launch, moment.tick) <= of_block) continue;
+    of_block = {moment.launch, moment.tick};
+    kept.push_back(link);
   }
   const auto limit = std::max<std::uint32_t>(kShortList, 4 * kept.size());
   if (kept.size() == list.length) {
@@ -231,7 +242,7 @@ bool Shadow::Region::postpone(std::span<const Run> runs, const Ref<Access>& acce
       if (!blank_ || shadow_.records_[number].write) harmless = number;
     }
   }
-  postponed_bytes_ += sizeof(Postponed) + std::span(offsets).size_bytes();
+  postponed_bytes_ += kBytesKeptByNote + std::span(offsets).size_bytes();
   postponed_[static_cast<int>(access->kind)].push_back({access, width, std::move(offsets)});
   return true;
 }
@@ -248,7 +259,7 @@ void Shadow::Region::check_piece(Run piece, std::uint32_t number, const Access& 
 void Shadow::Region::enter_postponed(AccessKind kind) {
   Deaf deaf;
   for (const Postponed& note : std::exchange(postponed_[static_cast<int>(kind)], {})) {
-    postponed_bytes_ -= sizeof(Postponed) + std::span(note.offsets).size_bytes();
+    postponed_bytes_ -= kBytesKeptByNote + std::span(note.offsets).size_bytes();
     for (const std::uint32_t offset : note.offsets) {
       enter(Run{memory.start + offset, note.width}, note.access, deaf);
     }

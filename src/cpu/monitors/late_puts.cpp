@@ -84,12 +84,13 @@ class LatePuts final : public Monitor {
     }
   };
 
-  /// An add to one element is as likely a flag that overtakes a put, as a put.
+  /// An add to one element is as likely a flag that overtakes a put, as a put. The lot is drawn
+  /// even where no add is held, so that the seed's later choices stay the same.
   bool is_late_add(const Site& site) {
-    return holds_adds_ && site.code == OpCode::atomic && site.order == ir::Order::relaxed &&
+    return site.code == OpCode::atomic && site.order == ir::Order::relaxed &&
            !site.result_is_used &&
            site.attributes.get<ir::Combine>(ir::Attr::combine) == ir::Combine::add &&
-           (ir::element_count(site.shape) > 1 || random_() % 2 == 0);
+           (ir::element_count(site.shape) > 1 || random_() % 2 == 0) && holds_adds_;
   }
 
   void abandon(Route& route) {
