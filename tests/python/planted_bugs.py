@@ -250,6 +250,229 @@ for way in (
     planted_among_two_senders(way.__name__, way)
 
 
+def planted_in_a_mask(name, arrive, await_mask):
+    """PEs 1 and 2 each put, and change their bit. The bug is a wait that PE 2 can end alone."""
+
+    def kernel(inbox, flags, out, fixed: Fixed):
+        me = comm.my_pe()
+        if me > 0:
+            comm.put(inbox, me - 1, ones(), 0)  # !
+        arrive(comm.peer(flags, 0), 1 << me)
+        if me == 0:
+            await_mask(flags, 7 if fixed else 5)
+            ct.store(out, 0, ct.load(inbox, 0, 2 * N))  # !
+
+    kernel.__name__ = f"mask_lacks_a_bit_{name}"
+    cure = "the full count|is sent before"
+    planted(r"race on inbox\[\d+:\d+\]", cure, hear_two_senders_late)(ct.kernel(kernel))
+
+
+def by_or(flags, bit):
+    ct.atomic_or(flags, 0, bit)
+
+
+def by_xor(flags, bit):
+    ct.atomic_xor(flags, 0, bit)
+
+
+def by_add(flags, bit):
+    ct.atomic_add(flags, 0, bit)
+
+
+def by_or_of_a_tile(flags, bit):
+    ct.atomic_or(flags, ct.arange(2, dtype=ct.int32), bit)
+
+
+def in_a_wait(flags, mask):
+    comm.wait(flags, 0, mask)
+
+
+def in_a_wait_for_any(flags, mask):
+    comm.wait_any(flags, mask - 1, "gt")
+
+
+def in_a_test(flags, mask):
+    tries = 0
+    while not comm.test(flags, 0, mask):
+        tries += 1
+    ct.store(flags, 3, tries)
+
+
+def in_a_poll(flags, mask):
+    while ct.atomic_or(flags, 0, 0) & mask != mask:
+        pass
+
+
+def in_a_poll_of_each_bit(flags, mask):
+    for pe in range(3):
+        while mask >> pe & 1 != 0 and ct.atomic_or(flags, 0, 0) >> pe & 1 == 0:
+            pass
+
+
+for way in (in_a_wait, in_a_wait_for_any, in_a_test, in_a_poll, in_a_poll_of_each_bit):
+    planted_in_a_mask(way.__name__, by_or, way)
+for way in (by_xor, by_add, by_or_of_a_tile):
+    planted_in_a_mask(way.__name__, way, in_a_poll)
+
+
+def with_flags_of(value):
+    def main(world, kernel, fixed):
+        inbox, _, out = arrays(world)
+        launch(world, kernel, inbox, world.array(np.full(4, value, np.int32)), out, fixed)
+
+    return main
+
+
+@planted(r"race on inbox\[\d+:\d+\]", "the full count|is sent before", with_flags_of(7))
+@ct.kernel
+def mask_not_cleared_to_its_last_bit(inbox, flags, out, fixed: Fixed):
+    me = comm.my_pe()
+    comm.put(inbox, me, ones(), 2)  # !
+    ct.atomic_and(comm.peer(flags, 2), 0, ~(1 << me))
+    if me == 2:
+        comm.wait(flags, 0, 0 if fixed else 1, "le")
+        ct.store(out, 0, ct.load(inbox, 0, 4 * N))  # !
+
+
+@planted(RACE, "the full count|is sent before", hear_two_senders_late)
+@ct.kernel
+def two_senders_share_a_bit(inbox, flags, out, fixed: Fixed):
+    me = comm.my_pe()
+    if me == 1:
+        comm.put(inbox, 0, ones(), 0)  # !
+    if me > 0:
+        ct.atomic_or(comm.peer(flags, 0), 0, me if fixed else 3)
+    else:
+        comm.wait(flags, 0, 3, "eq")
+        ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+
+@planted(r"race on inbox\[\d+:\d+\]", "a value that the flag already had|refills|the full count")
+@ct.kernel
+def mask_not_cleared_between_rounds(inbox, flags, out, fixed: Fixed):
+    me = comm.my_pe()
+    for step in range(3):
+        comm.wait(flags, 1, step)
+        comm.put(inbox, me, ones(), 0)  # !
+        ct.atomic_or(comm.peer(flags, 0), 0, 1 << me)
+        if me == 0:
+            comm.wait(flags, 0, 7, "eq")
+            ct.store(out, 0, ct.load(inbox, 0, 4 * N))  # !
+            ct.atomic_and(flags, 0, 0 if fixed else 3)
+            comm.signal(comm.multicast(flags), 1)
+
+
+def planted_in_an_extreme(update, sign, cmp):
+    """PE 1 puts, and gives the most extreme value. The bug is a wait that a lesser one can end."""
+
+    def kernel(inbox, flags, out, fixed: Fixed):
+        me = comm.my_pe()
+        if me == 1:
+            comm.put(inbox, 0, ones(), 0)  # !
+        update(comm.peer(flags, 0), 0, sign * (9 if me == 1 else me + 1))
+        if me == 0:
+            comm.wait(flags, 0, sign * (9 if fixed else 3), cmp)
+            ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+    kernel.__name__ = f"lesser_value_ends_a_wait_for_{cmp}"
+    planted(RACE, "the full count|does not come from", hear_two_senders_late)(ct.kernel(kernel))
+
+
+planted_in_an_extreme(ct.atomic_max, 1, "ge")
+planted_in_an_extreme(ct.atomic_min, -1, "le")
+
+
+def planted_in_a_relay(name, pass_on, value):
+    """PE 1's release reaches PE 0 through a relaxed atomic of PE 2's, and not through a store."""
+
+    def kernel(inbox, flags, out, fixed: Fixed):
+        flag = comm.peer(flags, 0)
+        if comm.my_pe() == 1:
+            comm.put(inbox, 0, ones(), 0)  # !
+            ct.atomic_add(flag, 0, 1)
+        elif comm.my_pe() == 2:
+            while ct.atomic_add(flag, 0, 0, memory_order=RELAXED) == 0:
+                pass
+            if fixed:
+                pass_on(flag)
+            else:
+                ct.store(flag, 0, value, memory_order=RELAXED, memory_scope=ct.MemoryScope.DEVICE)
+        else:
+            comm.wait(flags, 0, value, "ge" if value > 0 else "le")
+            ct.store(out, 0, ct.load(inbox, 0, N))  # !
+
+    kernel.__name__ = f"store_for_a_relaxed_{name}"
+    planted(RACE, "one end is relaxed")(ct.kernel(kernel))
+
+
+def relaxed(update, *operands):
+    return lambda flag: update(flag, 0, *operands, memory_order=RELAXED)
+
+
+planted_in_a_relay("add", relaxed(ct.atomic_add, 2), 2)
+planted_in_a_relay("subtraction", relaxed(ct.atomic_add, -3), -2)
+planted_in_a_relay("or", relaxed(ct.atomic_or, 2), 2)
+planted_in_a_relay("xor", relaxed(ct.atomic_xor, 3), 2)
+planted_in_a_relay("max", relaxed(ct.atomic_max, 2), 2)
+planted_in_a_relay("min", relaxed(ct.atomic_min, -2), -2)
+planted_in_a_relay("xchg", relaxed(ct.atomic_xchg, 2), 2)
+planted_in_a_relay("cas", relaxed(ct.atomic_cas, 1, 2), 2)
+
+
+def planted_in_a_lock(name, take):
+    def kernel(inbox, flags, out, fixed: Fixed):
+        take(flags, fixed)
+        ct.store(inbox, 0, ct.load(inbox, 0, N) + 1)  # !
+        ct.atomic_xchg(flags, 0, 0)
+
+    kernel.__name__ = f"lock_{name}"
+    planted(RACE, "to take a lock", launches(blocks=4))(ct.kernel(kernel))
+
+
+def tested_and_then_set(lock, fixed):
+    while True:
+        while ct.atomic_add(lock, 0, 0) != 0:
+            pass
+        found = ct.atomic_xchg(lock, 0, 1)
+        if not fixed or found == 0:
+            break
+
+
+def tested_relaxed_and_then_set(lock, fixed):
+    while True:
+        while ct.atomic_add(lock, 0, 0, memory_order=RELAXED) != 0:
+            pass
+        found = ct.atomic_xchg(lock, 0, 1, memory_order=ACQUIRE)
+        if not fixed or found == 0:
+            break
+
+
+def awaited_and_then_swapped(lock, fixed):
+    while True:
+        comm.wait(lock, 0, 0, "eq")
+        found = ct.atomic_cas(lock, 0, 0, 1)
+        if not fixed or found == 0:
+            break
+
+
+for way in (tested_and_then_set, tested_relaxed_and_then_set, awaited_and_then_swapped):
+    planted_in_a_lock(way.__name__, way)
+
+
+def with_overlapping_arguments(world, kernel, fixed):
+    whole = np.zeros(4 * N, np.int32)
+    launch(world, kernel, whole, whole[N:], fixed, grid=(2,))
+
+
+@planted(r"race on (whole\[8:16\]|tail\[0:8\])", "own elements", with_overlapping_arguments)
+@ct.kernel
+def two_names_for_one_tile(whole, tail, fixed: Fixed):
+    if ct.bid(0) == 0:
+        ct.store(whole, 0 if fixed else 1, ones())  # !
+    else:
+        ct.store(tail, 0, ones())  # !
+
+
 @planted(RACE, "does not come from this writer|is sent before this write")
 @ct.kernel
 def wait_on_the_wrong_flag(inbox, flags, out, fixed: Fixed):
