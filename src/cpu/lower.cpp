@@ -167,7 +167,9 @@ class Lowering {
       case OpCode::test:
         if (watch_) return add_step(op, watched_test_step(op), operands_of(op), 2, watch_);
         break;
-      case OpCode::compare: show_judgement(op); break;
+      case OpCode::compare:
+      case OpCode::bit_and:
+      case OpCode::shr: show_judgement(op); break;
       default: break;
     }
     if (const std::optional<Tile> tile = compute(op)) {
@@ -248,6 +250,7 @@ class Lowering {
     if (site.is_access()) site.parameters = origins_.of(op.operands[0]).parameters;
     const Steering::Reader reader = steering_.reader(op);
     site.steers = reader.steers;
+    site.contends = steering_.contends(op);
     site.readers = {reader.number};
     assembler_.mark(std::make_shared<Site>(std::move(site)));
   }
