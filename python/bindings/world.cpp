@@ -65,6 +65,13 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
   return array;
 }
 
+/// The id of the symmetric allocation that holds `array`, and the array's offset there in bytes.
+std::optional<std::pair<std::int64_t, std::int64_t>> locate(const Team& team, const Array& array) {
+  const comm::Allocation* allocation = team.world->find(team.pe, comm::extent_of(array.view()));
+  if (allocation == nullptr) return std::nullopt;
+  return std::pair(allocation->id, array.data - allocation->data);
+}
+
 void bind_team(nb::module_& module) {
   const nb::class_<ir::Team> for_kernels(module, "KernelTeam");
   nb::class_<Team, ir::Team>(module, "Team")
@@ -73,6 +80,7 @@ void bind_team(nb::module_& module) {
                    [](const Team& team) { return std::tuple(team.start, team.stride, team.size); })
       .def("allocate", &allocate, "call"_a, "layout"_a, "bytes"_a, "zeroed"_a, "values"_a.none(),
            kBlocks)
+      .def("locate", &locate, "array"_a)
       .def("adopt", &adopt, "call"_a, "array"_a, "owner"_a)
       .def(
           "split",

@@ -116,6 +116,24 @@ def test_members_that_differ_in_max_sms_get_an_error(device, algorithm):
         on_each_pe(device, main, noise(1, 2, 20_000))
 
 
+MISPLACED = {
+    "another part": lambda a, b, pe: (a[64 * pe :][:64], b[:64]),
+    "another array": lambda a, b, pe: ((a, b)[pe][:64], b[64:]),
+    "other strides": lambda a, b, pe: (a[:: 1 + pe][:64], b[:64]),
+    "another out": lambda a, b, pe: (a[:64], b[64 * pe :][:64]),
+}
+
+
+@pytest.mark.parametrize("choose", MISPLACED.values(), ids=MISPLACED)
+def test_a_direct_all_reduce_of_different_places_is_an_error(device, choose):
+    def main(world):
+        x, out = choose(world.zeros(128, ct.float32), world.zeros(128, ct.float32), world.my_pe)
+        return ops.all_reduce(x, algorithm="direct", out=out).numpy()
+
+    with pytest.raises(RuntimeError, match="the PEs disagree"):
+        ct.comm.run(main, 2, device.comm)
+
+
 def test_all_reduce_between_symmetric_arrays(device):
     xs = integers(1, 3, 20_001, dtype=BF16)
 

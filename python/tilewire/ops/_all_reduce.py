@@ -107,8 +107,8 @@ def all_reduce(
     """Combines every PE's `x` with "sum", "prod", "min" or "max". `out` may be `x`.
 
     All PEs get the same bits. `algorithm` is chosen by size among "lamport", "one_shot", "two_shot"
-    and "multimem". "direct" is never chosen: with it the caller promises that `x` is the same part
-    of one symmetric array on every PE, and `out` too.
+    and "multimem". "direct" is never chosen: it needs `x` to be the same part of one symmetric
+    array on every PE, and `out` too. Anything else is an error.
     """
     call = JointCall("all_reduce", team)
     mine = describe_terms(call, x, op)
@@ -141,15 +141,17 @@ def choose_algorithm(call: JointCall, x: Array, op: str) -> str:
 def _reduce_shares(
     call: JointCall, x: Array, out: Array, op: str, algorithm: str, max_sms: int | None
 ) -> None:
-    pes, length = call.n_pes, math.prod(x.shape)
+    pes, length, is_direct = call.n_pes, math.prod(x.shape), algorithm == "direct"
     tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
     blocks = call.blocks(
         min(-(-length // (tile * pes)) + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms
     )
-    call.must_agree(x.shape, x.dtype, op, blocks, algorithm)
+    # A PE reaches its peers' arrays at the place of its own.
+    places = [(call.team._own().locate(each), each.strides) for each in (x, out) if is_direct]
+    call.must_agree(x.shape, x.dtype, op, blocks, algorithm, *places)
     source = reading(call, x, (length,))
     with writing(call, out, (length,)) as target:
-        if algorithm == "direct":
+        if is_direct:
             call.launch((blocks,), direct_kernel, source, target, tile, call.signature, call.team)
         else:
             (inbox,) = call.buffers(((blocks, pes + 1, tile), x.dtype))
