@@ -90,14 +90,24 @@ Protocol protocol_of(nb::handle object) {
   return protocols.get(object.type(), [&] { return find_protocol(object); });
 }
 
-/// DLPack has no word for the sign that torch keeps beside a tensor's memory. The conjugate bit
-/// needs no test, since no kernel takes a complex dtype.
-void refuse_lazy_negation(nb::handle tensor) {
+/// Refuses what torch exports through DLPack although its memory does not hold its values.
+void check_torch_tensor(nb::handle tensor, const ArrayView& view) {
+  // The conjugate bit needs no test, since no kernel takes a complex dtype.
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  if (!tensor.attr(is_neg)().is(Py_True)) return;
-  throw Error(ErrorKind::argument_value,
-              "it is a lazily negated view, whose memory holds the opposite of its values; pass "
-              "its resolve_neg()");
+  if (tensor.attr(is_neg)().is(Py_True)) {
+    throw Error(ErrorKind::argument_value,
+                "it is a lazily negated view, whose memory holds the opposite of its values; pass "
+                "its resolve_neg()");
+  }
+  // A view of a tensor with no storage, such as a fake one, has its offset as its address. Real
+  // memory is seldom so low, which spares a launch the call.
+  constexpr std::uintptr_t kLowAddresses = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(view.data);
+  if (address < kLowAddresses && std::ranges::count(view.shape, 0) == 0 &&
+      address ==
+          nb::cast<std::uintptr_t>(tensor.attr("storage_offset")()) * byte_width(view.dtype)) {
+    throw Error(ErrorKind::argument_value, "it has elements but no memory");
+  }
 }
 
 template <class Managed>
@@ -237,8 +247,13 @@ ArrayView ArrayReader::read_numpy(nb::handle object) {
 }
 
 std::optional<ArrayView> ArrayReader::read(nb::handle object) {
+  const std::optional<ArrayView> view = read_memory(object);
+  if (view && is_torch_tensor(object)) check_torch_tensor(object, *view);
+  return view;
+}
+
+std::optional<ArrayView> ArrayReader::read_memory(nb::handle object) {
   const Protocol protocol = protocol_of(object);
-  if (protocol.is_torch) refuse_lazy_negation(object);
   switch (protocol.kind) {
     case Protocol::Kind::ours: return nb::cast<const Array&>(object).view();
     case Protocol::Kind::numpy: return read_numpy(object);

@@ -33,6 +33,7 @@ class ArrayReader {
   std::optional<ArrayView> read(nanobind::handle object);
 
  private:
+  std::optional<ArrayView> read_memory(nanobind::handle object);
   ArrayView read_numpy(nanobind::handle object);
   ArrayView read_capsule(nanobind::handle capsule);
   ArrayView read_tensor(const void* dl_tensor);

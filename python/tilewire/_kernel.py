@@ -145,8 +145,8 @@ class kernel:
 
     def _forget_constant(self, number: int) -> None:
         for key in [key for key in list(self._compiling) if number in memoryview(key).cast("q")]:
-            self._variants.pop(key, None)
-            self._compiling.pop(key, None)
+            for table in self._irs, self._variants, self._compiling:
+                table.pop(key, None)
         vars(self).pop("_dispatcher", None)  # The next one refills itself from `_variants`.
 
     def _describe(self, args: tuple[object, ...]) -> tuple[Argument, ...]:

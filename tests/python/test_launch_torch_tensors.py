@@ -44,3 +44,9 @@ def test_a_lazily_negated_view_is_refused():
         ct.launch(None, (1,), double, (negated, outputs))
     ct.launch(None, (1,), double, (negated.resolve_neg(), outputs))
     assert outputs[0].tolist() == [-2] * 4
+
+
+def test_a_view_of_a_tensor_with_no_memory_is_refused():
+    view = torch._efficientzerotensor(8)[4:]
+    with pytest.raises(ValueError, match="no memory"):
+        ct.launch(None, (1,), double, (view, (torch.zeros(4), [torch.zeros(4)])))

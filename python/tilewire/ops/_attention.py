@@ -163,6 +163,7 @@ def describe_results(
 
 
 def scale_of(call: Call, scale: float | None, q: Array) -> float:
+    call.expect_no_derivative("scale", scale)
     if scale is None:
         scale = q.shape[3] ** -0.5
     if not isinstance(scale, SupportsFloat) or not LEAST_SCALE <= float(scale) <= MOST_SCALE:

@@ -158,6 +158,7 @@ def describe_weight(call: Call, name: str, weight: Any, x: Array) -> tuple[Array
 
 
 def checked_eps(call: Call, eps: float) -> float:
+    call.expect_no_derivative("eps", eps)
     if not isinstance(eps, SupportsFloat) or not eps >= 0:
         call.refuse(f"eps must be a number that is not negative, not {eps!r}")
     return float(eps)

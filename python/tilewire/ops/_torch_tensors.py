@@ -39,14 +39,9 @@ def is_traced() -> bool:
 def read(tensor: Any) -> _core.Array | None:
     """As `_core.read_array`, with a remedy for a tensor that has no memory."""
     try:
-        array = _core.read_array(tensor)
+        return _core.read_array(tensor)
     except ValueError as error:
         raise ValueError(_why_no_memory(tensor) or str(error)) from None
-    # A view of a tensor that has no memory is exported with its offset as its address.
-    offset = tensor.storage_offset()
-    if offset and array and array._address == offset * tensor.element_size() and tensor.numel():
-        raise ValueError(_why_no_memory(tensor) or "it has elements but no memory")
-    return array
 
 
 def _why_no_memory(tensor: Any) -> str | None:
