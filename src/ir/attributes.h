@@ -24,7 +24,8 @@ enum class Schedule : std::uint8_t { direct, strided, counted, paired };
 
 enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choice };
 
-// X(name, kind, the names of a choice's values in the order of its enum)
+// X(name, kind, the names of a choice's values in the order of its enum). Each has one meaning,
+// which ops.def or gpu_ops.def gives.
 #define TILEWIRE_ATTRIBUTES(X)                                  \
   X(value, number, "")                                          \
   X(axis, integer, "")                                          \
@@ -45,19 +46,33 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(no_tma, flag, "")                                           \
   X(text, text, "")                                             \
   X(schedule, choice, "direct strided counted paired")          \
-  X(threads, integer, "")                                       \
-  X(registers, integer, "")                                     \
-  X(stages, integer, "")                                        \
+  X(network, flag, "")                                          \
+  X(bits, integer, "")                                          \
+  X(in_producer, flag, "")                                      \
   X(bytes, integer, "")                                         \
   X(offset, integer, "")                                        \
   X(part, integer, "")                                          \
+  X(outlives_uses, flag, "")                                    \
+  X(store_buffer, integer, "")                                  \
+  X(global, flag, "")                                           \
   X(pending, integer, "")                                       \
-  X(bits, integer, "")                                          \
+  X(stages, integer, "")                                        \
   X(barriers, integer, "")                                      \
-  X(asynchronous, flag, "")                                     \
-  X(source_only, flag, "")                                      \
+  X(arrivals, integer, "")                                      \
+  X(late_release, flag, "")                                     \
   X(backward, flag, "")                                         \
-  X(network, flag, "")
+  X(expected_bytes, integer, "")                                \
+  X(load_bit, integer, "")                                      \
+  X(deciding_words, integers, "")                               \
+  X(tag, integer, "")                                           \
+  X(proxy_fence, flag, "")                                      \
+  X(source_only, flag, "")                                      \
+  X(threads, integer, "")                                       \
+  X(first_thread, integer, "")                                  \
+  X(registers, integer, "")                                     \
+  X(any_order, flag, "")                                        \
+  X(no_deadline, flag, "")                                      \
+  X(shares_slot, flag, "")
 
 enum class Attr : std::uint8_t {
 #define TILEWIRE_ENUMERATOR(name, kind, choices) name,

@@ -53,7 +53,7 @@ void use_flag(Emitter& out, const Op& op) {
 void give_up(Emitter& out, const Op& op) {
   out.define(op.result(), format("sync_threads_any({}, {}, thread == 0 && {}.is_over(world, {}))",
                                  out.barrier_id(), out.role_threads(), out.list(op.operands),
-                                 op.attrs.flag(Attr::unchecked) ? 0 : 1));
+                                 op.attrs.flag(Attr::no_deadline) ? 0 : 1));
   out.code.line("if ({} && thread == 0) fail({}, FailureKind::loop_timeout);", out.at(op.result()),
                 out.site(op));
 }

@@ -111,7 +111,7 @@ void endless_loop(Emitter& out, const Op& op) {
 void next_block(Emitter& out, const Op& op) {
   if (op.attrs.get<Schedule>(Attr::schedule) == Schedule::strided)
     return out.define(op.result(), "blocks.next_strided()");
-  if (op.attrs.flag(Attr::unchecked))
+  if (op.attrs.flag(Attr::any_order))
     return out.define(op.result(), "thread == 0 ? blocks.next_balanced() : 0");
   // Every worker must have read the epochs before the last one counts them on.
   out.define(op.result(), format("thread == 0 ? blocks.next_counted<{}>(finish_launch) : 0",

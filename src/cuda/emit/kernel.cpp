@@ -31,7 +31,7 @@ class KernelWriter {
       if (op.code != OpCode::claim_slot) return;
       ++claims_;
       if (team_of(op) == nullptr) out_.interface.takes_everyone = true;
-      if (!op.attrs.flag(Attr::unchecked)) out_.interface.needs_slot_each = true;
+      if (!op.attrs.flag(Attr::shares_slot)) out_.interface.needs_slot_each = true;
     });
     if (usage_.needs_world != nullptr && plan.target.n_pes == 0) {
       throw Error(ErrorKind::comm, "this call needs PEs: use the kernel inside ct.comm.run",
@@ -139,7 +139,7 @@ class KernelWriter {
       code.line("set_failed(false);");
     }
     for (const Op* ring : rings_) {
-      code.line("{}.initialise({}, {});", out_.at(ring->result()), ring->attrs.get(Attr::threads),
+      code.line("{}.initialise({}, {});", out_.at(ring->result()), ring->attrs.get(Attr::arrivals),
                 warps_of(*roles_[ring->attrs.flag(Attr::backward) ? 0 : 1]));
     }
     for (const Op* helper : helpers_) code.line("{}.initialise();", out_.at(helper->result()));

@@ -40,7 +40,7 @@ bool ends_block(const Op& op) {
 /// `details` are the event's address, value and what was seen, each with a comma before it.
 void mark(Emitter& out, std::optional<trace::Source> source, const std::string& details = "") {
   out.code.line("if (thread == 0) observer.mark({}{});", out.interface.marks.size(), details);
-  out.interface.marks.push_back({std::move(source), out.role->attrs.flag(Attr::offset)});
+  out.interface.marks.push_back({std::move(source), out.role->attrs.flag(Attr::first_thread)});
 }
 
 void delay(Emitter& out) {

@@ -8,7 +8,7 @@ namespace {
 using namespace ir;
 
 /// Whether every thread of the producer helps to fill the ring, with `cp.async`.
-bool all_fill(const Op& op) { return op.operands[0]->op->attrs.get(Attr::threads) > 1; }
+bool all_fill(const Op& op) { return op.operands[0]->op->attrs.get(Attr::arrivals) > 1; }
 
 void name_buffers(Emitter& out, const Op& op, const std::string& call) {
   const std::string stage = out.fresh("stage");
@@ -26,9 +26,9 @@ bool emit_pipeline(Emitter& out, const Op& op) {
   switch (op.code) {
     case OpCode::ring_reserve:
       name_buffers(out, op, all_fill(op) ? "reserve(true)" : "reserve(thread == 0)");
-      if (op.attrs.flag(Attr::bytes)) {
+      if (op.attrs.flag(Attr::expected_bytes)) {
         code.line("if (thread == 0) mbarrier_arrive_expecting({}.filling(), {});", ring(),
-                  op.attrs.get(Attr::bytes));
+                  op.attrs.get(Attr::expected_bytes));
       }
       break;
     case OpCode::ring_publish:
@@ -55,7 +55,7 @@ bool emit_pipeline(Emitter& out, const Op& op) {
       code.line("{}(thread);", info(op.code).name);
       break;
     case OpCode::fence_async:
-      code.line("fence_async_{}();", op.attrs.flag(Attr::scope) ? "global" : "shared");
+      code.line("fence_async_{}();", op.attrs.flag(Attr::global) ? "global" : "shared");
       break;
     default: return false;
   }

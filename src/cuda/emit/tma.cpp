@@ -59,7 +59,7 @@ class BoxCopy {
     choose_map();
     code_.open_if(both("thread == 0", allowed));
     // The threads may have stored the tile before this one.
-    if (op_.attrs.flag(Attr::order) || may_straddle) code_.line("fence_async_global();");
+    if (op_.attrs.flag(Attr::proxy_fence) || may_straddle) code_.line("fence_async_global();");
     for_each_box([&](const std::string& at, const std::string& address) {
       code_.line("tma_store(map, {{{}}}, {});", at, address);
     });
@@ -73,10 +73,10 @@ class BoxCopy {
  private:
   /// A call, up to the arguments that all loads have.
   [[nodiscard]] std::string load_call(int box) const {
-    if (!op_.attrs.flag(Attr::bits)) return "tma_load(";
+    if (!op_.attrs.flag(Attr::load_bit)) return "tma_load(";
     const Value* common = op_.operands.back();
     return format("{}.load(({} & {}) != 0, {}, ", out_.at(common->op->operands[0]), out_.at(common),
-                  op_.attrs.get(Attr::bits), box);
+                  op_.attrs.get(Attr::load_bit), box);
   }
 
   /// Declares `map`, for the leader.
@@ -158,12 +158,12 @@ void declare_switch(Emitter& out, const Op& op) {
 
 void common_loads(Emitter& out, const Op& op) {
   std::string words = format("{}.reserve(false) - shared_base() + {}", out.at(op.operands[1]),
-                             op.attrs.get(Attr::part));
+                             op.attrs.get(Attr::tag));
   for (std::size_t i = 2; i < op.operands.size(); ++i)
     words += format(", to_word({})", out.at(op.operands[i]));
   out.define(op.result(),
              format("thread == 0 ? {}.common_loads<{}>({{{}}}) : 0", out.at(op.operands[0]),
-                    join(op.attrs.integers(Attr::axes)), words));
+                    join(op.attrs.integers(Attr::deciding_words)), words));
 }
 
 void declare_partner(Emitter& out, const Op& op) {

@@ -82,7 +82,7 @@ class Overlap {
     }
     replace_uses(body_, unawaited);
     for (Op* op : dropped) op->erase();
-    for (Value* ring : rings) ring->op->attrs.set({Attr::asynchronous, true});
+    for (Value* ring : rings) ring->op->attrs.set({Attr::late_release, true});
 
     // Once one product is issued and all before it are done, the last iteration's stages are free.
     Value* start = loop_.operands[0];

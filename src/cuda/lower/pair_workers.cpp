@@ -117,10 +117,10 @@ class Pairing {
     message.values.insert(message.values.begin(), {partner_, reserve.operands[0]});
     Value* common = Cursor::before(loop).value(
         OpCode::common_loads, message.values, Type::scalar(DType::uint32),
-        {{Attr::axes, AttrValue(deciding_words)}, {Attr::part, ++messages_}});
+        {{Attr::deciding_words, AttrValue(deciding_words)}, {Attr::tag, ++messages_}});
     Cursor::before(*loads[0]).add(OpCode::await_partner, {partner_, common});
     for (std::size_t i = 0; i < loads.size(); ++i) {
-      loads[i]->attrs.set({Attr::bits, std::int64_t{1} << i});
+      loads[i]->attrs.set({Attr::load_bit, std::int64_t{1} << i});
       loads[i]->operands.push_back(common);
     }
   }

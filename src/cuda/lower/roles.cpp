@@ -22,7 +22,7 @@ Value* add_mailbox(Kernel& kernel, Direction direction, const Op& about) {
   return Cursor::at_start(*kernel.body, about.location)
       .value(OpCode::ring, {}, Type::ring(),
              {{Attr::bytes, 8},
-              {Attr::threads, 1},
+              {Attr::arrivals, 1},
               {Attr::backward, direction == Direction::to_producer}});
 }
 
@@ -66,7 +66,7 @@ class Splitter {
     ValueMap copies;
     Cursor before = Cursor::before(consumers);
     Op& producer = clone(consumers, before, copies);
-    producer.attrs = {{Attr::threads, copying}, {Attr::offset, plan_.threads}};
+    producer.attrs = {{Attr::threads, copying}, {Attr::first_thread, plan_.threads}};
     trim_producer(producer.region());
     trim_consumers();
     passes::remove_dead_code(body);
@@ -116,10 +116,10 @@ class Splitter {
       case OpCode::ring_publish:
       case OpCode::receive: return Side::producer;
       case OpCode::fence_async:
-        return op.attrs.flag(Attr::scope) ? Side::producer : Side::consumers;
+        return op.attrs.flag(Attr::global) ? Side::producer : Side::consumers;
       case OpCode::wait:
       case OpCode::wait_any:
-        return op.attrs.flag(Attr::asynchronous) ? Side::producer : Side::consumers;
+        return op.attrs.flag(Attr::in_producer) ? Side::producer : Side::consumers;
       case OpCode::next_block:
         return op.attrs.get<Schedule>(Attr::schedule) == Schedule::counted ? Side::producer
                                                                            : Side::both;
@@ -148,8 +148,8 @@ class Splitter {
       Op& copy = *copies[i];
       if (!copy.has(kTerminator) && sides_[i] == Side::consumers) {
         for (std::size_t j = 0; j < copy.results.size(); ++j) {
-          Op& placeholder = Cursor::before(copy).add(OpCode::undefined, {}, {copy.result(j)->type},
-                                                     {{Attr::part, missing_.size() + 1}});
+          Op& placeholder = Cursor::before(copy).add(OpCode::undefined, {}, {copy.result(j)->type});
+          placeholders_[&placeholder] = missing_.size();
           swap_results(copy, j, placeholder, 0);
           missing_.push_back(ops_[i]->result(j));
         }
@@ -187,13 +187,13 @@ class Splitter {
 
   void forward_missing_values(Region& producer) {
     for (Op* placeholder : all_ops(producer)) {
-      if (placeholder->code != OpCode::undefined || !placeholder->attrs.flag(Attr::part)) continue;
-      Op* send = std::exchange(sends_[placeholder->attrs.get(Attr::part) - 1], nullptr);
+      const auto found = placeholders_.find(placeholder);
+      if (found == placeholders_.end()) continue;
+      Op* send = std::exchange(sends_[found->second], nullptr);
       Value* mailbox = add_mailbox(kernel_, Direction::to_producer, *placeholder);
       send->operands.insert(send->operands.begin(), mailbox);
       placeholder->code = OpCode::receive;
       placeholder->operands = {mailbox};
-      placeholder->attrs = {};
     }
     for (Op* send : sends_) {
       if (send != nullptr) send->erase();
@@ -209,8 +209,9 @@ class Splitter {
   std::vector<Op*> ops_;  // the consumers', before any is dropped
   std::unordered_set<const Op*> for_gathers_;
   std::vector<Side> sides_;
-  Values missing_;          // the consumers' values, by the number in their placeholders
+  Values missing_;          // the consumers' values that have placeholders
   std::vector<Op*> sends_;  // for each of those
+  std::unordered_map<const Op*, std::size_t> placeholders_;  // with their places in both
 };
 
 }  // namespace
@@ -226,19 +227,17 @@ void order_producer(Kernel& kernel, Remarks& remarks) {
     return std::ranges::any_of(
         reads, [&](Op* read) { return matters(*read) && order.may_precede(op, *read); });
   };
-  const auto fence = [](Cursor at) {
-    at.add(OpCode::fence_async, {}, {}, {{Attr::scope, Scope::device}});
-  };
+  const auto fence = [](Cursor at) { at.add(OpCode::fence_async, {}, {}, {{Attr::global, true}}); };
   const bool tma = contains(*kernel.body, OpCode::tma_load);
 
   for (Op* op : ops) {
     if (!awaits_flag(*op) || !precedes_a_read(*op, fills_ring)) continue;
-    op->attrs.set({Attr::asynchronous, true});
+    op->attrs.set({Attr::in_producer, true});
     reads.push_back(op);
     if (tma) fence(Cursor::after(*op));
   }
   for (Op* op : ops) {
-    if (op->attrs.flag(Attr::asynchronous)) continue;
+    if (op->attrs.flag(Attr::in_producer)) continue;
     // A store by TMA is only complete at the wait that names its array.
     const bool completes =
         op->code == OpCode::store_wait && !op->operands.empty() && op->operands[0]->type.is_array();

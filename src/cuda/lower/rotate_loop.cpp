@@ -201,7 +201,7 @@ class Rotation {
     at.add(OpCode::continue_, to_carry(head, tail.at(wait_->result())));
     for (const Op* op : tail_) {
       if (op->code == OpCode::ring_release)
-        op->operands[0]->op->attrs.set({Attr::asynchronous, true});
+        op->operands[0]->op->attrs.set({Attr::late_release, true});
     }
   }
 

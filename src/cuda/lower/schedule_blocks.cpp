@@ -53,7 +53,7 @@ void bound_loops(Kernel& kernel) {
     Cursor at = Cursor::at_start(loop->region(), loop->location);
     break_if(at,
              at.value(OpCode::give_up, {watch}, Type::scalar(DType::bool_),
-                      {{Attr::unchecked, body.polls.empty()}}),
+                      {{Attr::no_deadline, body.polls.empty()}}),
              *loop);
     if (!body.works || body.polls.empty()) continue;
     for (Op* poll : body.polls) Cursor::after(*poll).add(OpCode::observe, {watch, poll->result()});
@@ -104,7 +104,7 @@ void claim_slots(const Kernel& kernel) {
   Cursor last = Cursor::before(end);
   last.set_location(collectives.back()->location);
   for (const Values& team : teams_of(collectives, body)) {
-    first.add(OpCode::claim_slot, team, {}, {{Attr::unchecked, may_share}});
+    first.add(OpCode::claim_slot, team, {}, {{Attr::shares_slot, may_share}});
     last.add(OpCode::release_slot, team);
   }
 }
@@ -142,7 +142,7 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   loop.location = kernel.location;
   Cursor at = Cursor::at_end(loop.add_region(), kernel.location);
   Value* id = at.value(OpCode::next_block, {}, Type::scalar(DType::int32),
-                       {{Attr::schedule, schedule}, {Attr::unchecked, counted && !in_order}});
+                       {{Attr::schedule, schedule}, {Attr::any_order, counted && !in_order}});
   id->name = "block";
   break_if(at,
            at.value(OpCode::compare, {id, at.constant(id->type, 0)}, Type::scalar(DType::bool_),

@@ -42,7 +42,7 @@ class Planner {
       if (op.code != OpCode::ring) return;
       const bool mailbox = bytes_of(op) < kSwizzleAlignment;
       op.attrs.set({Attr::barriers, take(16 * (mailbox ? 1 : kMostStages), 8)});
-      op.attrs.set({Attr::stages, op.attrs.flag(Attr::asynchronous) ? 2 : 1});
+      op.attrs.set({Attr::stages, op.attrs.flag(Attr::late_release) ? 2 : 1});
       if (mailbox) op.attrs.set({Attr::offset, take(bytes_of(op), 8)});
       if (!mailbox) rings.push_back(&op);
     });
@@ -53,7 +53,8 @@ class Planner {
       return own;
     });
     std::erase_if(buffers, [&](Op* buffer) {
-      const bool own = buffer->attrs.flag(Attr::asynchronous) && !buffer->attrs.flag(Attr::stages);
+      const bool own =
+          buffer->attrs.flag(Attr::outlives_uses) && !buffer->attrs.flag(Attr::store_buffer);
       if (own) place(*buffer, bytes_of(*buffer));
       return own;
     });
@@ -83,7 +84,8 @@ class Planner {
     for (const Op* buffer : stores) bytes = std::max(bytes, bytes_of(*buffer));
     const int first = stores.empty() ? end_ : take(2 * bytes, bytes);
     for (Op* buffer : stores)
-      buffer->attrs.set({Attr::offset, first + (buffer->attrs.get(Attr::stages) - 1) * bytes});
+      buffer->attrs.set(
+          {Attr::offset, first + (buffer->attrs.get(Attr::store_buffer) - 1) * bytes});
   }
 
   /// Scratch can borrow the stores' buffers between two stores, at the price of a wait for the last
@@ -106,13 +108,13 @@ class Planner {
     };
     std::erase_if(buffers, [&](Op* op) { return passes::ancestor_in(role, *op) == nullptr; });
     std::vector<Op*> stores = buffers;
-    std::erase_if(stores, [](const Op* op) { return !op->attrs.flag(Attr::stages); });
+    std::erase_if(stores, [](const Op* op) { return !op->attrs.flag(Attr::store_buffer); });
     const int base = end_;
     place_store_buffers(stores);
     const int past_stores = end_;
     std::vector<Placed> live;
     for (Op* buffer : buffers) {
-      if (buffer->attrs.flag(Attr::stages)) continue;
+      if (buffer->attrs.flag(Attr::store_buffer)) continue;
       std::erase_if(live,
                     [&](const Placed& other) { return other.last_use < order_.index(*buffer); });
       std::ranges::sort(live, {}, &Placed::begin);

@@ -253,10 +253,11 @@ class Stager {
     Cursor at = Cursor::before(*group.back().load);
     Value* ring =
         Cursor::at_start(*kernel_.body, at.location()).value(OpCode::ring, {}, Type::ring());
-    Op& reserve = at.add(OpCode::ring_reserve, {ring}, buffers, {{Attr::bytes, tma_bytes}});
+    Op& reserve =
+        at.add(OpCode::ring_reserve, {ring}, buffers, {{Attr::expected_bytes, tma_bytes}});
     ring->op->attrs = {
         {Attr::bytes, stage_offsets(reserve).back()},
-        {Attr::threads, (tma_bytes > 0 ? 1 : 0) + (copies ? plan_.copying_threads() : 0)}};
+        {Attr::arrivals, (tma_bytes > 0 ? 1 : 0) + (copies ? plan_.copying_threads() : 0)}};
     for (std::size_t i = 0; i < group.size(); ++i) {
       Values operands = group[i].load->operands;
       if (group[i].copy == OpCode::async_gather) operands.pop_back();

@@ -34,7 +34,7 @@ void switch_maps(Region& role) {
     Cursor at = Cursor::at_start(role, copy->location);
     const Type bytes = Type::shared(DType::uint8, {kStateBytes}, identity_map(8));
     Value* state = at.value(OpCode::shared_alloc, {}, bytes,
-                            {{Attr::bytes, kStateBytes}, {Attr::asynchronous, true}});
+                            {{Attr::bytes, kStateBytes}, {Attr::outlives_uses, true}});
     copy->operands.push_back(at.value(OpCode::map_switch, {state}, bytes));
     earlier.push_back(copy);
   }

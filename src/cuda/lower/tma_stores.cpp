@@ -37,9 +37,11 @@ void rewrite(const Candidate& candidate) {
   // Every store of several parts starts in the first buffer and ends in the second, so all of them
   // can take turns in the same two.
   for (int i = 0; i < std::min(parts, 2); ++i) {
-    buffers.push_back(at.value(
-        OpCode::shared_alloc, {}, Type::shared(tile->type.dtype, tile->type.shape, boxes.offsets),
-        {{Attr::bytes, bytes}, {Attr::asynchronous, true}, {Attr::stages, parts > 1 ? i + 1 : 0}}));
+    buffers.push_back(at.value(OpCode::shared_alloc, {},
+                               Type::shared(tile->type.dtype, tile->type.shape, boxes.offsets),
+                               {{Attr::bytes, bytes},
+                                {Attr::outlives_uses, true},
+                                {Attr::store_buffer, parts > 1 ? i + 1 : 0}}));
   }
   // Two TMA stores to one place land in either order. The earlier one is long complete by now.
   if (candidate.repeats) at.add(OpCode::store_wait);
@@ -54,7 +56,7 @@ void rewrite(const Candidate& candidate) {
     at.add(OpCode::tma_store, operands, {},
            {{Attr::axis, candidate.axis},
             {Attr::part, part},
-            {Attr::order, part == 0 && candidate.follows_others ? Order::relaxed : Order::weak}});
+            {Attr::proxy_fence, part == 0 && candidate.follows_others}});
   }
   if (candidate.precedes_others) at.add(OpCode::store_wait, {array});
   store.erase();
