@@ -3,46 +3,23 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/products.h"
+#include "ir/gpu_signatures.h"
 #include "support/format.h"
 
 namespace tilewire::ir {
 namespace {
-
-using Types = std::vector<Type>;
-using DTypeTest = bool (*)(DType);
 
 bool is_plain_float(DType t) { return is_float(t) && !is_restricted_float(t); }
 bool is_arithmetic(DType t) { return is_integer(t) || is_plain_float(t); }
 bool is_bitwise(DType t) { return is_integer(t) || t == DType::bool_; }
 bool is_comparable(DType t) { return is_arithmetic(t) || t == DType::bool_; }
 bool is_word(DType t) { return is_integer(t) && bit_width(t) >= 32; }
-bool is_any(DType /*t*/) { return true; }
-
-/// Layouts are the CUDA back end's affair; the rules here hold with or without them.
-Type plain(Type type) {
-  type.layout.reset();
-  return type;
-}
-
-template <class Range>
-Types types_of(const Range& values, std::size_t first = 0) {
-  Types types;
-  for (std::size_t i = first; i < values.size(); ++i) types.push_back(plain(values[i]->type));
-  return types;
-}
-
-bool multiplies(DType a, DType b, DType acc) {
-  const std::vector<DType> allowed = accumulators_of(a);
-  return factors_agree(a, b) && std::ranges::count(allowed, acc) > 0;
-}
 
 /// One method for each rule that ops.def names. Most work out the whole signature from a few of
 /// the types, and compare.
-class Rules {
+class Rules : public GpuRules {
  public:
-  Rules(const Op& op, int members)
-      : op_(op), members_(members), in_(types_of(op.operands)), out_(types_of(op.results)) {}
+  Rules(const Op& op, int members) : GpuRules(op), members_(members) {}
 
   void constant() {
     const Type type = result_tile();
@@ -57,7 +34,6 @@ class Rules {
     axis(3);
     signature({}, {kInt});
   }
-  void nullary() { signature({}, {}); }
 
   void arithmetic_unary() { uniform(1, is_arithmetic); }
   void bitwise_unary() { uniform(1, is_bitwise); }
@@ -153,18 +129,8 @@ class Rules {
     axis(in_[0].shape.size());
     signature(in_, in_, 1);
   }
-  void mma() {
-    const Type a = tile(0);
-    const Type b = tile(1);
-    const Type acc = tile(2);
-    const std::size_t rank = acc.shape.size();
-    expect((rank == 2 || rank == 3) && a.shape.size() == rank, "operands of rank 2 or 3");
-    expect(multiplies(a.dtype, b.dtype, acc.dtype), "dtypes that multiply");
-    Shape left = acc.shape;
-    Shape right = acc.shape;
-    left[rank - 1] = right[rank - 2] = a.shape.back();
-    signature({Type::tile(a.dtype, left), Type::tile(b.dtype, right), acc}, {acc});
-  }
+
+  void mma() { product({tile(0), tile(1), tile(2)}); }
 
   void array_query() {
     axis(array().rank);
@@ -249,7 +215,6 @@ class Rules {
   void test() { signature(append(element(), 1, flag()), {Type::scalar(DType::bool_)}); }
   void epoch() { signature({array()}, {kInt}); }
 
-  void meeting() { in_team({}, {}); }
   void all_reduce() { in_team({combinable()}, {tile(0)}); }
   void pe_broadcast() { in_team({tile(0), kInt}, {tile(0)}); }
   void all_gather() { in_team({row_of(result_tile())}, {result_tile()}); }
@@ -259,51 +224,13 @@ class Rules {
     in_team({tile(0)}, {tile(0)});
   }
 
-  void lowered() {}
-
  private:
-  void expect(bool condition, std::string_view what) const { require(condition, op_, what); }
-
-  void signature(const Types& operands, const Types& results, std::size_t regions = 0) const {
-    expect(in_ == operands, "other operands");
-    expect(out_ == results, "other results");
-    expect(op_.regions.size() == regions, "another number of regions");
-  }
-
-  void in_team(Types operands, const Types& results) const {
-    if (team_of(op_) != nullptr) operands.push_back(in_.back());
-    signature(operands, results);
-  }
-
-  void region(std::size_t i, const Types& arguments, OpCode end) const {
-    expect(types_of(op_.region(i).arguments) == arguments, "other region arguments");
-    const OpList& ops = op_.region(i).ops;
-    const bool yields = !ops.empty() && ops.back()->code == OpCode::yield;
-    expect(end == OpCode::yield || !yields, "a body that ends in continue or break");
-  }
-
-  static Types append(Types types, std::size_t count, const Type& type) {
-    types.insert(types.end(), count, type);
-    return types;
-  }
-
   static Types scalars_of(Types types) {
     for (Type& type : types) type.shape.clear();
     return types;
   }
 
-  const Type& operand(std::size_t i, Type::Kind kind) const {
-    expect(i < in_.size() && in_[i].kind == kind, "other operands");
-    return in_[i];
-  }
-  Type tile(std::size_t i, DTypeTest allowed = is_any) const {
-    expect(allowed(operand(i, Type::Kind::tile).dtype), "another dtype");
-    return in_[i];
-  }
-  const Type& array() const { return operand(0, Type::Kind::array); }
   const Type& list() const { return operand(0, Type::Kind::list); }
-  Type index() const { return Type::scalar(array().index_dtype); }
-  Types element() const { return append({array()}, array().rank, index()); }
   Type flag() const {
     expect(is_word(array().dtype), "flags of 32- or 64-bit integers");
     return Type::scalar(array().dtype);
@@ -320,20 +247,6 @@ class Rules {
     rows.shape.erase(rows.shape.begin());
     return rows;
   }
-  Type result() const {
-    expect(out_.size() == 1, "one result");
-    return out_[0];
-  }
-  Type result_tile() const {
-    expect(result().is_tile(), "a tile as its result");
-    return out_[0];
-  }
-  std::size_t axis(std::size_t rank) const {
-    const auto axis = op_.attrs.get<std::size_t>(Attr::axis);
-    expect(axis < rank, "an axis in range");
-    return axis;
-  }
-
   void uniform(std::size_t operands, DTypeTest allowed) const {
     const Type x = tile(0, allowed);
     signature(Types(operands, x), {x});
@@ -352,19 +265,9 @@ class Rules {
     return append({whole}, whole.shape.size(), kInt);
   }
 
-  Type window(const Type& type) const {
-    expect(std::ssize(type.shape) == array().rank, "a tile of the array's rank");
-    return type.with_dtype(array().dtype);
-  }
-
   void scattered(std::size_t values, std::size_t results) const {
-    const std::size_t rank = array().rank;
-    const Type value = tile(rank + 1).with_dtype(array().dtype);
-    Types operands{array()};
-    for (std::size_t i = 1; i <= rank; ++i) {
-      operands.push_back(value.with_dtype(tile(i, is_integer).dtype));
-    }
-    operands.push_back(value.with_dtype(DType::bool_));
+    const Types operands = indexed();
+    const Type value = operands.back().with_dtype(array().dtype);
     signature(append(operands, values, value), Types(results, value));
   }
 
@@ -384,12 +287,7 @@ class Rules {
     }
   }
 
-  inline static const Type kInt = Type::scalar(DType::int32);
-
-  const Op& op_;
   int members_;
-  Types in_;
-  Types out_;
 };
 
 }  // namespace

@@ -57,6 +57,34 @@ TEST(Verify, Types) {
               HasSubstr("a parameter must be"));
 }
 
+TEST(Verify, GpuOperations) {
+  const std::string buffer = "%s: shared float32[4]<offsets=(4, 8)> = shared_alloc bytes=8\n";
+  const std::string ring = "%ring: ring = ring arrivals=1 bytes=16\n";
+  const std::string stage = ring + "%s: shared float32[4]<offsets=(4, 8)> = ring_reserve %ring\n";
+  const std::string watch = "%w: uint64 = clock\n%u: uint64 = undefined\n";
+  expect_each_change_refused({
+      {"%r: float32[4] = convert_layout %v", "[4]", "[8]"},
+      {buffer, "bytes=8", "bytes=12"},
+      {buffer + "shared_store %s, %v part=1", "part=1", "part=2"},
+      {buffer + "shared_store %s, %v", "%v", "%ints"},
+      {buffer + "%r: float32[4] = shared_load %s, %v part=1", ", %v", ""},
+      {buffer + "tma_store %a, %i, %s", "%a", "%words"},
+      {buffer + "store_wait %s", "wait %s", "wait %v"},
+      {stage, "bytes=16", "bytes=8"},
+      {stage + "tma_load %a, %i, %s, %ring", "%s, %ring", "%s"},
+      {stage + "tma_load %a, %i, %s, %ring", "%s, %ring", "%s, %ring load_bit=1"},
+      {stage + "async_copy %a, %i, %s, %ring", "%i", "%long"},
+      {stage + "async_gather %a, %ints, %mask, %s, %ring", "%mask", "%ints"},
+      {ring + "ring_release %ring", "ring arrivals=1", "copier"},
+      {ring + "send %ring, %f", "%f", "%v"},
+      {"%r: float32[4x8] = scalar_mma %m, %square, %m", "%m, %square", "%square, %m"},
+      {"%r: float32[4x8] = wgmma_wait %m, %square", "%m, %square", "%square, %m"},
+      {watch + "%r: bool_ = give_up %w", "up %w", "up %u"},
+      {"role threads=32 {\nyield\n}", " threads=32", ""},
+      {"%r: int32 = next_block any_order", "any_order", "unchecked"},
+  });
+}
+
 TEST(Verify, ElementwiseOperations) {
   expect_each_change_refused({
       {"%r: float32[4] = add %v, %v", "%v,", "%f,"},

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "ir/signature_check.h"
+
+namespace tilewire::ir {
+
+/// One method for each rule that gpu_ops.def names.
+class GpuRules : public SignatureCheck {
+ public:
+  using SignatureCheck::SignatureCheck;
+
+  void relayout();
+  void shared_alloc();
+  void shared_view();
+  void shared_store();
+  void shared_load();
+  void unit_product();
+  void wgmma_wait();
+  void ring();
+  void ring_stage();
+  void tma_load();
+  void async_copy();
+  void async_gather();
+  void ring_step();
+  void send();
+  void receive();
+  void meet_partner();
+  void common_loads();
+  void await_partner();
+  void tma_store();
+  void store_wait();
+  void map_switch();
+  void bulk_copy();
+  void role();
+  void next_block();
+  void enter_block();
+  void clock();
+  void give_up();
+  void observe();
+
+ private:
+  const Type& shared(std::size_t i) const { return operand(i, Type::Kind::shared); }
+  /// Operand `i`, which must be the result of that operation.
+  const Type& made_by(std::size_t i, OpCode maker) const;
+  /// `operands`, then the buffer that holds the array's tile.
+  Types with_buffer(const Types& operands) const;
+  /// `operands`, then the next operand if `maker` gives it.
+  Types with_optional(const Types& operands, OpCode maker) const;
+  void expect_same_elements(const Type& a, const Type& b) const;
+  void expect_part_in(const Value& buffer) const;
+};
+
+}  // namespace tilewire::ir
