@@ -5,51 +5,12 @@
 
 #include "cuda/emit/emitter.h"
 #include "cuda/lower/effects.h"
-#include "cuda/lower/passes.h"
+#include "cuda/lower/lower.h"
 #include "cuda/parameters.h"
 #include "ir/text.h"
-#include "ir/verify.h"
-#include "passes/common_values.h"
-#include "passes/dead_code.h"
 
 namespace tilewire::cuda {
 namespace {
-
-struct Lowered {
-  ir::Kernel kernel;
-  ir::Schedule schedule;
-  int shared_bytes;
-  Remarks remarks;
-};
-
-Lowered lower(const ir::Kernel& source, const Plan& plan) {
-  ir::Kernel kernel = ir::clone(source);
-  Remarks remarks;
-  legalise_products(kernel, plan);
-  expand_rearrangements(kernel);
-  passes::merge_common_values(*kernel.body);
-  passes::remove_dead_code(*kernel.body);
-  if (plan.target.spans_network()) route_over_network(kernel);
-  choose_units(kernel, plan, remarks);
-  stage_loads(kernel, plan, remarks);
-  place_operands(kernel, plan);
-  assign_layouts(kernel, plan, remarks);
-  use_tma_stores(kernel, plan, remarks);
-  overlap_products(kernel, plan, remarks);
-  order_producer(kernel, remarks);
-  ir::Schedule schedule = schedule_blocks(kernel, plan);
-  split_roles(kernel, plan);
-  switch_maps(kernel);
-  if (schedule == ir::Schedule::strided && pair_workers(kernel, plan))
-    schedule = ir::Schedule::paired;
-  use_bulk_copies(kernel, plan, remarks);
-  lower_exchanges(kernel, plan);
-  // Barriers follow from the bytes that buffers share, so they come after the plan.
-  const int shared_bytes = plan_shared_memory(kernel, plan);
-  insert_barriers(kernel);
-  ir::verify(kernel);
-  return {std::move(kernel), schedule, shared_bytes, std::move(remarks)};
-}
 
 std::string entry_of(const ir::Kernel& kernel, const std::string& symbol) {
   // A bare name could be a keyword, or one of the device library's.
@@ -149,7 +110,8 @@ Program with_more_resident(const Program& program, const Lowered& lowered, const
 
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
-                   const Assembler& assemble, const std::string& entry) {
+                   const Assembler& assemble, const std::string& entry,
+                   const PassObserver& observe) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
   constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a loop's rotation gains
@@ -160,7 +122,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
     if (losses(best) == std::pair{false, 0}) break;
     if (leaner.rotate != plan.rotate && losses(best) <= std::pair{false, kHarmlessSpill}) continue;
-    const Lowered lowered = lower(kernel, leaner);
+    const Lowered lowered = lower(kernel, leaner, observe);
     if (lowered.shared_bytes > plan.target.max_shared_bytes() ||
         ir::to_text(lowered.kernel) == best.lowered_ir) {
       continue;
@@ -178,7 +140,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
 }  // namespace
 
 Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
-                const std::string& symbol) {
+                const std::string& symbol, const PassObserver& observe) {
   if (target.sm < 80) {
     throw Error(ErrorKind::unsupported,
                 format("Tilewire needs a GPU from sm_80 on, and this is sm_{}", target.sm),
@@ -189,10 +151,10 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   check_parameter_bytes(least, kernel.location);
   int needed = 0;
   for (const Plan& plan : plans_for(kernel, target)) {
-    const Lowered lowered = lower(kernel, plan);
+    const Lowered lowered = lower(kernel, plan, observe);
     needed = lowered.shared_bytes;
     if (needed <= target.max_shared_bytes())
-      return build_best(kernel, lowered, plan, assemble, entry_of(kernel, symbol));
+      return build_best(kernel, lowered, plan, assemble, entry_of(kernel, symbol), observe);
   }
   throw Error(ErrorKind::unsupported,
               format("the kernel needs {} bytes of shared memory, and {} has {}: use smaller tiles",

@@ -68,6 +68,9 @@ inline constexpr std::string_view kPrintsOption = "-DTILEWIRE_PRINTS";
 using Assembler =
     std::function<Binary(const std::string& source, const std::vector<std::string>& options)>;
 
+/// Is shown the kernel after each pass, for every plan that is tried.
+using PassObserver = std::function<void(std::string_view pass, const ir::Kernel& kernel)>;
+
 struct Header {
   const char* name;  // as it is included
   const char* text;
@@ -107,6 +110,6 @@ std::vector<std::string> compiler_options(const Target& target, const ir::Hints&
 /// Lowers a simplified kernel to CUDA C++ and assembles it. Needs no GPU. Without a `symbol`, the
 /// entry is named after the kernel.
 Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
-                const std::string& symbol = "");
+                const std::string& symbol = "", const PassObserver& observe = {});
 
 }  // namespace tilewire::cuda

@@ -65,6 +65,7 @@ Settings Settings::from_environment() {
           .value_or(settings.cache_bytes);
   settings.timeout_seconds =
       positive_number<double>("CUDA_TILE_COMPILER_TIMEOUT_SEC", "a positive number of seconds");
+  settings.verify_passes = is_on("TILEWIRE_VERIFY_PASSES");
   settings.crash_dump = is_on("CUDA_TILE_ENABLE_CRASH_DUMP");
 
   settings.temporary_folder = variable("CUDA_TILE_TEMP_DIR");
@@ -78,8 +79,10 @@ Settings Settings::from_environment() {
       settings.log_ir = true;
     } else if (word == "tileir") {
       settings.log_lowered_ir = true;
+    } else if (word == "passes") {
+      settings.log_passes = true;
     } else if (!word.empty()) {
-      refuse("CUDA_TILE_LOGS", "CUTILEIR, TILEIR, or both with a comma between");
+      refuse("CUDA_TILE_LOGS", "CUTILEIR, TILEIR or PASSES, or several with commas between");
     }
   }
   return settings;

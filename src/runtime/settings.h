@@ -16,6 +16,8 @@ struct Settings {
   std::optional<double> timeout_seconds;
   bool log_ir = false;
   bool log_lowered_ir = false;
+  bool log_passes = false;
+  bool verify_passes = false;
   bool crash_dump = false;
 
   /// Throws for a value that makes no sense.

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "ir/text.h"
+#include "ir/verify.h"
 #include "passes/simplify.h"
 #include "runtime/assembler.h"
 #include "runtime/crash_dump.h"
@@ -20,16 +21,28 @@ bool is_failure_of_back_end(ErrorKind kind) {
          kind == ErrorKind::compiler_timeout;
 }
 
+void review(std::string_view pass, const ir::Kernel& kernel, const Settings& settings) {
+  if (settings.log_passes) log(format("// after {}\n{}", pass, ir::to_text(kernel)));
+  try {
+    if (settings.verify_passes) ir::verify(kernel);
+  } catch (const Error& error) {
+    throw Error(error.kind(), format("after {}: {}", pass, error.what()), error.location());
+  }
+}
+
 cuda::Program compile_for_gpu(const ir::Kernel& kernel, const cuda::Target& target,
                               const Settings& settings, const std::function<void()>& poll) {
   std::string last_source;
   std::vector<std::string> last_options;
   try {
-    return cuda::compile(kernel, target, [&](const std::string& source, const auto& options) {
-      last_source = source;
-      last_options = options;
-      return assemble(source, options, settings, poll);
-    });
+    return cuda::compile(
+        kernel, target,
+        [&](const std::string& source, const auto& options) {
+          last_source = source;
+          last_options = options;
+          return assemble(source, options, settings, poll);
+        },
+        "", [&](std::string_view pass, const ir::Kernel& after) { review(pass, after, settings); });
   } catch (const Error& error) {
     if (!is_failure_of_back_end(error.kind())) throw;
     std::string message = error.what();

@@ -32,12 +32,18 @@ def pytest_addoption(parser):
         metavar="FOLDER",
         help="run the GPU tests on the stand-in libcuda and libnvrtc in FOLDER",
     )
+    parser.addoption(
+        "--update-reference",
+        action="store_true",
+        help="write the compiler's output to tests/reference, instead of comparing it",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line(
         "markers", "broad: one of many cases, which --host-gpu compiles only under -m broad"
     )
+    os.environ["TILEWIRE_VERIFY_PASSES"] = "1"
     if folder := config.getoption("--host-gpu"):
         for variable, pattern in STAND_INS.items():
             library = next(folder.resolve().glob(pattern), None)

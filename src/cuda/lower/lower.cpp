@@ -1,0 +1,47 @@
+#include "cuda/lower/lower.h"
+
+#include "cuda/lower/passes.h"
+#include "ir/verify.h"
+#include "passes/common_values.h"
+#include "passes/dead_code.h"
+
+namespace tilewire::cuda {
+
+Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& observe) {
+  Lowered lowered{ir::clone(source)};
+  ir::Kernel& kernel = lowered.kernel;
+  Remarks& remarks = lowered.remarks;
+  const auto run = [&](std::string_view name, const auto& pass, auto&... arguments) {
+    pass(arguments...);
+    if (observe) observe(name, kernel);
+  };
+
+  run("legalise_products", legalise_products, kernel, plan);
+  run("expand_rearrangements", expand_rearrangements, kernel);
+  run("merge_common_values", passes::merge_common_values, *kernel.body);
+  run("remove_dead_code", passes::remove_dead_code, *kernel.body);
+  if (plan.target.spans_network()) run("route_over_network", route_over_network, kernel);
+  run("choose_units", choose_units, kernel, plan, remarks);
+  run("stage_loads", stage_loads, kernel, plan, remarks);
+  run("place_operands", place_operands, kernel, plan);
+  run("assign_layouts", assign_layouts, kernel, plan, remarks);
+  run("use_tma_stores", use_tma_stores, kernel, plan, remarks);
+  run("overlap_products", overlap_products, kernel, plan, remarks);
+  run("order_producer", order_producer, kernel, remarks);
+  run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
+  run("split_roles", split_roles, kernel, plan);
+  run("switch_maps", switch_maps, kernel);
+  run("pair_workers", [&] {
+    if (lowered.schedule == ir::Schedule::strided && pair_workers(kernel, plan))
+      lowered.schedule = ir::Schedule::paired;
+  });
+  run("use_bulk_copies", use_bulk_copies, kernel, plan, remarks);
+  run("lower_exchanges", lower_exchanges, kernel, plan);
+  run("plan_shared_memory", [&] { lowered.shared_bytes = plan_shared_memory(kernel, plan); });
+  // Barriers follow from the bytes that buffers share, so they come after the plan.
+  run("insert_barriers", insert_barriers, kernel);
+  ir::verify(kernel);
+  return lowered;
+}
+
+}  // namespace tilewire::cuda
