@@ -19,14 +19,7 @@ if(TILEWIRE_PYTHON)
 else()
   find_package(Python QUIET COMPONENTS Interpreter)
 endif()
-
-# The headers of {fmt} and DLPack come from the build requirements in pyproject.toml, or the system.
-if(Python_EXECUTABLE)
-  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(';'.join(sys.path[1:]), end='')"
-                  OUTPUT_VARIABLE python_path)
-endif()
-find_path(FMT_INCLUDE_DIR fmt/format.h HINTS ${python_path} PATH_SUFFIXES cmeel.prefix/include REQUIRED)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${python_path} PATH_SUFFIXES tvm_ffi/include REQUIRED)
+include(cmake/headers.cmake)
 
 file(GLOB device_headers CONFIGURE_DEPENDS include/tilewire/device/*)
 add_custom_command(

@@ -8,9 +8,15 @@
 namespace tilewire {
 namespace {
 
+// The header of DLPack 0.6, which Debian 12 has, does not name these codes.
+constexpr std::uint8_t kBool = 6;
+constexpr std::uint8_t kFloat8E4m3fn = 10;
+constexpr std::uint8_t kFloat8E5m2 = 12;
+constexpr std::uint8_t kFloat8E8m0fnu = 14;
+
 struct DlpackType {
   DType dtype;
-  DLDataTypeCode code;
+  std::uint8_t code;
 };
 
 constexpr DlpackType kDlpackTypes[] = {
@@ -20,16 +26,16 @@ constexpr DlpackType kDlpackTypes[] = {
     {DType::int32, kDLInt},
     {DType::int64, kDLInt},
     {DType::float64, kDLFloat},
-    {DType::bool_, kDLBool},
+    {DType::bool_, kBool},
     {DType::int8, kDLInt},
     {DType::int16, kDLInt},
     {DType::uint8, kDLUInt},
     {DType::uint16, kDLUInt},
     {DType::uint32, kDLUInt},
     {DType::uint64, kDLUInt},
-    {DType::float8_e4m3fn, kDLFloat8_e4m3fn},
-    {DType::float8_e5m2, kDLFloat8_e5m2},
-    {DType::float8_e8m0fnu, kDLFloat8_e8m0fnu},
+    {DType::float8_e4m3fn, kFloat8E4m3fn},
+    {DType::float8_e5m2, kFloat8E5m2},
+    {DType::float8_e8m0fnu, kFloat8E8m0fnu},
 };
 
 }  // namespace
@@ -46,8 +52,7 @@ DType from_dlpack(DLDataType type) {
 std::optional<DLDataType> to_dlpack(DType dtype) {
   const auto* found = std::ranges::find(kDlpackTypes, dtype, &DlpackType::dtype);
   if (found == std::end(kDlpackTypes)) return std::nullopt;
-  return DLDataType{static_cast<std::uint8_t>(found->code),
-                    static_cast<std::uint8_t>(bit_width(dtype)), 1};
+  return DLDataType{found->code, static_cast<std::uint8_t>(bit_width(dtype)), 1};
 }
 
 Device from_dlpack(DLDevice device) {

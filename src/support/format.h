@@ -13,7 +13,11 @@ struct Formatter {
   template <class... Args>
   std::string operator()(fmt::format_string<const Args&...> pattern,
                          const Args&... arguments) const {
+#if FMT_VERSION >= 100000
     return format_erased(pattern.get(), fmt::make_format_args(arguments...));
+#else  // It has only the conversion, which later releases deprecate.
+    return format_erased(pattern, fmt::make_format_args(arguments...));
+#endif
   }
 };
 
