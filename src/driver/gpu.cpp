@@ -43,6 +43,18 @@ std::vector<Resource> split_sms(const Resource& whole, unsigned count, unsigned 
   return {};
 }
 
+/// `cuGreenCtxStreamCreate` does the same, but the driver has it only from release 555 on.
+Stream create_stream_in(GreenContext green) {
+  Context context = nullptr;
+  cuda().context_from_green(&context, green);
+  cuda().push_context(context);
+  Stream stream = nullptr;
+  const int result = cuda().create_stream.attempt(&stream, kStreamNonBlocking);
+  cuda().pop_context(&context);
+  cuda().create_stream.check(result);
+  return stream;
+}
+
 }  // namespace
 
 int gpu_count() {
@@ -218,7 +230,7 @@ Partitions Gpu::make_partitions(int count) {
     GreenContext green = nullptr;
     cuda().describe_resources(&description, &groups[i], 1);
     cuda().create_green_context(&green, description, device, kGreenContextDefaultStream);
-    cuda().create_green_stream(&made.streams[i], green, kStreamNonBlocking, 0);
+    made.streams[i] = create_stream_in(green);
   }
   return made;
 }

@@ -30,10 +30,12 @@ int report_fault() {
 
 bool has_context() { return !context_stack.empty() && context_stack.back() != nullptr; }
 
-Device& current_device() {
-  return has_context() ? *reinterpret_cast<Device*>(context_stack.back())
-                       : Scheduler::instance().devices[0];
+Partition& current_partition() {
+  return has_context() ? *reinterpret_cast<Partition*>(context_stack.back())
+                       : Scheduler::instance().devices[0].whole;
 }
+
+Device& current_device() { return Scheduler::instance().devices.at(current_partition().device); }
 
 int check_device(int ordinal) {
   constexpr int kInvalidDevice = 101;
@@ -136,7 +138,7 @@ int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(Context* context, int device) {
   if (const int result = check_device(device)) return result;
-  return give(context, reinterpret_cast<Context>(&device_at(device)));
+  return give(context, reinterpret_cast<Context>(&device_at(device).whole));
 }
 
 int cuCtxGetCurrent(Context* context) {
@@ -163,7 +165,7 @@ int cuCtxGetDevice(int* device) {
 int cuCtxEnablePeerAccess(Context peer, unsigned) {
   HOST_GPU_NEEDS_CONTEXT();
   const int from = current_device().ordinal;
-  const int to = reinterpret_cast<host_gpu::Device*>(peer)->ordinal;
+  const int to = reinterpret_cast<Partition*>(peer)->device;
   if (from == to || !host_gpu::has_links()) return refuse(kInvalidValue, "these are not peers");
   return host_gpu::global_memory::enable_peer_access(from, to) ? kSuccess
                                                                : kPeerAccessAlreadyEnabled;
@@ -200,7 +202,7 @@ int cuDevSmResourceSplitByCount(Resource* groups, unsigned* count, const Resourc
   return kSuccess;
 }
 
-// A description, and the green context made from it, are both a `Partition`.
+// A description, the green context made from it, and that as a context, are all a `Partition`.
 
 int cuDevResourceGenerateDesc(ResourceDescription* description, Resource* resources,
                               unsigned count) {
@@ -221,11 +223,8 @@ int cuGreenCtxGetDevResource(GreenContext context, Resource* resource, ResourceT
   return give(resource, resource_of(reinterpret_cast<Partition*>(context)->sms));
 }
 
-int cuGreenCtxStreamCreate(Stream* stream, GreenContext context, unsigned flags, int) {
-  if (flags != kStreamNonBlocking) return refuse(kInvalidValue, "the stream must be non-blocking");
-  auto& created =
-      Scheduler::instance().create_stream(*reinterpret_cast<Partition*>(context), false);
-  return give(stream, reinterpret_cast<Stream>(&created));
+int cuCtxFromGreenCtx(Context* context, GreenContext green) {
+  return give(context, reinterpret_cast<Context>(green));
 }
 
 int cuStreamGetGreenCtx(Stream stream, GreenContext* context) {
