@@ -33,8 +33,8 @@ def _require_program(name: str) -> None:
 def _count_gpus() -> int:
     try:
         count = _core.gpu_count()
-    except RuntimeError:
-        count = 0
+    except RuntimeError as error:
+        raise Unavailable(f"needs at least two GPUs. {error}") from None
     if count < 2:
         raise Unavailable("needs at least two GPUs")
     return count

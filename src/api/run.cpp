@@ -23,12 +23,7 @@ int count_gpus(Backend backend) {
   // Streams share this many hardware queues, and a kernel that spins stalls its whole queue. A
   // process that is one PE needs few, and under MPS it takes them from a pool that all share.
   if (!comm::find_launcher()) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  try {
-    return driver::gpu_count();
-  } catch (const Error&) {
-    if (backend == Backend::cuda) throw;
-    return 0;
-  }
+  return backend == Backend::cuda || driver::has_gpu() ? driver::gpu_count() : 0;
 }
 
 /// The other PEs hear of an `Error` only.

@@ -58,8 +58,15 @@ struct Nvrtc {
 /// The initialised driver: the file that TILEWIRE_LIBCUDA names, or the system's.
 const Cuda& cuda();
 
-/// The file that TILEWIRE_LIBNVRTC names; or else the newest NVRTC that the driver can serve, from
-/// NVIDIA's wheels, a toolkit or the library path, in that order.
+/// False where there is no driver, or it sees no GPU. Throws for a driver that is too old or cannot
+/// start, since its machine is meant to run on GPUs.
+bool has_gpu();
+
+/// The file that TILEWIRE_LIBNVRTC names; or else the newest major release that the driver can
+/// serve, from NVIDIA's wheels, a toolkit or the library path, in that order. It is 12.6 or later.
 const Nvrtc& nvrtc();
+
+/// The name on PyPI of one of CUDA's libraries, such as "cuda-nvrtc", for a major release.
+std::string wheel_name(const char* library, int major);
 
 }  // namespace tilewire::driver

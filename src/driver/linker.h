@@ -18,7 +18,12 @@ struct Linker {
   std::string path;
 };
 
-/// The file that TILEWIRE_LIBNVJITLINK names, or else the nvJitLink of NVRTC's major release.
+/// The file that TILEWIRE_LIBNVJITLINK names, or else an nvJitLink of NVRTC's major release that is
+/// at least as new.
 const Linker& linker();
+
+/// What to install for an NVSHMEM that links with the kernels of this NVRTC. The wheels for CUDA 12
+/// and 13 hold the same files, so the wrong one overwrites the right one.
+std::string nvshmem_extra();
 
 }  // namespace tilewire::driver

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "driver/linker.h"
 #include "driver/search.h"
 #include "support/format.h"
 #include "tilewire/error.h"
@@ -21,7 +22,8 @@ void* find_nvshmem() {
   if (const char* home = std::getenv("NVSHMEM_HOME"); home && *home)
     homes.emplace(homes.begin(), home);
   if (void* found = open_first(homes, kHostLibrary)) return found;
-  fail("NVSHMEM was not found: run `pip install 'tilewire[nvshmem]'`, or set NVSHMEM_HOME");
+  fail(format("NVSHMEM was not found: run `pip install '{}'`, or set NVSHMEM_HOME",
+              nvshmem_extra()));
 }
 
 Nvshmem load_nvshmem() {

@@ -44,13 +44,20 @@ void* open_chosen(const char* variable) {
               format("{} cannot be loaded ({}): correct it or unset it", variable, dlerror()));
 }
 
-void* open_first(const Folders& homes, const std::string& file) {
+void* open_first(const Folders& homes, const std::string& file,
+                 const std::function<bool(void* library)>& accepts) {
+  std::vector<fs::path> paths;
   for (const fs::path& home : homes) {
-    for (const char* folder : {"lib64", "lib"}) {
-      if (void* library = open_library(home / folder / file)) return library;
-    }
+    for (const char* folder : {"lib64", "lib"}) paths.push_back(home / folder / file);
   }
-  return open_library(file);
+  paths.emplace_back(file);
+  for (const fs::path& path : paths) {
+    void* library = open_library(path);
+    if (!library) continue;
+    if (!accepts || accepts(library)) return library;
+    dlclose(library);  // While it is loaded, it answers to the bare name.
+  }
+  return nullptr;
 }
 
 std::string path_of(void* function) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,10 @@ Folders cuda_homes(int major, const std::string& wheel);
 void* open_library(const std::string& path);
 /// The one that an environment variable names. It throws if that cannot be loaded.
 void* open_chosen(const char* variable);
-/// From the first home that has it, or else the library path.
-void* open_first(const Folders& homes, const std::string& file);
+/// From the first home that has it, or else the library path. A copy that `accepts` turns down is
+/// closed, and the search goes on.
+void* open_first(const Folders& homes, const std::string& file,
+                 const std::function<bool(void* library)>& accepts = {});
 
 /// Of the library that holds a function.
 std::string path_of(void* function);

@@ -20,7 +20,7 @@ using Function = struct OpaqueFunction*;
 using NvrtcProgram = struct OpaqueNvrtcProgram*;
 using LinkJob = struct OpaqueLinkJob*;
 
-enum class LinkInput : int { lto_ir = 3, fatbin = 4 };
+enum class LinkInput : int { lto_ir = 3, any = 10 };
 using MemoryHandle = unsigned long long;
 using FabricHandle = std::array<unsigned char, 64>;
 using Uuid = std::array<char, 16>;

@@ -13,6 +13,31 @@ std::vector<const char*> c_strings(const std::vector<std::string>& options) {
   return pointers;
 }
 
+std::vector<std::string> with_supported_architecture(std::vector<std::string> options) {
+  constexpr std::string_view kPrefix = "--gpu-architecture=sm_";
+  const driver::Nvrtc& nvrtc = driver::nvrtc();
+  int count = 0;
+  nvrtc.architecture_count(&count);
+  std::vector<int> supported(count);
+  nvrtc.architectures(supported.data());
+  for (std::string& option : options) {
+    if (!option.starts_with(kPrefix)) continue;
+    const int sm = std::stoi(option.substr(kPrefix.size()));
+    if (std::ranges::count(supported, sm) > 0) continue;
+    // A cubin runs on the later GPUs of its major version. The nearest one will not do: it may be
+    // a Tegra's, such as sm_101 for sm_103, whose code runs on nothing else.
+    const int first = sm / 10 * 10;
+    if (std::ranges::count(supported, first) == 0) {
+      throw Error(ErrorKind::compiler_failed,
+                  format("NVRTC {}.{} ({}) cannot compile for sm_{}: install a later one, or set "
+                         "TILEWIRE_LIBNVRTC to its path",
+                         nvrtc.major, nvrtc.minor, nvrtc.path, sm));
+    }
+    option = format("{}{}", kPrefix, first);
+  }
+  return options;
+}
+
 cuda::Binary run_nvrtc(const std::string& source, const std::vector<std::string>& options,
                        const std::atomic<bool>& cancelled) {
   const driver::Nvrtc& nvrtc = driver::nvrtc();

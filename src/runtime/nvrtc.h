@@ -13,6 +13,10 @@ namespace tilewire::runtime {
 cuda::Binary run_nvrtc(const std::string& source, const std::vector<std::string>& options,
                        const std::atomic<bool>& cancelled);
 
+/// `options`, with an architecture that NVRTC knows and whose code runs on the one asked for.
+/// Throws if there is none.
+std::vector<std::string> with_supported_architecture(std::vector<std::string> options);
+
 /// The options as a C interface takes them.
 std::vector<const char*> c_strings(const std::vector<std::string>& options);
 

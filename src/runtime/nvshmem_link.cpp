@@ -86,8 +86,8 @@ const std::string& lto_ir_of(const char* source, const std::string& architecture
   } catch (const Error& error) {
     throw Error(ErrorKind::compiler_failed,
                 format("NVSHMEM {} must be compiled from its headers and CUDA's: run `pip install "
-                       "'tilewire[nvshmem]'`, or set NVSHMEM_HOME and CUDA_HOME. {}",
-                       driver::nvshmem().version, error.what()));
+                       "'{}'`, or set NVSHMEM_HOME and CUDA_HOME. {}",
+                       driver::nvshmem().version, driver::nvshmem_extra(), error.what()));
   }
   return ir;
 }
@@ -119,14 +119,18 @@ cuda::Binary link_with_nvshmem(const std::string& lto_ir, const std::vector<std:
   driver::LinkJob job = nullptr;
   linker.create(&job, link_options.size(), c_strings(link_options).data());
   const std::shared_ptr<void> destroy(nullptr, [&](void*) { linker.destroy.attempt(&job); });
-  const auto check = [&](int result, const char* remedy) {
+  const auto check = [&](int result, const std::string& remedy) {
     if (result == driver::kSuccess) return;
     throw Error(ErrorKind::compiler_failed,
                 format("nvJitLink {}.{} could not link the kernel with NVSHMEM {}{}:\n{}",
                        linker.major, linker.minor, nvshmem.version, remedy,
                        text_of(job, linker.errors_size, linker.errors)));
   };
-  const char* too_old = "; it must be as new as NVRTC and NVSHMEM, so upgrade nvidia-nvjitlink";
+  const int major = driver::nvrtc().major;
+  const std::string too_old = format(
+      "; it must be as new as NVRTC and as the CUDA that built NVSHMEM, so upgrade {}, or "
+      "install an earlier nvidia-nvshmem-cu{}",
+      driver::wheel_name("nvjitlink", major), major);
   const auto add = [&](const std::string& ir, const char* name) {
     check(linker.add_data.attempt(job, driver::LinkInput::lto_ir, ir.data(), ir.size(), name),
           too_old);
@@ -138,7 +142,8 @@ cuda::Binary link_with_nvshmem(const std::string& lto_ir, const std::vector<std:
     add(lto_ir_of(kWithoutAssertions, architecture, cancelled), "assertions");
     if (std::ranges::count(options, cuda::kPrintsOption) == 0)
       add(lto_ir_of(kWithoutMessages, architecture, cancelled), "messages");
-    check(linker.add_file.attempt(job, driver::LinkInput::fatbin, nvshmem.device_library.c_str()),
+    // For CUDA 13 the file is a fatbin. For CUDA 12 it is bare LTO-IR, under the same name.
+    check(linker.add_file.attempt(job, driver::LinkInput::any, nvshmem.device_library.c_str()),
           too_old);
   }
   check(linker.complete.attempt(job), "");

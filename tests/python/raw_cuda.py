@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import os
-import sys
 from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import pytest
 from devices import ALIGNMENT, GpuArray, address_of
 
 from bench.bare_cuda import LaunchConfig, compile_cubin
+from tilewire import _core
 
 SOURCES = Path(__file__).with_name("primitives")
 PREAMBLE = """\
@@ -30,19 +29,15 @@ MAP_SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
 
 @functools.cache
 def nvrtc():
-    """Raises OSError where there is none."""
-    wheels = (found for folder in sys.path for found in Path(folder).glob("nvidia/*/lib"))
-    for folder in [Path("/usr/local/cuda/lib64"), *wheels]:
-        for library in folder.glob("libnvrtc.so.*"):
-            return ctypes.CDLL(os.environ.get("TILEWIRE_LIBNVRTC", str(library)))
-    return ctypes.CDLL(os.environ.get("TILEWIRE_LIBNVRTC", "libnvrtc.so"))
+    """The one that Tilewire uses. Raises RuntimeError where there is none."""
+    return ctypes.CDLL(_core.nvrtc_version()[2])
 
 
 def require_nvrtc():
     try:
         nvrtc()
-    except OSError as error:
-        pytest.skip(f"needs NVRTC: {error}")
+    except RuntimeError as error:
+        pytest.skip(str(error))
 
 
 def source_of(name, **macros):

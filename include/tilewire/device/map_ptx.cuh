@@ -32,9 +32,6 @@ TILEWIRE_DEVICE void replace_extent(Map map, u32 extent) {
 /// For the axes from 1 on.
 template <int kAxis, class Map>
 TILEWIRE_DEVICE void replace_stride(Map map, u64 bytes) {
-#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 5
-  bytes /= 16;  // The instruction's unit changed in CUDA 12.5.
-#endif
   TILEWIRE_REPLACE("global_stride", ".b64", "%1, %2", "n"(kAxis - 1), "l"(bytes))
 }
 

@@ -55,9 +55,4 @@ def _count_gpus(device: str | None) -> int:
     # MPS it takes them from a pool that all share.
     if _core.find_launcher() is None:
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-    try:
-        return _core.gpu_count()
-    except RuntimeError:
-        if device == "cuda":
-            raise
-        return 0
+    return _core.gpu_count() if device == "cuda" or _core.has_gpu() else 0

@@ -1,6 +1,7 @@
 // The stand-in NVRTC: compiles a kernel's source, unchanged, with the host's C++ compiler.
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -33,6 +34,7 @@ namespace fs = std::filesystem;
 using Program = tilewire::driver::OpaqueNvrtcProgram;
 
 constexpr int kCompilationFailed = 6;
+constexpr std::array kArchitectures{80, 86, 87, 89, 90, 100, 120};
 constexpr char kPtx[] = "// The host version of the GPU has no PTX.\n";
 
 class TemporaryFolder {
@@ -164,6 +166,16 @@ extern "C" {
 int nvrtcVersion(int* major, int* minor) {
   *major = 13;
   *minor = 0;
+  return kSuccess;
+}
+
+int nvrtcGetNumSupportedArchs(int* count) {
+  *count = host_gpu::kArchitectures.size();
+  return kSuccess;
+}
+
+int nvrtcGetSupportedArchs(int* sms) {
+  std::ranges::copy(host_gpu::kArchitectures, sms);
   return kSuccess;
 }
 
