@@ -5,6 +5,7 @@
 #include "driver/gpu.h"
 #include "driver/linker.h"
 #include "driver/nvshmem.h"
+#include "runtime/disk_cache.h"
 #include "runtime/settings.h"
 
 namespace nb = nanobind;
@@ -17,6 +18,7 @@ void bind_environment(nb::module_& module) {
       .def_ro("name", &driver::GpuProperties::name)
       .def_ro("sm", &driver::GpuProperties::sm)
       .def_ro("sm_count", &driver::GpuProperties::sm_count);
+  module.def("has_gpu", &driver::has_gpu);
   module.def("gpu_properties", &driver::gpu_properties, "gpu"_a);
 
   module.def("driver_version", [] {
@@ -46,4 +48,16 @@ void bind_environment(nb::module_& module) {
         return nb::bytes(path.data(), path.size());
       },
       "Empty if the disk cache is off.");
+  module.def(
+      "check_cache", [] { const runtime::DiskCache cache(runtime::Settings::from_environment()); },
+      "Raises the reason why the disk cache cannot be used.");
+  module.def("read_timings", [](const std::string& name) {
+    const auto folder = runtime::DiskCache::open_timings(runtime::Settings::from_environment());
+    const std::string text = folder ? folder->read(name).value_or("") : "";
+    return nb::bytes(text.data(), text.size());
+  });
+  module.def("write_timings", [](const std::string& name, const std::string& text) {
+    if (const auto folder = runtime::DiskCache::open_timings(runtime::Settings::from_environment()))
+      folder->write(name, text);
+  });
 }

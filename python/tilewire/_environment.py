@@ -25,6 +25,12 @@ def _packages() -> Iterator[str]:
 
 def _gpus() -> Iterator[tuple[str, str]]:
     try:
+        _core.has_gpu()
+    except RuntimeError as error:
+        yield "GPU", f"unusable. {error}"
+        yield "PEs", 'threads or processes on the CPU, only with device="cpu"'
+        return
+    try:
         yield "CUDA driver", "{}.{}".format(*_core.driver_version())
         found = [_core.gpu_properties(ordinal) for ordinal in range(_core.gpu_count())]
     except RuntimeError as error:
@@ -88,9 +94,16 @@ def _torch() -> str:
 
 def _cache() -> str:
     try:
-        return os.fsdecode(_core.cache_folder()) or "off"
+        folder = os.fsdecode(_core.cache_folder())
     except (RuntimeError, ValueError) as error:
         return f"unknown. {error}"
+    if not folder:
+        return "off"
+    try:
+        _core.check_cache()
+    except (RuntimeError, ValueError) as error:
+        return f"unused: {error}. Set CUDA_TILE_CACHE_DIR to a folder of your own"
+    return folder if os.access(folder, os.W_OK) else f"{folder}, read-only"
 
 
 def report() -> str:

@@ -35,7 +35,7 @@ struct Job {
   std::string key;
   std::string source;
   std::vector<std::string> options;
-  std::optional<DiskCache> cache;
+  std::shared_ptr<const DiskCache> cache;
   std::promise<cuda::Binary> promise;
   std::shared_future<cuda::Binary> result = promise.get_future().share();
   int waiters = 0;  // guarded by `Jobs::mutex`
@@ -72,8 +72,9 @@ bool links(const std::vector<std::string>& options) {
 }
 
 cuda::Binary compile(const Job& job) {
-  cuda::Binary binary = run_nvrtc(job.source, job.options, job.cancelled);
-  return links(job.options) ? link_with_nvshmem(binary.cubin, job.options, job.cancelled) : binary;
+  const std::vector<std::string> options = with_supported_architecture(job.options);
+  cuda::Binary binary = run_nvrtc(job.source, options, job.cancelled);
+  return links(options) ? link_with_nvshmem(binary.cubin, options, job.cancelled) : binary;
 }
 
 cuda::Binary compile_and_store(Job& job) {
@@ -122,9 +123,8 @@ cuda::Binary assemble(const std::string& source, const std::vector<std::string>&
   const std::string key =
       format("{}{}{}\n\n{}", toolchain(), links(options) ? link_toolchain() : "",
              join(options, "\n"), source);
-  std::optional<DiskCache> cache;
-  if (!settings.cache_folder.empty()) {
-    cache.emplace(settings.cache_folder, settings.cache_bytes);
+  const std::shared_ptr<const DiskCache> cache = DiskCache::open(settings);
+  if (cache) {
     if (std::optional<cuda::Binary> stored = cache->load(key)) return std::move(*stored);
   }
 

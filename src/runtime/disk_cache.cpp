@@ -1,14 +1,13 @@
 #include "runtime/disk_cache.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
-#include <fstream>
-#include <random>
-#include <sstream>
+#include <cstdio>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 #include "support/fingerprint.h"
@@ -18,15 +17,13 @@
 namespace tilewire::runtime {
 namespace {
 
-namespace fs = std::filesystem;
-
 // An entry is this line, four fields (key, PTX, cubin, log) each after its size, and the
 // fingerprint of all that. Numbers are 8 bytes, in the machine's order.
 constexpr std::string_view kFormat = "tilewire kernel 1\n";
 constexpr std::string_view kEntrySuffix = ".kernel";
-constexpr std::string_view kPartialSuffix = ".partial";
 constexpr std::string_view kClaimSuffix = ".claim";
 constexpr std::size_t kNumberBytes = sizeof(std::uint64_t);
+constexpr std::time_t kAbandonedSeconds = 3600;
 
 std::string encode(std::string_view key, const cuda::Binary& binary) {
   const std::string entry = std::string(kFormat) + pack(key, binary.ptx, binary.cubin, binary.log);
@@ -48,86 +45,93 @@ std::optional<cuda::Binary> decode(std::string_view entry, std::string_view key)
   }
 }
 
+std::string name_of(std::string_view key, std::string_view suffix) {
+  return format("{:016x}{}", fingerprint(key), suffix);
+}
+
+template <class Folder>
+std::shared_ptr<const Folder> try_open(const auto& where) {
+  try {
+    return std::make_shared<Folder>(where);
+  } catch (const Error& error) {
+    static std::atomic_flag warned;
+    if (!warned.test_and_set()) {
+      std::fprintf(stderr,
+                   "tilewire: the cache is unused, since %s. Delete that folder, or set "
+                   "CUDA_TILE_CACHE_DIR to one of your own\n",
+                   error.what());
+    }
+  } catch (const std::system_error&) {
+    // A missing or read-only home is common in containers, and `tilewire info` tells of it.
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-fs::path DiskCache::path_of(std::string_view key, std::string_view suffix) const {
-  return folder_ / format("{:016x}{}", fingerprint(key), suffix);
+DiskCache::DiskCache(const Settings& settings)
+    : folder_(settings.cache_folder), limit_bytes_(settings.cache_bytes) {
+  // The group could have moved in files that are ours, but that we never compiled.
+  if (folder_.was_shared()) trim(0);
+}
+
+std::shared_ptr<const DiskCache> DiskCache::open(const Settings& settings) {
+  return settings.cache_folder.empty() ? nullptr : try_open<DiskCache>(settings);
+}
+
+std::shared_ptr<const PrivateFolder> DiskCache::open_timings(const Settings& settings) {
+  return open(settings) ? try_open<PrivateFolder>(settings.cache_folder / "tuning") : nullptr;
 }
 
 std::optional<cuda::Binary> DiskCache::load(std::string_view key) const {
-  const fs::path path = path_of(key, kEntrySuffix);
-  std::ostringstream entry;
-  entry << std::ifstream(path, std::ios::binary).rdbuf();
-  std::optional<cuda::Binary> binary = decode(entry.view(), key);
-  std::error_code ignored;
-  if (binary) fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  const std::string name = name_of(key, kEntrySuffix);
+  std::optional<cuda::Binary> binary = decode(folder_.read(name).value_or(""), key);
+  if (binary) folder_.touch(name);
   return binary;
 }
 
 void DiskCache::store(std::string_view key, const cuda::Binary& binary) const {
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  // Process ids repeat across the machines that share a home, so the name is random.
-  const fs::path partial = path_of(key, format(".{:x}{}", std::random_device()(), kPartialSuffix));
-  std::ofstream file(partial, std::ios::binary);
-  file << encode(key, binary);
-  file.close();
-  if (file) fs::rename(partial, path_of(key, kEntrySuffix), error);
-  if (!file || error) fs::remove(partial, error);
-  trim();
+  folder_.write(name_of(key, kEntrySuffix), encode(key, binary));
+  trim(limit_bytes_);
 }
 
-void DiskCache::trim() const {
-  struct Entry {
-    fs::file_time_type used;
-    std::uintmax_t bytes;
-    fs::path path;
-  };
-  std::vector<Entry> entries;
+void DiskCache::trim(std::uintmax_t limit_bytes) const {
+  using File = PrivateFolder::File;
+  std::vector<File> entries;
   std::uintmax_t total_bytes = 0;
-  const auto abandoned = fs::file_time_type::clock::now() - std::chrono::hours(1);
-  std::error_code error;
-  for (fs::directory_iterator at(folder_, error), end; !error && at != end; at.increment(error)) {
-    std::error_code gone;
-    const fs::file_time_type used = at->last_write_time(gone);
-    const std::uintmax_t bytes = gone ? 0 : at->file_size(gone);
-    if (gone) continue;
-    const std::string suffix = at->path().extension();
-    if (suffix == kEntrySuffix) {
-      entries.push_back({used, bytes, at->path()});
-      total_bytes += bytes;
-    } else if ((suffix == kPartialSuffix || suffix == kClaimSuffix) && used < abandoned) {
-      fs::remove(at->path(), gone);
-    }
+  const std::time_t abandoned = std::time(nullptr) - kAbandonedSeconds;
+  for (File& file : folder_.files()) {
+    const bool is_temporary =
+        file.name.ends_with(PrivateFolder::kPartialSuffix) || file.name.ends_with(kClaimSuffix);
+    if (is_temporary && file.modified.tv_sec < abandoned) folder_.remove(file.name);
+    if (!file.name.ends_with(kEntrySuffix)) continue;
+    total_bytes += file.bytes;
+    entries.push_back(std::move(file));
   }
-  if (total_bytes <= limit_bytes_) return;
-  std::ranges::sort(entries, {}, &Entry::used);
-  for (const Entry& entry : entries) {
-    if (total_bytes <= limit_bytes_) break;
-    fs::remove(entry.path, error);
+  if (total_bytes <= limit_bytes) return;
+  std::ranges::sort(entries, {}, [](const File& entry) {
+    return std::pair(entry.modified.tv_sec, entry.modified.tv_nsec);
+  });
+  for (const File& entry : entries) {
+    if (total_bytes <= limit_bytes) break;
+    folder_.remove(entry.name);
     total_bytes -= entry.bytes;
   }
 }
 
 DiskCache::Claim::Claim(const DiskCache& cache, std::string_view key)
-    : path_(cache.path_of(key, kClaimSuffix)) {
-  std::error_code ignored;
-  fs::create_directories(cache.folder_, ignored);
-  file_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-}
+    : folder_(cache.folder_), name_(name_of(key, kClaimSuffix)), file_(folder_.open(name_)) {}
 
 bool DiskCache::Claim::try_take() {
-  if (file_ < 0) return true;
-  taken_ = flock(file_, LOCK_EX | LOCK_NB) == 0;
+  if (!file_) return true;
+  taken_ = flock(file_.get(), LOCK_EX | LOCK_NB) == 0;
   return taken_ || errno != EWOULDBLOCK;
 }
 
 DiskCache::Claim::~Claim() {
-  if (taken_) {
-    unlink(path_.c_str());
-    flock(file_, LOCK_UN);  // a child that was forked meanwhile shares the open file
-  }
-  if (file_ >= 0) close(file_);
+  if (!taken_) return;
+  folder_.remove(name_);
+  flock(file_.get(), LOCK_UN);  // a child that was forked meanwhile shares the open file
 }
 
 }  // namespace tilewire::runtime

@@ -1,22 +1,30 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "cuda/compile.h"
+#include "runtime/private_folder.h"
+#include "runtime/settings.h"
 
 namespace tilewire::runtime {
 
-/// Compiled kernels, a file each, shared by any number of processes. An entry appears whole, by a
-/// rename, and holds its whole key and a checksum, so no collision, crash or damage gives a wrong
-/// kernel. Nothing here throws: a cache that cannot be read or written only costs a compile.
+/// Compiled kernels, a file each, shared by any number of one user's processes. An entry appears
+/// whole, and holds its whole key and a checksum, so no collision, crash or damage gives a wrong
+/// kernel. Only the constructor throws: what cannot be read or written only costs a compile.
 class DiskCache {
  public:
-  DiskCache(std::filesystem::path folder, std::uintmax_t limit_bytes)
-      : folder_(std::move(folder)), limit_bytes_(limit_bytes) {}
+  /// Throws what `PrivateFolder` does.
+  explicit DiskCache(const Settings& settings);
+
+  /// Null if the cache is off or cannot be used. Warns once of a folder that others could write.
+  static std::shared_ptr<const DiskCache> open(const Settings& settings);
+
+  /// Where the tuner keeps its timings, under the same conditions.
+  static std::shared_ptr<const PrivateFolder> open_timings(const Settings& settings);
 
   [[nodiscard]] std::optional<cuda::Binary> load(std::string_view key) const;
 
@@ -36,16 +44,16 @@ class DiskCache {
     bool try_take();
 
    private:
-    std::filesystem::path path_;
-    int file_ = -1;
+    const PrivateFolder& folder_;
+    std::string name_;
+    comm::Descriptor file_;
     bool taken_ = false;
   };
 
  private:
-  [[nodiscard]] std::filesystem::path path_of(std::string_view key, std::string_view suffix) const;
-  void trim() const;
+  void trim(std::uintmax_t limit_bytes) const;
 
-  std::filesystem::path folder_;
+  PrivateFolder folder_;
   std::uintmax_t limit_bytes_;
 };
 
