@@ -70,13 +70,10 @@ def pytest_collection_modifyitems(config, items):
 
 @functools.cache
 def open_device(name):
-    """The device, or the reason why there is none."""
-    try:
-        return Cpu() if name == "cpu" else Gpu(name)
-    except OSError as error:
-        if name == "host_gpu":
-            raise
-        return f"needs an NVIDIA GPU: {error}"
+    """The device, or the reason why there is none. A driver that cannot start raises."""
+    if name == "cuda" and not ct._core.has_gpu():
+        return "needs an NVIDIA GPU"
+    return Cpu() if name == "cpu" else Gpu(name)
 
 
 def use_device(request):

@@ -19,6 +19,8 @@ int report_fault();
 bool has_context();
 /// That of the current context, or the first.
 Device& current_device();
+/// The part of that device on which the current context runs.
+Partition& current_partition();
 int check_device(int ordinal);
 
 // What kind of machine it is. These read the environment each time, so that a test can change it.

@@ -137,8 +137,8 @@ int cuPointerGetAttribute(void* value, PointerAttribute attribute, const void* a
 
 int cuStreamCreate(Stream* stream, unsigned flags) {
   HOST_GPU_NEEDS_CONTEXT();
-  *stream = reinterpret_cast<Stream>(
-      &Scheduler::instance().create_stream(current_device().whole, flags != kStreamNonBlocking));
+  *stream = reinterpret_cast<Stream>(&Scheduler::instance().create_stream(
+      host_gpu::current_partition(), flags != kStreamNonBlocking));
   return kSuccess;
 }
 

@@ -48,7 +48,7 @@ struct Mark {
   std::uint64_t count = 0;
 };
 
-/// It is its own primary context.
+/// Its primary context is `whole`.
 struct Device {
   int ordinal = 0;
   Partition whole;
