@@ -173,9 +173,16 @@ device::World GpuWorld::kernel_view(int pe, std::uint32_t kernel, const Explain&
 }
 
 void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>& enqueue) {
-  if (launch.captured) return enqueue();
+  if (launch.captured) {
+    if (launch.can_wait) gate_.note_capture();
+    return enqueue();
+  }
   Member& member = members_[pe];
-  if (!launch.can_wait || local_pes_.size() == 1) return enqueue_in_order(member, launch, enqueue);
+  if (!launch.can_wait || !holds_launches()) {
+    enqueue_in_order(member, launch, enqueue);
+    if (!launch.contacts.empty()) gate_.note_signals(pe, launch.contacts);
+    return;
+  }
 
   if (reinterpret_cast<std::uintptr_t>(launch.stream) <= driver::kPerThreadStream) {
     throw Error(ErrorKind::comm,
@@ -195,7 +202,7 @@ void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>&
         const driver::ContextScope scope(*member.gpu);
         enqueue_in_order(member, launch, enqueue);
       },
-      [&] { throw_if_failed(pe); });
+      [&] { throw_if_failed(pe); }, launch.contacts);
 }
 
 void GpuWorld::enqueue_in_order(Member& member, const Launch& launch,

@@ -29,6 +29,8 @@ class GpuWorld final : public World {
     bool can_wait = false;
     /// It uses what the PE's launches share: the scratch of collectives, or an epoch.
     bool takes_turns = false;
+    /// Needed only where `holds_launches`.
+    Contacts contacts;
   };
 
   /// The bytes that the tile collectives of a team need on each member, where the smallest PE has
@@ -57,6 +59,9 @@ class GpuWorld final : public World {
 
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
   device::World kernel_view(int pe, std::uint32_t kernel, const Explain& explain);
+
+  /// Whether this process has several PEs, whose launches then pass a `LaunchGate`.
+  [[nodiscard]] bool holds_launches() const { return local_pes_.size() > 1; }
 
   /// Runs `enqueue`, which puts a kernel on the launch's stream, when and where that is safe.
   void submit(int pe, const Launch& launch, const std::function<void()>& enqueue);

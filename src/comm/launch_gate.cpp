@@ -7,6 +7,7 @@ namespace tilewire::comm {
 namespace {
 
 using namespace std::chrono_literals;
+using Reason = Dependencies::Reason;
 
 constexpr auto kPollPeriod = 20ms;
 
@@ -17,11 +18,12 @@ constexpr auto kStuckAfter = 250ms;
 }  // namespace
 
 void LaunchGate::pass(int pe, const std::function<void()>& submit,
-                      const std::function<void()>& poll) {
-  const Clock::time_point deadline = Clock::now() + patience_;
+                      const std::function<void()>& poll, Contacts contacts) {
   Member& me = members_[pe];
   std::unique_lock lock(mutex_);
   me.held = &submit;
+  me.deadline = Clock::now() + patience_;
+  dependencies_.propose(pe, contacts);
   open_if_all_are_ready();
   while (!opened_.wait_for(lock, kPollPeriod, [&] { return !me.held; })) {
     lock.unlock();
@@ -34,10 +36,23 @@ void LaunchGate::pass(int pe, const std::function<void()>& submit,
       throw;
     }
     lock.lock();
-    if (me.held && Clock::now() >= deadline && !(is_excused_ && is_excused_())) open();
+    if (me.held && Clock::now() >= me.deadline && !(is_excused_ && is_excused_())) {
+      open({held(), Reason::unknown});
+    }
     open_if_all_are_ready();
   }
   if (me.error) std::rethrow_exception(std::exchange(me.error, nullptr));
+}
+
+void LaunchGate::note_signals(int pe, Contacts contacts) {
+  const std::lock_guard lock(mutex_);
+  dependencies_.propose(pe, contacts);
+  dependencies_.note_submitted(only(pe));
+}
+
+void LaunchGate::note_capture() {
+  const std::lock_guard lock(mutex_);
+  has_graphs_ = true;
 }
 
 void LaunchGate::note_meeting(int pe, std::int64_t team, int size) {
@@ -54,6 +69,7 @@ void LaunchGate::note_meeting(int pe, std::int64_t team, int size) {
 void LaunchGate::note_draining(int pe, bool draining) {
   const std::lock_guard lock(mutex_);
   members_[pe].draining_since = draining ? std::optional(Clock::now()) : std::nullopt;
+  if (!draining) members_[pe].may_spin = false;
 }
 
 void LaunchGate::note_end(int pe) {
@@ -63,24 +79,53 @@ void LaunchGate::note_end(int pe) {
 }
 
 void LaunchGate::open_if_all_are_ready() {
-  if (std::ranges::none_of(members_, &Member::held)) return;
-  const auto ready = [](const Member& pe) {
-    return pe.held || pe.ended || pe.waits_for_team ||
-           (pe.draining_since && Clock::now() - *pe.draining_since > kStuckAfter);
+  const PeSet pes = held();
+  if (pes == 0) return;
+  const auto is_idle = [](const Member& pe) { return pe.held || pe.ended || pe.waits_for_team; };
+  const auto is_ready = [&](const Member& pe) {
+    return is_idle(pe) || (pe.draining_since && Clock::now() - *pe.draining_since > kStuckAfter);
   };
-  if (std::ranges::all_of(members_, ready)) open();
+  if (!std::ranges::all_of(members_, is_ready)) return;
+  const Dependencies::Choice choice = dependencies_.choose(pes);
+  // A PE whose stream is merely slow may yet make the launch that these need.
+  const auto is_last_resort = [&](const Member& pe) { return is_idle(pe) || may_be_stuck(pe); };
+  if (choice.reason != Reason::unknown || std::ranges::all_of(members_, is_last_resort)) {
+    open(choice);
+  }
 }
 
-void LaunchGate::open() {
-  for (Member& pe : members_) {
-    if (!pe.held) continue;
-    try {
-      (*pe.held)();
-    } catch (...) {
-      pe.error = std::current_exception();
+/// `member` is draining its stream, which a barrier may have put behind any other.
+bool LaunchGate::may_be_stuck(const Member& member) const {
+  return has_graphs_ || std::ranges::any_of(members_, &Member::may_spin) ||
+         Clock::now() - *member.draining_since > patience_ / 2;
+}
+
+PeSet LaunchGate::held() const {
+  PeSet pes = 0;
+  for (int pe = 0; pe < std::ssize(members_); ++pe) pes |= members_[pe].held ? only(pe) : 0;
+  return pes;
+}
+
+void LaunchGate::open(Dependencies::Choice choice) {
+  for (int pe = 0; pe < std::ssize(members_); ++pe) {
+    Member& member = members_[pe];
+    if (!member.held) continue;
+    if ((choice.pes & only(pe)) == 0) {
+      // If the chosen launches need this one after all, it must go before they time out.
+      if (choice.reason != Reason::exchange) {
+        member.deadline = std::min(member.deadline, Clock::now() + patience_ / 2);
+      }
+      continue;
     }
-    pe.held = nullptr;
+    try {
+      (*member.held)();
+    } catch (...) {
+      member.error = std::current_exception();
+    }
+    member.held = nullptr;
+    member.may_spin = member.may_spin || choice.reason == Reason::unknown;
   }
+  dependencies_.note_submitted(choice.pes);
   opened_.notify_all();
 }
 

@@ -9,6 +9,8 @@
 #include <optional>
 #include <vector>
 
+#include "comm/dependencies.h"
+
 namespace tilewire::comm {
 
 /// Holds back launches that can wait for another PE, until it is safe for them to spin.
@@ -16,9 +18,10 @@ namespace tilewire::comm {
 /// While any kernel of the process runs, the driver blocks whoever loads code or frees memory. If
 /// PE 0's kernel waits for PE 1 while PE 1 is still loading its own, both hang. So such a launch
 /// is held until each other PE has nothing more to do on the host first: it is held here too, waits
-/// in a host collective, is stuck behind its stream, or has ended. Then one thread submits all the
-/// held launches before any PE goes on, so that none starts to load while another has yet to
-/// submit.
+/// in a host collective, is stuck behind its stream, or has ended. Then one thread submits those
+/// held launches that can end, before any PE goes on, so that none starts to load while another
+/// has yet to submit. A launch that needs a later one, such as that of a member who is still at
+/// another team's collective, stays held.
 class LaunchGate {
  public:
   using Clock = std::chrono::steady_clock;
@@ -26,11 +29,16 @@ class LaunchGate {
   /// A launch goes ahead alone once it has been held for `patience`, unless `is_excused` says that
   /// there is a reason for the delay.
   LaunchGate(int n_pes, Clock::duration patience, std::function<bool()> is_excused = {})
-      : members_(n_pes), patience_(patience), is_excused_(std::move(is_excused)) {}
+      : members_(n_pes), dependencies_(n_pes), patience_(patience), is_excused_(std::move(is_excused)) {}
 
   /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
   /// called now and then, with no lock held, and may end the hold by throwing.
-  void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll);
+  void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll, Contacts contacts = {});
+
+  /// Says that `pe` has submitted a launch that cannot wait.
+  void note_signals(int pe, Contacts contacts);
+  /// Says that a graph holds a launch that can wait. Its replays will not pass here.
+  void note_capture();
 
   /// Says that `pe` is about to wait until all `size` members of a team have called this.
   void note_meeting(int pe, std::int64_t team, int size);
@@ -41,18 +49,25 @@ class LaunchGate {
  private:
   struct Member {
     const std::function<void()>* held = nullptr;
+    Clock::time_point deadline;
     std::exception_ptr error;
     std::optional<std::int64_t> waits_for_team;
     std::optional<Clock::time_point> draining_since;
+    /// Since it last drained its stream, it has submitted a launch that may not end by itself.
+    bool may_spin = false;
     bool ended = false;
   };
 
   void open_if_all_are_ready();
-  void open();
+  void open(Dependencies::Choice choice);
+  [[nodiscard]] PeSet held() const;
+  [[nodiscard]] bool may_be_stuck(const Member& member) const;
 
   std::mutex mutex_;
   std::condition_variable opened_;
   std::vector<Member> members_;
+  Dependencies dependencies_;
+  bool has_graphs_ = false;
   Clock::duration patience_;
   std::function<bool()> is_excused_;
 };

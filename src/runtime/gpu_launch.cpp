@@ -4,6 +4,7 @@
 
 #include "comm/gpu_world.h"
 #include "cuda/interface.h"
+#include "runtime/contacts.h"
 #include "runtime/gpu_resources.h"
 #include "runtime/timeline.h"
 #include "support/format.h"
@@ -111,11 +112,14 @@ class GpuLaunch {
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
+    std::pmr::vector<comm::Contact> contacts(arguments_.arena());
+    if (world_->holds_launches()) find_contacts(variant_, place_.pe, arguments_, contacts);
     world_->submit(pe_,
                    {.stream = options_.stream,
                     .captured = graph_ != nullptr,
                     .can_wait = variant_.usage.can_wait,
-                    .takes_turns = takes_turns()},
+                    .takes_turns = takes_turns(),
+                    .contacts = contacts},
                    [this] { enqueue(); });
   }
 

@@ -76,6 +76,22 @@ TEST(LaunchGate, OpensForAPeThatIsStuckBehindItsStream) {
   EXPECT_TRUE(submitted);
 }
 
+TEST(LaunchGate, HoldsALaunchThatLacksItsPartnerBehindAStreamThatIsMerelySlow) {
+  LaunchGate gate(2, 1h);
+  const Contact collective{.targets = 0b11, .waits = true};
+  gate.note_draining(1, true);
+  int polls = 0;
+  int submitted_after = 0;
+  // The polls take longer than any stream that counts as prompt.
+  gate.pass(
+      0, [&] { submitted_after = polls; },
+      [&] {
+        if (++polls == 20) gate.note_capture();
+      },
+      {&collective, 1});
+  EXPECT_EQ(submitted_after, 20);
+}
+
 TEST(LaunchGate, LosesPatience) {
   LaunchGate gate(2, 1ms);
   bool submitted = false;

@@ -357,11 +357,12 @@ def test_a_pe_that_is_stuck_behind_its_stream_releases_the_hold(device):
 
 def test_a_timeout_names_the_load_that_it_blocked(gpu):
     def main(world):
-        flags = world.zeros(1, ct.int32)
+        # Nothing but the flags' contents tells that the wait of PE 1 passes and the other does not.
+        flags = world.array(np.int32([world.my_pe]))
         world.prepare(wait_for, (flags, 0))
         ct.inspect(signal_to, (flags, 0, 1002))  # compiled, but not loaded
         while_compiling.wait()
-        ct.launch(world.stream, (1,), wait_for, (flags, 1 - world.my_pe))
+        ct.launch(world.stream, (1,), wait_for, (flags, 1))
         if world.my_pe == 1:
             ct.launch(world.stream, (1,), signal_to, (flags, 0, 1002))
         world.synchronize()

@@ -1,0 +1,81 @@
+#include "comm/dependencies.h"
+
+#include <gtest/gtest.h>
+
+namespace tilewire::comm {
+namespace {
+
+using Reason = Dependencies::Reason;
+
+constexpr Contact kReceive{.channel = 1, .waits = true};
+
+constexpr Contact collective(std::int64_t team, PeSet members) { return {-team, members, true}; }
+constexpr Contact send(PeSet targets) { return {kReceive.channel, targets}; }
+
+class DependenciesTest : public testing::Test {
+ protected:
+  void submit(int pe, Contact contact) {
+    dependencies_.propose(pe, {&contact, 1});
+    dependencies_.note_submitted(only(pe));
+  }
+
+  /// Holds a launch of each PE that is named, and submits the chosen.
+  std::pair<PeSet, Reason> choose(const std::map<int, std::vector<Contact>>& launches) {
+    PeSet held = 0;
+    for (const auto& [pe, contacts] : launches) {
+      dependencies_.propose(pe, contacts);
+      held |= only(pe);
+    }
+    const auto [pes, reason] = dependencies_.choose(held);
+    dependencies_.note_submitted(pes);
+    return {pes, reason};
+  }
+
+  static std::pair<PeSet, Reason> because(Reason reason, PeSet pes) { return {pes, reason}; }
+
+ private:
+  Dependencies dependencies_{4};
+};
+
+TEST_F(DependenciesTest, ATeamGoesOnlyWithAllItsMembers) {
+  const Contact first = collective(1, 0b0011);
+  const Contact second = collective(2, 0b1110);
+  EXPECT_EQ(choose({{0, {first}}, {1, {first}}, {2, {second}}, {3, {second}}}),
+            because(Reason::exchange, 0b0011));
+  EXPECT_EQ(choose({{1, {second}}, {2, {second}}, {3, {second}}}),
+            because(Reason::exchange, 0b1110));
+}
+
+TEST_F(DependenciesTest, AMemberThatAlsoNeedsAnotherTeamHoldsItsOwnBack) {
+  const Contact pair = collective(1, 0b0011);
+  const Contact across = collective(2, 0b0110);
+  const Contact rest = collective(3, 0b1100);
+  EXPECT_EQ(choose({{0, {pair}}, {1, {pair, across}}, {2, {rest}}, {3, {rest}}}),
+            because(Reason::exchange, 0b1100));
+}
+
+TEST_F(DependenciesTest, EachWaitReadsOneSignalOfEverySender) {
+  submit(0, send(0b0100));
+  submit(0, send(0b0100));
+  submit(1, send(0b0100));
+  for (int wait = 0; wait < 2; ++wait) {
+    EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), because(Reason::signalled, 0b0100));
+  }
+  EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), because(Reason::unknown, 0b1100));
+}
+
+TEST_F(DependenciesTest, AHeldSenderGoesWithItsReceiver) {
+  submit(0, send(0b0010));
+  const Contact unanswered{.channel = 2, .waits = true};
+  EXPECT_EQ(choose({{1, {kReceive}}, {2, {send(0b0010), unanswered}}, {3, {kReceive}}}),
+            because(Reason::signalled, 0b0110));
+}
+
+TEST_F(DependenciesTest, ALaunchThatLacksAPartnerGoesLast) {
+  const Contact pair = collective(1, 0b0011);
+  EXPECT_EQ(choose({{0, {pair}}, {1, {kReceive}}}), because(Reason::unknown, 0b0010));
+  EXPECT_EQ(choose({{0, {pair}}}), because(Reason::unknown, 0b0001));
+}
+
+}  // namespace
+}  // namespace tilewire::comm

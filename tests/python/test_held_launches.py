@@ -1,0 +1,93 @@
+"""PEs that share a process load code at any time, and no kernel waits for a launch behind a load.
+
+A load waits for every running kernel. So does a wait for the whole device, which stands here for
+another library's first use of an operator.
+"""
+
+import numpy as np
+import pytest
+from test_world import run
+
+import tilewire as ct
+from tilewire import ops
+
+TIMEOUT = 20
+OVERLAPPING = [(0, 1, 3), (1, 2, 2), (2, 1, 2), (1, 1, 1)]
+
+
+@ct.kernel
+def sum_over(team, x):
+    ct.store(x, 0, ct.comm.all_reduce(ct.load(x, 0, 4), team=team))
+
+
+@ct.kernel
+def receive(flags, count):
+    ct.comm.wait(flags, 0, count)
+
+
+@ct.kernel
+def send_right(x, flags):
+    right = ct.comm.my_pe() + 1 if ct.comm.my_pe() < ct.comm.n_pes() - 1 else 0
+    ct.comm.put(x, 0, ct.load(x, 0, 4) + 1, pe=right, signal=(flags, 0))
+
+
+@ct.kernel
+def swap(x, flags, other):
+    ct.comm.put(x, ct.comm.my_pe(), ct.full(1, 10 + ct.comm.my_pe(), x.dtype), pe=other)
+    ct.comm.signal(flags, ct.comm.my_pe(), pe=other)
+    ct.comm.wait(flags, other, 1)
+
+
+def own_teams(world):
+    return [team for team in [world.split(*members) for members in OVERLAPPING] if team]
+
+
+def test_collectives_on_overlapping_teams(gpu):
+    def main(world):
+        x = world.array(np.full(4, 10**world.my_pe, np.int32))
+        for team in own_teams(world):
+            ct.launch(world.stream, (1,), sum_over, (team, x))
+            gpu.synchronize()
+        return x.numpy()[0]
+
+    assert run(gpu, main, 4, timeout=TIMEOUT) == [111, 1111, 1222, 1222]
+
+
+@pytest.mark.parametrize(
+    "operation", [ops.all_reduce, pytest.param(ops.all_gather, marks=pytest.mark.broad)]
+)
+def test_operations_on_overlapping_teams(gpu, operation):
+    def main(world):
+        x = world.array(np.ones((6, 8), np.float32))
+        results = []
+        for team in own_teams(world):
+            results += [operation(x, team=team) for _ in range(2)]
+            gpu.synchronize()
+        world.synchronize()
+        return [result.numpy().sum() / 48 for result in results[::2]]
+
+    assert run(gpu, main, 4, timeout=TIMEOUT) == [[3], [3, 2, 1], [3, 2], [2, 2]]
+
+
+def test_the_stages_of_a_pipeline_load_between_receiving_and_sending(gpu):
+    def main(world):
+        x, flags = world.zeros(4, ct.int32), world.zeros(1, ct.int32)
+        for lap in range(2):
+            ct.launch(world.stream, (1,), receive, (flags, lap + (world.my_pe > 0)))
+            gpu.synchronize()
+            ct.launch(world.stream, (1,), send_right, (x, flags))
+        world.barrier()
+        return x.numpy()[0]
+
+    assert run(gpu, main, 4, timeout=TIMEOUT) == [8, 5, 6, 7]
+
+
+def test_a_pe_swaps_with_each_of_the_others_in_turn(gpu):
+    def main(world):
+        x, flags = world.zeros(3, ct.int32), world.zeros(3, ct.int32)
+        for other in [1, 2] if world.my_pe == 0 else [0]:
+            ct.launch(world.stream, (1,), swap, (x, flags, other))
+            gpu.synchronize()
+        return x.numpy().tolist()
+
+    assert run(gpu, main, 3, timeout=TIMEOUT) == [[0, 11, 12], [10, 0, 0], [10, 0, 0]]
