@@ -1,5 +1,5 @@
-# The host version of the GPU: a stand-in libcuda, which is NVSHMEM too, and a stand-in libnvrtc,
-# which is nvJitLink too. See docs/testing.md.
+# The host version of the GPU: a stand-in libcuda, which is NVSHMEM and NVML too, and a stand-in
+# libnvrtc, which is nvJitLink too. See docs/testing.md.
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(STATUS "The host version of the GPU needs x86-64, and is left out")
   return()
