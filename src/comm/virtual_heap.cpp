@@ -1,6 +1,11 @@
+#include <array>
+#include <atomic>
+
 #include "comm/foreign_memory.h"
 #include "comm/gpu_heap.h"
 #include "comm/memory_handles.h"
+#include "comm/warning.h"
+#include "support/format.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {
@@ -11,6 +16,22 @@ using driver::VirtualMemory;
 
 /// A handle takes at least 2 MiB, and a switch has room for few multicast objects.
 constexpr std::size_t kSegmentBytes = 16 << 20;
+
+/// The switches of a machine with eight GPUs have room for some 128 multicast objects, and NCCL
+/// fails if it finds none left. So Tilewire's processes take a quarter between them.
+constexpr int kMostMulticastObjects = 32;
+constexpr int kGpusOnSwitch = 8;
+
+/// Counts an object against a GPU's share while the result is held, or throws. Teams that are
+/// smaller than the machine lie side by side, so each of their objects counts for several.
+std::shared_ptr<void> take_multicast_permit(const driver::Gpu& gpu, int team_size) {
+  static std::array<std::atomic<int>, driver::kMaxGpus> taken;
+  std::atomic<int>& count = taken.at(gpu.ordinal);
+  const int weight = (kGpusOnSwitch + team_size - 1) / team_size;
+  std::shared_ptr<void> permit(nullptr, [&count, weight](void*) { count -= weight; });
+  if ((count += weight) <= kMostMulticastObjects) return permit;
+  throw Error(ErrorKind::comm, "the switch's other multicast objects are left to NCCL");
+}
 
 class VirtualHeap final : public GpuHeap {
  public:
@@ -51,9 +72,13 @@ class VirtualHeap final : public GpuHeap {
       const std::shared_ptr<std::byte> everywhere = map_multicast(team, call, latest_.lock());
       allocation.holds.push_back(everywhere);
       allocation.symmetric.multicast_offset = distance(allocation.data, everywhere.get());
-    } catch (const Error&) {
-      // Every member is here, and their kernels will loop over the copies instead.
-      team.world->throw_if_failed(team.pe);
+    } catch (const Error& error) {
+      team.world->throw_if_failed(team.pe);  // Otherwise every member is here.
+      if (team.rank() > 0) return;
+      static Warning warning;
+      warning.print(
+          format("some arrays have no multicast address, so kernels loop over their copies: {}",
+                 error.what()));
     }
   }
 
@@ -82,7 +107,9 @@ class VirtualHeap final : public GpuHeap {
         return offer.handle;
       });
     };
+    std::shared_ptr<void> permit;
     const std::vector<std::string> handles = step([&] {
+      permit = take_multicast_permit(gpu_, team.size);
       if (team.rank() > 0) return;
       object = VirtualMemory::create_multicast(gpu_, copy->bytes(), shared_by_, team.size);
       offer = export_memory(*object, shared_by_);
@@ -90,10 +117,10 @@ class VirtualHeap final : public GpuHeap {
     step([&] {
       const std::vector<Descriptor> descriptors = exchange(team, offer.descriptor);
       if (!object) object = import_memory(gpu_, handles.front(), descriptors.front());
-      object->join();
+      object->join(permit);
     });
     step([&] { object->bind(copy); });
-    step([&] { mapping = object->map(); });
+    step([&] { mapping = object->map(granularity_); });
     return mapping;
   }
 

@@ -74,10 +74,11 @@ std::pair<VirtualMemory::Pointer, std::byte*> VirtualMemory::mapped_at(Gpu& gpu,
 }
 
 VirtualMemory::~VirtualMemory() {
-  gpu_.release([handle = handle_, bound = bound_, bytes = bytes_, device = gpu_.ordinal] {
-    if (bound) cuda().unbind_multicast.attempt(handle, device, 0, bytes);
-    cuda().release_memory(handle);
-  });
+  gpu_.release(
+      [handle = handle_, bound = bound_, permit = permit_, bytes = bytes_, device = gpu_.ordinal] {
+        if (bound) cuda().unbind_multicast.attempt(handle, device, 0, bytes);
+        cuda().release_memory(handle);
+      });
 }
 
 MemoryProperties VirtualMemory::properties() const {
@@ -110,13 +111,14 @@ FabricHandle VirtualMemory::export_fabric_handle() const {
   return exported;
 }
 
-std::shared_ptr<std::byte> VirtualMemory::map_in_a_row(const std::vector<Pointer>& pieces) {
+std::shared_ptr<std::byte> VirtualMemory::map_in_a_row(const std::vector<Pointer>& pieces,
+                                                       std::size_t alignment) {
   Gpu& gpu = pieces.front()->gpu_;
   const OutsideCapture scope(gpu);
   std::size_t bytes = 0;
   for (const Pointer& piece : pieces) bytes += piece->bytes_;
   void* reserved = nullptr;
-  cuda().reserve_addresses(&reserved, bytes, 0, nullptr, 0);
+  cuda().reserve_addresses(&reserved, bytes, alignment, nullptr, 0);
 
   // It grows piece by piece, so that a failure undoes just what was done.
   const auto mapped = std::make_shared<std::vector<Pointer>>();
@@ -142,7 +144,8 @@ std::shared_ptr<std::byte> VirtualMemory::map_in_a_row(const std::vector<Pointer
   return mapping;
 }
 
-void VirtualMemory::join() {
+void VirtualMemory::join(std::shared_ptr<void> permit) {
+  permit_ = std::move(permit);
   const OutsideCapture scope(gpu_);
   cuda().join_multicast(handle_, gpu_.ordinal);
 }

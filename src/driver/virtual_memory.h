@@ -40,13 +40,18 @@ class VirtualMemory : public std::enable_shared_from_this<VirtualMemory> {
   [[nodiscard]] int export_descriptor() const;
   [[nodiscard]] FabricHandle export_fabric_handle() const;
 
-  /// An address at which this GPU reaches it.
-  std::shared_ptr<std::byte> map() { return map_in_a_row({shared_from_this()}); }
+  /// An address at which this GPU reaches it. That of a multicast object must be aligned to its
+  /// granularity; zero stands for that of memory.
+  std::shared_ptr<std::byte> map(std::size_t alignment = 0) {
+    return map_in_a_row({shared_from_this()}, alignment);
+  }
   /// Likewise for one or more pieces of one GPU, each straight after the last.
-  static std::shared_ptr<std::byte> map_in_a_row(const std::vector<Pointer>& pieces);
+  static std::shared_ptr<std::byte> map_in_a_row(const std::vector<Pointer>& pieces,
+                                                 std::size_t alignment = 0);
 
   /// For a multicast object. Every GPU must have joined before any binds its copy, or that blocks.
-  void join();
+  /// `permit` is held until the driver has the object back.
+  void join(std::shared_ptr<void> permit);
   void bind(Pointer copy);
 
  private:
@@ -59,6 +64,7 @@ class VirtualMemory : public std::enable_shared_from_this<VirtualMemory> {
   std::size_t bytes_;
   MemoryHandle handle_;
   Pointer bound_;
+  std::shared_ptr<void> permit_;
 };
 
 }  // namespace tilewire::driver

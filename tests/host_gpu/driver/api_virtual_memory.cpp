@@ -28,6 +28,7 @@ namespace memory = host_gpu::global_memory;
 namespace {
 
 constexpr std::size_t kGranularity = 2 << 20;
+constexpr std::size_t kMulticastGranularity = 4 << 20;
 constexpr std::size_t kDeviceBytes = std::size_t{80} << 30;
 constexpr std::size_t kPoisonedBytes = 1 << 16;
 constexpr std::size_t kHeaderBytes = 4096;
@@ -262,9 +263,18 @@ int cuMemImportFromShareableHandle(MemoryHandle* handle, void* exported, HandleT
   return give_handle(handle, std::make_shared<File>(std::move(file)));
 }
 
-int cuMemAddressReserve(void** address, std::size_t bytes, std::size_t, void*, unsigned long long) {
-  *address = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (*address == MAP_FAILED) return refuse(kOutOfMemory, "out of addresses");
+int cuMemAddressReserve(void** address, std::size_t bytes, std::size_t alignment, void*,
+                        unsigned long long) {
+  // The address is aligned as asked, and never by luck to more.
+  alignment = std::max(alignment, kGranularity);
+  const std::size_t spare = 2 * alignment;
+  std::byte* const room = as_bytes(
+      mmap(nullptr, bytes + spare, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  if (room == MAP_FAILED) return refuse(kOutOfMemory, "out of addresses");
+  const std::size_t skipped = (alignment - reinterpret_cast<std::uintptr_t>(room)) % spare;
+  munmap(room, skipped);
+  munmap(room + skipped + bytes, spare - skipped);
+  *address = room + skipped;
   const std::lock_guard lock(mutex);
   reservations[as_bytes(*address)] = bytes;
   return kSuccess;
@@ -294,6 +304,9 @@ int cuMemMap(void* address, std::size_t bytes, std::size_t offset, MemoryHandle 
     return refuse(kInvalidValue, "only a whole handle can be mapped, to free reserved addresses");
   }
   if (header.multicast_devices > 0) {
+    if (reinterpret_cast<std::uintptr_t>(address) % kMulticastGranularity != 0) {
+      return refuse(kInvalidValue, "the address is no multiple of the multicast granularity");
+    }
     mapping.copies = map_copies(header);
     if (mapping.copies.empty()) return refuse(kInvalidValue, "a device has yet to bind its memory");
   } else if (!map_file(mapping.file->descriptor, kHeaderBytes, bytes, address)) {
@@ -338,7 +351,7 @@ int cuMemSetAccess(void* address, std::size_t, const MemoryAccess* accesses, std
 }
 
 int cuMulticastGetGranularity(std::size_t* bytes, const MulticastProperties*, Granularity) {
-  *bytes = kGranularity;
+  *bytes = kMulticastGranularity;
   return host_gpu::has_multicast() ? kSuccess : refuse(kNotSupported, "there is no switch");
 }
 

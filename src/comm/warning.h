@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdio>
+#include <mutex>
+#include <string>
+
+namespace tilewire::comm {
+
+/// Says on stderr that something works, but more slowly than the machine suggests. Each object
+/// speaks once.
+class Warning {
+ public:
+  void print(const std::string& text) {
+    std::call_once(printed_, [&] { std::fprintf(stderr, "Tilewire: %s\n", text.c_str()); });
+  }
+
+ private:
+  std::once_flag printed_;
+};
+
+}  // namespace tilewire::comm
