@@ -4,6 +4,7 @@
 #include <set>
 
 #include "comm/network_heap.h"
+#include "driver/nvml.h"
 #include "support/format.h"
 #include "support/packing.h"
 
@@ -47,15 +48,30 @@ bool can_multicast(const std::vector<Card>& cards) {
          std::ranges::all_of(cards, &Card::multicast);
 }
 
-/// Collective. PCIe lets a peer's memory be mapped, but its atomics would silently lose updates. Of
-/// a GPU that this process cannot see, the driver cannot be asked.
+/// For two GPUs of this machine. The driver knows only those that this process can see.
+bool reaches_with_atomics(const driver::Gpu& gpu, const driver::Uuid& theirs, int pe) {
+  for (int other = 0; other < driver::gpu_count(); ++other) {
+    if (driver::uuid_of(other) != theirs) continue;
+    return other == gpu.ordinal || are_linked(gpu.ordinal, other);
+  }
+  try {
+    return driver::has_peer_atomics(driver::uuid_of(gpu.ordinal), theirs);
+  } catch (const Error& error) {
+    throw Error(ErrorKind::comm,
+                format("the GPU of PE {} is hidden from it, and NVML cannot tell whether atomics "
+                       "reach that ({}); name every PE's GPU in CUDA_VISIBLE_DEVICES",
+                       pe, error.what()));
+  }
+}
+
+/// Collective. PCIe lets a peer's memory be mapped, but its atomics would silently lose updates.
+/// Only NVLink maps that of another machine.
 void require_atomics(const Team& everyone, const driver::Gpu& gpu, const std::vector<Card>& cards) {
   everyone.world->together(everyone, "a check of the links", [&] {
-    for (int other = 0; other < driver::gpu_count(); ++other) {
-      const auto card = std::ranges::find(cards, driver::uuid_of(other), &Card::uuid);
-      if (other == gpu.ordinal || card == cards.end() || are_linked(gpu.ordinal, other)) continue;
-      throw Error(ErrorKind::comm, format("its GPU cannot run atomics on the memory of PE {}",
-                                          card - cards.begin()));
+    for (int pe = 0; pe < everyone.size; ++pe) {
+      if (!everyone.world->rendezvous().is_neighbour(pe)) continue;
+      if (reaches_with_atomics(gpu, cards[pe].uuid, pe)) continue;
+      throw Error(ErrorKind::comm, format("its GPU cannot run atomics on the memory of PE {}", pe));
     }
     return "";
   });
@@ -98,8 +114,10 @@ bool are_linked(int gpu, int other) {
   return true;
 }
 
-Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const LinkOptions& options) {
-  const std::vector<Card> cards = gather_cards(everyone, gpu, sm_count, options);
+Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
+                 const LinkOptions& options) {
+  const std::vector<Card> cards =
+      gather_cards(everyone, gpu, gpu.sm_count_of(stream, false), options);
   const bool multicast = can_multicast(cards);
   const Rendezvous& rendezvous = everyone.world->rendezvous();
   bool one_process = true;
@@ -127,8 +145,8 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const Lin
   if (!one_machine) attempts.note("they are on several machines");
   // Where GPUs have no atomics NVSHMEM needs a NIC for them, and one machine may have none.
   if ((!one_machine || (!maps_peers && has_atomics)) && attempts.succeeds([&] {
-        links.heap =
-            std::make_unique<NetworkHeap>(everyone, gpu, maps_peers, options.team_heap_bytes);
+        links.heap = std::make_unique<NetworkHeap>(everyone, gpu, stream, maps_peers,
+                                                   options.team_heap_bytes);
       })) {
     return links;
   }

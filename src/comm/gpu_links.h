@@ -22,8 +22,9 @@ struct Links {
 };
 
 /// Collective: finds the best way that works among all PEs, or throws on all, with the reason why
-/// each way does not. This PE has `sm_count` SMs of `gpu`.
-Links find_links(const Team& everyone, driver::Gpu& gpu, int sm_count, const LinkOptions& options);
+/// each way does not. This PE has the SMs of `gpu` that serve `stream`.
+Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
+                 const LinkOptions& options);
 
 /// Whether two GPUs of this process can run atomics on each other's memory.
 bool are_linked(int gpu, int other);

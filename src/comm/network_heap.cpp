@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "comm/nvshmem_job.h"
+#include "comm/nvshmem_transport.h"
+#include "comm/range_pool.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
 #include "support/packing.h"
@@ -16,7 +18,9 @@ using driver::nvshmem;
 
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kLeastArenaBytes = 256 << 20;
-constexpr std::size_t kLockBytes = device::kStagingSlots * sizeof(std::uint32_t);
+/// The word after the locks is that of `device::flush_writes_to`.
+constexpr std::size_t kFlushWordAt = device::kStagingSlots * sizeof(std::uint32_t);
+constexpr std::size_t kLockBytes = kFlushWordAt + kAlignment;
 constexpr std::size_t kStagingBytes =
     std::size_t{device::kStagingSlots} * device::kStagingSlotBytes;
 
@@ -81,14 +85,23 @@ void add_arena(const Team& everyone, const driver::Gpu& gpu, const std::string& 
   holdings().arenas.push_back(std::make_shared<RangePool>(memory, bytes));
 }
 
+/// On most machines a NIC's writes are consistent only for the GPU that they go to.
+bool orders_nic_writes_for_peers(const driver::Gpu& gpu) {
+  constexpr int kForAllDevices = 200;
+  int ordering = 0;
+  driver::cuda().device_attribute.attempt(&ordering, driver::DeviceAttribute::rdma_writes_ordering,
+                                          gpu.ordinal);
+  return ordering >= kForAllDevices;
+}
+
 std::string handle_of(const std::byte* address) {
   return pack(distance(holdings().staging, address));
 }
 
 }  // namespace
 
-NetworkHeap::NetworkHeap(const Team& everyone, driver::Gpu& gpu, bool maps_peers,
-                         std::size_t team_bytes)
+NetworkHeap::NetworkHeap(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
+                         bool maps_peers, std::size_t team_bytes)
     : gpu_(gpu), numbers_(join_nvshmem(everyone, gpu)) {
   const std::string call = "the start of NVSHMEM's heap";
   Holdings& held = holdings();
@@ -96,17 +109,22 @@ NetworkHeap::NetworkHeap(const Team& everyone, driver::Gpu& gpu, bool maps_peers
   if (!held.staging)
     held.staging = take_from_nvshmem(everyone, gpu, call, kLockBytes + kStagingBytes);
   if (held.arenas.empty()) add_arena(everyone, gpu, call, aligned(team_bytes));
-  everyone.world->zero(everyone.pe, held.staging, kLockBytes);
+  driver::cuda().fill_bytes(held.staging, 0, kLockBytes, stream);
   network_ = {numbers_[everyone.pe], reinterpret_cast<std::uint32_t*>(held.staging),
               reinterpret_cast<char*>(held.staging + kLockBytes)};
-  everyone.world->together(everyone, call, [&] {
+  const std::vector<std::string> needs = everyone.world->together(everyone, call, [&] {
+    int near = 0;
     for (int pe = 0; pe < everyone.size; ++pe) {
       const bool is_near = nvshmem().address_on(held.staging, numbers_[pe]) != nullptr;
       if (!is_near) require_network_transport();
+      near += is_near ? 1 : 0;
       is_mapped_.push_back(pe == everyone.pe || (maps_peers && is_near));
     }
-    return "";
+    return near > 1 && near < everyone.size && !orders_nic_writes_for_peers(gpu) ? "flushes" : "";
   });
+  if (std::ranges::count(needs, "flushes") > 0) {
+    driver::cuda().fill_bytes(held.staging + kFlushWordAt, 1, sizeof(std::uint32_t), stream);
+  }
 }
 
 void NetworkHeap::make_room(const Team& team, const std::string& call, std::size_t bytes) {

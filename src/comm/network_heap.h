@@ -12,8 +12,9 @@ namespace tilewire::comm {
 class NetworkHeap final : public GpuHeap {
  public:
   /// Collective. If NVSHMEM cannot serve, it throws on all. Without `maps_peers`, neighbours count
-  /// as unmapped too.
-  NetworkHeap(const Team& everyone, driver::Gpu& gpu, bool maps_peers, std::size_t team_bytes);
+  /// as unmapped too. It is ready for what is put on `stream` later.
+  NetworkHeap(const Team& everyone, driver::Gpu& gpu, driver::Stream stream, bool maps_peers,
+              std::size_t team_bytes);
 
   void make_room(const Team& team, const std::string& call, std::size_t bytes) override;
   World::Offer allocate(std::size_t bytes) override;

@@ -1,12 +1,10 @@
 #include "comm/nvshmem_job.h"
 
-#include <strings.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <set>
 
+#include "comm/nvshmem_transport.h"
 #include "driver/linker.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
@@ -23,12 +21,6 @@ void check(int result, const char* step) {
   if (result == 0) return;
   throw Error(ErrorKind::comm,
               format("{} failed with error {}; NVSHMEM_DEBUG=INFO shows more", step, result));
-}
-
-/// Whether one of NVSHMEM's variables has this value, where it has a default too.
-bool is_set_to(const char* variable, const char* value, bool by_default) {
-  const char* text = std::getenv(variable);
-  return text && *text ? strcasecmp(text, value) == 0 : by_default;
 }
 
 bool has_own_bootstrap() { return !is_set_to("NVSHMEM_BOOTSTRAP", "UID", true); }
@@ -51,11 +43,17 @@ bool is_running(const Team& everyone) {
 void start(const Team& everyone) {
   World& world = *everyone.world;
   // Otherwise it looks for an interface with an outside address, which a machine may not have.
-  if (world.rendezvous().are_neighbours(everyone))
+  if (world.rendezvous().are_neighbours(everyone)) {
     setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
+  } else {
+    choose_network_transport(everyone, kStart);
+  }
 
+  // A start that has failed leaves it half built, and it cannot be ended.
+  static bool is_half_built = false;
   const bool uses_id = !has_own_bootstrap();
   const std::vector<std::string> ids = world.together(everyone, kStart, [&] {
+    if (is_half_built) throw Error(ErrorKind::comm, "NVSHMEM failed to start in an earlier world");
     driver::NvshmemId id;
     if (uses_id && everyone.pe == 0) check(nvshmem().make_id(&id), "nvshmemx_get_uniqueid");
     return pack(id);
@@ -72,7 +70,12 @@ void start(const Team& everyone) {
     }
     check(nvshmem().init(uses_id ? driver::Nvshmem::kInitWithId : 0, &attributes),
           "nvshmemx_hostlib_init_attr");
-    return "";
+    // That succeeds once the PEs have met, and the first allocation would then end the process.
+    is_half_built = nvshmem().status() < driver::Nvshmem::kInitialised;
+    if (!is_half_built) return "";
+    throw Error(ErrorKind::comm,
+                "NVSHMEM could not set up its heap and transports, as when the machines have no "
+                "RDMA; NVSHMEM_DEBUG=INFO shows more");
   });
 }
 
@@ -105,21 +108,6 @@ std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
   if (std::set(numbers.begin(), numbers.end()).size() < numbers.size())
     throw Error(ErrorKind::comm, "the PEs belong to different jobs of NVSHMEM");
   return numbers;
-}
-
-void require_network_transport() {
-  if (!nvshmem().device_library.empty()) return;
-  if (is_set_to("NVSHMEM_REMOTE_TRANSPORT", "none", false)) {
-    throw Error(ErrorKind::comm,
-                format("NVSHMEM {} ships no LTO-IR, so kernels need its proxy thread: unset "
-                       "NVSHMEM_REMOTE_TRANSPORT, or install NVSHMEM 3.9 or later",
-                       nvshmem().version));
-  }
-  if (is_set_to("NVSHMEM_REMOTE_TRANSPORT", "ibrc", true) && access("/dev/gdrdrv", F_OK) != 0) {
-    throw Error(ErrorKind::comm,
-                "NVSHMEM's transport ibrc has no atomics without GDRCopy: install that, or set "
-                "NVSHMEM_REMOTE_TRANSPORT=ibdevx");
-  }
 }
 
 }  // namespace tilewire::comm

@@ -10,8 +10,4 @@ namespace tilewire::comm {
 /// If it cannot serve this world, this throws on all.
 std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu);
 
-/// For a PE with a peer that NVSHMEM has not mapped: throws where its settings are known to end the
-/// process at a kernel's first signal.
-void require_network_transport();
-
 }  // namespace tilewire::comm

@@ -55,6 +55,7 @@ enum class DeviceAttribute : int {
   major = 75,
   minor = 76,
   descriptor_handles = 103,
+  rdma_writes_ordering = 118,
   fabric_handles = 128,
   multicast = 132,
 };

@@ -42,6 +42,14 @@ TILEWIRE_DEVICE void acquire_from_network(void* word) {
   nvshmem_uint_test(static_cast<u32*>(word), kAtLeast, 0);
 }
 
+/// Follows the `quiet` that completes writes to an unmapped PE. Its own GPU would see
+/// them, but a neighbour that maps its memory might not. A read through the NIC cannot pass them,
+/// so it pushes them home. The word after the locks says whether the world has such neighbours.
+TILEWIRE_DEVICE void flush_writes_to(const Network& network, i32 pe) {
+  if (network.locks[kStagingSlots] == 0 || failed()) return;
+  nvshmem_uint_g(network.locks, pe);
+}
+
 /// One thread's accesses in one operation, which ends with `complete`. The members are the
 /// functions of like names, for such addresses.
 class Link {
@@ -49,7 +57,9 @@ class Link {
   TILEWIRE_DEVICE explicit Link(const Network& network) : network_(network) {}
 
   TILEWIRE_DEVICE void complete() const {
-    if (has_sent_) nvshmem_quiet();
+    if (!has_sent_) return;
+    nvshmem_quiet();
+    if (written_pe_ >= 0) flush_writes_to(network_, written_pe_);
   }
 
   template <int kBytes>
@@ -148,6 +158,7 @@ class Link {
   template <bool kAdds, Scope kScope, class T>
   TILEWIRE_DEVICE void signal(T* flag, T value) {
     if (!failed()) update<kAdds, Order::release, kScope>(flag, value);
+    written_pe_ = -1;  // Only its owner waits on a flag.
   }
 
   /// An integer add or a store, whose old value nobody awaits.
@@ -162,7 +173,7 @@ class Link {
     auto* word = reinterpret_cast<WordFor<T>*>(untagged(address));
     before<kOrder>();
     kAdds ? TILEWIRE_CALL(add, to_word(value)) : TILEWIRE_CALL(set, to_word(value));
-    has_sent_ = true;
+    note_sent(address);
   }
 
 #undef TILEWIRE_CALL
@@ -243,11 +254,18 @@ class Link {
     if constexpr (sizeof(Word) == 2) nvshmem_ushort_p(untagged(address), word, pe);
     if constexpr (sizeof(Word) == 4) nvshmem_uint_p(untagged(address), word, pe);
     if constexpr (sizeof(Word) == 8) nvshmem_ulonglong_p(untagged(address), word, pe);
+    note_sent(address);
+  }
+
+  template <class T>
+  TILEWIRE_DEVICE void note_sent(T* address) {
     has_sent_ = true;
+    if (mapped(address) == nullptr) written_pe_ = tagged_pe(address);
   }
 
   const Network& network_;
   bool has_sent_ = false;
+  i32 written_pe_ = -1;  // if it is unmapped; an operation reaches only one
 };
 
 }  // namespace tilewire::device

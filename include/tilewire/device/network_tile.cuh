@@ -27,7 +27,7 @@ class StagedTile {
   template <class Index>
   TILEWIRE_DEVICE StagedTile(const Network& network, const Array<T, kRank, Index>& array,
                              const Window<T, kRank, Index>& tile, const int (&axes)[kRank])
-      : pe_(tagged_pe(array.data)), first_(untagged(tile.first)) {
+      : network_(network), pe_(tagged_pe(array.data)), first_(untagged(tile.first)) {
     constexpr u32 kExtent[] = {kExtents...};
 #pragma unroll
     for (u32 i = 0; i < kRank; ++i) {
@@ -58,6 +58,7 @@ class StagedTile {
   TILEWIRE_DEVICE void put(u32 part) const {
     move(part,
          [&](T* remote, T* staged, u32 bytes) { nvshmem_putmem_nbi(remote, staged, bytes, pe_); });
+    if (part == kParts - 1 && Threads::thread() == 0) flush_writes_to(network_, pe_);
   }
 
   TILEWIRE_DEVICE void get(u32 part, T padding) const {
@@ -118,6 +119,7 @@ class StagedTile {
     Threads::sync();
   }
 
+  const Network& network_;
   i32 pe_;
   T* first_;
   u32 room_[kRank];

@@ -27,6 +27,11 @@ int device_count();
 bool has_links();
 bool has_multicast();
 bool has_fabric();
+/// For whom a NIC's writes are consistent, in the driver's numbers.
+inline constexpr unsigned kOrderedForAllDevices = 200;
+inline unsigned rdma_ordering() {
+  return setting("TILEWIRE_HOST_GPU_RDMA_ORDERING", kOrderedForAllDevices);
+}
 
 Stream& stream_of(tilewire::driver::Stream handle);
 

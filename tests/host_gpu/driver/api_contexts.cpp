@@ -105,6 +105,7 @@ int cuDeviceGetName(char* name, int size, int device) {
 
 int cuDeviceGetUuid_v2(Uuid* uuid, int device) {
   *uuid = {static_cast<char>(1 + device)};
+  uuid->back() = static_cast<char>(host_gpu::setting("TILEWIRE_HOST_GPU_SERIAL", 0));
   return check_device(device);
 }
 
@@ -127,6 +128,7 @@ int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
     case DeviceAttribute::major: return give(value, 9);
     case DeviceAttribute::minor: return give(value, 0);
     case DeviceAttribute::descriptor_handles: return give(value, 1);
+    case DeviceAttribute::rdma_writes_ordering: return give(value, host_gpu::rdma_ordering());
     case DeviceAttribute::fabric_handles:
       return give(value, 1);  // a card's says so with no IMEX too
     case DeviceAttribute::multicast: return give(value, host_gpu::has_multicast());

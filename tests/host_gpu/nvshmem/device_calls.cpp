@@ -5,8 +5,11 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <map>
+#include <string>
 #include <vector>
 
+#include "driver/api.h"
 #include "machine/block.h"
 #include "nvshmem/heap.h"
 #include "tilewire/device/nvshmem_calls.cuh"
@@ -16,6 +19,23 @@ namespace {
 
 /// Those between each two fences.
 auto& pending = *new std::vector<std::vector<std::function<void()>>>(1);
+
+/// By PE: writes that are complete for the NIC, on a machine where only that PE's GPU is sure to
+/// see them. They land before the next access to that PE, other than a put of a run.
+auto& posted = *new std::map<int, std::vector<std::pair<void*, std::string>>>;
+
+void write_on(int pe, void* to, const void* from, std::size_t bytes) {
+  if (is_mapped(pe) || rdma_ordering() >= kOrderedForAllDevices) {
+    std::memcpy(to, from, bytes);
+  } else {
+    posted[pe].emplace_back(to, std::string(static_cast<const char*>(from), bytes));
+  }
+}
+
+void land_writes_on(int pe) {
+  for (const auto& [to, bytes] : posted[pe]) std::memcpy(to, bytes.data(), bytes.size());
+  posted.erase(pe);
+}
 
 void begin_call() {
   if (!running->block->grid.kernel->knows_nvshmem)
@@ -30,6 +50,7 @@ std::atomic_ref<Word> word_on(int pe, const Word* address) {
   if (reinterpret_cast<std::uintptr_t>(address) % sizeof(Word) != 0)
     fault(text("NVSHMEM's access of %zu bytes at %p is misaligned", sizeof(Word),
                static_cast<const void*>(address)));
+  land_writes_on(pe);
   return std::atomic_ref(*static_cast<Word*>(copy_on(pe, address, sizeof(Word))));
 }
 
@@ -37,7 +58,8 @@ void copy(int to_pe, void* to, int from_pe, const void* from, std::size_t bytes)
   begin_call();
   to = copy_on(to_pe, to, bytes);
   from = copy_on(from_pe, from, bytes);
-  pending.back().emplace_back([=] { std::memcpy(to, from, bytes); });
+  land_writes_on(from_pe);
+  pending.back().emplace_back([=] { write_on(to_pe, to, from, bytes); });
 }
 
 }  // namespace
@@ -77,10 +99,13 @@ int nvshmem_uint_test(unsigned* word, int comparison, unsigned value) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `Word` is a type
-#define HOST_GPU_LATER(function, Word, method)                \
-  void function(Word* address, Word value, int pe) {          \
-    const auto word = word_on(pe, address);                   \
-    pending.back().emplace_back([=] { word.method(value); }); \
+#define HOST_GPU_LATER(function, Word, method)       \
+  void function(Word* address, Word value, int pe) { \
+    const auto word = word_on(pe, address);          \
+    pending.back().emplace_back([=] {                \
+      land_writes_on(pe);                            \
+      word.method(value);                            \
+    });                                              \
   }
 #define HOST_GPU_NOW(function, Word, method) \
   Word function(Word* address, Word value, int pe) { return word_on(pe, address).method(value); }

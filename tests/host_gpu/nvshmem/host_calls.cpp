@@ -25,6 +25,7 @@ constexpr int kMostPes = 8;
 constexpr std::size_t kHeapBytes = std::size_t{4} << 30;
 constexpr std::size_t kPoisonedBytes = 1 << 20;
 constexpr int kFailed = 7;
+constexpr int kBootstrapped = 1;
 
 /// It follows the heaps.
 struct Header {
@@ -41,12 +42,14 @@ std::atomic<std::size_t> allocated = 0;
 
 Header& header() { return *reinterpret_cast<Header*>(file + kMostPes * kHeapBytes); }
 std::byte* heap_of(int pe) { return file + pe * kHeapBytes; }
-bool is_mapped(int pe) { return header().hosts.at(pe) == header().hosts.at(my_pe); }
 
 std::size_t offset_of(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) -
          reinterpret_cast<std::uintptr_t>(heap_of(my_pe));
 }
+
+/// The real one then reports success all the same, and exits at the first allocation.
+bool fails_to_start() { return setting("TILEWIRE_HOST_GPU_NO_RDMA", 0) != 0; }
 
 void barrier() {
   const unsigned all = (header().arrivals++ / n_pes + 1) * n_pes;
@@ -54,6 +57,8 @@ void barrier() {
 }
 
 }  // namespace
+
+bool is_mapped(int pe) { return header().hosts.at(pe) == header().hosts.at(my_pe); }
 
 void* copy_on(int pe, const void* address, std::size_t bytes) {
   if (pe < 0 || pe >= n_pes) fault(text("NVSHMEM has no PE %d", pe));
@@ -78,7 +83,10 @@ void nvshmemx_vendor_get_version_info(int* major, int* minor, int* patch) {
   *minor = *patch = 0;
 }
 
-int nvshmemx_init_status() { return file ? tilewire::driver::Nvshmem::kInitialised : 0; }
+int nvshmemx_init_status() {
+  if (!file) return 0;
+  return fails_to_start() ? kBootstrapped : tilewire::driver::Nvshmem::kInitialised;
+}
 
 int nvshmemx_get_uniqueid(NvshmemId* id) {
   const int descriptor = memfd_create("nvshmem", MFD_CLOEXEC);
@@ -126,6 +134,7 @@ int nvshmem_my_pe() { return my_pe; }
 int nvshmem_n_pes() { return n_pes; }
 
 void* nvshmem_malloc(std::size_t bytes) {
+  if (fails_to_start()) _exit(kFailed);
   if (bytes > kHeapBytes - allocated) {
     allocated = 0;  // As the real one does, it loses the heap.
     return nullptr;
