@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "comm/affinity.h"
+#include "comm/warning.h"
 #include "support/format.h"
 
 namespace tilewire::comm {
@@ -52,7 +53,9 @@ GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> pes, ScratchBytes scratch_bytes, 
   for (int pe = 0; pe < n_pes(); ++pe) {
     if (rendezvous().is_local(pe)) local_pes_.push_back(pe);
   }
-  in_one_process() ? place_threads() : place_process();
+  GraphHolds::free_unneeded();
+  const std::optional<int> local_rank = rendezvous().agree_on_local_rank();
+  local_rank ? place_process(*local_rank) : place_threads();
   status_ = members_[local_pes_.front()].gpu->pinned_blocks.take(sizeof(Status));
   status() = {};
   // The PEs' streams follow no other, so this also puts them after the caller's earlier work.
@@ -61,8 +64,15 @@ GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> pes, ScratchBytes scratch_bytes, 
 }
 
 void GpuWorld::place_threads() {
-  if (n_pes() == 1 || n_pes() > driver::gpu_count() || !are_first_gpus_linked(n_pes())) {
-    return place(0, n_pes(), driver::current_gpu());
+  const int current = driver::current_gpu();
+  if (n_pes() == 1 || n_pes() > driver::gpu_count()) return place(0, n_pes(), current);
+  if (!are_first_gpus_linked(n_pes())) {
+    static Warning warning;
+    warning.print(
+        format("all {} PEs share cuda:{}, because this machine's GPUs cannot run atomics on each "
+               "other's memory; a GPU for each PE needs NVLink",
+               n_pes(), current));
+    return place(0, n_pes(), current);
   }
   for (int pe = 0; pe < n_pes(); ++pe) place(pe, 1, pe);
   for (const Member& from : members_) {
@@ -72,14 +82,10 @@ void GpuWorld::place_threads() {
   }
 }
 
-void GpuWorld::place_process() {
+void GpuWorld::place_process(int local_rank) {
   const int pe = local_pes_.front();
-  int earlier_neighbours = 0;
-  for (int other = 0; other < pe; ++other) {
-    earlier_neighbours += rendezvous().is_neighbour(other) ? 1 : 0;
-  }
-  const int ordinal = driver::current_gpu_or(earlier_neighbours % driver::gpu_count());
-  pin_process_near("/sys/bus/pci/devices/" + driver::bus_id_of(ordinal));
+  const int ordinal = driver::current_gpu_or(local_rank % driver::gpu_count());
+  if (n_pes() > 1) pin_process_near("/sys/bus/pci/devices/" + driver::bus_id_of(ordinal));
   place(pe, 1, ordinal);
 }
 
@@ -96,6 +102,7 @@ void GpuWorld::place(int first_pe, int count, int ordinal) {
 
 void GpuWorld::close() {
   if (closed()) return;
+  bool has_graphs = false;
   for (const int pe : local_pes_) {
     Member& member = members_[pe];
     try {
@@ -107,11 +114,15 @@ void GpuWorld::close() {
     member.side_streams.clear();
     member.side_turn.reset();
     member.stream = member.gpu->utility_stream();
+    has_graphs = member.graph_holds.release() || has_graphs;
   }
   watcher_ = {};
   World::close();
-  explainers_.clear();
-  status_.reset();
+  status().delay_is_excused = 0;
+  if (!has_graphs) {
+    explainers_.clear();
+    status_.reset();
+  }
   loans_.clear();
 }
 
@@ -119,8 +130,8 @@ std::shared_ptr<const Team> GpuWorld::enter(int pe) {
   Member& member = members_[pe];
   member.context = std::make_unique<driver::ContextScope>(*member.gpu);
   member.barrier_event = driver::make_event();
-  member.links = find_links(Team{{0, 1, n_pes()}, this, pe}, *member.gpu,
-                            member.gpu->sm_count_of(member.stream, false), link_options_);
+  member.links =
+      find_links(Team{{0, 1, n_pes()}, this, pe}, *member.gpu, member.stream, link_options_);
   return World::enter(pe);
 }
 
@@ -173,11 +184,14 @@ device::World GpuWorld::kernel_view(int pe, std::uint32_t kernel, const Explain&
 }
 
 void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>& enqueue) {
-  if (launch.captured) {
+  Member& member = members_[pe];
+  if (launch.graph != nullptr) {
+    member.graph_holds.add(status_);
+    member.graph_holds.add(whole_team(pe).scratch_memory);
+    member.graph_holds.attach_to(launch.graph);
     if (launch.can_wait) gate_.note_capture();
     return enqueue();
   }
-  Member& member = members_[pe];
   if (!launch.can_wait || !holds_launches()) {
     enqueue_in_order(member, launch, enqueue);
     if (!launch.contacts.empty()) gate_.note_signals(pe, launch.contacts);
@@ -225,6 +239,13 @@ void GpuWorld::enqueue_in_order(Member& member, const Launch& launch,
   if (!latest) latest = driver::make_event();
   cuda().record_event(latest.get(), launch.stream);
   if (launch.takes_turns) cuda().record_event(member.side_turn.get(), launch.stream);
+}
+
+void GpuWorld::keep_for_graphs(int pe, void* address) {
+  const Allocation* allocation = find(pe, {static_cast<std::byte*>(address)});
+  if (allocation == nullptr) return;
+  keep(pe, *allocation);
+  members_[pe].graph_holds.add(allocation->shared_from_this());
 }
 
 void GpuWorld::load(int pe, const std::string& kernel_name,
@@ -305,6 +326,17 @@ void GpuWorld::synchronize(int pe) {
   throw_if_failed(pe);
   drain(pe);
   throw_if_failed(pe);
+}
+
+void GpuWorld::await_launches(int pe) {
+  if (!closed()) return synchronize(pe);
+  if (!status_) return;
+  for (const int other : local_pes_) members_[other].gpu->synchronize();
+  const std::lock_guard lock(mutex_);
+  for (const int other : local_pes_) {
+    const std::optional<Error> error = recorded_failure(other);
+    if (error && !failure()) throw Error(*error);
+  }
 }
 
 // ---- Failure

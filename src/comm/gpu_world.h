@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "comm/gpu_links.h"
+#include "comm/graph_holds.h"
 #include "comm/launch_gate.h"
 #include "comm/world.h"
 #include "driver/gpu.h"
@@ -16,7 +17,7 @@ namespace tilewire::comm {
 
 /// PEs that run kernels on GPUs. Those of one process get one each if there are enough that can
 /// reach each other's memory, and otherwise equal shares of the SMs of the current one. A PE that
-/// is a process takes the current GPU or, if it has none, the next in turn on its machine.
+/// is a process takes the current GPU or, if it has none, that of its rank on its machine.
 class GpuWorld final : public World {
  public:
   /// Turns what a kernel recorded on a PE into an error.
@@ -25,7 +26,7 @@ class GpuWorld final : public World {
   /// What a world must know of a launch to order it.
   struct Launch {
     driver::Stream stream = nullptr;
-    bool captured = false;
+    driver::Graph graph = nullptr;  // into which it is captured
     bool can_wait = false;
     /// It uses what the PE's launches share: the scratch of collectives, or an epoch.
     bool takes_turns = false;
@@ -66,6 +67,9 @@ class GpuWorld final : public World {
   /// Runs `enqueue`, which puts a kernel on the launch's stream, when and where that is safe.
   void submit(int pe, const Launch& launch, const std::function<void()>& enqueue);
 
+  /// Keeps the allocation at `address`, if there is one, for a launch that is being captured.
+  void keep_for_graphs(int pe, void* address);
+
   /// Runs `load_code`. If a kernel times out meanwhile, its error names this load as a cause.
   void load(int pe, const std::string& kernel_name, const std::function<void()>& load_code);
 
@@ -97,6 +101,7 @@ class GpuWorld final : public World {
     std::map<driver::Stream, driver::OwnedEvent> side_streams;
     /// The PE's latest launch that takes turns, if that was not on its own stream.
     driver::OwnedEvent side_turn;
+    GraphHolds graph_holds;
     std::string slow_load;  // guarded by `mutex_`
   };
 
@@ -127,13 +132,15 @@ class GpuWorld final : public World {
   [[nodiscard]] bool in_one_process() const { return std::ssize(local_pes_) == n_pes(); }
   [[nodiscard]] GpuHeap* heap(int pe) const { return members_[pe].links.heap.get(); }
   void place_threads();
-  void place_process();
+  void place_process(int local_rank);
   void place(int first_pe, int count, int ordinal);
   void watch(const std::stop_token& stop);
   [[nodiscard]] std::optional<Error> recorded_failure(int pe) const;
   void enqueue_in_order(Member& member, const Launch& launch, const std::function<void()>& enqueue);
   void join_side_streams(Member& member);
   void drain(int pe);
+  /// `synchronize`, for a world that may be closed.
+  void await_launches(int pe);
   /// Returns at once where nothing interrupts the PE's own thread.
   void await_stream_or_interrupt(int pe);
   void refuse_capture(int pe, const char* call) const;
@@ -144,7 +151,7 @@ class GpuWorld final : public World {
   std::vector<int> local_pes_;
   LaunchGate gate_;
   std::vector<std::shared_ptr<const void>> loans_;  // of partitions, and the putting off of frees
-  driver::Block status_;
+  driver::Block status_;  // in a closed world, only if graphs have outlived it
   ScratchBytes scratch_bytes_;
   LinkOptions link_options_;
   std::atomic<bool> culprit_has_heard_ = false;

@@ -101,7 +101,7 @@ void for_each_piece(const ArrayView& view, Piece piece, Full full) {
 }  // namespace
 
 void GpuWorld::read(int pe, const ArrayView& from, std::byte* to) {
-  if (!closed()) synchronize(pe);
+  await_launches(pe);
   const driver::OutsideCapture scope(*members_[pe].gpu);
   const driver::Block buffer = members_[pe].gpu->pinned_blocks.take(kBounceBytes);
   for_each_piece(
@@ -117,7 +117,7 @@ void GpuWorld::read(int pe, const ArrayView& from, std::byte* to) {
 }
 
 void GpuWorld::write(int pe, const ArrayView& to, const std::byte* from) {
-  if (!closed()) synchronize(pe);
+  await_launches(pe);
   const driver::OutsideCapture scope(*members_[pe].gpu);
   const driver::Block buffer = members_[pe].gpu->pinned_blocks.take(kBounceBytes);
   for_each_piece(

@@ -51,7 +51,7 @@ std::shared_ptr<const Allocation> World::allocate(const Team& team, const std::s
           : allocate_whole(team, call, with_epoch, prepare);
   allocation->bytes = bytes;
   allocation->symmetric.epoch = reinterpret_cast<std::uint32_t*>(allocation->data + epoch_at);
-  return residents_[team.pe].allocations[allocation->data] = allocation;
+  return residents_[team.pe].allocations.add(allocation);
 }
 
 std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::string& call,
@@ -69,21 +69,14 @@ std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::s
 /// The members give up an allocation at the same call, so each finds the same place for the next.
 std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::string& call,
                                                  std::size_t bytes, const Fill& fill) {
-  std::vector<Segment>& segments = residents_[team.pe].segments;
-  std::erase_if(segments, [](const Segment& segment) { return segment.parts.expired(); });
-  std::shared_ptr<const Allocation> whole;
-  std::shared_ptr<std::byte> part;
-  for (auto segment = segments.begin(); !part && segment != segments.end(); ++segment) {
-    whole = segment->whole.lock();
-    if (whole->members == team.members()) part = segment->parts.lock()->take(bytes);
+  Segments& segments = residents_[team.pe].segments[team.members()];
+  Segments::Part found = segments.take(bytes);
+  if (!found.memory) {
+    found = segments.take_from_new(
+        allocate_whole(team, call, segment_bytes(team.pe), [](std::byte*) {}), bytes);
   }
-  if (!part) {
-    whole = allocate_whole(team, call, segment_bytes(team.pe), [](std::byte*) {});
-    const auto parts =
-        std::make_shared<RangePool>(std::shared_ptr<std::byte>(whole, whole->data), whole->bytes);
-    segments.push_back({whole, parts});
-    part = parts->take(bytes);
-  }
+  const Allocation* whole = found.segment.get();
+  const std::shared_ptr<std::byte>& part = found.memory;
 
   const std::string place = pack(whole->id, distance(whole->data, part.get()));
   const std::vector<std::string> gathered = together(team, call, [&] {
@@ -134,8 +127,15 @@ std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::stri
       share(team, call, buffer.extent.bytes, offer, std::move(copies));
   allocation->holds.push_back(empty);
   allocation->symmetric.epoch = empty->symmetric.epoch;
-  keep(team.pe, *allocation);
-  return residents_[team.pe].allocations[allocation->data] = allocation;
+  std::shared_ptr<const void> claim;
+  together(team, call, [&] {
+    claim = registered_->claim(team.pe, buffer.extent);
+    return "";
+  });
+  residents_[team.pe].claims.push_back(claim);
+  std::shared_ptr<const Allocation> added = residents_[team.pe].allocations.add(allocation);
+  keep(team.pe, *added);
+  return added;
 }
 
 /// Names the place in a symmetric array that `extent` already has; empty if it has none.
@@ -147,13 +147,8 @@ std::string World::earlier_registration(const Team& team, Extent extent) const {
     throw Error(ErrorKind::comm,
                 format("the buffer is already symmetric among {}", known->members.describe()));
   }
-  const auto& allocations = residents_[team.pe].allocations;
-  const auto after = allocations.lower_bound(extent.start + extent.bytes);
-  if (after != allocations.begin()) {
-    const Allocation& before = *std::prev(after)->second;
-    if (before.data + before.bytes > extent.start) {
-      throw Error(ErrorKind::comm, "a part of the buffer is already symmetric");
-    }
+  if (residents_[team.pe].allocations.overlaps(extent)) {
+    throw Error(ErrorKind::comm, "a part of the buffer is already symmetric");
   }
   return "";
 }
@@ -227,40 +222,21 @@ std::vector<std::shared_ptr<std::byte>> World::map_memory(
   return mappings;
 }
 
-/// Forgets the allocations that all their members are here to give up. The PE's launches have
-/// ended.
+/// Forgets the allocations that all their members have given up. The PE's launches have ended.
 void World::reclaim(const Team& team, const std::string& call) {
-  auto& allocations = residents_[team.pe].allocations;
-  std::map<std::int64_t, const Allocation*> dropped;
-  std::string ids;
-  for (const auto& [address, allocation] : allocations) {
-    if (allocation.use_count() > 1) continue;
-    dropped[allocation->id] = allocation.get();
-    ids += pack(allocation->id);
+  AllocationTable& allocations = residents_[team.pe].allocations;
+  std::string mine;
+  for (const std::int64_t id : allocations.drops_to_report(team.members())) mine += pack(id);
+  std::vector<std::int64_t> ids;
+  for (std::string_view theirs : together(team, call, [&] { return mine; })) {
+    for (Unpacker fields(theirs); !fields.rest().empty();) {
+      ids.push_back(fields.value<std::int64_t>());
+    }
   }
-  std::map<std::int64_t, int> droppers;
-  for (std::string_view theirs : together(team, call, [&] { return ids; })) {
-    for (Unpacker fields(theirs); !fields.rest().empty();) ++droppers[fields.value<std::int64_t>()];
-  }
-  for (const auto& [id, allocation] : dropped) {
-    const std::byte* address = allocation->data;
-    if (droppers[id] == allocation->members.size) allocations.erase(address);
-  }
+  allocations.note_reports(team.members(), ids);
   if (team.size < n_pes()) return;
-  if (!droppers.empty()) together(team, call);  // peers' mappings hold the memory too
+  if (!ids.empty()) together(team, call);  // peers' mappings hold the memory too
   free_dropped_memory(team.pe);
-}
-
-const Allocation* World::find(int pe, Extent extent) const {
-  const auto& allocations = residents_[pe].allocations;
-  const auto after = allocations.upper_bound(extent.start);
-  if (after == allocations.begin()) return nullptr;
-  const Allocation& allocation = *std::prev(after)->second;
-  return extent.start + extent.bytes <= allocation.data + allocation.bytes ? &allocation : nullptr;
-}
-
-void World::keep(int pe, const Allocation& allocation) {
-  residents_[pe].kept.emplace(allocation.id, allocation.shared_from_this());
 }
 
 }  // namespace tilewire::comm

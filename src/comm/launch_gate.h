@@ -29,11 +29,15 @@ class LaunchGate {
   /// A launch goes ahead alone once it has been held for `patience`, unless `is_excused` says that
   /// there is a reason for the delay.
   LaunchGate(int n_pes, Clock::duration patience, std::function<bool()> is_excused = {})
-      : members_(n_pes), dependencies_(n_pes), patience_(patience), is_excused_(std::move(is_excused)) {}
+      : members_(n_pes),
+        dependencies_(n_pes),
+        patience_(patience),
+        is_excused_(std::move(is_excused)) {}
 
   /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
   /// called now and then, with no lock held, and may end the hold by throwing.
-  void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll, Contacts contacts = {});
+  void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll,
+            Contacts contacts = {});
 
   /// Says that `pe` has submitted a launch that cannot wait.
   void note_signals(int pe, Contacts contacts);

@@ -37,6 +37,10 @@ class Rendezvous {
     return true;
   }
 
+  /// Collective, where PEs are processes: a rank for this one that no other PE on its machine has,
+  /// nor as far as can be told any other process of the job. Nothing where they are threads.
+  virtual std::optional<int> agree_on_local_rank() { return std::nullopt; }
+
   /// Returns what each member of `team` gave, in the team's order, once all have made their
   /// matching call. Calls match in order for each team. `what` names the call in errors. On a
   /// timeout or a deadlock it marks the world dead and throws.

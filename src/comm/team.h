@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -18,7 +19,7 @@ struct Members {
   int stride = 1;
   int size = 0;
 
-  bool operator==(const Members&) const = default;
+  auto operator<=>(const Members&) const = default;
   [[nodiscard]] int operator[](int rank) const { return start + rank * stride; }
   /// -1 for a PE outside.
   [[nodiscard]] int rank_of(int pe) const;

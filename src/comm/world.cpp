@@ -9,7 +9,7 @@
 namespace tilewire::comm {
 namespace {
 
-thread_local Pe this_threads_pe;
+thread_local Pe this_threads_pe;  // in the child of a fork, its parent's
 std::atomic<std::int64_t> worlds_made = 0;
 
 /// What one PE brings to `World::together`.
@@ -79,6 +79,9 @@ void World::barrier(const Team& team) {
 }
 
 void World::throw_if_failed(int pe) {
+  if (process_.is_inherited()) {
+    throw Error(ErrorKind::comm, format("PE {}: its world belongs to the parent process", pe));
+  }
   if (closed_) {
     throw Error(ErrorKind::comm, format("PE {}: its world ended when comm.run returned", pe));
   }
@@ -87,12 +90,15 @@ void World::throw_if_failed(int pe) {
 
 std::shared_ptr<const Team> World::enter(int pe) {
   this_threads_pe = {this, pe};
+  residents_[pe].world = shared_from_this();
   return residents_[pe].whole_team = make_team(pe, {0, 1, n_pes()}, 0, "the start of the world");
 }
 
 void World::leave(int pe) noexcept {
   this_threads_pe = {};
+  if (process_.is_inherited()) return;
   rendezvous_->finish(pe);
+  residents_[pe].world.reset();
 }
 
 void World::close() {
@@ -100,6 +106,9 @@ void World::close() {
   for (Resident& resident : residents_) resident = {};
 }
 
-Pe current_pe() { return this_threads_pe; }
+Pe current_pe() {
+  const Pe pe = this_threads_pe;
+  return pe.world != nullptr && pe.world->closed() ? Pe{} : pe;
+}
 
 }  // namespace tilewire::comm

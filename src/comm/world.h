@@ -10,10 +10,13 @@
 #include <string>
 #include <vector>
 
+#include "comm/allocation_table.h"
 #include "comm/descriptor.h"
 #include "comm/extent.h"
-#include "comm/range_pool.h"
+#include "comm/process_mark.h"
+#include "comm/registered_buffers.h"
 #include "comm/rendezvous.h"
+#include "comm/segments.h"
 #include "comm/team.h"
 #include "support/array_view.h"
 
@@ -32,7 +35,7 @@ struct Buffer {
 /// member of the team, in the same order; its `call` is what the user asked for, and must be the
 /// same text on each. In a world that has failed, each throws that failure on the PE that caused
 /// it, and a `peer_failed` error on the others.
-class World {
+class World : public std::enable_shared_from_this<World> {
  public:
   /// One PE's memory, and the bytes by which its peers map it.
   struct Offer {
@@ -85,10 +88,12 @@ class World {
                                           const std::function<Buffer()>& describe);
 
   /// The allocation whose copy on `pe` holds all of `extent`; null if there is none.
-  [[nodiscard]] const Allocation* find(int pe, Extent extent) const;
+  [[nodiscard]] const Allocation* find(int pe, Extent extent) const {
+    return residents_[pe].allocations.find(extent);
+  }
 
   /// Keeps an allocation until the world closes, as when a graph holds its address.
-  void keep(int pe, const Allocation& allocation);
+  void keep(int pe, const Allocation& allocation) { residents_[pe].allocations.keep(allocation); }
 
   /// Collective: all that any member launched before it is complete before what any launches after.
   virtual void barrier(const Team& team);
@@ -117,7 +122,8 @@ class World {
 
   /// Gives back all but the allocations that are still held. This process's PEs must have left.
   virtual void close();
-  [[nodiscard]] bool closed() const { return closed_; }
+  /// To the child of a fork, its parent's worlds are closed.
+  [[nodiscard]] bool closed() const { return closed_ || process_.is_inherited(); }
 
   [[nodiscard]] Rendezvous& rendezvous() const { return *rendezvous_; }
   [[nodiscard]] cpu::World& threads() const { return rendezvous_->threads(); }
@@ -162,20 +168,18 @@ class World {
  private:
   using Fill = std::function<void(std::byte*)>;
 
-  /// Memory that a team's small allocations share. They alone keep it alive.
-  struct Segment {
-    std::weak_ptr<const Allocation> whole;
-    std::weak_ptr<RangePool> parts;
-  };
-
   /// What a PE of this process has.
   struct Resident {
     std::shared_ptr<const Team> whole_team;
     std::int32_t splits = 0;
     std::int64_t offers = 0;
-    std::map<const std::byte*, std::shared_ptr<const Allocation>> allocations;
-    std::map<std::int64_t, std::shared_ptr<const Allocation>> kept;
-    std::vector<Segment> segments;
+    /// They are reset first, since any thread may free a part once `allocations` has let go.
+    std::map<Members, Segments> segments;
+    AllocationTable allocations;
+    std::vector<std::shared_ptr<const void>> claims;  // on its registered buffers
+    /// From `enter` to `leave`. So the child of a fork never destroys a world, whose threads it
+    /// lacks and whose locks may be held for ever.
+    std::shared_ptr<World> world;
     std::shared_ptr<std::byte> offered;  // guarded by `offers_mutex_`
   };
 
@@ -201,6 +205,8 @@ class World {
   std::unique_ptr<Rendezvous> rendezvous_;
   std::vector<Resident> residents_;  // by PE
   std::mutex offers_mutex_;
+  std::shared_ptr<RegisteredBuffers> registered_ = std::make_shared<RegisteredBuffers>();
+  const ProcessMark process_;
   std::atomic<bool> closed_ = false;
 };
 

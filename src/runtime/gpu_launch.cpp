@@ -116,7 +116,7 @@ class GpuLaunch {
     if (world_->holds_launches()) find_contacts(variant_, place_.pe, arguments_, contacts);
     world_->submit(pe_,
                    {.stream = options_.stream,
-                    .captured = graph_ != nullptr,
+                    .graph = graph_,
                     .can_wait = variant_.usage.can_wait,
                     .takes_turns = takes_turns(),
                     .contacts = contacts},
@@ -125,10 +125,7 @@ class GpuLaunch {
 
   /// A graph holds the addresses of a launch for as long as it lives.
   void keep_symmetric_memory() {
-    const auto keep = [&](void* address) {
-      const comm::Allocation* captured = world_->find(pe_, {static_cast<std::byte*>(address)});
-      if (captured) world_->keep(pe_, *captured);
-    };
+    const auto keep = [&](void* address) { world_->keep_for_graphs(pe_, address); };
     for (std::size_t i = 0; i < arguments_.values().size(); ++i) {
       for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) keep(array.data);
       if (const ir::Team* team = arguments_.values()[i].team) keep(team->scratch);

@@ -67,14 +67,19 @@ def merged(endings):
     return Ending(status, "".join(ending.output for ending in endings))
 
 
-def slurm_tasks(n_pes, arguments, started=None):
-    """Processes with srun's variables. As under srun, nothing stops the rest when one ends."""
-    step = {
+def slurm_step(n_pes):
+    """The variables that srun gives all the tasks of a new step."""
+    return {
         "SLURM_JOB_ID": str(secrets.randbelow(2**31)),
         "SLURM_STEP_ID": "0",
         "SLURM_STEP_NUM_NODES": "1",
         "SLURM_STEP_NUM_TASKS": str(n_pes),
     }
+
+
+def slurm_tasks(n_pes, arguments, started=None):
+    """Processes with srun's variables. As under srun, nothing stops the rest when one ends."""
+    step = slurm_step(n_pes)
     environments = [{**step, "SLURM_PROCID": str(pe)} for pe in started or range(n_pes)]
     return run_together([[sys.executable, *arguments]] * len(environments), environments)
 

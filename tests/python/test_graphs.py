@@ -75,3 +75,34 @@ def test_calls_that_wait_refuse_a_capture_and_leave_it_whole(gpu):
         return x.numpy()[0]
 
     assert run(gpu, main, timeout=20) == [2, 2]
+
+
+def test_a_graph_that_outlives_its_world_keeps_its_memory(gpu):
+    def main(world):
+        total, flags = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
+        x = world.array(np.ones(16, np.int32))
+        with gpu.capture(world.stream) as replay:
+            ct.launch(world.stream, (1,), count_round_the_ring, (total, flags))
+            ct.launch(world.stream, (1,), sum_over_pes, (x,))
+        return replay, total, x
+
+    results = run(gpu, main, timeout=20)
+    bystanders = run(gpu, lambda world: [world.zeros(1, ct.int32) for _ in range(4)])
+    for _ in range(3):
+        for replay, _, _ in results:
+            replay()
+    assert [(total.numpy()[0], x.numpy()[0]) for _, total, x in results] == [(6, 8)] * 2
+    assert not any(x.numpy()[0] for arrays in bystanders for x in arrays)
+
+
+def test_a_replay_that_times_out_after_its_world_spoils_no_result_silently(gpu):
+    def main(world):
+        flags = world.zeros(1, ct.int32)
+        with gpu.capture(world.stream) as replay:
+            ct.launch(world.stream, (1,), wait_for, (flags, 7))
+        return replay, flags
+
+    ((replay, flags),) = run(gpu, main, 1, timeout=0.2)
+    replay()
+    with pytest.raises(CommTimeoutError, match=r"flags\[0\]"):
+        flags.numpy()

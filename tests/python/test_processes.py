@@ -114,6 +114,19 @@ def test_the_heap_has_no_name_that_another_user_could_open(run_twice):
     """)
 
 
+def test_small_arrays_share_their_mappings(run_twice):
+    run_twice("""
+        import pathlib
+
+        def main(world):
+            arrays = [world.array([number]) for number in range(500)]
+            assert [x.numpy().item() for x in arrays] == list(range(500))
+            assert pathlib.Path("/proc/self/maps").read_text().count("/memfd:tilewire") < 10
+
+        ct.comm.run(main, device="cpu")
+    """)
+
+
 def test_what_processes_cannot_do_is_refused_on_each(run_twice):
     run_twice("""
         import numpy as np, pytest

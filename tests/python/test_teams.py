@@ -250,6 +250,18 @@ def test_a_buffer_that_cannot_be_shared_is_refused_on_every_pe(make, reason):
     ct.comm.run(main, 2, "cpu")
 
 
+def test_no_two_pes_register_one_buffer_at_different_calls():
+    buffers = np.zeros((3, 16), np.int32)
+
+    def main(world):
+        world.register(buffers[world.my_pe])
+        with pytest.raises(CommError, match="overlaps one that PE 0 has registered"):
+            world.register(buffers[0 if world.my_pe else 2])
+        world.register(buffers[2] if world.my_pe else np.zeros(16, np.int32))
+
+    ct.comm.run(main, 2, "cpu")
+
+
 def test_a_buffer_must_be_on_the_device_of_its_pe(gpu):
     with pytest.raises(CommError, match="the buffer is on cpu, but the PE is on cuda:0"):
         run(gpu, lambda world: world.register(np.zeros(4)))

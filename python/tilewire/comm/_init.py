@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 import secrets
 import sys
 
@@ -67,7 +66,6 @@ class ProcessWorld(World):
 
     def __init__(self, shared: _core.World, everyone: _core.Team) -> None:
         super().__init__(shared, everyone)
-        self._process = os.getpid()
         self._scopes = contextlib.ExitStack()
 
     def close(self) -> None:
@@ -83,7 +81,7 @@ class ProcessWorld(World):
             self._leave(None if is_clean_exit(error) else error)
 
     def _close_at_exit(self) -> None:
-        if os.getpid() == self._process:
+        if not self._shared.closed:  # as it is to the child of a fork
             self._leave(uncaught_exception())
 
     def _leave(self, error: BaseException | None) -> None:

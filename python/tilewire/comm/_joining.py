@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,8 @@ from tilewire.comm import _launchers, _mpi_library, _store
 from tilewire.comm._launchers import Place
 from tilewire.comm._options import MAX_PES, Options
 
-_in_a_world = threading.Lock()
+# By process, since the child of a fork is in no world.
+_in_a_world: dict[int, threading.Lock] = {}
 
 
 def place_in(group: Any) -> Place:
@@ -54,10 +56,11 @@ def join(
     job.terms = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
     job.timeout_seconds = options.timeout
     job.lasts_until_exit = until_exit
-    if not _in_a_world.acquire(blocking=False):
+    in_a_world = _in_a_world.setdefault(os.getpid(), threading.Lock())
+    if not in_a_world.acquire(blocking=False):
         raise CommError("This process is a PE already, and cannot be one in two worlds at once")
     with contextlib.ExitStack() as scopes:
-        scopes.callback(_in_a_world.release)
+        scopes.callback(in_a_world.release)
         network = None
         if place.name is not None:
             job.name = _core.name_next_world(place.name)

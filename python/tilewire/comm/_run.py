@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, SupportsIndex, TypeVar
+from typing import Any, Generic, NoReturn, SupportsIndex, TypeVar
 
 from tilewire import _core
 from tilewire._errors import CommError, PeerFailedError
@@ -68,6 +70,20 @@ def run(
         raise ValueError(f"n_pes must be from 1 to {MAX_PES}, not {n_pes}")
     shared = _core.make_world(options.gpus > 0, n_pes, options.timeout, options.check, options.seed)
     return _Run(shared, range(n_pes), main, tuple(args)).results()
+
+
+def _end_child(error: BaseException | None) -> NoReturn:
+    """A child that a PE has forked has no main thread, so it ends here as a program would."""
+    status = 0 if error is None else error.code if isinstance(error, SystemExit) else 1
+    try:
+        if error is not None and not isinstance(error, SystemExit):
+            sys.excepthook(type(error), error, error.__traceback__)
+        elif isinstance(status, str):
+            print(status, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status if isinstance(status, int) else status is not None)
 
 
 class _Stopped(BaseException):
@@ -139,7 +155,7 @@ class _Run(Generic[_T]):
         try:
             world = World(self._shared, self._shared.enter(pe))
             with world._as_current(), self._interruptible():
-                self._returned[pe] = self._main(world, *self._args)
+                self._returned[pe] = self._call_main(world)
         except _Stopped:
             pass
         except BaseException as error:
@@ -151,6 +167,14 @@ class _Run(Generic[_T]):
         finally:
             self._shared.leave(pe)
             done.set()
+
+    def _call_main(self, world: World) -> _T:
+        process = os.getpid()
+        try:
+            return self._main(world, *self._args)
+        finally:
+            if os.getpid() != process:
+                _end_child(sys.exc_info()[1])
 
     @contextlib.contextmanager
     def _interruptible(self) -> Iterator[None]:

@@ -18,7 +18,8 @@ from tilewire._strided_array import element_bytes
 from tilewire.comm._array import SymmetricArray, to_host
 
 if TYPE_CHECKING:
-    from tilewire.comm._world import Stream, World
+    from tilewire.comm._streams import Stream
+    from tilewire.comm._world import World
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -65,7 +66,7 @@ class Team:
     @property
     def stream(self) -> Stream | None:
         """The stream to launch on; None on the CPU."""
-        return self.world._stream
+        return self.world.stream
 
     def translate(self, pe: int, other: Team) -> int:
         """The number in `other` of this team's member `pe`, or -1 if either team lacks it."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import os
 import threading
 from collections.abc import Iterator
 
 from tilewire import _core, _kernel
 from tilewire._errors import CommError
+from tilewire.comm._streams import CurrentStream, Stream
 from tilewire.comm._team import Team
 
 _this_thread = threading.local()
+os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
 
 
 def current() -> World | None:
@@ -30,19 +32,6 @@ def summarise(error: BaseException) -> str:
     return summary.encode(errors="replace").decode()
 
 
-class Stream(int):
-    """The handle of a PE's CUDA stream, under the names that other libraries look for too."""
-
-    @property
-    def cuda_stream(self) -> int:
-        return int(self)
-
-    ptr = cuda_stream
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, int(self)
-
-
 class World(Team):
     """What `comm.run` gives each PE: the team of all PEs. It belongs to that PE's thread."""
 
@@ -52,12 +41,20 @@ class World(Team):
         self._pe = everyone.pe
         self._gpu = shared.gpu(self._pe)
         self._stream = None if self._gpu is None else Stream(shared.stream(self._pe))
-        self._thread = threading.current_thread()
+        self._current_stream: CurrentStream | None = None
         self._counts_traffic = False
 
     @property
     def world(self) -> World:
         return self
+
+    @property
+    def stream(self) -> Stream | None:
+        """The stream to launch on; None on the CPU."""
+        # A program may import torch inside its `main`, and work with it before it launches.
+        if self._current_stream is not None and current() is self:
+            self._current_stream.point_imported(is_late=True)
+        return self._stream
 
     @property
     def transport(self) -> str:
@@ -96,31 +93,20 @@ class World(Team):
     def _as_current(self) -> Iterator[None]:
         _this_thread.world = self
         try:
-            with self._as_current_stream():
+            with contextlib.ExitStack() as scopes:
+                if self._gpu is not None and self._stream is not None:
+                    self._current_stream = CurrentStream(self._gpu, self._stream)
+                    scopes.enter_context(self._current_stream)
+                    self._current_stream.point_imported(is_late=False)
                 yield
         finally:
             _this_thread.world = None
 
-    @contextlib.contextmanager
-    def _as_current_stream(self) -> Iterator[None]:
-        """Points torch and CuPy, where they are loaded, at the PE's GPU and stream."""
-        with contextlib.ExitStack() as scopes:
-            if self.stream is not None and _core.uses_system_driver():
-                if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_available():
-                    scopes.enter_context(torch.cuda.device(self._gpu))
-                    stream = torch.cuda.ExternalStream(int(self.stream), self._gpu)
-                    scopes.enter_context(torch.cuda.stream(stream))
-                if (cupy := sys.modules.get("cupy")) is not None:
-                    scopes.enter_context(cupy.cuda.Device(self._gpu))
-                    wrap = getattr(cupy.cuda.Stream, "from_external", None)
-                    scopes.enter_context((wrap or cupy.cuda.ExternalStream)(self.stream))
-            yield
-
     def _own_pe(self) -> int:
-        if threading.current_thread() is not self._thread:
+        if current() is not self:
             raise CommError(
-                f"PE {self._pe}: a world and its teams can only be used by their own PE's thread, "
-                "inside comm.run"
+                f"PE {self._pe}: a world and its teams can only be used by their own PE's thread "
+                "and process, inside comm.run or after comm.init, until the world has ended"
             )
         return self._pe
 

@@ -1,6 +1,7 @@
 #include "comm/processes/launchers.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -97,11 +98,40 @@ Launched read_place(const Launcher& launcher) {
   return place;
 }
 
+/// Holds the id of a process that is a PE, and then `inherited_place()` as it was there.
+constexpr const char* kOccupant = "TILEWIRE_PE_PROCESS";
+
+/// It changes if a PE starts a job of its own.
+std::string inherited_place() {
+  std::string values;
+  for (const Launcher& launcher : launchers()) {
+    values += format("{} {} ", variable(launcher.rank), variable(launcher.size));
+    for (const char* name : launcher.identity) values += variable(name) + " ";
+  }
+  return format(":{:016x}", fingerprint(values));
+}
+
+bool is_place_occupied_by_ancestor() {
+  const std::string occupant = variable(kOccupant);
+  return occupant.ends_with(inherited_place()) && !occupant.starts_with(format("{}:", getpid()));
+}
+
 }  // namespace
+
+std::shared_ptr<void> occupy_launchers_place() {
+  if (is_place_occupied_by_ancestor()) return nullptr;
+  setenv(kOccupant, format("{}{}", getpid(), inherited_place()).c_str(), /*overwrite=*/1);
+  return {nullptr, [](void*) { unsetenv(kOccupant); }};
+}
+
+LocalRanks find_local_ranks() {
+  return {number_in("LOCAL_RANK"), number_in("OMPI_COMM_WORLD_LOCAL_RANK"),
+          number_in("MPI_LOCALRANKID"), number_in("SLURM_LOCALID")};
+}
 
 std::optional<Launched> find_launcher() {
   const std::string chosen = variable("TILEWIRE_LAUNCHER");
-  if (chosen == "none") return std::nullopt;
+  if (chosen == "none" || is_place_occupied_by_ancestor()) return std::nullopt;
   const std::vector<Launcher> all = launchers();
   for (const Launcher& launcher : all) {
     if (!chosen.empty() && chosen != launcher.name) continue;

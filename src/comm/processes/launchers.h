@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -16,6 +18,14 @@ struct Launched {
 
 /// Nothing if no launcher started this process. Throws if the environment makes no sense.
 std::optional<Launched> find_launcher();
+
+/// Says that this process is a PE. To the processes that it starts while the result is held, the
+/// variables that they inherit name no launcher.
+[[nodiscard]] std::shared_ptr<void> occupy_launchers_place();
+
+/// What each launcher's variable gives as this process's rank on its machine, innermost first.
+using LocalRanks = std::array<std::optional<int>, 4>;
+LocalRanks find_local_ranks();
 
 /// A `Job::name`. Every process of a job makes its worlds in the same order, so a count tells them
 /// apart.

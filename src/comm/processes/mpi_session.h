@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -10,6 +8,7 @@
 #include <list>
 #include <mutex>
 
+#include "comm/process_mark.h"
 #include "comm/processes/job.h"
 #include "cpu/peers.h"
 #include "driver/mpi.h"
@@ -31,7 +30,7 @@ class MpiSession {
   void finalize();
 
   /// In the child of a fork, which must leave MPI alone, and where `calls` may be held for ever.
-  [[nodiscard]] bool is_inherited() const { return process_ != getpid(); }
+  [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
 
   /// Held for every call of MPI, and for the members below. Open MPI 4 has no window over TCP if it
   /// must allow concurrent calls.
@@ -56,7 +55,7 @@ class MpiSession {
 
   const driver::Mpi* started_here_ = nullptr;
   std::shared_future<void> started_;
-  const pid_t process_ = getpid();
+  const ProcessMark process_;
   double finalize_seconds_ = 0;
   std::atomic<int> unclosed_networks_ = 0;
   bool is_stuck_ = false;

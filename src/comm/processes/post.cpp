@@ -83,7 +83,7 @@ void Post::start(Listener& listener) {
 void Post::stop(Parting parting) noexcept {
   if (stopped_.exchange(true)) return;
   // The child of a fork has no pump, and no part in the network.
-  if (getpid() != process_) {
+  if (process_.is_inherited()) {
     [[maybe_unused]] const std::thread* leaked = pump_.release();
     return;
   }
@@ -121,7 +121,7 @@ void Post::pump() noexcept {
 }
 
 void Post::send(int pe, Topic topic, std::string_view head, std::string_view tail) {
-  if (stopped_) return;
+  if (stopped_ || process_.is_inherited()) return;
   if (can_end_a_wait(topic)) ++sent_;
   if (Link* link = links_[pe].get()) {
     if (!link->lost) link->outbox.send(topic, head, tail);

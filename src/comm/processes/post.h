@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "comm/process_mark.h"
 #include "comm/processes/mailbox.h"
 #include "comm/processes/network.h"
 #include "comm/processes/sockets.h"
@@ -96,7 +97,7 @@ class Post {
   std::atomic<std::int64_t> sent_ = 0;
   std::atomic<std::int64_t> heard_ = 0;
   std::atomic<bool> stopped_ = false;
-  const pid_t process_ = getpid();
+  const ProcessMark process_;
   std::unique_ptr<std::thread> pump_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "cpu/world_state.h"
 #include "support/format.h"
@@ -116,6 +117,21 @@ ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
 std::string ProcessRendezvous::describe_transport() const {
   if (post_.network() == nullptr) return "shared memory";
   return (job_.neighbours.size() > 1 ? "shared memory and " : "") + post_.network()->describe();
+}
+
+std::optional<int> ProcessRendezvous::agree_on_local_rank() {
+  const LocalRanks mine = find_local_ranks();
+  const std::vector<std::string> all =
+      all_gather(job_.pe, {.size = job_.n_pes}, "the start of the world", pack(mine), {});
+  // Processes that one task has spawned all inherit its rank.
+  for (std::size_t launcher = 0; launcher < mine.size(); ++launcher) {
+    std::set<int> distinct;
+    for (const int pe : job_.neighbours) {
+      if (const auto rank = unpack<LocalRanks>(all[pe]).at(launcher)) distinct.insert(*rank);
+    }
+    if (distinct.size() == job_.neighbours.size()) return mine.at(launcher);
+  }
+  return std::ranges::find(job_.neighbours, job_.pe) - job_.neighbours.begin();
 }
 
 std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& team,
@@ -299,6 +315,7 @@ void ProcessRendezvous::finish(int pe) noexcept {
   } catch (...) {
     break_down(std::current_exception());
   }
+  place_.reset();
   if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
     return post_.stop(Parting::alone);
   }

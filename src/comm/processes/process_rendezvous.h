@@ -6,6 +6,7 @@
 
 #include "comm/processes/deadlock_search.h"
 #include "comm/processes/distant_memory.h"
+#include "comm/processes/launchers.h"
 #include "comm/processes/post.h"
 #include "comm/rendezvous.h"
 
@@ -25,6 +26,7 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
   [[nodiscard]] bool is_local(int pe) const override { return pe == job_.pe; }
   [[nodiscard]] bool is_neighbour(int pe) const override { return post_.is_neighbour(pe); }
 
+  std::optional<int> agree_on_local_rank() override;
   std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
                                       std::string bytes, const cpu::InterruptPoll& poll) override;
   std::vector<Descriptor> exchange_descriptors(int pe, const ir::Team& team,
@@ -83,6 +85,7 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
 
   const Job job_;
   const cpu::InterruptPoll poll_;
+  std::shared_ptr<void> place_ = occupy_launchers_place();  // until this PE has finished
   Post post_;
   DeadlockSearch search_{job_, post_};
   std::optional<DistantMemory> distant_;

@@ -8,6 +8,9 @@
 namespace tilewire::comm {
 namespace {
 
+/// A process may have some 65,000 mappings, and MPI searches a list of those that are exposed.
+constexpr std::size_t kSegmentBytes = 4 << 20;
+
 /// Neighbours map each other's copies. A PE elsewhere is told a copy's address.
 class ProcessWorld final : public HostWorld {
  public:
@@ -25,6 +28,8 @@ class ProcessWorld final : public HostWorld {
   [[nodiscard]] ProcessRendezvous& processes() const {
     return static_cast<ProcessRendezvous&>(rendezvous());
   }
+
+  [[nodiscard]] std::size_t segment_bytes(int /*pe*/) const override { return kSegmentBytes; }
 
   Offer allocate_memory(int /*pe*/, std::size_t bytes) override {
     Descriptor descriptor = make_shared_memory(bytes);

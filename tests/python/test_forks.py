@@ -1,0 +1,21 @@
+"""The children of a PE: they are in no world, can start their own, and leave their parent's whole."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from launchers import run_together, slurm_tasks
+
+FORKS = Path(__file__).parent / "jobs" / "forks.py"
+
+
+@pytest.mark.parametrize("entry", ["run", "init"])
+@pytest.mark.parametrize("has_launcher", [False, True], ids=["alone", "under a launcher"])
+def test_a_child_starts_worlds_of_its_own(entry, has_launcher):
+    arguments = [FORKS, entry]
+    endings = (
+        slurm_tasks(2, arguments) if has_launcher else run_together([[sys.executable, *arguments]])
+    )
+    for ending in endings:
+        assert ending.status == 0, ending.output
+    assert endings[0].output.count("KeyError: 'in the child'") == 1, endings[0].output
