@@ -18,7 +18,7 @@ using driver::nvshmem;
 
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kLeastArenaBytes = 256 << 20;
-/// The word after the locks is that of `device::flush_writes_to`.
+/// The words after the locks are those of `device::flush_writes_to`.
 constexpr std::size_t kFlushWordAt = device::kStagingSlots * sizeof(std::uint32_t);
 constexpr std::size_t kLockBytes = kFlushWordAt + kAlignment;
 constexpr std::size_t kStagingBytes =

@@ -113,7 +113,9 @@ class GpuLaunch {
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
     std::pmr::vector<comm::Contact> contacts(arguments_.arena());
-    if (world_->holds_launches()) find_contacts(variant_, place_.pe, arguments_, contacts);
+    if (world_->holds_launches() && (variant_.usage.needs_world || variant_.usage.can_wait)) {
+      find_contacts(variant_, place_.pe, arguments_, contacts);
+    }
     world_->submit(pe_,
                    {.stream = options_.stream,
                     .graph = graph_,

@@ -1,4 +1,4 @@
-"""The children of a PE: they are in no world, can start their own, and leave their parent's whole."""
+"""A child of a PE is in no world, can start its own, and leaves that of its parent whole."""
 
 import sys
 from pathlib import Path

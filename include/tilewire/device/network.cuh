@@ -42,12 +42,15 @@ TILEWIRE_DEVICE void acquire_from_network(void* word) {
   nvshmem_uint_test(static_cast<u32*>(word), kAtLeast, 0);
 }
 
-/// Follows the `quiet` that completes writes to an unmapped PE. Its own GPU would see
-/// them, but a neighbour that maps its memory might not. A read through the NIC cannot pass them,
-/// so it pushes them home. The word after the locks says whether the world has such neighbours.
+/// Follows the `quiet` that completes writes to an unmapped PE. Its own GPU would see them, but a
+/// neighbour that maps its memory might not. A read through the NIC cannot pass them, so it flushes
+/// them. The word after the locks says whether the world needs this, and the next takes the read.
 TILEWIRE_DEVICE void flush_writes_to(const Network& network, i32 pe) {
-  if (network.locks[kStagingSlots] == 0 || failed()) return;
-  nvshmem_uint_g(network.locks, pe);
+  u32* const is_needed = network.locks + kStagingSlots;
+  if (*is_needed == 0 || failed()) return;
+  // `nvshmem_uint_g` would stay a call, and serialise WGMMA.
+  nvshmem_getmem_nbi(is_needed + 1, is_needed, sizeof(u32), pe);
+  nvshmem_quiet();
 }
 
 /// One thread's accesses in one operation, which ends with `complete`. The members are the

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import sys
+from collections.abc import Iterator
 from typing import Any
-
-from tilewire import _core
 
 
 class Stream(int):
@@ -23,44 +21,38 @@ class Stream(int):
         return 0, int(self)
 
 
-class CurrentStream(contextlib.ExitStack):
-    """Points the calling thread's libraries at a PE's GPU and stream, until it is closed."""
+def point_library(name: str, gpu: int, stream: Stream, is_late: bool) -> contextlib.ExitStack:
+    """Points the calling thread's torch or CuPy at a GPU and stream, until the result is closed.
 
-    def __init__(self, gpu: int, stream: Stream) -> None:
-        super().__init__()
-        self._gpu, self._stream = gpu, stream
-        self._unpointed = {"torch": self._point_torch, "cupy": self._point_cupy}
-        if not _core.uses_system_driver():
-            self._unpointed.clear()
+    If that `is_late`, the PE may have worked with the library: the stream follows what it has put
+    on the default one, and does not replace another that it has chosen.
+    """
+    library = importlib.import_module(name)  # This waits if another PE is still importing it.
+    with contextlib.ExitStack() as scopes:
+        for scope in LIBRARIES[name](library, gpu, stream, is_late):
+            scopes.enter_context(scope)
+        return scopes.pop_all()
 
-    def point_imported(self, is_late: bool) -> None:
-        """Takes in the libraries that have been imported since the last call.
 
-        If that `is_late`, the PE may have worked with them: the stream follows what it has put on
-        their default stream, and does not replace another that it has chosen.
-        """
-        for name in self._unpointed:
-            if sys.modules.get(name) is not None:
-                # This waits if another PE is still importing it.
-                self._unpointed.pop(name)(importlib.import_module(name), is_late)
-                return self.point_imported(is_late)
-        return None
+def _scopes_of_torch(torch: Any, gpu: int, stream: Stream, is_late: bool) -> Iterator[Any]:
+    if not torch.cuda.is_available() or (is_late and torch.cuda.current_stream().cuda_stream):
+        return
+    yield torch.cuda.device(gpu)
+    theirs = torch.cuda.ExternalStream(int(stream), gpu)
+    if is_late:
+        theirs.wait_stream(torch.cuda.current_stream())
+    yield torch.cuda.stream(theirs)
 
-    def _point_torch(self, torch: Any, is_late: bool) -> None:
-        if not torch.cuda.is_available() or (is_late and torch.cuda.current_stream().cuda_stream):
-            return
-        self.enter_context(torch.cuda.device(self._gpu))
-        stream = torch.cuda.ExternalStream(int(self._stream), self._gpu)
-        if is_late:
-            stream.wait_stream(torch.cuda.current_stream())
-        self.enter_context(torch.cuda.stream(stream))
 
-    def _point_cupy(self, cupy: Any, is_late: bool) -> None:
-        if is_late and cupy.cuda.get_current_stream().ptr:
-            return
-        self.enter_context(cupy.cuda.Device(self._gpu))
-        wrap = getattr(cupy.cuda.Stream, "from_external", None)
-        stream = (wrap or cupy.cuda.ExternalStream)(self._stream)
-        if is_late:
-            stream.wait_event(cupy.cuda.get_current_stream().record())
-        self.enter_context(stream)
+def _scopes_of_cupy(cupy: Any, gpu: int, stream: Stream, is_late: bool) -> Iterator[Any]:
+    if is_late and cupy.cuda.get_current_stream().ptr:
+        return
+    yield cupy.cuda.Device(gpu)
+    wrap = getattr(cupy.cuda.Stream, "from_external", None)
+    theirs = (wrap or cupy.cuda.ExternalStream)(stream)
+    if is_late:
+        theirs.wait_event(cupy.cuda.get_current_stream().record())
+    yield theirs
+
+
+LIBRARIES = {"torch": _scopes_of_torch, "cupy": _scopes_of_cupy}

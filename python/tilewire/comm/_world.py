@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
 from tilewire import _core, _kernel
 from tilewire._errors import CommError
-from tilewire.comm._streams import CurrentStream, Stream
+from tilewire.comm._streams import LIBRARIES, Stream, point_library
 from tilewire.comm._team import Team
 
 _this_thread = threading.local()
@@ -41,7 +42,8 @@ class World(Team):
         self._pe = everyone.pe
         self._gpu = shared.gpu(self._pe)
         self._stream = None if self._gpu is None else Stream(shared.stream(self._pe))
-        self._current_stream: CurrentStream | None = None
+        self._unimported: tuple[str, ...] = ()  # libraries that have yet to be given the stream
+        self._library_scopes = contextlib.ExitStack()
         self._counts_traffic = False
 
     @property
@@ -52,8 +54,9 @@ class World(Team):
     def stream(self) -> Stream | None:
         """The stream to launch on; None on the CPU."""
         # A program may import torch inside its `main`, and work with it before it launches.
-        if self._current_stream is not None and current() is self:
-            self._current_stream.point_imported(is_late=True)
+        for name in self._unimported:
+            if name in sys.modules and current() is self:
+                self._point_libraries(is_late=True)
         return self._stream
 
     @property
@@ -93,14 +96,21 @@ class World(Team):
     def _as_current(self) -> Iterator[None]:
         _this_thread.world = self
         try:
-            with contextlib.ExitStack() as scopes:
-                if self._gpu is not None and self._stream is not None:
-                    self._current_stream = CurrentStream(self._gpu, self._stream)
-                    scopes.enter_context(self._current_stream)
-                    self._current_stream.point_imported(is_late=False)
+            with self._library_scopes:
+                if self._gpu is not None and _core.uses_system_driver():
+                    self._unimported = tuple(LIBRARIES)
+                    self._point_libraries(is_late=False)
                 yield
         finally:
             _this_thread.world = None
+
+    def _point_libraries(self, is_late: bool) -> None:
+        assert self._gpu is not None and self._stream is not None
+        imported = [name for name in self._unimported if sys.modules.get(name) is not None]
+        self._unimported = tuple(name for name in self._unimported if name not in imported)
+        for name in imported:
+            scope = point_library(name, self._gpu, self._stream, is_late)
+            self._library_scopes.enter_context(scope)
 
     def _own_pe(self) -> int:
         if current() is not self:
