@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 namespace tilewire::comm {
 namespace {
@@ -37,7 +38,10 @@ Dependencies::Choice Dependencies::choose(PeSet held) const {
   const PeSet two_way = those_of(held, [this](int pe) { return !waits_one_way(pe); });
   if (const PeSet pes = largest_subset(two_way, can_end)) return {pes, Reason::exchange};
   if (const PeSet pes = largest_subset(held, can_end)) {
-    return {with_senders(pes, held), Reason::signalled};
+    // One that counts several signals may have only the first, so the others go ahead of it.
+    const PeSet counted = largest_subset(
+        pes, [&](int pe, PeSet with) { return can_end(pe, with) && has_its_counts(pe, with); });
+    return {with_senders(counted != 0 ? counted : pes, held), Reason::signalled};
   }
   // A launch that lacks a partner will wait for certain, so it goes last.
   const PeSet pes =
@@ -50,22 +54,23 @@ void Dependencies::note_submitted(PeSet pes) {
     for (const Contact& contact : next_[sender]) {
       for_each_pe(contact.targets, [&](int receiver) {
         if ((pes & only(receiver)) != 0 && contact_of(receiver, contact.channel).waits) return;
-        ++unread_[receiver].try_emplace(contact.channel, next_.size()).first->second[sender];
+        Inbox& inbox = inboxes_[receiver][contact.channel];
+        inbox.unread.resize(next_.size());
+        ++inbox.unread[sender];
+        ++inbox.total;
       });
     }
   });
   // A wait reads one signal of each sender: for some an earlier one, in place of that sent now.
   for_each_pe(pes, [&](int receiver) {
     for (const Contact& contact : next_[receiver]) {
-      const auto found = unread_[receiver].find(contact.channel);
-      if (!contact.waits || found == unread_[receiver].end()) continue;
-      std::vector<std::int64_t>& counts = found->second;
-      for (int sender = 0; sender < std::ssize(counts); ++sender) {
-        const bool sends_now = (pes & only(sender)) != 0 &&
-                               (contact_of(sender, contact.channel).targets & only(receiver)) != 0;
-        if (counts[sender] > 0 && !sends_now) --counts[sender];
+      const auto found = inboxes_[receiver].find(contact.channel);
+      if (!contact.waits || found == inboxes_[receiver].end()) continue;
+      const PeSet sending_now = senders_to(receiver, contact.channel, pes);
+      std::vector<std::int64_t>& unread = found->second.unread;
+      for (int sender = 0; sender < std::ssize(unread); ++sender) {
+        if (unread[sender] > 0 && (sending_now & only(sender)) == 0) --unread[sender];
       }
-      if (std::ranges::max(counts) == 0) unread_[receiver].erase(found);
     }
   });
 }
@@ -80,16 +85,28 @@ bool Dependencies::has_partners(int pe, PeSet with) const {
 
 bool Dependencies::is_signalled(int pe, PeSet with) const {
   return std::ranges::all_of(next_[pe], [&](const Contact& contact) {
-    return !contact.waits || (contact.targets & only(pe)) != 0 ||
-           unread_[pe].contains(contact.channel) || is_signalled_on(contact.channel, pe, with);
+    return !contact.waits || senders_to(pe, contact.channel, with) != 0 ||
+           std::ranges::any_of(inbox_of(pe, contact.channel).unread, std::identity());
   });
 }
 
-bool Dependencies::is_signalled_on(std::int64_t channel, int pe, PeSet with) const {
-  const auto signals = [&](int other) {
-    return (contact_of(other, channel).targets & only(pe)) != 0;
-  };
-  return those_of(with, signals) != 0;
+/// Takes each launch to add 1.
+bool Dependencies::has_its_counts(int pe, PeSet with) const {
+  return std::ranges::all_of(next_[pe], [&](const Contact& contact) {
+    const int sent_now = std::popcount(senders_to(pe, contact.channel, with));
+    return inbox_of(pe, contact.channel).total + sent_now >= contact.count;
+  });
+}
+
+PeSet Dependencies::senders_to(int pe, std::int64_t channel, PeSet among) const {
+  return those_of(among,
+                  [&](int other) { return (contact_of(other, channel).targets & only(pe)) != 0; });
+}
+
+const Dependencies::Inbox& Dependencies::inbox_of(int pe, std::int64_t channel) const {
+  static const Inbox kEmpty;
+  const auto found = inboxes_[pe].find(channel);
+  return found != inboxes_[pe].end() ? found->second : kEmpty;
 }
 
 bool Dependencies::waits_one_way(int pe) const {

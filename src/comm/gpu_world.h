@@ -122,6 +122,7 @@ class GpuWorld final : public World {
   void complete_allocation(const Team& team, const std::string& call,
                            Allocation& allocation) override;
   [[nodiscard]] std::size_t segment_bytes(int pe) const override;
+  void note_drops(int pe, std::span<const std::int64_t> ids) override { gate_.forget(pe, ids); }
   void free_dropped_memory(int pe) override;
   [[nodiscard]] std::size_t scratch_bytes(const Team& team) const override {
     return scratch_bytes_(team.size, smallest_sm_count(team.pe));

@@ -234,6 +234,7 @@ void World::reclaim(const Team& team, const std::string& call) {
     }
   }
   allocations.note_reports(team.members(), ids);
+  note_drops(team.pe, ids);
   if (team.size < n_pes()) return;
   if (!ids.empty()) together(team, call);  // peers' mappings hold the memory too
   free_dropped_memory(team.pe);

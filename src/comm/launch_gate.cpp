@@ -50,6 +50,11 @@ void LaunchGate::note_signals(int pe, Contacts contacts) {
   dependencies_.note_submitted(only(pe));
 }
 
+void LaunchGate::forget(int pe, std::span<const std::int64_t> channels) {
+  const std::lock_guard lock(mutex_);
+  for (const std::int64_t channel : channels) dependencies_.forget(pe, channel);
+}
+
 void LaunchGate::note_capture() {
   const std::lock_guard lock(mutex_);
   has_graphs_ = true;

@@ -41,6 +41,8 @@ class LaunchGate {
 
   /// Says that `pe` has submitted a launch that cannot wait.
   void note_signals(int pe, Contacts contacts);
+  /// Drops what it knows of the signals to `pe` on these channels.
+  void forget(int pe, std::span<const std::int64_t> channels);
   /// Says that a graph holds a launch that can wait. Its replays will not pass here.
   void note_capture();
 

@@ -29,7 +29,7 @@ std::shared_ptr<void> take_multicast_permit(const driver::Gpu& gpu, int team_siz
   std::atomic<int>& count = taken.at(gpu.ordinal);
   const int weight = (kGpusOnSwitch + team_size - 1) / team_size;
   std::shared_ptr<void> permit(nullptr, [&count, weight](void*) { count -= weight; });
-  if ((count += weight) <= kMostMulticastObjects) return permit;
+  if (count.fetch_add(weight) + weight <= kMostMulticastObjects) return permit;
   throw Error(ErrorKind::comm, "the switch's other multicast objects are left to NCCL");
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -154,6 +155,9 @@ class World : public std::enable_shared_from_this<World> {
 
   /// Where memory comes in large or scarce pieces, small allocations share pieces of this size.
   [[nodiscard]] virtual std::size_t segment_bytes(int /*pe*/) const { return 0; }
+
+  /// Called for the allocations, by id, that some member has dropped.
+  virtual void note_drops(int /*pe*/, std::span<const std::int64_t> /*ids*/) {}
 
   /// Called while every PE of the world is idle, when memory may safely be given back.
   virtual void free_dropped_memory(int /*pe*/) {}

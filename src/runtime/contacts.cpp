@@ -74,11 +74,11 @@ PeSet owners_of(const ir::Value* view, const LaunchValues& values) {
                                                  : set_of(team);
 }
 
-/// As the first wait for a credit does. Flags start at zero and count up.
-bool awaits_nothing(const Op& op, const LaunchValues& values) {
-  return op.code == OpCode::wait &&
-         op.attrs.get<ir::Compare>(ir::Attr::compare) == ir::Compare::ge &&
-         values.integer(op.operands.back()) == 0;
+/// The value up to which `op` waits for a flag to count, if the host can tell.
+std::optional<std::int64_t> awaited_count(const Op& op, const LaunchValues& values) {
+  const bool counts =
+      op.code == OpCode::wait && op.attrs.get<ir::Compare>(ir::Attr::compare) == ir::Compare::ge;
+  return counts ? values.integer(op.operands.back()) : std::nullopt;
 }
 
 }  // namespace
@@ -88,7 +88,9 @@ void find_contacts(const Variant& variant, const comm::Pe& pe, Arguments& argume
   const LaunchValues values(variant.kernel, arguments.values(), pe.world->whole_team(pe.index),
                             pe.index);
   for (const Site& site : sites_of(variant)) {
-    if (values.skips(*site.op) || awaits_nothing(*site.op, values)) continue;
+    const std::optional<std::int64_t> count = awaited_count(*site.op, values);
+    // Flags start at zero, so such a wait passes, as the first for a credit does.
+    if (count == 0 || values.skips(*site.op)) continue;
     const auto add = [&](std::int64_t channel, const comm::Members& members, PeSet targets) {
       if (members.size == 1) return;
       const auto found = std::ranges::find(contacts, channel, &comm::Contact::channel);
@@ -96,6 +98,7 @@ void find_contacts(const Variant& variant, const comm::Pe& pe, Arguments& argume
       contact.channel = channel;
       if (site.signals) contact.targets |= targets & set_of(members);
       contact.waits = contact.waits || site.waits;
+      contact.count = std::max(contact.count, count.value_or(0));
     };
     if (site.op->has(ir::kCollective)) {
       const ir::Team& team = values.team_of(*site.op);

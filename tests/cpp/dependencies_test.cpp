@@ -64,6 +64,14 @@ TEST_F(DependenciesTest, EachWaitReadsOneSignalOfEverySender) {
   EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), because(Reason::unknown, 0b1100));
 }
 
+TEST_F(DependenciesTest, AWaitThatLacksSomeOfItsSignalsGoesAfterTheOthers) {
+  const Contact gather{.channel = kReceive.channel, .waits = true, .count = 2};
+  submit(1, send(0b0101));
+  EXPECT_EQ(choose({{0, {gather}}, {2, {kReceive}}}), because(Reason::signalled, 0b0100));
+  submit(2, send(0b1001));
+  EXPECT_EQ(choose({{0, {gather}}, {3, {kReceive}}}), because(Reason::signalled, 0b1001));
+}
+
 TEST_F(DependenciesTest, AHeldSenderGoesWithItsReceiver) {
   submit(0, send(0b0010));
   const Contact unanswered{.channel = 2, .waits = true};

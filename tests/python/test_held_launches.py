@@ -6,7 +6,7 @@ another library's first use of an operator.
 
 import numpy as np
 import pytest
-from test_world import run
+from test_world import run, signal_to
 
 import tilewire as ct
 from tilewire import ops
@@ -80,6 +80,20 @@ def test_the_stages_of_a_pipeline_load_between_receiving_and_sending(gpu):
         return x.numpy()[0]
 
     assert run(gpu, main, 4, timeout=TIMEOUT) == [8, 5, 6, 7]
+
+
+def test_a_pe_waits_for_all_the_stages_of_a_pipeline(gpu):
+    def main(world):
+        x, flags, done = (world.zeros(4, ct.int32) for _ in range(3))
+        if world.my_pe == 0:
+            ct.launch(world.stream, (1,), receive, (done, 3))
+            return done.numpy()[0]
+        ct.launch(world.stream, (1,), receive, (flags, int(world.my_pe > 1)))
+        gpu.synchronize()
+        ct.launch(world.stream, (1,), send_right, (x, flags))
+        ct.launch(world.stream, (1,), signal_to, (done, 0, 1))
+
+    assert run(gpu, main, 4, timeout=TIMEOUT)[0] == 3
 
 
 def test_a_pe_swaps_with_each_of_the_others_in_turn(gpu):
