@@ -4,6 +4,7 @@
 
 #include "comm/gpu_world.h"
 #include "cuda/interface.h"
+#include "runtime/contacts.h"
 #include "runtime/gpu_resources.h"
 #include "runtime/timeline.h"
 #include "support/format.h"
@@ -111,20 +112,22 @@ class GpuLaunch {
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
+    std::pmr::vector<comm::Contact> contacts(arguments_.arena());
+    if (world_->holds_launches() && (variant_.usage.needs_world || variant_.usage.can_wait)) {
+      find_contacts(variant_, place_.pe, arguments_, contacts);
+    }
     world_->submit(pe_,
                    {.stream = options_.stream,
-                    .captured = graph_ != nullptr,
+                    .graph = graph_,
                     .can_wait = variant_.usage.can_wait,
-                    .takes_turns = takes_turns()},
+                    .takes_turns = takes_turns(),
+                    .contacts = contacts},
                    [this] { enqueue(); });
   }
 
   /// A graph holds the addresses of a launch for as long as it lives.
   void keep_symmetric_memory() {
-    const auto keep = [&](void* address) {
-      const comm::Allocation* captured = world_->find(pe_, {static_cast<std::byte*>(address)});
-      if (captured) world_->keep(pe_, *captured);
-    };
+    const auto keep = [&](void* address) { world_->keep_for_graphs(pe_, address); };
     for (std::size_t i = 0; i < arguments_.values().size(); ++i) {
       for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) keep(array.data);
       if (const ir::Team* team = arguments_.values()[i].team) keep(team->scratch);
