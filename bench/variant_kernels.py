@@ -43,6 +43,20 @@ def swiglu(a: ct.Array, gate: ct.Array, up: ct.Array, c: ct.Array, tm: Int, tn: 
 
 
 @ct.kernel
+def low_rank_update(
+    a: ct.Array, b: ct.Array, down: ct.Array, up: ct.Array, c: ct.Array, tm: Int, tn: Int
+) -> None:
+    """`a @ b + down @ up`, as with LoRA: a second, short loop adds to the same sums."""
+    row, column = my_tile(c, tm, tn)
+    total = ct.zeros((tm, tn), ct.float32)
+    for left, right in ct.static_iter(((a, b), (down, up))):
+        for k in range(ct.cdiv(left.shape[1], TK)):
+            x = ct.load(left, (row, k), (tm, TK), padding_mode=ZERO)
+            total = ct.mma(x, ct.load(right, (k, column), (TK, tn), padding_mode=ZERO), total)
+    ct.store(c, (row, column), total.astype(c.dtype))
+
+
+@ct.kernel
 def gathered_rows(
     tokens: ct.Array,
     chosen: ct.Array,

@@ -72,6 +72,20 @@ def swiglu(tile: tuple[int, int] = (128, 128)) -> Row:
     return measure(case, 2 * m * n * k)
 
 
+def low_rank_update(rank: int = 128) -> Row:
+    m, n, k = map(sized, (M, N, K))
+    left, right, c = noise(m, k + rank), weights(k + rank, n), empty(m, n)
+    parts = left[:, :k], right[:k], left[:, k:], right[k:]
+    args = *(part.contiguous() for part in parts), c, *TILE
+    as_one = partial(torch.matmul, left, right, out=torch.empty_like(c))
+    case = Case(
+        launcher(kernels.matmul_grid(c, *TILE), variant_kernels.low_rank_update, *args, result=c),
+        close_to(partial(product, left, right)),
+        Contender("cuBLAS, as one product", as_one, TARGET),
+    )
+    return measure(case, m * n * (k + rank))
+
+
 def gathered_rows(experts: int = 8, tiles: int = 16) -> Row:
     """Each expert has so many `tiles` of rows."""
     experts, tiles, n, k = counted(experts), counted(tiles), sized(N), sized(K)
@@ -110,6 +124,7 @@ ROWS = {
     **{f"user's GEMM, {size}^3": partial(textbook, size) for size in (4096, 8192)},
     f"user's bias + GELU, {M} x {N} x {K}": bias_gelu,
     f"user's SwiGLU, {M} x {N} x {K}": swiglu,
+    f"user's GEMM + second loop of 128, {M} x {N} x {K}": low_rank_update,
     f"user's gathered rows, 8 experts of 2048 x {N} x {K}": gathered_rows,
     f"user's sliding window, half of {attention.LENGTH}": sliding_window,
 }

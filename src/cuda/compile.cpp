@@ -153,8 +153,17 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   for (const Plan& plan : plans_for(kernel, target)) {
     const Lowered lowered = lower(kernel, plan, observe);
     needed = lowered.shared_bytes;
-    if (needed <= target.max_shared_bytes())
-      return build_best(kernel, lowered, plan, assemble, entry_of(kernel, symbol), observe);
+    if (needed > target.max_shared_bytes()) continue;
+    Program program =
+        build_best(kernel, lowered, plan, assemble, entry_of(kernel, symbol), observe);
+    if (!plan.overlap) {
+      program.remarks.push_back(
+          {kernel.location,
+           format("shared memory ran short, so {}; smaller tiles would fit",
+                  plan.stage_loads ? "products and stores do not overlap other work"
+                                   : "no load is pipelined")});
+    }
+    return program;
   }
   throw Error(ErrorKind::unsupported,
               format("the kernel needs {} bytes of shared memory, and {} has {}: use smaller tiles",

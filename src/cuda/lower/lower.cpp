@@ -27,6 +27,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("assign_layouts", assign_layouts, kernel, plan, remarks);
   run("use_tma_stores", use_tma_stores, kernel, plan, remarks);
   run("overlap_products", overlap_products, kernel, plan, remarks);
+  run("share_rings", share_rings, kernel);
   run("order_producer", order_producer, kernel, remarks);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
   run("split_roles", split_roles, kernel, plan);

@@ -44,6 +44,11 @@ void overlap_products(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 /// that it runs beside the arithmetic on their results. Returns whether it did.
 bool rotate_last_product(ir::Op& loop, const Plan& plan);
 
+/// Lets loops that follow each other, or that lie in exclusive branches, use the same ring. Each
+/// then has all the stages, and the next loop's loads start while the last one's products still
+/// run.
+void share_rings(ir::Kernel& kernel);
+
 /// Makes the producer wait where its loads depend on what the consumers did earlier in the block.
 /// Runs before `schedule_blocks`, whose loop would make every block seem to depend on the last.
 void order_producer(ir::Kernel& kernel, Remarks& remarks);
