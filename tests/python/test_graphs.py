@@ -19,6 +19,16 @@ def count_round_the_ring(total, flags):
     ct.atomic_add(total, 0, epoch)
 
 
+def capture_a_ring_and_a_sum(world, gpu):
+    """Only the graph keeps the flags."""
+    total, flags = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
+    x = world.array(np.ones(16, np.int32))
+    with gpu.capture(world.stream) as replay:
+        ct.launch(world.stream, (1,), count_round_the_ring, (total, flags))
+        ct.launch(world.stream, (1,), sum_over_pes, (x,))
+    return replay, total, x
+
+
 def test_a_graph_owns_its_lists_and_counters(gpu):
     xs, others = ([gpu.zeros(256) for _ in range(3)] for _ in range(2))
     turn, stream = gpu.zeros(1, np.int32), gpu.new_stream()
@@ -35,13 +45,8 @@ def test_a_graph_owns_its_lists_and_counters(gpu):
 
 def test_epochs_and_collectives_count_on_in_replays(gpu):
     def main(world):
-        total, flags = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
-        x = world.array(np.ones(16, np.int32))
-        with gpu.capture(world.stream) as replay:
-            ct.launch(world.stream, (1,), count_round_the_ring, (total, flags))
-            ct.launch(world.stream, (1,), sum_over_pes, (x,))
-        del flags  # The graph keeps it, so the next array cannot take its place.
-        bystander = world.zeros(1, ct.int32)
+        replay, total, x = capture_a_ring_and_a_sum(world, gpu)
+        bystander = world.zeros(1, ct.int32)  # It cannot take the place of the flags.
         world.barrier()
         for _ in range(3):
             replay()
@@ -78,15 +83,7 @@ def test_calls_that_wait_refuse_a_capture_and_leave_it_whole(gpu):
 
 
 def test_a_graph_that_outlives_its_world_keeps_its_memory(gpu):
-    def main(world):
-        total, flags = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
-        x = world.array(np.ones(16, np.int32))
-        with gpu.capture(world.stream) as replay:
-            ct.launch(world.stream, (1,), count_round_the_ring, (total, flags))
-            ct.launch(world.stream, (1,), sum_over_pes, (x,))
-        return replay, total, x
-
-    results = run(gpu, main, timeout=20)
+    results = run(gpu, capture_a_ring_and_a_sum, args=(gpu,), timeout=20)
     bystanders = run(gpu, lambda world: [world.zeros(1, ct.int32) for _ in range(4)])
     for _ in range(3):
         for replay, _, _ in results:
