@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import os
 import site
 import struct
 import sys
@@ -104,7 +105,7 @@ class kernel:
     def _forget_compiles(self) -> None:
         self._irs: dict[bytes, _core.Kernel] = {}
         self._variants: dict[bytes, _core.Variant] = {}
-        self._compiling: dict[bytes, threading.RLock] = {}
+        self._compiling: dict[bytes, dict[int, threading.RLock]] = {}
         self._constants = ConstantNumbers()
         vars(self).pop("_dispatcher", None)
 
@@ -161,11 +162,15 @@ class kernel:
         hints = hints_for(self._hints, target)
         return _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
 
+    def _lock_of(self, key: bytes) -> threading.RLock:
+        # By process, since the child of a fork would wait for ever for a thread that it lacks.
+        return self._compiling.setdefault(key, {}).setdefault(os.getpid(), threading.RLock())
+
     def _ir(
         self, key: bytes, arguments: tuple[Argument, ...], target: _core.Target | None, n_pes: int
     ) -> _core.Kernel:
         """Called by a launch with a new key. Threads that want the same one build it once."""
-        with self._compiling.setdefault(key, threading.RLock()):
+        with self._lock_of(key):
             if (code := self._irs.get(key)) is None:
                 code = self._irs[key] = self._build_ir(arguments, target, n_pes)
             return code
@@ -181,7 +186,7 @@ class kernel:
         """Called by a launch that found none. Threads that want the same one compile it once."""
         code = self._ir(key, arguments, target, n_pes)
         key += b"".join(struct.pack("ii", alias.group, alias.identical) for alias in aliasing)
-        with self._compiling.setdefault(key, threading.RLock()):
+        with self._lock_of(key):
             if (variant := self._variants.get(key)) is None:
                 variant = self._variants[key] = compile_ir(code.with_aliasing(aliasing), target)
                 for listener in compile_listeners:

@@ -21,6 +21,7 @@ STAND_INS = {
     "LIBCUDA": "*cuda*.so",
     "LIBNVRTC": "*nvrtc*.so",
     "LIBNVSHMEM": "*cuda*.so",
+    "LIBNVML": "*cuda*.so",
     "LIBNVJITLINK": "*nvrtc*.so",
 }
 
