@@ -5,6 +5,7 @@
 
 #include "api/trace.h"
 #include "ir/builder/fail.h"
+#include "passes/flow.h"
 #include "tilewire/language.h"
 
 namespace tilewire {
@@ -43,10 +44,20 @@ Operand conform(build::Builder& builder, Operand value, const Operand& like) {
   return value;
 }
 
+/// Without the initial values that inner loops leave behind when they are discarded.
+std::vector<ir::Op*> ops_of(const ir::Op& loop) {
+  const passes::Uses uses = passes::find_uses(loop.region());
+  std::vector<ir::Op*> ops = ir::all_ops(loop.region());
+  std::erase_if(ops, [&](const ir::Op* op) {
+    return op->has(ir::kPure) && op->operands.empty() && !uses.contains(op->result());
+  });
+  return ops;
+}
+
 bool are_alike(const ir::Op& a, const ir::Op& b) {
-  return std::ranges::equal(
-      ir::all_ops(a.region()), ir::all_ops(b.region()),
-      [](const ir::Op* x, const ir::Op* y) { return x->code == y->code && x->attrs == y->attrs; });
+  return std::ranges::equal(ops_of(a), ops_of(b), [](const ir::Op* x, const ir::Op* y) {
+    return x->code == y->code && x->attrs == y->attrs;
+  });
 }
 
 /// Builds a loop anew until it carries every outer variable that its body assigns.

@@ -81,7 +81,7 @@ TEST(Verify, GpuOperations) {
       {"%r: float32[4x8] = wgmma_wait %m, %square", "%m, %square", "%square, %m"},
       {watch + "%r: bool_ = give_up %w", "up %w", "up %u"},
       {"role threads=32 {\nyield\n}", " threads=32", ""},
-      {"%r: int32 = next_block any_order", "any_order", "unchecked"},
+      {"enter_block %i", "%i", "%long"},
   });
 }
 
