@@ -1,6 +1,7 @@
 // Branches and loops, and how assignments inside them become the IR's results and carried values.
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "api/trace.h"
@@ -55,9 +56,24 @@ std::vector<ir::Op*> ops_of(const ir::Op& loop) {
 }
 
 bool are_alike(const ir::Op& a, const ir::Op& b) {
-  return std::ranges::equal(ops_of(a), ops_of(b), [](const ir::Op* x, const ir::Op* y) {
-    return x->code == y->code && x->attrs == y->attrs;
-  });
+  std::unordered_map<const ir::Value*, const ir::Value*> twins;
+  const auto pair_up = [&](const auto& x, const auto& y) {
+    twins[x.get()] = y.get();
+    return x->type == y->type;
+  };
+  const auto pair_arguments = [&](const auto& x, const auto& y) {
+    return std::ranges::equal(x->arguments, y->arguments, pair_up);
+  };
+  const auto are_twins = [&](const ir::Value* x, const ir::Value* y) {
+    return x == y || twins[x] == y;
+  };
+  return std::ranges::equal(a.regions, b.regions, pair_arguments) &&
+         std::ranges::equal(ops_of(a), ops_of(b), [&](const ir::Op* x, const ir::Op* y) {
+           return x->code == y->code && x->attrs == y->attrs &&
+                  std::ranges::equal(x->operands, y->operands, are_twins) &&
+                  std::ranges::equal(x->results, y->results, pair_up) &&
+                  std::ranges::equal(x->regions, y->regions, pair_arguments);
+         });
 }
 
 /// Builds a loop anew until it carries every outer variable that its body assigns.
@@ -69,12 +85,9 @@ class Loop {
   explicit Loop(Line line) : builder(Trace::at(line)), line_(line) {}
 
   void build(const Begin& begin, const Body& body) {
-    // Inner loops are checked only while this one is, or the runs would multiply with the depth.
-    const bool checks = std::exchange(Trace::checks_loops(), false);
-    Run run = run_body(begin, body);
-    for (; carries_more(run.assignments); run = run_body(begin, body)) builder.discard(*run.loop);
-    Trace::checks_loops() = checks;
-    if (checks) check_repeats(*run.loop, begin, body);
+    Run run = checked_run(begin, body);
+    for (; carries_more(run.assignments); run = checked_run(begin, body))
+      builder.discard(*run.loop);
     for (const auto& assignment : run.assignments) assign(*assignment.variable, std::nullopt);
     for (Carried& carried : carried_)
       assign(*carried.variable, builder.add_result(*run.loop, carried.initial));
@@ -117,15 +130,22 @@ class Loop {
     return {&loop, std::move(assignments)};
   }
 
-  /// A body that counts in a C++ `int` would have one value of it in every iteration.
-  void check_repeats(const ir::Op& loop, const Begin& begin, const Body& body) {
-    const Run again = run_body(begin, body);
-    if (carries_more(again.assignments) || !are_alike(loop, *again.loop)) {
+  /// Runs the body twice: one that counts in a C++ `int` would have one value of it throughout.
+  Run checked_run(const Begin& begin, const Body& body) {
+    if (!Trace::checks_loops()) return run_body(begin, body);
+    // Inner loops are checked in only one of the two, or the runs would multiply with the depth.
+    Trace::checks_loops() = false;
+    const Run first = run_body(begin, body);
+    Trace::checks_loops() = true;
+    for (const auto& [variable, before] : first.assignments) Trace::restore(*variable, before);
+    Run second = run_body(begin, body);
+    if (!are_alike(*first.loop, *second.loop)) {
       build::fail_type(
           "This loop's body does something else each time that it runs, so it changes a C++ "
           "variable; only a Tile can change from one iteration to the next");
     }
-    builder.discard(*again.loop);
+    builder.discard(*first.loop);
+    return second;
   }
 
   /// Also gives the variables the values back that they had before the loop.

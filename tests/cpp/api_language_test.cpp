@@ -217,6 +217,24 @@ TEST(Language, ALoopThatCountsInACppVariableIsRefused) {
               is_error(ErrorKind::type, "changes a C++ variable"));
 }
 
+TEST(Language, ALoopThatChoosesByACppVariableIsRefused) {
+  const auto ping_pong = [](Tile n) {
+    const std::array<Tile, 2> terms{n + 1, n + 2};
+    Tile total = n;
+    int current = 0;
+    for_range(n, [&](Tile) { total = total + terms.at(current ^= 1); });
+    return total;
+  };
+  const auto peeled = [](Tile n) {
+    Tile total = n;
+    bool is_first = true;
+    for_range(n, [&](Tile) { total = std::exchange(is_first, false) ? total * 2 : total + 1; });
+    return total;
+  };
+  EXPECT_THAT(error_of([&] { evaluate(ping_pong, 3); }), is_error(ErrorKind::type, "C++ variable"));
+  EXPECT_THAT(error_of([&] { evaluate(peeled, 3); }), is_error(ErrorKind::type, "C++ variable"));
+}
+
 TEST(Language, InspectShowsTheCodeForAnArchitectureWithoutALaunch) {
   const Kernel kernel("square", [](Array a, Array c) {
     Tile total = zeros({128, 128}, DType::float32);
