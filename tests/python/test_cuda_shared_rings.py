@@ -98,6 +98,21 @@ def test_a_loop_inside_another_that_loads_has_a_ring_of_its_own():
     assert len(stages_of(found)) == 2
 
 
+def test_a_small_loop_does_not_double_the_stage_of_a_large_one():
+    @ct.kernel
+    def kernel(a, b, c):
+        total = add_product(ct.zeros((128, 128), ct.float32), a, b, 32)
+        for k in range(a.shape[1] // 256):
+            x, w = ct.load(a, (0, k), (128, 256)), ct.load(b, (k, 0), (256, 128))
+            total = ct.mma(x, w, total * 0.5)
+        ct.store(c, (0, 0), total)
+
+    raw_cuda.require_nvrtc()
+    (a,), (b,) = factors(128, 128, [256])
+    found = ct.inspect(kernel, (a, b, np.zeros((128, 128), np.float32)))
+    assert sorted(stages_of(found)) == [1, 4]
+
+
 def test_a_plainer_plan_leaves_a_remark():
     @ct.kernel
     def kernel(a, b, c):

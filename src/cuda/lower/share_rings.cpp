@@ -68,7 +68,12 @@ class RingSharing {
   }
 
   static bool can_join(const LiveRange& range, const std::vector<LiveRange>& group) {
-    return range.ring->attrs.get(Attr::arrivals) == group[0].ring->attrs.get(Attr::arrivals) &&
+    const Attributes& own = range.ring->attrs;
+    const Attributes& largest = group[0].ring->attrs;
+    // A late release takes a second stage, which must not cost more than a ring of its own.
+    const bool is_dearer = own.flag(Attr::late_release) && !largest.flag(Attr::late_release) &&
+                           largest.get(Attr::bytes) > 2 * own.get(Attr::bytes);
+    return !is_dearer && own.get(Attr::arrivals) == largest.get(Attr::arrivals) &&
            std::ranges::all_of(group, [&](const LiveRange& other) {
              return range.end < other.begin || other.end < range.begin;
            });
