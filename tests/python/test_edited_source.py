@@ -1,5 +1,7 @@
 """A kernel is compiled as it was imported, whatever has become of its files."""
 
+import __future__
+
 import ast
 import importlib
 import importlib.machinery
@@ -102,6 +104,15 @@ def test_an_import_hook_that_adds_code_is_no_edit(folder):
     module = importlib.util.module_from_spec(importlib.util.spec_from_loader(loader.name, loader))
     loader.exec_module(module)
     assert as_epilogue(module.scale) == 2
+
+
+def test_a_file_that_inherits_postponed_annotations_is_no_edit(tmp_path):
+    path, names = tmp_path / "executed.py", {}
+    path.write_text(
+        "def scale(x):\n def twice(y: int):\n  return 2 * y\n return twice(x)\n"
+    )
+    exec(compile(path.read_text(), path, "exec", __future__.annotations.compiler_flag), names)
+    assert as_epilogue(names["scale"]) == 2
 
 
 def test_what_pytest_rewrote_is_refused_for_its_assert():

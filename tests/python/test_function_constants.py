@@ -1,5 +1,6 @@
 """An epilogue, or any function under `ct.Constant`, is compiled with the values of its launch."""
 
+import contextvars
 import dataclasses
 import functools
 import gc
@@ -162,6 +163,23 @@ def test_an_attribute_that_is_not_read_does_not_count(compiles):
     for layer.steps in range(3):
         applied_to_one(lambda x: x * ct.static_eval(layer.factor))
     assert len(compiles) == 1
+
+
+def test_state_that_pickle_cannot_save_counts():
+    def holder():
+        pass
+
+    table, variable = {}, contextvars.ContextVar("factor")
+    proxy = types.MappingProxyType(table)
+    readers = [
+        lambda x, f=holder: x * ct.static_eval(f.factor),
+        lambda x: x * ct.static_eval(proxy["factor"]),
+        lambda x: x * ct.static_eval(variable.get()),
+    ]
+    for factor in 2.0, 3.0:
+        holder.factor = table["factor"] = factor
+        variable.set(factor)
+        assert [applied_to_one(reader) for reader in readers] == [factor] * 3
 
 
 def test_a_library_is_not_walked(compiles, monkeypatch):

@@ -11,7 +11,8 @@ import functools
 import hashlib
 import pickle
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from contextvars import ContextVar
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from tilewire._dtypes import DType
@@ -71,6 +72,10 @@ class _Walk(pickle.Pickler):
             return ["function", self._functions.index(value)]
         if isinstance(value, MethodType):
             return ["method", value.__func__, value.__self__]
+        if isinstance(value, MappingProxyType):
+            return ["mapping", dict(value)]
+        if isinstance(value, ContextVar):
+            return ["context variable", self._address(value), value.get(None)]
         if isinstance(value, property):
             return ["property", value.fget]
         if isinstance(value, staticmethod | classmethod):
@@ -103,6 +108,7 @@ class _Walk(pickle.Pickler):
             self._address(function.__code__),
             function.__defaults__,
             function.__kwdefaults__,
+            vars(function),
             values,
         ]
 

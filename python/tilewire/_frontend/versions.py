@@ -5,6 +5,7 @@ compiled to the very code that the function runs.
 """
 
 from __future__ import annotations
+import __future__
 
 import functools
 import io
@@ -23,7 +24,11 @@ from tilewire._language.tracing import BUILTINS
 # The lines that each file has had, the oldest first.
 _versions: dict[str, list[list[str]]] = {}
 _warnings_lock = threading.Lock()
-_to_code = functools.partial(compile, mode="exec", dont_inherit=True)
+# Indexed by a function's flag for postponed annotations, which `exec` passes on from its caller.
+_COMPILERS = {
+    flags: functools.partial(compile, mode="exec", flags=flags, dont_inherit=True)
+    for flags in (0, __future__.annotations.compiler_flag)
+}
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -67,15 +72,16 @@ def imported_text(function: FunctionType) -> tuple[list[str], CodeType]:
     meaning = meaning_of(code)
     # An import hook, such as a type checker's, may rewrite the code that it loads.
     loader = function.__globals__.get("__loader__")
-    to_code = getattr(loader, "source_to_code", _to_code)
-    twins = [
-        (lines, twin)
-        for lines in _versions.get(code.co_filename, ())
-        for twin in _code_in("".join(lines), code.co_filename, to_code)
-        if twin.co_name == code.co_name and meaning_of(twin) == meaning
-    ]
-    if twins:
-        return max(reversed(twins), key=lambda pair: pair[1] == code)
+    plain = _COMPILERS[code.co_flags & __future__.annotations.compiler_flag]
+    for to_code in getattr(loader, "source_to_code", plain), plain:
+        twins = [
+            (lines, twin)
+            for lines in _versions.get(code.co_filename, ())
+            for twin in _code_in("".join(lines), code.co_filename, to_code)
+            if twin.co_name == code.co_name and meaning_of(twin) == meaning
+        ]
+        if twins:
+            return max(reversed(twins), key=lambda pair: pair[1] == code)
     if not current:
         raise TileSyntaxError(
             f"Kernels are compiled from source text, and that of {code.co_name} cannot be found in "
