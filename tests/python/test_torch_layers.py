@@ -55,11 +55,34 @@ def test_from_linear_takes_the_values_that_the_layer_uses(change):
     torch.testing.assert_close([torch.cat(columns, 1), *rows], [whole.eval()(x)] * 3)
 
 
-def test_from_linear_loses_no_parameter():
-    whole = torch.nn.Linear(4, 4)
-    whole.adapter = torch.nn.Linear(4, 4)
-    with ct.comm.init("cpu"), pytest.raises(ValueError, match=r"would lose adapter\.weight"):
+class Doubled(torch.nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+EXTRAS = {
+    "adapter.weight": lambda x: x.add_module("adapter", torch.nn.Linear(4, 4)),
+    "weight_scale": lambda x: x.register_parameter("weight_scale", torch.nn.Parameter(x.bias)),
+    "weight_mask": lambda x: x.register_buffer("weight_mask", torch.eye(4)),
+    "own forward": lambda x: setattr(x, "__class__", Doubled),
+    "layer's own forward": lambda x: setattr(x, "forward", torch.relu),
+    "hook <lambda>": lambda x: x.register_forward_hook(lambda _, args, y: 2 * y),
+    "the hook": lambda x: x.register_forward_pre_hook(lambda _, args: 2 * args[0]),
+}
+
+
+@pytest.mark.parametrize("lost", EXTRAS)
+def test_from_linear_loses_nothing(lost):
+    EXTRAS[lost](whole := torch.nn.Linear(4, 4))
+    with ct.comm.init("cpu"), pytest.raises(ValueError, match=f"would lose .*{lost}"):
         tt.RowParallelLinear.from_linear(whole)
+
+
+def test_from_linear_takes_a_subclass_that_computes_the_same():
+    whole, x = torch.nn.MultiheadAttention(4, 2).out_proj, torch.ones(4)
+    assert type(whole) is not torch.nn.Linear
+    with ct.comm.init("cpu"):
+        torch.testing.assert_close(tt.RowParallelLinear.from_linear(whole)(x), whole(x))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -124,9 +147,8 @@ def test_a_state_dict_loads_only_where_it_was_saved():
         torch.testing.assert_close(pair[1].state_dict()["state"], mine[1]["state"])
 
         new = torch.optim.Adam(pair[0].parameters())
-        new.load_state_dict(other[1])
         with pytest.raises(ValueError, match=r"optimizer's state .* is wrong"):
-            new.step()
+            new.load_state_dict(other[1])
 
     ct.comm.run(main, 2, "cpu")
 

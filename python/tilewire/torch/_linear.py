@@ -7,10 +7,6 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.utils import parametrize
-from torch.nn.utils.prune import BasePruningMethod
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
 
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, World, _team
@@ -19,26 +15,12 @@ from tilewire.torch import _optimizer_state
 from tilewire.torch._linear_operator import INPUTS, OUTPUTS, parallel_linear
 from tilewire.torch._registration import numbers_of
 from tilewire.torch._shard import Shard
+from tilewire.torch._whole_layer import weight_and_bias
 
 
 def _source_of(name: str) -> str:
     """The tensor that a parameter or buffer goes into, as `weight_mask` does into `weight`."""
     return name.removeprefix("parametrizations.").partition(".")[0].partition("_")[0]
-
-
-def _in_eval_mode(linear: Any, name: str) -> Any:
-    """The weight or bias that `linear` would use. It changes nothing, as PEs may share `linear`."""
-    if parametrize.is_parametrized(linear, name):
-        return copy.deepcopy(linear.parametrizations[name]).eval()()
-    # These hooks leave the value of the last forward pass in the attribute.
-    for hook in linear._forward_pre_hooks.values():
-        if isinstance(hook, BasePruningMethod) and hook._tensor_name == name:
-            return hook.apply_mask(linear)
-        if isinstance(hook, WeightNorm) and hook.name == name:
-            return hook.compute_weight(linear)
-        if isinstance(hook, SpectralNorm) and hook.name == name:
-            return hook.compute_weight(linear, do_power_iteration=False)
-    return getattr(linear, name)
 
 
 def _team_of(name: str, world_pes: list[int]) -> Team:
@@ -105,16 +87,9 @@ class _ParallelLinear(torch.nn.Module):
         """A copy of this PE's part of a `torch.nn.Linear` that every PE holds.
 
         Of a pruned or parametrised layer it takes the values that the layer uses in eval mode.
+        It refuses a layer with any other tensor, hook or `forward`.
         """
-        caller = f"{cls.__name__}.from_linear"
-        for name, _ in linear.named_parameters():
-            if _source_of(name) not in ("weight", "bias"):
-                raise ValueError(f"{caller} would lose {name}; merge it into the weight or bias")
-        with torch.enable_grad():  # So that a computed weight tells whether it is trained.
-            weight, bias = _in_eval_mode(linear, "weight"), _in_eval_mode(linear, "bias")
-        shape = linear.out_features, linear.in_features
-        if not isinstance(weight, Tensor) or weight.shape != shape:
-            raise ValueError(f"{caller} needs a layer whose weight is a tensor of shape {shape}")
+        weight, bias = weight_and_bias(f"{cls.__name__}.from_linear", linear)
         options = {"sequence_parallel": sequence_parallel, "team": team, "device": "meta"}
         layer = cls(linear.in_features, linear.out_features, bias is not None, **options)
         layer.weight = torch.nn.Parameter(layer._shard.of(weight), weight.requires_grad)

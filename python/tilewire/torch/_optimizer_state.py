@@ -1,6 +1,7 @@
 """An optimizer's state for a shard is a shard too, and its state dict must say so.
 
-Torch tells nobody of a new optimizer, but it does of each step. `get_state_dict` makes one.
+Torch tells nobody of a new optimizer, and one can hold state before its first step. So the two
+methods that run an optimizer's state dict hooks are wrapped, to give it ours first.
 """
 
 from __future__ import annotations
@@ -11,9 +12,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
 from tilewire.torch._shard import Shard
@@ -28,24 +28,31 @@ _lock = threading.Lock()
 
 def watch(layer: Any) -> None:
     with _lock:
-        _hook_steps()
+        _wrap_optimizers()
         _layers.add(layer)
 
 
 @functools.cache
-def _hook_steps() -> None:
-    register_optimizer_step_pre_hook(torch.compiler.disable(_before_step))
+def _wrap_optimizers() -> None:
+    Optimizer.state_dict = _with_hooks(Optimizer.state_dict)
+    Optimizer.load_state_dict = _with_hooks(Optimizer.load_state_dict)
 
 
-def _before_step(optimizer: Any, *_: Any) -> None:
-    if optimizer in _optimizers:
-        return
-    # It may have loaded a state dict already.
-    parameters = {parameter: parameter for parameter in optimizer.state}
-    optimizer.state.update(_converted(_unlabelled, optimizer.state, parameters))
-    optimizer.register_state_dict_post_hook(functools.partial(_convert_state_dict, _labelled))
-    optimizer.register_load_state_dict_pre_hook(functools.partial(_convert_state_dict, _unlabelled))
-    _optimizers.add(optimizer)
+def _with_hooks(method: Callable[..., Any]) -> Any:
+    @functools.wraps(method)
+    def hooked(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if optimizer not in _optimizers:
+            _optimizers.add(optimizer)
+            # The user's hooks may give the state dict another form, so ours are the innermost.
+            optimizer.register_state_dict_post_hook(
+                functools.partial(_convert_state_dict, _labelled), prepend=True
+            )
+            optimizer.register_load_state_dict_pre_hook(
+                functools.partial(_convert_state_dict, _unlabelled)
+            )
+        return method(optimizer, *args, **kwargs)
+
+    return hooked
 
 
 def _labelled(shard: Shard, state: Tensor, _parameter: Tensor) -> Tensor:
@@ -66,12 +73,6 @@ def _convert_state_dict(convert: Convert, optimizer: Any, state_dict: Any) -> An
         for stored, own in zip(state_dict["param_groups"], optimizer.param_groups, strict=False)
         for key, parameter in zip(stored["params"], own["params"], strict=False)
     }
-    state = state_dict["state"]
-    return {**state_dict, "state": state | _converted(convert, state, parameters)}
-
-
-def _converted(convert: Convert, state: Any, parameters: dict[Any, Any]) -> dict[Any, Any]:
-    """The entries of `state` that belong to shards. `parameters` has the same keys."""
     with _lock:
         layers = list(_layers)
     shards = {part: layer._shard for layer in layers for part in layer._sharded().values()}
@@ -79,8 +80,10 @@ def _converted(convert: Convert, state: Any, parameters: dict[Any, Any]) -> dict
     def convert_all(entry: Any, parameter: Tensor) -> Any:
         return tree_map_only(Tensor, lambda x: convert(shards[parameter], x, parameter), entry)
 
-    return {
+    state = state_dict["state"]
+    converted = {
         key: convert_all(state[key], parameter)
         for key, parameter in parameters.items()
         if key in state and parameter in shards
     }
+    return {**state_dict, "state": state | converted}

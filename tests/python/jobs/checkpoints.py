@@ -12,7 +12,9 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import state_dict as states
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from torch.nn.utils import prune
+from torch.utils._pytree import tree_map_only
 
 import tilewire as ct
 from tilewire.torch import ColumnParallelLinear, RowParallelLinear
@@ -94,6 +96,20 @@ def check_plain_files(team):
     torch.testing.assert_close(train(*other), train(*pair))
 
 
+def check_optimizers_that_made_no_step(world):
+    """Adagrad has state from the start, and any optimizer has once it has loaded a file."""
+    saved, loaded, resumed = (
+        (model, torch.optim.Adagrad(model.parameters(), 0.1))
+        for model, _ in (make(seed, world) for seed in range(3))
+    )
+    train(*saved)
+    for source, target in zip(saved, loaded):
+        unlabelled = tree_map_only(DTensor, DTensor.to_local, source.state_dict())
+        target.load_state_dict(copy.deepcopy(unlabelled))
+    dcp.save(state_of(loaded), checkpoint_id=FOLDER / "no step")
+    torch.testing.assert_close(resume(resumed, "no step"), train(*saved))
+
+
 def check_pruned_layers(world):
     pair, other = make(0, world), make(1, world)
     for model, _ in pair, other:
@@ -122,6 +138,7 @@ with ct.comm.init("cpu", dist.group.WORLD) as everyone:
     check_full_state_dicts(everyone)
     check_plain_files(everyone)
     check_plain_files(row_and_column[0])
+    check_optimizers_that_made_no_step(everyone)
     check_pruned_layers(everyone)
     check_fsdp(everyone, row_and_column[0])
 dist.destroy_process_group()
