@@ -61,6 +61,7 @@ struct Protocol {
   enum class Kind : std::uint8_t { ours, numpy, exchange, other } kind;
   DLPackDLTensorFromPyObjectNoSync exchange = nullptr;
   bool is_torch = false;
+  bool has_tensor = false;  // one of ours, whose `_tensor` owns the memory
 };
 
 /// Throws the pending Python exception as ours. After its first line, torch's has a C++ stack.
@@ -71,7 +72,9 @@ struct Protocol {
 }
 
 Protocol find_protocol(nb::handle object) {
-  if (nb::isinstance<Array>(object)) return {Protocol::Kind::ours};
+  if (nb::isinstance<Array>(object)) {
+    return {.kind = Protocol::Kind::ours, .has_tensor = nb::hasattr(object, "_tensor")};
+  }
   if (nb::cast<bool>(interop("is_numpy_array")(object))) return {Protocol::Kind::numpy};
   const bool is_torch = nb::cast<bool>(interop("is_torch_tensor")(object));
   const nb::object table = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
@@ -169,7 +172,11 @@ int gpu_holding(std::uintptr_t address) {
 
 }  // namespace
 
-bool is_torch_tensor(nb::handle object) { return protocol_of(object).is_torch; }
+nb::handle torch_tensor_behind(nb::handle object) {
+  const Protocol protocol = protocol_of(object);
+  if (protocol.has_tensor) return nb::getattr(object, "_tensor");
+  return protocol.is_torch ? object : nb::handle();
+}
 
 nb::object interop(const char* name) {
   static const nb::handle module = nb::module_::import_("tilewire._interop").release();
@@ -248,7 +255,7 @@ ArrayView ArrayReader::read_numpy(nb::handle object) {
 
 std::optional<ArrayView> ArrayReader::read(nb::handle object) {
   const std::optional<ArrayView> view = read_memory(object);
-  if (view && is_torch_tensor(object)) check_torch_tensor(object, *view);
+  if (view && protocol_of(object).is_torch) check_torch_tensor(object, *view);
   return view;
 }
 

@@ -43,7 +43,9 @@ class ArrayReader {
   std::pmr::vector<nanobind::object> kept_;
 };
 
-bool is_torch_tensor(nanobind::handle object);
+/// The torch tensor that `object` is, or is a registered view of; null if there is none. It lasts
+/// as long as `object` does.
+nanobind::handle torch_tensor_behind(nanobind::handle object);
 
 /// A function of `tilewire._interop`, where the slow and rare cases are.
 nanobind::object interop(const char* name);

@@ -123,7 +123,9 @@ nb::object Binder::bind(nb::handle value, const Rule& rule, int depth) {
 }
 
 std::optional<ArrayView> Binder::read_array(nb::handle value) {
-  if (is_torch_tensor(value)) tensors_.emplace_back(arguments.values().size(), value);
+  if (const nb::handle tensor = torch_tensor_behind(value)) {
+    tensors_.emplace_back(arguments.values().size(), tensor);
+  }
   return reader_.read(value);
 }
 

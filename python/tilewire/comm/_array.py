@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tilewire import _core
-from tilewire._interop import is_instance, is_torch_tensor
+from tilewire._interop import is_instance, is_torch_tensor, torch_version_bump
 from tilewire._strided_array import StridedArray, as_numpy, numpy_dtype
 
 if TYPE_CHECKING:
@@ -74,3 +74,23 @@ class SymmetricArray(StridedArray):
             f"SymmetricArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r}, "
             f"pe={self._pe})"
         )
+
+
+class RegisteredTensor(SymmetricArray):
+    """A view of a registered torch tensor, whose autograd must hear of what is written to it.
+
+    It is a class of its own so that a launch can tell by the type which arrays have a `_tensor`.
+    """
+
+    def __init__(self, array: SymmetricArray, tensor: Any) -> None:
+        super().__init__(array, array._world, array._pe)
+        self._tensor = tensor
+
+    def copy_from(self, values: Any) -> None:
+        super().copy_from(values)
+        torch_version_bump()([self._tensor])
+
+    def _viewed(
+        self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> RegisteredTensor:
+        return RegisteredTensor(super()._viewed(offset, shape, strides), self._tensor)

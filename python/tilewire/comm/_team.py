@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from tilewire import _core
 from tilewire._dtypes import DType
 from tilewire._errors import CommError
-from tilewire._interop import dtype_of, row_major_strides
+from tilewire._interop import dtype_of, is_torch_tensor, row_major_strides
 from tilewire._strided_array import element_bytes
-from tilewire.comm._array import SymmetricArray, to_host
+from tilewire.comm._array import RegisteredTensor, SymmetricArray, to_host
 
 if TYPE_CHECKING:
     from tilewire.comm._streams import Stream
@@ -170,7 +170,9 @@ class Team:
             f"the registration of a buffer of shape {array.shape}, strides {array.strides} and "
             f"dtype {array.dtype}"
         )
-        return self._wrap(self._own().adopt(call, array, tensor))
+        view = self._wrap(self._own().adopt(call, array, tensor))
+        source = tensor._tensor if isinstance(tensor, RegisteredTensor) else tensor
+        return RegisteredTensor(view, source) if is_torch_tensor(source) else view
 
     def _wrap(self, array: _core.Array) -> SymmetricArray:
         return SymmetricArray(array, self.world._shared, self._team.pe)

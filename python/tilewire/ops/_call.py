@@ -15,6 +15,7 @@ from tilewire._core import Array
 from tilewire._interop import dtype_of
 from tilewire._strided_array import numpy_dtype
 from tilewire.comm import _world
+from tilewire.comm._array import RegisteredTensor
 from tilewire.ops import _long_strides, _torch_tensors, _views
 from tilewire.ops._local_array import LocalArray, allocate
 
@@ -31,6 +32,13 @@ def _library_of(kind: type) -> str:
         if name in sys.modules and issubclass(kind, getattr(sys.modules[name], class_name)):
             return name
     return ""
+
+
+def _tensor_behind(value: Any) -> Any:
+    """The torch tensor that `value` is, or is a registered view of; None if there is none."""
+    if value.__class__ is RegisteredTensor:
+        return value._tensor
+    return value if _library_of(value.__class__) == "torch" else None
 
 
 @functools.cache
@@ -72,9 +80,9 @@ class Call:
         self, name: str, value: Any, dtypes: Collection[ct.DType] = (), rank: int | None = None
     ) -> Array:
         """Describes an argument. The caller must keep `value` alive."""
-        if _library_of(value.__class__) == "torch":
-            self.expect_no_derivative(name, value)
-            if value.is_neg():
+        if (tensor := _tensor_behind(value)) is not None:
+            self.expect_no_derivative(name, tensor)
+            if tensor.is_neg():
                 self._temporaries.append(value := value.resolve_neg())
         array = self._describe(name, value)
         if dtypes and array.dtype not in dtypes:
@@ -127,9 +135,9 @@ class Call:
         if out is None:
             out = self.empty(shape, dtype)
             return out, self._describe(name, out)
-        if is_tensor := _library_of(out.__class__) == "torch":
-            self.expect_no_derivative(name, out)
-            if out.is_neg():
+        if (tensor := _tensor_behind(out)) is not None:
+            self.expect_no_derivative(name, tensor)
+            if tensor.is_neg():
                 self.refuse(f"{name} is a lazily negated view, which a kernel cannot write")
         array = self._describe(name, out)
         self.expect_shape(name, array, shape)
@@ -146,8 +154,8 @@ class Call:
                 other == may_be and _views.are_same(array, given)
             ):
                 self.refuse(f"{name} overlaps {other}")
-        if is_tensor:
-            _torch_tensors.mark_written(out)
+        if tensor is not None:
+            _torch_tensors.mark_written(tensor)
         self._inputs.append((name, array))
         return out, array
 
