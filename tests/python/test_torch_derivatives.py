@@ -117,6 +117,14 @@ def test_a_learned_scale_is_refused():
         tt.attention(x, x, x, scale=torch.ones((), requires_grad=True))
 
 
+def test_a_tangent_on_a_number_is_refused():
+    x, one, forward_ad = torch.ones(1, 1, 2, 16), torch.ones(()), torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="scale has no gradient"):
+        tt.attention(x, x, x, scale=forward_ad.make_dual(one, one))
+    with pytest.raises(TypeError, match="eps has no gradient"):
+        torch.func.jvp(lambda eps: tt.rms_norm(x, None, eps), (one,), (one,))
+
+
 def test_lazy_and_inference_tensors_have_their_values():
     x = noise(1, 3, 3)
     torch.testing.assert_close(tt.matmul(torch.complex(x, x).conj().imag, x), -x @ x)

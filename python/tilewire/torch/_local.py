@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from tilewire import ops
 from tilewire.ops._grouped_matmul import grouped_outer_products
@@ -18,8 +19,10 @@ def like_first(x: Tensor, *_: Any) -> Tensor:
 
 
 def constant(name: str, number: Any) -> Any:
-    """An operator would turn a tensor into its `float` argument, and drop the gradient."""
-    if isinstance(number, Tensor) and number.requires_grad:
+    """An operator would turn a tensor into its `float` argument, and drop its derivatives."""
+    if isinstance(number, Tensor) and (
+        number.requires_grad or forward_ad.unpack_dual(number).tangent is not None
+    ):
         raise TypeError(f"{name} has no gradient; pass a number, or a detached tensor")
     return number
 
