@@ -32,9 +32,25 @@ def test_agrees_with_a_comparison_of_all_pairs():
     assert outcomes == {True, False}
 
 
+def test_finds_the_overlaps_among_slices_of_the_last_axis():
+    random, outcomes = np.random.default_rng(0), set()
+    whole = np.zeros((3, 5, 16), np.float32)
+    for _ in range(300):
+        arrays = [
+            whole[random.integers(2) :, random.integers(2) :: random.integers(1, 4), at : at + 2]
+            for at in random.integers(16, size=4)
+        ]
+        shared = any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+        assert (find_overlap([], list(map(_core.read_array, arrays))) is not None) == shared
+        outcomes.add(shared)
+    assert outcomes == {True, False}
+
+
 LAYOUTS = {
     "rows": lambda whole: np.split(whole[:, :4], 64),
     "columns": lambda whole: np.split(whole[:4], 64, axis=1),
+    "last axis": lambda whole: list(whole[:4].reshape(4, 4, 64).transpose(2, 0, 1)),
+    "odd steps": lambda whole: list(whole.reshape(-1)[:2304].reshape(4, 9, 64)[:, :8:2].T),
     "blocks": lambda whole: [
         x for row in np.split(whole[:32, :32], 8) for x in np.split(row, 8, 1)
     ],

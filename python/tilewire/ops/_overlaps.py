@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,10 +32,8 @@ def find_overlap(inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[int
         written = [each for each in group if each.number >= len(inputs)]
         if not written or len(group) == 1:
             continue
-        parts = _sweep(group, [(each.low, each.high) for each in group])
-        if len(parts) == 1:
-            parts = _sweep(group, list(_columns(group)))
-        if len(parts) > 1:
+        splits = (_sweep(group, spans) for spans in _projections(group))
+        if parts := next((parts for parts in splits if len(parts) > 1), None):
             pending += parts
             continue
         for output in written:
@@ -55,10 +55,18 @@ def _sweep(group: list[_Footprint], spans: list[tuple[int, int]]) -> list[list[_
     return parts
 
 
-def _columns(group: list[_Footprint]) -> Iterator[tuple[int, int]]:
-    """Each member's span within a row of the longest stride, for blocks of one wider matrix."""
+def _projections(group: list[_Footprint]) -> Iterator[list[tuple[int, int]]]:
+    """Spans for the members, in several ways. Two whose spans are apart share no memory."""
+    yield [(each.low, each.high) for each in group]
+    steps = sorted({step for each in group for _, step in _axes(each.array)}, reverse=True)
+    # Each pitch folds away one more axis, and is at most half the one before.
+    for pitch in dict.fromkeys(itertools.accumulate(steps, math.gcd)):
+        yield list(_columns(group, pitch))
+
+
+def _columns(group: list[_Footprint], pitch: int) -> Iterator[tuple[int, int]]:
+    """Each member's span within a row of `pitch` bytes, for blocks of one wider array."""
     origin = min(each.low for each in group)
-    pitch = max((step for each in group for _, step in _axes(each.array)), default=1)
     for each in group:
         low = (each.low - origin) % pitch
         within = sum((extent - 1) * step for extent, step in _axes(each.array) if step % pitch)
