@@ -72,14 +72,24 @@ def test_the_fused_products_saturate(name, rows):
 
 
 @pytest.mark.parametrize("rows", cases([4], [260]))
-def test_a_sum_over_pes_does_not_overflow_before_its_epilogue(device, rows):
-    a, b = np.full((2, rows, 16), 64, np.int8), np.full((2, 16, 16), 64, np.int8)
+@pytest.mark.parametrize("fused", [ops.matmul_all_reduce, ops.matmul_reduce_scatter])
+@pytest.mark.parametrize(
+    ("source", "value", "dtype"),
+    cases(
+        [(np.float16, 64, np.float16)],
+        [(np.int8, 64, np.float16), (np.float64, 2.0**80, np.float32)],
+    ),
+)
+def test_a_sum_over_pes_does_not_overflow_before_its_epilogue(
+    device, fused, rows, source, value, dtype
+):
+    a, b = np.full((2, rows, 16), value, source), np.full((2, 16, 16), value, source)
 
     def main(_, a, b):
-        return ops.matmul_all_reduce(a, b, epilogue=lambda x: x / 1024, out_dtype=np.float16)
+        return fused(a, b, epilogue=lambda x: x / value / value, out_dtype=dtype)
 
     for result in on_each_pe(device, main, a, b):
-        assert_exact(result, np.full((rows, 16), 128), np.float16)
+        assert_exact(result, np.full(result.shape, 32), dtype)
 
 
 def row_mean(tile):
@@ -104,6 +114,25 @@ def test_an_epilogue_that_depends_on_the_tiling_is_refused(epilogue, culprit):
     with pytest.raises(ct.TileTypeError, match="is not elementwise") as caught:
         ops.matmul(a, a, epilogue=epilogue)
     assert underlined(caught.value) == culprit
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "culprit"),
+    [
+        (lambda x: x / x.shape[1], "x / x.shape[1]"),
+        (lambda x: x * (x.shape[0] / x.shape[1]), "x * (x.shape[0] / x.shape[1])"),
+        (lambda x: ct.full(x.shape, x.shape[0], x.dtype), "ct.full(x.shape, x.shape[0], x.dtype)"),
+        (lambda x: ct.exp(x) if x.shape[1] < 512 else ct.sin(x), "ct.exp(x)"),
+        (lambda x: (x + 1, x + 2)[x.shape[1] > 4], None),
+        (lambda x: x.reshape((-1, 16)).reshape(x.shape), "x.reshape((-1, 16))"),
+    ],
+)
+def test_an_epilogue_that_depends_on_the_shape_of_its_tile_is_refused(epilogue, culprit):
+    a = integers(1, 16, 16)
+    with pytest.raises(ct.TileTypeError, match=r"shape.*but an epilogue must") as caught:
+        ops.matmul(a, a, epilogue=epilogue)
+    assert caught.value.loc.filename == __file__
+    assert culprit is None or underlined(caught.value) == culprit
 
 
 def test_an_elementwise_epilogue_may_make_tiles_and_branch():

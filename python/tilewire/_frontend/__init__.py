@@ -46,7 +46,7 @@ def compile_kernel(
         raise TypeError(f"A kernel must be a Python function, not {function!r}")
     builder = _core.Builder(plain.__name__, hints, n_pes)
     inliner = Inliner(builder)
-    token = current.set(Trace(builder, inliner.call))
+    token = current.set(Trace(builder, inliner.call, n_pes))
     try:
         _run(inliner, plain, arguments)
         return builder.finish()

@@ -24,6 +24,7 @@ class Trace:
     builder: Builder
     # Inlines a call of any callable that a kernel can hold.
     call: Callable[..., Any]
+    n_pes: int  # 0 outside a world
     # The name of the `static_*` function whose argument Python is evaluating, if any.
     static: str | None = None
 

@@ -247,8 +247,9 @@ def _multiply_and_reduce(
     operands = _products.describe_operands(call, epilogue_args, shape)
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
     out, result = call.output(out, shape, dtype)
-    # An epilogue may bring into the range of float16 a sum that is far outside it.
-    may_overflow = epilogue is not None and dtype is ct.float16 and x.dtype is not dtype
+    # An epilogue may bring into the result's range a sum that is far outside it. Of the narrower
+    # dtypes only bfloat16 has the range of a sum, and only that of float32.
+    may_overflow = epilogue is not None and (dtype is ct.float16 or x.dtype is ct.float64)
     wire = ct.float32 if scales and x.dtype is not ct.float64 else sum_dtype(x.dtype)
     if dtype in FLOATS and not may_overflow:
         wire = dtype

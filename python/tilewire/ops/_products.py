@@ -86,8 +86,8 @@ def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
         total = total * tile_of(scale)
     if function is None:
         return total
-    tiles = tuple(tile_of(each) for each in ct.static_iter(operands))
-    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, function, total, *tiles)
+    tiles = tuple((tile_of(each), each[1], each[2]) for each in ct.static_iter(operands))
+    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, function, (total, True, True), *tiles)
     ct.static_assert(
         getattr(finished, "shape", None) == total.shape,
         f"an epilogue must return a tile of the shape that it is given, {total.shape}",
