@@ -110,7 +110,7 @@ void bind_world(nb::module_& module) {
   using namespace tilewire::python;
 
   bind_team(module);
-  nb::class_<World>(module, "World")
+  nb::class_<World>(module, "World", nb::is_weak_referenceable())
       .def_prop_ro("n_pes", &World::n_pes)
       .def_prop_ro("closed", &World::closed)
       .def_prop_ro("has_unreported_failure", &World::has_unreported_failure)

@@ -3,8 +3,9 @@
 import pytest
 
 import tilewire as ct
+from tilewire import ops
 from tilewire.comm import _world
-from tilewire.tune import _search, _trial, exhaustive_search
+from tilewire.tune import _group, _search, _trial, exhaustive_search
 
 TILES = [8, 16, 32, 64]
 
@@ -32,6 +33,23 @@ def pass_right(flags, teams, tile: ct.Constant[int]):
 @ct.kernel
 def fetch(x, teams, tile: ct.Constant[int]):
     ct.store(x, (ct.bid(0),), ct.comm.get(x, (ct.bid(0),), (tile,), 1))
+
+
+@ct.kernel
+def send_right(x, teams, tile: ct.Constant[int]):
+    right = (ct.comm.my_pe() + 1) % ct.comm.n_pes()
+    ct.comm.put(x, (1,), ct.zeros((4,), x.dtype), right, signal=(x, 0))
+
+
+@ct.kernel
+def poll(flags, teams, tile: ct.Constant[int]):
+    while ct.atomic_add(flags, 0, 0) < 0:
+        pass
+
+
+@ct.kernel
+def write_my_number(x, teams, tile: ct.Constant[int]):
+    ct.store(x, (ct.bid(0),), ct.full((tile,), ct.comm.my_pe(), x.dtype))
 
 
 @pytest.fixture(autouse=True)
@@ -65,8 +83,9 @@ def test_all_get_the_times_of_the_slowest(device):
     assert [each.mean_us for each in first.successes] == pytest.approx([102, 101.1])
 
 
-def test_pes_that_wait_on_each_others_flags_agree():
-    assert on_pes(3, lambda world, x: search(world, pass_right, x).best.config) == [16] * 3
+@pytest.mark.parametrize("kernel", [pass_right, send_right, fetch, poll])
+def test_pes_that_reach_or_wait_for_each_other_agree(kernel):
+    assert on_pes(3, lambda world, x: search(world, kernel, x).best.config) == [16] * 3
 
 
 def test_each_team_has_its_own_winner():
@@ -84,11 +103,13 @@ def test_teams_that_cross_have_one_winner():
     assert on_pes(4, main) == [16] * 4
 
 
-@pytest.mark.parametrize("kernel", [add_up, fetch])
+@pytest.mark.parametrize("kernel", [add_up, write_my_number])
 def test_a_pe_can_tune_alone(kernel):
     def main(world, x):
         if world.my_pe == 0:
-            return search(world, kernel, x, (world,) if kernel is fetch else ()).best.config
+            return search(
+                world, kernel, x, (world,) if kernel is write_my_number else ()
+            ).best.config
 
     assert on_pes(2, main) == [8, None]
 
@@ -125,3 +146,39 @@ def test_a_launch_that_is_too_slow_on_one_pe_fails_on_all():
 def test_search_spaces_must_have_one_length():
     with pytest.raises(ValueError, match="theirs have from 3 to 4 configurations"):
         on_pes(2, lambda w, x: search(w, add_up_in_the_world, x, tiles=TILES[w.my_pe :]))
+
+
+@pytest.mark.parametrize("catches", [False, True])
+def test_the_error_of_a_pe_on_which_nothing_compiles_is_shown(catches):
+    def main(world, x):
+        def before(_):
+            if world.my_pe == 1:
+                raise MemoryError("no room")
+
+        try:
+            search(world, add_up_in_the_world, x, before=before)
+        except ValueError:
+            if not catches:
+                raise
+
+    with pytest.raises(ct.comm.CommError if catches else ValueError, match="MemoryError: no room"):
+        on_pes(2, main)
+
+
+def test_a_pe_that_tunes_a_joint_kernel_alone_is_told_of_the_others():
+    with pytest.raises(ct.comm.CommError, match="Pass team= if only some take part"):
+        on_pes(2, lambda world, x: world.my_pe or search(world, fetch, x))
+
+
+def test_a_single_team_agrees_in_one_round(monkeypatch):
+    rounds, all_reduce = [], ops.all_reduce
+    monkeypatch.setattr(
+        ops, "all_reduce", lambda x, *a, **k: rounds.append(x._pe) or all_reduce(x, *a, **k)
+    )
+
+    def main(world, _):
+        group = _group.Group([world])
+        before = rounds.count(world.my_pe)
+        return group.slowest(lambda: world.my_pe), rounds.count(world.my_pe) - before
+
+    assert on_pes(3, main) == [(2, 1)] * 3

@@ -2,44 +2,38 @@
 
 from __future__ import annotations
 
-import re
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from tilewire import _core
 from tilewire._dtypes import float64
-from tilewire.comm import CommError, Team
+from tilewire.comm import CommError, PeerFailedError, SymmetricArray, Team, World
 
-# The operations of the IR that join a team, that reach a peer's memory, and that wait on a flag.
-_COLLECTIVES = {
-    "arrive",
-    "all_reduce",
-    "pe_broadcast",
-    "all_gather",
-    "reduce_scatter",
-    "all_to_all",
-}
-_REMOTE = {"peer", "multicast"}
-_WAITS = {"wait", "wait_any", "test"}
-
-_TEAM_PARAMETER = re.compile(r"^ *(%\S+): team<\d+>,$", re.MULTILINE)
-_OPERATION = re.compile(r"^ *(?:%.*? = )?(\w+)(.*)", re.MULTILINE)
+# By PE, why its last search compiled nothing. It then has no kernel to learn its partners from,
+# and they miss it. Those in its process can say why.
+_absences: weakref.WeakKeyDictionary[_core.World, dict[int, str]] = weakref.WeakKeyDictionary()
 
 
-def teams_joined_by(code: _core.Kernel, given: Sequence[Team], world: Team) -> set[Team]:
-    """The teams whose members must all launch this kernel, of the world and those `given` to it.
+def note_absence(world: World, reason: str) -> None:
+    """An empty `reason` says that this PE takes part."""
+    _absences.setdefault(world._shared, {})[world.my_pe] = reason
 
-    A kernel that puts or gets, but waits for nothing, needs no partner.
-    """
-    text = str(code)
-    teams = dict(zip(_TEAM_PARAMETER.findall(text), given, strict=True))
-    operations = _OPERATION.findall(text)
-    waits = any(name in _WAITS for name, _ in operations)
-    return {
-        next((teams[word] for word in rest.replace(",", " ").split() if word in teams), world)
-        for name, rest in operations
-        if name in _COLLECTIVES or (waits and name in _REMOTE)
-    }
+
+def _buffer_in(team: Team) -> SymmetricArray:
+    try:
+        return team.empty(2, float64)
+    except PeerFailedError:
+        raise
+    except CommError as error:
+        absences = _absences.get(team.world._shared, {})
+        for pe in team._members:
+            if absences.get(pe):
+                raise type(error)(f"The search failed on PE {pe}. {absences[pe]}") from error
+        raise type(error)(
+            f"{error}\nThe PEs that a kernel joins tune it together. Pass team= if only some take "
+            "part, or if one may fail to compile every configuration"
+        ) from error
 
 
 class Group:
@@ -48,7 +42,12 @@ class Group:
     def __init__(self, teams: Iterable[Team]) -> None:
         # The order in which teams were made is the same on all of their members.
         self._teams = sorted((team for team in teams if team.n_pes > 1), key=lambda t: t._number)
-        self._buffers = [team.empty(2, float64) for team in self._teams]
+        self._buffers = [_buffer_in(team) for team in self._teams]
+        # Rows and then columns reach everyone, but a short last row takes a second round. Where
+        # teams cross, each has a member of several, so one round tells that to all.
+        self._rounds = 1
+        most_teams, _ = self._highest(len(self._teams), 0)
+        self._rounds = 2 if most_teams > 1 else 1
 
     def expect_equal(self, count: int) -> None:
         most, negated_least = self._highest(count, -count)
@@ -80,8 +79,7 @@ class Group:
     def _highest(self, *values: float) -> Sequence[float]:
         from tilewire import ops  # Most programs that import `tune` never need it.
 
-        # Rows and then columns reach everyone, but a short last row takes a second round.
-        for _ in range(2):
+        for _ in range(self._rounds):
             for team, buffer in zip(self._teams, self._buffers, strict=True):
                 buffer.copy_from(values)
                 values = ops.all_reduce(buffer, "max", team=team, out=buffer).numpy().tolist()

@@ -13,7 +13,7 @@ from tilewire import _core
 from tilewire._errors import CommError
 from tilewire._kernel import kernel as Kernel
 from tilewire.comm import Team, _world
-from tilewire.tune._group import Group
+from tilewire.tune._group import Group, note_absence
 from tilewire.tune._results import Config, Measurement, TuningResult, describe_failures
 from tilewire.tune._store import load_samples, save_samples
 from tilewire.tune._trial import Timers, Trial
@@ -72,10 +72,23 @@ def _attempt(step: Callable[..., _T], *args: Any) -> _T | Exception:
         return error.with_traceback(None)  # That would keep the configuration's arrays.
 
 
-def _group_for(trials: Sequence[Trial | Exception], team: Team | None) -> Group:
+def _none_ran(failures: Sequence[tuple[object, type[BaseException], str]]) -> str:
+    reasons = "\n".join(describe_failures(failures[:_FAILURES_SHOWN]))
+    return f"None of the {len(failures)} configurations ran:\n{reasons}"
+
+
+def _group_for(
+    configs: Sequence[object], trials: Sequence[Trial | Exception], team: Team | None
+) -> Group:
     teams = set() if team is None else {team}
     if team is None and (world := _world.current()) is not None:
         teams = {each for x in trials if isinstance(x, Trial) for each in x.teams(world)}
+        failures = [
+            (config, type(x), str(x))
+            for config, x in zip(configs, trials, strict=True)
+            if isinstance(x, Exception)
+        ]
+        note_absence(world, _none_ran(failures) if len(failures) == len(trials) else "")
     group = Group(teams)
     group.expect_equal(len(trials))
     return group
@@ -134,7 +147,7 @@ def exhaustive_search(
     bar = functools.partial(tqdm, configs, unit="config", leave=False, disable=quiet or None)
     # All are compiled first, so that a PE on which one fails still learns who its partners are.
     trials = [_attempt(make_trial, config) for config in bar("Compiling")]
-    group = _group_for(trials, team)
+    group = _group_for(configs, trials, team)
     with bar("Tuning") as progress:
         for config, trial in zip(progress, trials, strict=True):
             if isinstance(outcome := _attempt(measure, config, trial), Exception):
@@ -145,8 +158,7 @@ def exhaustive_search(
                 progress.set_postfix_str(f"best {best.mean_us:.1f} us", refresh=False)
 
     if best is None:
-        reasons = "\n".join(describe_failures(failures[:_FAILURES_SHOWN]))
-        raise ValueError(f"None of the {len(configs)} configurations ran:\n{reasons}")
+        raise ValueError(_none_ran(failures))
     result = TuningResult(best, tuple(successes), tuple(failures))
     if not quiet:
         print(result, file=sys.stderr)

@@ -15,7 +15,6 @@ from tilewire import _core
 from tilewire._interop import fields_of, stream_handle
 from tilewire._kernel import kernel as Kernel
 from tilewire.comm import Team
-from tilewire.tune._group import teams_joined_by
 
 
 def _leaves(value: Any) -> Iterator[object]:
@@ -97,7 +96,7 @@ class Trial:
 
     def teams(self, world: Team) -> set[Team]:
         """Those whose members must all make this trial's launches."""
-        return teams_joined_by(self._code, self._teams, world)
+        return {world if at is None else self._teams[at] for at in self._code.joined_teams()}
 
     def identity(self) -> str:
         """All that the time depends on, but for the arrays' contents."""
