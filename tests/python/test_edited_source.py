@@ -108,9 +108,7 @@ def test_an_import_hook_that_adds_code_is_no_edit(folder):
 
 def test_a_file_that_inherits_postponed_annotations_is_no_edit(tmp_path):
     path, names = tmp_path / "executed.py", {}
-    path.write_text(
-        "def scale(x):\n def twice(y: int):\n  return 2 * y\n return twice(x)\n"
-    )
+    path.write_text("def scale(x):\n def twice(y: int):\n  return 2 * y\n return twice(x)\n")
     exec(compile(path.read_text(), path, "exec", __future__.annotations.compiler_flag), names)
     assert as_epilogue(names["scale"]) == 2
 

@@ -24,7 +24,7 @@ USES = {
     "comm": {"support", "ir", "driver", "cpu", "device"},
     "runtime": {"support", "ir", "passes", "trace", "driver", "cpu", "cuda", "comm", "device"},
     "public": set(),
-    "api": {"support", "ir", "driver", "comm", "runtime", "public"},
+    "api": {"support", "ir", "passes", "driver", "comm", "runtime", "public"},
     "bindings": {"support", "ir", "passes", "driver", "cpu", "comm", "runtime"},
 }
 

@@ -9,6 +9,7 @@ import tilewire as ct
 from tilewire import _core
 from tilewire._frontend import compile_kernel
 from tilewire._frontend.arguments import ArrayArgument, ListArgument
+from tilewire._frontend.elementwise import call_elementwise  # Only `ops` calls it.
 from tilewire._frontend.python_builtins import MEANINGS
 from tilewire._language.structure import Keywords
 from tilewire._language.tracing import BUILTINS
@@ -39,7 +40,10 @@ def make_kernel(function, choose):
 
 @pytest.mark.parametrize(
     "function",
-    sorted([*BUILTINS, *MEANINGS], key=lambda f: (f.__qualname__, f.__module__ or "")),
+    sorted(
+        {*BUILTINS, *MEANINGS} - {call_elementwise},
+        key=lambda f: (f.__qualname__, f.__module__ or ""),
+    ),
     ids=lambda function: function.__qualname__,
 )
 def test_no_call_is_an_internal_error(function):

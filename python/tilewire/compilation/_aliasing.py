@@ -1,9 +1,10 @@
-"""A signature's alias groups: from example arrays, and as the compiler takes them."""
+"""A signature's alias groups: from the compiler's aliasing, and back."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import combinations, product
+from itertools import repeat
 
 from tilewire import _core
 from tilewire.compilation._constraints import (
@@ -15,14 +16,12 @@ from tilewire.compilation._constraints import (
 )
 
 
-def groups_of(parameters: Sequence[Sequence[_core.Array]]) -> list[list[str]]:
-    """For each parameter, given as its arrays: a group for each other one that it overlaps."""
-    groups: list[list[str]] = [[] for _ in parameters]
-    for i, j in combinations(range(len(parameters)), 2):
-        if any(_core.may_overlap(a, b) for a, b in product(parameters[i], parameters[j])):
-            groups[i].append(f"{i} and {j}")
-            groups[j].append(f"{i} and {j}")
-    return groups
+def groups_of(aliasing: Sequence[_core.Alias]) -> Iterator[list[str]]:
+    """For each parameter in turn. One that overlaps only itself needs no group in a signature."""
+    sizes = Counter(alias.group for alias in aliasing)
+    for alias in aliasing:
+        yield [str(alias.group)] if alias.group and sizes[alias.group] > 1 else []
+    yield from repeat([])
 
 
 def _groups_by_parameter(constraints: Iterable[ParameterConstraint]) -> Iterator[set[Hashable]]:

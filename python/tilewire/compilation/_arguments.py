@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilewire import _core
@@ -38,9 +38,10 @@ def _elements_in_alignment(dtype: DType) -> int:
 
 
 def _array_constraint(
-    argument: ArrayArgument, arrays: list[_core.Array], groups: list[str], fix_extents: bool
+    argument: ArrayArgument, values: Sequence[object], groups: list[str], fix_extents: bool
 ) -> ArrayConstraint:
-    """What all of `arrays` share."""
+    """What all of `values` share."""
+    arrays = [array for array in map(_core.read_array, values) if array is not None]
     axes = range(argument.rank)
     extents = [{array.shape[axis] for array in arrays} for axis in axes]
 
@@ -69,35 +70,24 @@ def _array_constraint(
     )
 
 
-def _arrays_by_parameter(
-    arguments: Sequence[Argument], values: Sequence[Any]
-) -> Iterator[list[_core.Array]]:
-    for argument, value in zip(arguments, values, strict=True):
-        if isinstance(argument, TupleArgument):
-            yield from _arrays_by_parameter(argument.items, value)
-        elif isinstance(argument, ArrayArgument | ListArgument):
-            given = value if isinstance(argument, ListArgument) else [value]
-            yield [array for array in map(_core.read_array, given) if array is not None]
-
-
 def constraints_of(
     kernel: Kernel, values: Sequence[Any], fix_extents: bool
 ) -> list[ParameterConstraint]:
     """The constraints that `values` fit. With `fix_extents`, an extent of 1 is a constant."""
     descriptions = _core.describe(kernel, tuple(values))
-    parameters = list(_arrays_by_parameter(descriptions, values))
-    remaining = zip(parameters, groups_of(parameters), strict=True)
+    groups = groups_of(_core.find_aliasing(kernel, tuple(values), kernel._build_ir(descriptions)))
 
     def constrain(argument: Argument, value: Any) -> ParameterConstraint:
         match argument:
             case ConstantArgument(constant):
                 return as_constraint(constant)
             case ScalarArgument(dtype):
+                next(groups)
                 return ScalarConstraint(dtype)
             case ArrayArgument():
-                return _array_constraint(argument, *next(remaining), fix_extents)
+                return _array_constraint(argument, [value], next(groups), fix_extents)
             case ListArgument(element):
-                shared = _array_constraint(element, *next(remaining), fix_extents)
+                shared = _array_constraint(element, value, next(groups), fix_extents)
                 return ListConstraint(shared, alias_groups=(), elements_may_alias=False)
             case TupleArgument(items):
                 return TupleConstraint(map(constrain, items, value))

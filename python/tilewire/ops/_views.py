@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewire._core import Array
+from tilewire._core import Array, may_overlap
 from tilewire._strided_array import as_numpy, element_bytes
 
 
@@ -105,10 +105,9 @@ def are_same(a: Array, b: Array) -> bool:
 
 
 def overlap(a: Array, b: Array) -> bool:
-    (a_low, a_high), (b_low, b_high) = byte_range(a), byte_range(b)
-    if a_high <= b_low or b_high <= a_low:
+    if not may_overlap(a, b):
         return False
     import numpy
 
-    # They may only interleave. NumPy decides from addresses alone, so a GPU's will do.
+    # That may be a guess. NumPy decides from addresses alone, so a GPU's will do.
     return bool(numpy.shares_memory(as_numpy(a, a), as_numpy(b, b)))
