@@ -100,6 +100,7 @@ void bind_processes(nb::module_& module) {
                if (!place) return std::nullopt;
                return std::tuple(place->launcher, place->pe, place->n_pes, place->name);
              });
+  module.def("occupy_launchers_place", &comm::occupy_launchers_place);
   module.def("name_next_world", &comm::name_next_world);
   module.def("join_world", &join_world, "job"_a, "network"_a.none(), "on_gpu"_a,
              "delay_seed"_a.none(), kBlocks);

@@ -61,6 +61,7 @@ def join(
         raise CommError("This process is a PE already, and cannot be one in two worlds at once")
     with contextlib.ExitStack() as scopes:
         scopes.callback(in_a_world.release)
+        _launchers.occupy_place()
         network = None
         if place.name is not None:
             job.name = _core.name_next_world(place.name)

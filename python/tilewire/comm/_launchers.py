@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 
 from tilewire import _core
 
@@ -23,3 +24,9 @@ def find_place() -> Place | None:
     """None if no launcher started this process."""
     found = _core.find_launcher()
     return None if found is None else Place(*found)
+
+
+def occupy_place() -> None:
+    """Keeps this process's children from taking its place in the job."""
+    name, value = _core.occupy_launchers_place()
+    os.environ[name] = value  # Python's copy of the environment does not follow C's.

@@ -118,10 +118,11 @@ bool is_place_occupied_by_ancestor() {
 
 }  // namespace
 
-std::shared_ptr<void> occupy_launchers_place() {
-  if (is_place_occupied_by_ancestor()) return nullptr;
-  setenv(kOccupant, format("{}{}", getpid(), inherited_place()).c_str(), /*overwrite=*/1);
-  return {nullptr, [](void*) { unsetenv(kOccupant); }};
+std::pair<std::string, std::string> occupy_launchers_place() {
+  if (!is_place_occupied_by_ancestor()) {
+    setenv(kOccupant, format("{}{}", getpid(), inherited_place()).c_str(), /*overwrite=*/1);
+  }
+  return {kOccupant, variable(kOccupant)};
 }
 
 LocalRanks find_local_ranks() {

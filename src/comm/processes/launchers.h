@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace tilewire::comm {
 
@@ -19,9 +19,9 @@ struct Launched {
 /// Nothing if no launcher started this process. Throws if the environment makes no sense.
 std::optional<Launched> find_launcher();
 
-/// Says that this process is a PE. To the processes that it starts while the result is held, the
-/// variables that they inherit name no launcher.
-[[nodiscard]] std::shared_ptr<void> occupy_launchers_place();
+/// Says that this process is a PE. To the processes that it starts from here on, the variables that
+/// they inherit name no launcher. Gives the name and value of the variable that tells them.
+std::pair<std::string, std::string> occupy_launchers_place();
 
 /// What each launcher's variable gives as this process's rank on its machine, innermost first.
 using LocalRanks = std::array<std::optional<int>, 4>;

@@ -109,6 +109,7 @@ ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
       poll_(std::move(poll)),
       post_(job_, std::move(network), poll_),
       others_(job_.n_pes) {
+  occupy_launchers_place();
   if (post_.network() != nullptr) distant_.emplace(job_, post_, threads());
   threads().state().peers = this;
   post_.start(*this);
@@ -315,7 +316,6 @@ void ProcessRendezvous::finish(int pe) noexcept {
   } catch (...) {
     break_down(std::current_exception());
   }
-  place_.reset();
   if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
     return post_.stop(Parting::alone);
   }

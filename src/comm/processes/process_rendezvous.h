@@ -85,7 +85,6 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
 
   const Job job_;
   const cpu::InterruptPoll poll_;
-  std::shared_ptr<void> place_ = occupy_launchers_place();  // until this PE has finished
   Post post_;
   DeadlockSearch search_{job_, post_};
   std::optional<DistantMemory> distant_;

@@ -1,8 +1,12 @@
-"""PE 0 starts children in every way, while the other PEs wait. Argument: "run" or "init"."""
+"""PE 0 starts children in every way, while the other PEs wait. Argument: "run" or "init".
+
+With "work" it is such a child.
+"""
 
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -64,13 +68,28 @@ def main(world):
         process.start()
         process.join()
         assert process.exitcode == 0
+    if world.my_pe == 0:
+        subprocess.run([sys.executable, __file__, "work"], env={**os.environ}, check=True)
     assert count_pes(world) == world.n_pes
     return None
 
 
+def fork_after_the_world():
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 if __name__ == "__main__":
+    if sys.argv[1] == "work":
+        sys.exit(work())
     if sys.argv[1] == "run":
         ct.comm.run(main, 2, "cpu")
     else:
+        parent = os.getpid()
         with ct.comm.init("cpu") as world:
             main(world)
+        if os.getpid() != parent:
+            sys.exit()
+    fork_after_the_world()
