@@ -49,8 +49,13 @@ void bind_environment(nb::module_& module) {
       },
       "Empty if the disk cache is off.");
   module.def(
-      "check_cache", [] { const runtime::DiskCache cache(runtime::Settings::from_environment()); },
-      "Raises the reason why the disk cache cannot be used.");
+      "is_cache_shared",
+      [] {
+        return runtime::PrivateFolder::is_shared(
+            runtime::Settings::from_environment().cache_folder);
+      },
+      "Whether its group can write it. Raises the reason why it cannot be used, and changes "
+      "nothing.");
   module.def("read_timings", [](const std::string& name) {
     const auto folder = runtime::DiskCache::open_timings(runtime::Settings::from_environment());
     const std::string text = folder ? folder->read(name).value_or("") : "";

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import platform
 from collections.abc import Iterator
+from pathlib import Path
 
 from tilewire import _core
 from tilewire.comm import _launchers, _mpi_library
@@ -99,10 +100,17 @@ def _cache() -> str:
         return f"unknown. {error}"
     if not folder:
         return "off"
+    existing = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
+    advice = "Set CUDA_TILE_CACHE_DIR to a folder of your own"
+    if existing != Path(folder) and os.path.isdir(existing):
+        if os.access(existing, os.W_OK | os.X_OK):
+            return f"{folder}, not made yet"
+        return f"unused: {folder} cannot be made in {existing}. {advice}"
     try:
-        _core.check_cache()
+        if _core.is_cache_shared():
+            return f"{folder}. Its first use will close it to its group, and delete its kernels"
     except (RuntimeError, ValueError) as error:
-        return f"unused: {error}. Set CUDA_TILE_CACHE_DIR to a folder of your own"
+        return f"unused: {error}. {advice}"
     return folder if os.access(folder, os.W_OK) else f"{folder}, read-only"
 
 

@@ -4,8 +4,8 @@
 #include "comm/foreign_memory.h"
 #include "comm/gpu_heap.h"
 #include "comm/memory_handles.h"
-#include "comm/warning.h"
 #include "support/format.h"
+#include "support/warning.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {

@@ -3,9 +3,7 @@
 #include <sys/file.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -13,6 +11,7 @@
 #include "support/fingerprint.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "support/warning.h"
 
 namespace tilewire::runtime {
 namespace {
@@ -54,25 +53,31 @@ std::shared_ptr<const Folder> try_open(const auto& where) {
   try {
     return std::make_shared<Folder>(where);
   } catch (const Error& error) {
-    static std::atomic_flag warned;
-    if (!warned.test_and_set()) {
-      std::fprintf(stderr,
-                   "tilewire: the cache is unused, since %s. Delete that folder, or set "
-                   "CUDA_TILE_CACHE_DIR to one of your own\n",
-                   error.what());
-    }
+    static Warning warning;
+    warning.print(
+        format("the cache is unused, since {}. Delete that folder, or set CUDA_TILE_CACHE_DIR to "
+               "one of your own",
+               error.what()));
   } catch (const std::system_error&) {
     // A missing or read-only home is common in containers, and `tilewire info` tells of it.
   }
   return nullptr;
 }
 
+void warn_of_closing(const std::filesystem::path& folder, std::string_view consequence) {
+  static Warning warning;
+  warning.print(format("removed the group's right to write {}, since a cache must be private{}",
+                       folder.string(), consequence));
+}
+
 }  // namespace
 
 DiskCache::DiskCache(const Settings& settings)
     : folder_(settings.cache_folder), limit_bytes_(settings.cache_bytes) {
+  if (!folder_.was_shared()) return;
+  warn_of_closing(settings.cache_folder, ", and deleted its kernels, which will be compiled again");
   // The group could have moved in files that are ours, but that we never compiled.
-  if (folder_.was_shared()) trim(0);
+  trim(0);
 }
 
 std::shared_ptr<const DiskCache> DiskCache::open(const Settings& settings) {
@@ -80,7 +85,10 @@ std::shared_ptr<const DiskCache> DiskCache::open(const Settings& settings) {
 }
 
 std::shared_ptr<const PrivateFolder> DiskCache::open_timings(const Settings& settings) {
-  return open(settings) ? try_open<PrivateFolder>(settings.cache_folder / "tuning") : nullptr;
+  const std::filesystem::path path = settings.cache_folder / "tuning";
+  auto folder = open(settings) ? try_open<PrivateFolder>(path) : nullptr;
+  if (folder && folder->was_shared()) warn_of_closing(path, "");
+  return folder;
 }
 
 std::optional<cuda::Binary> DiskCache::load(std::string_view key) const {

@@ -42,31 +42,56 @@ bool make_folders(const fs::path& path) {
   return true;
 }
 
+bool only_group_can_write(const Status& status) {
+  return (status.st_mode & (S_IWGRP | S_IWOTH)) == S_IWGRP;
+}
+
+void check(bool succeeded, const fs::path& path) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category(), path.string());
+}
+
+Status status_of(const Descriptor& folder, const fs::path& path) {
+  Status status{};
+  check(folder && fstat(folder.get(), &status) == 0, path);
+  return status;
+}
+
+void require_trusted_owner(const Status& status, const fs::path& path) {
+  if (has_trusted_owner(status)) return;
+  throw Error(ErrorKind::runtime,
+              format("{} belongs to another user (uid {})", path.string(), status.st_uid));
+}
+
+void require_closed(const Status& status, const fs::path& path) {
+  if (others_can_write(status))
+    throw Error(ErrorKind::runtime, format("other users can write {}", path.string()));
+}
+
+Descriptor open_trusted(const fs::path& path) {
+  Status link{};
+  check(lstat(path.c_str(), &link) == 0, path);
+  require_trusted_owner(link, path);  // since a link chooses the folder
+  Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  require_trusted_owner(status_of(folder, path), path);
+  return folder;
+}
+
 }  // namespace
 
 PrivateFolder::PrivateFolder(const fs::path& path) {
-  const auto check = [&](bool succeeded) {
-    if (!succeeded) throw std::system_error(errno, std::generic_category(), path.string());
-  };
-  Status status{};
-  const auto require_trusted_owner = [&] {
-    if (has_trusted_owner(status)) return;
-    throw Error(ErrorKind::runtime,
-                format("{} belongs to another user (uid {})", path.string(), status.st_uid));
-  };
-  check(make_folders(path) && lstat(path.c_str(), &status) == 0);
-  require_trusted_owner();  // of a link too, which chooses the folder
-  folder_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  check(folder_ && fstat(folder_.get(), &status) == 0);
-  require_trusted_owner();
+  check(make_folders(path), path);
+  folder_ = open_trusted(path);
+  const Status status = status_of(folder_, path);
+  was_shared_ = only_group_can_write(status);
+  if (was_shared_) fchmod(folder_.get(), status.st_mode & ALLPERMS & ~S_IWGRP);
+  require_closed(status_of(folder_, path), path);  // Some file systems ignore modes.
+}
 
-  was_shared_ = (status.st_mode & (S_IWGRP | S_IWOTH)) == S_IWGRP;
-  if (was_shared_) {
-    fchmod(folder_.get(), status.st_mode & ALLPERMS & ~S_IWGRP);
-    check(fstat(folder_.get(), &status) == 0);  // Some file systems ignore modes.
-  }
-  if (others_can_write(status))
-    throw Error(ErrorKind::runtime, format("other users can write {}", path.string()));
+bool PrivateFolder::is_shared(const fs::path& path) {
+  const Status status = status_of(open_trusted(path), path);
+  if (only_group_can_write(status) && status.st_uid == geteuid()) return true;
+  require_closed(status, path);
+  return false;
 }
 
 std::optional<std::string> PrivateFolder::read(const std::string& name) const {

@@ -14,12 +14,16 @@ namespace tilewire::runtime {
 
 /// A folder that only this user and root can write. It is checked once it is open, and its files
 /// are reached through that descriptor, so it does not matter who can rename the folders above it.
-/// Only the constructor throws.
+/// Once it is open, nothing throws.
 class PrivateFolder {
  public:
   /// Makes it if need be. Throws `Error` if others could write it, and `std::system_error` if it
   /// cannot be opened. Where only the group could, as after a umask of 002, that right is removed.
   explicit PrivateFolder(const std::filesystem::path& path);
+
+  /// Whether the constructor would remove the group's right. Throws what that would, also if the
+  /// folder is missing, and changes nothing.
+  static bool is_shared(const std::filesystem::path& path);
 
   /// Whether the group could write it until the constructor ran.
   [[nodiscard]] bool was_shared() const { return was_shared_; }

@@ -99,7 +99,7 @@ def test_an_unsafe_folder_is_reported_once(cache):
     cache.mkdir()
     cache.chmod(0o777)
     output = start_python("inspect(2.0); inspect(3.0)").communicate()[0]
-    assert output.count(f"the cache is unused, since other users can write {cache}") == 1
+    assert output.count(f"Tilewire: the cache is unused, since other users can write {cache}") == 1
 
 
 @pytest.mark.parametrize("spoil", UNSAFE_FILES.values(), ids=UNSAFE_FILES)
@@ -140,6 +140,28 @@ def test_a_cache_made_under_umask_002_is_closed_and_filled_anew(cache):
     assert mode_of(cache) == 0o755
     inspect()
     assert is_cached() and (cache / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("folder", ["tilewire", "tilewire/tuning"])
+def test_closing_a_folder_to_its_group_is_reported_once(cache, folder):
+    search([16])
+    shared = cache.parent / folder
+    shared.chmod(0o2775)
+    output = start_python("inspect(2.0); ct._core.read_timings('none')").communicate()[0]
+    (line,) = [line for line in output.splitlines() if line.startswith("Tilewire: ")]
+    assert f"removed the group's right to write {shared}," in line
+    assert ("deleted its kernels" in line) == (shared == cache)
+    assert mode_of(shared) == 0o2755
+
+
+def test_info_changes_nothing(cache):
+    assert report().endswith(f"{cache}, not made yet")
+    assert not cache.exists()
+    inspect()
+    cache.chmod(0o2775)
+    before = identities(cache)
+    assert "close it to its group" in report()
+    assert (identities(cache), mode_of(cache)) == (before, 0o2775)
 
 
 def test_a_private_cache_works_in_a_shared_folder_and_through_a_link(cache):

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <string>
 
-namespace tilewire::comm {
+namespace tilewire {
 
-/// Says on stderr that something works, but more slowly than the machine suggests. Each object
+/// Says on stderr that something works, but more slowly than it could. Each object
 /// speaks once.
 class Warning {
  public:
@@ -18,4 +18,4 @@ class Warning {
   std::once_flag printed_;
 };
 
-}  // namespace tilewire::comm
+}  // namespace tilewire
