@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 
 namespace tilewire::comm {
 namespace {
@@ -29,41 +30,91 @@ PeSet largest_subset(PeSet pes, Test test) {
   }
 }
 
+bool signals_others(const Contact& contact, int pe) { return (contact.targets & ~only(pe)) != 0; }
+
 }  // namespace
 
 Dependencies::Choice Dependencies::choose(PeSet held) const {
-  const auto can_end = [this](int pe, PeSet with) {
+  if (const PeSet pes = oldest_that_can_end(held)) return {pes, true};
+  const PeSet oldest = furthest_behind(held);
+  // A launch may add more than 1 to a flag, and the host may have set one. But a launch that lacks
+  // a partner is all but sure to wait, so it goes last.
+  const PeSet partnered =
+      largest_subset(oldest, [this](int pe, PeSet with) { return has_partners(pe, with); });
+  if (partnered == 0) return {.pes = oldest, .lacks_partners = true};
+  const PeSet signalled = largest_subset(partnered, [this](int pe, PeSet with) {
     return has_partners(pe, with) && is_signalled(pe, with);
-  };
-  const PeSet two_way = those_of(held, [this](int pe) { return !waits_one_way(pe); });
-  if (const PeSet pes = largest_subset(two_way, can_end)) return {pes, Reason::exchange};
-  if (const PeSet pes = largest_subset(held, can_end)) {
-    // One that counts several signals may have only the first, so the others go ahead of it.
-    const PeSet counted = largest_subset(
-        pes, [&](int pe, PeSet with) { return can_end(pe, with) && has_its_counts(pe, with); });
-    return {with_senders(counted != 0 ? counted : pes, held), Reason::signalled};
-  }
-  // A launch that lacks a partner will wait for certain, so it goes last.
-  const PeSet pes =
-      largest_subset(held, [this](int pe, PeSet with) { return has_partners(pe, with); });
-  return {pes != 0 ? with_senders(pes, held) : held, Reason::unknown};
+  });
+  return {with_senders(signalled != 0 ? signalled : partnered, oldest)};
 }
 
-void Dependencies::note_submitted(PeSet pes) {
+Dependencies::Choice Dependencies::choose_deferred(PeSet held) const {
+  return {oldest_that_can_end(deferred(held)), true};
+}
+
+PeSet Dependencies::deferred(PeSet held) const {
+  return those_of(held, [this](int pe) { return lag_[pe] > 0; });
+}
+
+void Dependencies::defer(PeSet held) {
+  if (deferred(held) != held) for_each_pe(held, [this](int pe) { ++lag_[pe]; });
+}
+
+PeSet Dependencies::furthest_behind(PeSet among) const {
+  int most = 0;
+  for_each_pe(among, [&](int pe) { most = std::max(most, lag_[pe]); });
+  return those_of(among, [&](int pe) { return lag_[pe] == most; });
+}
+
+PeSet Dependencies::oldest_that_can_end(PeSet held) const {
+  const PeSet oldest = furthest_behind(held);
+  const auto can_end = [&](int pe, PeSet with) {
+    const bool is_served =
+        has_partners(pe, with) && is_signalled(pe, with) && has_its_counts(pe, with);
+    if ((oldest & only(pe)) != 0) return is_served || misjudged_.contains(next_[pe].kernel);
+    // If one that overtakes did wait, it would block the loads of the PEs that are behind.
+    return is_served && has_known_needs(pe) && (with_senders(only(pe), held) & ~with) == 0;
+  };
+  for (PeSet among = 0; among != held;) {
+    among |= furthest_behind(held & ~among);
+    if (const PeSet pes = largest_subset(among, can_end)) return with_senders(pes, among);
+  }
+  return 0;
+}
+
+void Dependencies::note_submitted(Choice choice, PeSet held) {
+  for_each_pe(choice.pes, [&](int pe) {
+    if (!choice.can_end && lag_[pe] > 0) misjudged_.insert(next_[pe].kernel);
+    for (const Contact& contact : next_[pe].contacts) {
+      const bool is_whole_collective = contact.channel < 0 && has_partners(pe, choice.pes);
+      if (contact.waits && !is_whole_collective) awaited_[pe] |= contact.members;
+    }
+  });
+  const PeSet were_held = choice.pes & held;
+  if (deferred(were_held) != were_held) defer(held);
+  for_each_pe(were_held, [&](int pe) { --lag_[pe]; });
+  count_signals(choice.pes);
+}
+
+PeSet Dependencies::awaited() const {
+  return std::reduce(awaited_.begin(), awaited_.end(), PeSet{0}, std::bit_or());
+}
+
+void Dependencies::count_signals(PeSet pes) {
   for_each_pe(pes, [&](int sender) {
-    for (const Contact& contact : next_[sender]) {
+    for (const Contact& contact : next_[sender].contacts) {
       for_each_pe(contact.targets, [&](int receiver) {
-        if ((pes & only(receiver)) != 0 && contact_of(receiver, contact.channel).waits) return;
         Inbox& inbox = inboxes_[receiver][contact.channel];
         inbox.unread.resize(next_.size());
-        ++inbox.unread[sender];
         ++inbox.total;
+        if ((pes & only(receiver)) != 0 && contact_of(receiver, contact.channel).waits) return;
+        ++inbox.unread[sender];
       });
     }
   });
   // A wait reads one signal of each sender: for some an earlier one, in place of that sent now.
   for_each_pe(pes, [&](int receiver) {
-    for (const Contact& contact : next_[receiver]) {
+    for (const Contact& contact : next_[receiver].contacts) {
       const auto found = inboxes_[receiver].find(contact.channel);
       if (!contact.waits || found == inboxes_[receiver].end()) continue;
       const PeSet sending_now = senders_to(receiver, contact.channel, pes);
@@ -77,24 +128,31 @@ void Dependencies::note_submitted(PeSet pes) {
 
 /// A launch that signals and awaits one channel is taken to run with those whom it signals.
 bool Dependencies::has_partners(int pe, PeSet with) const {
-  return std::ranges::all_of(next_[pe], [&](const Contact& contact) {
+  return std::ranges::all_of(next_[pe].contacts, [&](const Contact& contact) {
     const auto waits_too = [&](int other) { return contact_of(other, contact.channel).waits; };
     return !contact.waits || those_of(contact.targets & with, waits_too) == contact.targets;
   });
 }
 
 bool Dependencies::is_signalled(int pe, PeSet with) const {
-  return std::ranges::all_of(next_[pe], [&](const Contact& contact) {
+  return std::ranges::all_of(next_[pe].contacts, [&](const Contact& contact) {
     return !contact.waits || senders_to(pe, contact.channel, with) != 0 ||
            std::ranges::any_of(inbox_of(pe, contact.channel).unread, std::identity());
   });
 }
 
-/// Takes each launch to add 1.
+/// Takes each launch to add 1, but for an exchange, whose partners are taken to send enough.
 bool Dependencies::has_its_counts(int pe, PeSet with) const {
-  return std::ranges::all_of(next_[pe], [&](const Contact& contact) {
+  return std::ranges::all_of(next_[pe].contacts, [&](const Contact& contact) {
+    if (signals_others(contact, pe)) return true;
     const int sent_now = std::popcount(senders_to(pe, contact.channel, with));
     return inbox_of(pe, contact.channel).total + sent_now >= contact.count;
+  });
+}
+
+bool Dependencies::has_known_needs(int pe) const {
+  return std::ranges::all_of(next_[pe].contacts, [&](const Contact& contact) {
+    return !contact.waits || contact.count > 0 || signals_others(contact, pe);
   });
 }
 
@@ -109,20 +167,16 @@ const Dependencies::Inbox& Dependencies::inbox_of(int pe, std::int64_t channel) 
   return found != inboxes_[pe].end() ? found->second : kEmpty;
 }
 
-bool Dependencies::waits_one_way(int pe) const {
-  const auto exchanges = [&](const Contact& contact) {
-    return contact.waits && (contact.targets & ~only(pe)) != 0;
-  };
-  return std::ranges::any_of(next_[pe], &Contact::waits) &&
-         std::ranges::none_of(next_[pe], exchanges);
-}
-
-/// One signal may not be all that a launch waits for.
+/// One signal may not be all that a launch waits for. But an exchange is taken to need only its
+/// partners, since another sender may be waiting for the next exchange.
 PeSet Dependencies::with_senders(PeSet chosen, PeSet held) const {
   const auto is_needed = [&](int sender) {
-    return std::ranges::any_of(next_[sender], [&](const Contact& contact) {
-      const auto waits = [&](int pe) { return contact_of(pe, contact.channel).waits; };
-      return those_of(contact.targets & chosen, waits) != 0;
+    return std::ranges::any_of(next_[sender].contacts, [&](const Contact& contact) {
+      const auto waits_one_way = [&](int pe) {
+        const Contact theirs = contact_of(pe, contact.channel);
+        return theirs.waits && !signals_others(theirs, pe);
+      };
+      return those_of(contact.targets & chosen, waits_one_way) != 0;
     });
   };
   while (const PeSet more = those_of(held & ~chosen, is_needed)) chosen |= more;
@@ -130,8 +184,8 @@ PeSet Dependencies::with_senders(PeSet chosen, PeSet held) const {
 }
 
 Contact Dependencies::contact_of(int pe, std::int64_t channel) const {
-  const auto found = std::ranges::find(next_[pe], channel, &Contact::channel);
-  return found != next_[pe].end() ? *found : Contact{channel};
+  const auto found = std::ranges::find(next_[pe].contacts, channel, &Contact::channel);
+  return found != next_[pe].contacts.end() ? *found : Contact{channel};
 }
 
 }  // namespace tilewire::comm

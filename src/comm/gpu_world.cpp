@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "comm/affinity.h"
-#include "comm/warning.h"
 #include "support/format.h"
+#include "support/warning.h"
 
 namespace tilewire::comm {
 namespace {
@@ -47,7 +47,9 @@ bool launches_block() {
 GpuWorld::GpuWorld(std::unique_ptr<Rendezvous> pes, ScratchBytes scratch_bytes, LinkOptions options)
     : World(std::move(pes)),
       members_(n_pes()),
-      gate_(n_pes(), to_duration(timeout_seconds()), [this] { return threads().excuses_delay(); }),
+      gate_(
+          n_pes(), to_duration(timeout_seconds()), [this] { return threads().excuses_delay(); },
+          [this] { return threads().is_compiling(); }),
       scratch_bytes_(scratch_bytes),
       link_options_(options) {
   for (int pe = 0; pe < n_pes(); ++pe) {
@@ -216,7 +218,7 @@ void GpuWorld::submit(int pe, const Launch& launch, const std::function<void()>&
         const driver::ContextScope scope(*member.gpu);
         enqueue_in_order(member, launch, enqueue);
       },
-      [&] { throw_if_failed(pe); }, launch.contacts);
+      [&] { throw_if_failed(pe); }, launch.kernel, launch.contacts);
 }
 
 void GpuWorld::enqueue_in_order(Member& member, const Launch& launch,

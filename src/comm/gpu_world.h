@@ -32,6 +32,7 @@ class GpuWorld final : public World {
     bool takes_turns = false;
     /// Needed only where `holds_launches`.
     Contacts contacts;
+    std::uint32_t kernel = 0;  // as in `kernel_view`
   };
 
   /// The bytes that the tile collectives of a team need on each member, where the smallest PE has

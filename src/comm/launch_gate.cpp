@@ -7,7 +7,6 @@ namespace tilewire::comm {
 namespace {
 
 using namespace std::chrono_literals;
-using Reason = Dependencies::Reason;
 
 constexpr auto kPollPeriod = 20ms;
 
@@ -15,16 +14,22 @@ constexpr auto kPollPeriod = 20ms;
 /// sooner may go on to load code, so it does not count as ready.
 constexpr auto kStuckAfter = 250ms;
 
+/// What a wrong forecast may cost, once for a kernel. Giving up on a right one ends in a timeout,
+/// so this leaves time for a PE's ordinary work between two launches.
+constexpr LaunchGate::Clock::duration kLongestStall = 2s;
+
 }  // namespace
 
 void LaunchGate::pass(int pe, const std::function<void()>& submit,
-                      const std::function<void()>& poll, Contacts contacts) {
+                      const std::function<void()>& poll, std::uint32_t kernel, Contacts contacts) {
+  Clock::time_point polled = Clock::now();
+  const Clock::time_point deadline = polled + patience_;
   Member& me = members_[pe];
   std::unique_lock lock(mutex_);
   me.held = &submit;
-  me.deadline = Clock::now() + patience_;
-  dependencies_.propose(pe, contacts);
-  open_if_all_are_ready();
+  me.deferred_for = me.stalled_for = {};
+  dependencies_.propose(pe, kernel, contacts);
+  open_if_due();
   while (!opened_.wait_for(lock, kPollPeriod, [&] { return !me.held; })) {
     lock.unlock();
     try {
@@ -36,18 +41,24 @@ void LaunchGate::pass(int pe, const std::function<void()>& submit,
       throw;
     }
     lock.lock();
-    if (me.held && Clock::now() >= me.deadline && !(is_excused_ && is_excused_())) {
-      open({held(), Reason::unknown});
+    const Clock::time_point now = Clock::now();
+    const Clock::duration elapsed = now - std::exchange(polled, now);
+    const PeSet deferred = dependencies_.deferred(held());
+    if ((deferred & only(pe)) != 0) {
+      if (is_overdue(me, elapsed)) open({deferred});
+    } else if (me.held && now >= deadline && !(is_excused_ && is_excused_())) {
+      open({held()});
     }
-    open_if_all_are_ready();
+    open_if_due();
   }
   if (me.error) std::rethrow_exception(std::exchange(me.error, nullptr));
 }
 
 void LaunchGate::note_signals(int pe, Contacts contacts) {
   const std::lock_guard lock(mutex_);
-  dependencies_.propose(pe, contacts);
-  dependencies_.note_submitted(only(pe));
+  dependencies_.propose(pe, 0, contacts);
+  dependencies_.note_submitted({only(pe), true}, 0);
+  open_if_due();
 }
 
 void LaunchGate::forget(int pe, std::span<const std::int64_t> channels) {
@@ -63,29 +74,33 @@ void LaunchGate::note_capture() {
 void LaunchGate::note_meeting(int pe, std::int64_t team, int size) {
   const std::lock_guard lock(mutex_);
   members_[pe].waits_for_team = team;
+  dependencies_.note_caught_up(pe);
   if (std::ranges::count(members_, team, &Member::waits_for_team) == size) {
     for (Member& member : members_) {
       if (member.waits_for_team == team) member.waits_for_team.reset();
     }
   }
-  open_if_all_are_ready();
+  open_if_due();
 }
 
 void LaunchGate::note_draining(int pe, bool draining) {
   const std::lock_guard lock(mutex_);
   members_[pe].draining_since = draining ? std::optional(Clock::now()) : std::nullopt;
-  if (!draining) members_[pe].may_spin = false;
+  if (!draining) dependencies_.note_drained(pe);
 }
 
 void LaunchGate::note_end(int pe) {
   const std::lock_guard lock(mutex_);
   members_[pe].ended = true;
-  open_if_all_are_ready();
+  open_if_due();
 }
 
-void LaunchGate::open_if_all_are_ready() {
+void LaunchGate::open_if_due() {
   const PeSet pes = held();
   if (pes == 0) return;
+  // These have had their turn, so they need not wait for the other PEs again.
+  if (const auto choice = dependencies_.choose_deferred(pes); choice.pes != 0) return open(choice);
+
   const auto is_idle = [](const Member& pe) { return pe.held || pe.ended || pe.waits_for_team; };
   const auto is_ready = [&](const Member& pe) {
     return is_idle(pe) || (pe.draining_since && Clock::now() - *pe.draining_since > kStuckAfter);
@@ -93,16 +108,28 @@ void LaunchGate::open_if_all_are_ready() {
   if (!std::ranges::all_of(members_, is_ready)) return;
   const Dependencies::Choice choice = dependencies_.choose(pes);
   // A PE whose stream is merely slow may yet make the launch that these need.
-  const auto is_last_resort = [&](const Member& pe) { return is_idle(pe) || may_be_stuck(pe); };
-  if (choice.reason != Reason::unknown || std::ranges::all_of(members_, is_last_resort)) {
-    open(choice);
-  }
+  const bool is_last_resort = std::ranges::all_of(members_, is_idle) || has_graphs_ ||
+                              (may_streams_need_held() && !choice.lacks_partners);
+  choice.can_end || is_last_resort ? open(choice) : dependencies_.defer(pes);
 }
 
-/// `member` is draining its stream, which a barrier may have put behind any other.
-bool LaunchGate::may_be_stuck(const Member& member) const {
-  return has_graphs_ || std::ranges::any_of(members_, &Member::may_spin) ||
-         Clock::now() - *member.draining_since > patience_ / 2;
+bool LaunchGate::is_overdue(Member& member, Clock::duration elapsed) const {
+  if (is_compiling_ && is_compiling_()) return false;
+  const bool is_merely_slow = is_any_draining() && !may_streams_need_held();
+  member.deferred_for += elapsed;
+  if (!is_merely_slow) member.stalled_for += elapsed;
+  // A kernel that needs this launch after all must get it before it times out.
+  return member.stalled_for >= kLongestStall || member.deferred_for >= patience_ / 2;
+}
+
+bool LaunchGate::is_any_draining() const {
+  return std::ranges::any_of(members_,
+                             [](const Member& pe) { return pe.draining_since.has_value(); });
+}
+
+/// A barrier may have put any stream behind any other.
+bool LaunchGate::may_streams_need_held() const {
+  return has_graphs_ || (dependencies_.awaited() & held()) != 0;
 }
 
 PeSet LaunchGate::held() const {
@@ -112,14 +139,14 @@ PeSet LaunchGate::held() const {
 }
 
 void LaunchGate::open(Dependencies::Choice choice) {
+  const PeSet pes = held();
+  const bool may_be_stuck = is_any_draining() && may_streams_need_held();
   for (int pe = 0; pe < std::ssize(members_); ++pe) {
     Member& member = members_[pe];
     if (!member.held) continue;
     if ((choice.pes & only(pe)) == 0) {
-      // If the chosen launches need this one after all, it must go before they time out.
-      if (choice.reason != Reason::exchange) {
-        member.deadline = std::min(member.deadline, Clock::now() + patience_ / 2);
-      }
+      // Its partner may be working through the collectives of another team.
+      if (!may_be_stuck && dependencies_.lacks_partner(pe, pes)) member.stalled_for = {};
       continue;
     }
     try {
@@ -128,9 +155,8 @@ void LaunchGate::open(Dependencies::Choice choice) {
       member.error = std::current_exception();
     }
     member.held = nullptr;
-    member.may_spin = member.may_spin || choice.reason == Reason::unknown;
   }
-  dependencies_.note_submitted(choice.pes);
+  dependencies_.note_submitted(choice, pes);
   opened_.notify_all();
 }
 

@@ -21,23 +21,29 @@ namespace tilewire::comm {
 /// in a host collective, is stuck behind its stream, or has ended. Then one thread submits those
 /// held launches that can end, before any PE goes on, so that none starts to load while another
 /// has yet to submit. A launch that needs a later one, such as that of a member who is still at
-/// another team's collective, stays held.
+/// another team's collective, is deferred.
+///
+/// That rests on a forecast, and the gate cannot see all that a PE may block on. So a deferred
+/// launch goes as soon as it has what it lacked, and otherwise after a moment without progress.
 class LaunchGate {
  public:
   using Clock = std::chrono::steady_clock;
 
+  using Query = std::function<bool()>;
+
   /// A launch goes ahead alone once it has been held for `patience`, unless `is_excused` says that
-  /// there is a reason for the delay.
-  LaunchGate(int n_pes, Clock::duration patience, std::function<bool()> is_excused = {})
+  /// there is a reason for the delay. No time counts against a deferred one while a PE compiles.
+  LaunchGate(int n_pes, Clock::duration patience, Query is_excused = {}, Query is_compiling = {})
       : members_(n_pes),
         dependencies_(n_pes),
         patience_(patience),
-        is_excused_(std::move(is_excused)) {}
+        is_excused_(std::move(is_excused)),
+        is_compiling_(std::move(is_compiling)) {}
 
   /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
   /// called now and then, with no lock held, and may end the hold by throwing.
   void pass(int pe, const std::function<void()>& submit, const std::function<void()>& poll,
-            Contacts contacts = {});
+            std::uint32_t kernel = 0, Contacts contacts = {});
 
   /// Says that `pe` has submitted a launch that cannot wait.
   void note_signals(int pe, Contacts contacts);
@@ -55,19 +61,22 @@ class LaunchGate {
  private:
   struct Member {
     const std::function<void()>* held = nullptr;
-    Clock::time_point deadline;
+    /// How long that launch has been deferred: in all, and since the last progress.
+    Clock::duration deferred_for{};
+    Clock::duration stalled_for{};
     std::exception_ptr error;
     std::optional<std::int64_t> waits_for_team;
     std::optional<Clock::time_point> draining_since;
-    /// Since it last drained its stream, it has submitted a launch that may not end by itself.
-    bool may_spin = false;
     bool ended = false;
   };
 
-  void open_if_all_are_ready();
+  void open_if_due();
+  /// Counts `elapsed` against a deferred launch, and says whether it has been deferred too long.
+  [[nodiscard]] bool is_overdue(Member& member, Clock::duration elapsed) const;
   void open(Dependencies::Choice choice);
   [[nodiscard]] PeSet held() const;
-  [[nodiscard]] bool may_be_stuck(const Member& member) const;
+  [[nodiscard]] bool is_any_draining() const;
+  [[nodiscard]] bool may_streams_need_held() const;
 
   std::mutex mutex_;
   std::condition_variable opened_;
@@ -75,7 +84,8 @@ class LaunchGate {
   Dependencies dependencies_;
   bool has_graphs_ = false;
   Clock::duration patience_;
-  std::function<bool()> is_excused_;
+  Query is_excused_;
+  Query is_compiling_;
 };
 
 }  // namespace tilewire::comm

@@ -208,6 +208,7 @@ std::vector<std::string> World::all_gather(int pe, const ir::Team& team, std::st
   return state_->all_gather(pe, team, what, std::move(bytes), poll);
 }
 std::shared_ptr<void> World::note_compile() { return state_->note_compile(); }
+bool World::is_compiling() const { return state_->is_compiling(); }
 bool World::excuses_delay() const { return state_->excuses_delay(); }
 Examination& World::examine(Scrutiny scrutiny) {
   return *(state_->examination = std::make_unique<Examination>(n_pes(), scrutiny));

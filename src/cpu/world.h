@@ -54,6 +54,7 @@ class World {
   /// While anyone holds the result, a PE is compiling, and the others' waits do not count against
   /// their timeout.
   [[nodiscard]] std::shared_ptr<void> note_compile();
+  [[nodiscard]] bool is_compiling() const;
   /// Whether a PE is compiling, or was less than a timeout ago.
   [[nodiscard]] bool excuses_delay() const;
 

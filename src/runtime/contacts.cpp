@@ -96,7 +96,8 @@ void find_contacts(const Variant& variant, const comm::Pe& pe, Arguments& argume
       const auto found = std::ranges::find(contacts, channel, &comm::Contact::channel);
       comm::Contact& contact = found != contacts.end() ? *found : contacts.emplace_back();
       contact.channel = channel;
-      if (site.signals) contact.targets |= targets & set_of(members);
+      contact.members = set_of(members);
+      if (site.signals) contact.targets |= targets & contact.members;
       contact.waits = contact.waits || site.waits;
       contact.count = std::max(contact.count, count.value_or(0));
     };

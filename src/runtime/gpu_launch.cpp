@@ -121,7 +121,8 @@ class GpuLaunch {
                     .graph = graph_,
                     .can_wait = variant_.usage.can_wait,
                     .takes_turns = takes_turns(),
-                    .contacts = contacts},
+                    .contacts = contacts,
+                    .kernel = variant_.id},
                    [this] { enqueue(); });
   }
 

@@ -5,8 +5,6 @@
 namespace tilewire::comm {
 namespace {
 
-using Reason = Dependencies::Reason;
-
 constexpr Contact kReceive{.channel = 1, .waits = true};
 
 constexpr Contact collective(std::int64_t team, PeSet members) { return {-team, members, true}; }
@@ -15,23 +13,24 @@ constexpr Contact send(PeSet targets) { return {kReceive.channel, targets}; }
 class DependenciesTest : public testing::Test {
  protected:
   void submit(int pe, Contact contact) {
-    dependencies_.propose(pe, {&contact, 1});
-    dependencies_.note_submitted(only(pe));
+    dependencies_.propose(pe, 0, {&contact, 1});
+    dependencies_.note_submitted({only(pe), true}, 0);
   }
 
   /// Holds a launch of each PE that is named, and submits the chosen.
-  std::pair<PeSet, Reason> choose(const std::map<int, std::vector<Contact>>& launches) {
+  std::pair<PeSet, bool> choose(const std::map<int, std::vector<Contact>>& launches) {
     PeSet held = 0;
     for (const auto& [pe, contacts] : launches) {
-      dependencies_.propose(pe, contacts);
+      dependencies_.propose(pe, 0, contacts);
       held |= only(pe);
     }
-    const auto [pes, reason] = dependencies_.choose(held);
-    dependencies_.note_submitted(pes);
-    return {pes, reason};
+    const Dependencies::Choice choice = dependencies_.choose(held);
+    dependencies_.note_submitted(choice, held);
+    return {choice.pes, choice.can_end};
   }
 
-  static std::pair<PeSet, Reason> because(Reason reason, PeSet pes) { return {pes, reason}; }
+  static std::pair<PeSet, bool> can_end(PeSet pes) { return {pes, true}; }
+  static std::pair<PeSet, bool> guessed(PeSet pes) { return {pes, false}; }
 
  private:
   Dependencies dependencies_{4};
@@ -40,18 +39,15 @@ class DependenciesTest : public testing::Test {
 TEST_F(DependenciesTest, ATeamGoesOnlyWithAllItsMembers) {
   const Contact first = collective(1, 0b0011);
   const Contact second = collective(2, 0b1110);
-  EXPECT_EQ(choose({{0, {first}}, {1, {first}}, {2, {second}}, {3, {second}}}),
-            because(Reason::exchange, 0b0011));
-  EXPECT_EQ(choose({{1, {second}}, {2, {second}}, {3, {second}}}),
-            because(Reason::exchange, 0b1110));
+  EXPECT_EQ(choose({{0, {first}}, {1, {first}}, {2, {second}}, {3, {second}}}), can_end(0b0011));
+  EXPECT_EQ(choose({{1, {second}}, {2, {second}}, {3, {second}}}), can_end(0b1110));
 }
 
 TEST_F(DependenciesTest, AMemberThatAlsoNeedsAnotherTeamHoldsItsOwnBack) {
   const Contact pair = collective(1, 0b0011);
   const Contact across = collective(2, 0b0110);
   const Contact rest = collective(3, 0b1100);
-  EXPECT_EQ(choose({{0, {pair}}, {1, {pair, across}}, {2, {rest}}, {3, {rest}}}),
-            because(Reason::exchange, 0b1100));
+  EXPECT_EQ(choose({{0, {pair}}, {1, {pair, across}}, {2, {rest}}, {3, {rest}}}), can_end(0b1100));
 }
 
 TEST_F(DependenciesTest, EachWaitReadsOneSignalOfEverySender) {
@@ -59,30 +55,38 @@ TEST_F(DependenciesTest, EachWaitReadsOneSignalOfEverySender) {
   submit(0, send(0b0100));
   submit(1, send(0b0100));
   for (int wait = 0; wait < 2; ++wait) {
-    EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), because(Reason::signalled, 0b0100));
+    EXPECT_EQ(choose({{2, {kReceive}}}), can_end(0b0100));
   }
-  EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), because(Reason::unknown, 0b1100));
+  EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), guessed(0b1100));
 }
 
 TEST_F(DependenciesTest, AWaitThatLacksSomeOfItsSignalsGoesAfterTheOthers) {
   const Contact gather{.channel = kReceive.channel, .waits = true, .count = 2};
   submit(1, send(0b0101));
-  EXPECT_EQ(choose({{0, {gather}}, {2, {kReceive}}}), because(Reason::signalled, 0b0100));
+  EXPECT_EQ(choose({{0, {gather}}, {2, {kReceive}}}), can_end(0b0100));
   submit(2, send(0b1001));
-  EXPECT_EQ(choose({{0, {gather}}, {3, {kReceive}}}), because(Reason::signalled, 0b1001));
+  EXPECT_EQ(choose({{0, {gather}}, {3, {kReceive}}}), can_end(0b0001));
+}
+
+TEST_F(DependenciesTest, OnlyALaunchWhoseNeedsAreKnownOvertakesADeferredOne) {
+  const Contact counted{.channel = kReceive.channel, .waits = true, .count = 2};
+  for (int signal = 0; signal < 3; ++signal) submit(0, send(0b0100));
+  EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), can_end(0b0100));
+  EXPECT_EQ(choose({{2, {counted}}, {3, {kReceive}}}), can_end(0b0100));
+  EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), guessed(0b1000));
 }
 
 TEST_F(DependenciesTest, AHeldSenderGoesWithItsReceiver) {
   submit(0, send(0b0010));
   const Contact unanswered{.channel = 2, .waits = true};
   EXPECT_EQ(choose({{1, {kReceive}}, {2, {send(0b0010), unanswered}}, {3, {kReceive}}}),
-            because(Reason::signalled, 0b0110));
+            can_end(0b0110));
 }
 
 TEST_F(DependenciesTest, ALaunchThatLacksAPartnerGoesLast) {
   const Contact pair = collective(1, 0b0011);
-  EXPECT_EQ(choose({{0, {pair}}, {1, {kReceive}}}), because(Reason::unknown, 0b0010));
-  EXPECT_EQ(choose({{0, {pair}}}), because(Reason::unknown, 0b0001));
+  EXPECT_EQ(choose({{0, {pair}}, {1, {kReceive}}}), guessed(0b0010));
+  EXPECT_EQ(choose({{0, {pair}}}), guessed(0b0001));
 }
 
 }  // namespace

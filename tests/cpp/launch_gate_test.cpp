@@ -88,8 +88,46 @@ TEST(LaunchGate, HoldsALaunchThatLacksItsPartnerBehindAStreamThatIsMerelySlow) {
       [&] {
         if (++polls == 20) gate.note_capture();
       },
-      {&collective, 1});
+      0, {&collective, 1});
   EXPECT_EQ(submitted_after, 20);
+}
+
+/// PE 0 waits for a signal that no launch has sent, and PE 1 for nothing that the gate can see.
+class DeferredLaunch : public testing::Test {
+ protected:
+  /// Returns once the launch of PE 1 has been submitted.
+  std::future<void> launch_both(LaunchGate& gate) {
+    auto first = std::async(std::launch::async, [&] {
+      gate.pass(
+          0, [&] { ++submitted_; }, [&] { ++polls_; }, 1, {&kReceive, 1});
+    });
+    gate.pass(
+        1, [] {}, [] {}, 2);
+    return first;
+  }
+
+  static constexpr Contact kReceive{.channel = 1, .waits = true};
+  std::atomic<int> submitted_ = 0;
+  std::atomic<int> polls_ = 0;
+};
+
+TEST_F(DeferredLaunch, GoesWithItsSignalWhileTheSenderIsStillBusy) {
+  LaunchGate gate(2, 1h, {}, [] { return true; });
+  const std::future<void> first = launch_both(gate);
+  EXPECT_EQ(submitted_, 0);
+  const Contact send{.channel = 1, .targets = only(0)};
+  gate.note_signals(1, {&send, 1});
+  EXPECT_EQ(submitted_, 1);
+}
+
+TEST_F(DeferredLaunch, GoesWhenNoPeCompilesOrComesAndIsNotDeferredAgain) {
+  constexpr int kPollsOfACompile = 20;
+  LaunchGate gate(
+      2, 100ms, [] { return true; }, [&] { return polls_ < kPollsOfACompile; });
+  launch_both(gate).get();
+  EXPECT_GE(polls_, kPollsOfACompile);
+  const std::future<void> again = launch_both(gate);
+  EXPECT_EQ(submitted_, 2);
 }
 
 TEST(LaunchGate, LosesPatience) {

@@ -4,6 +4,8 @@ A load waits for every running kernel. So does a wait for the whole device, whic
 another library's first use of an operator.
 """
 
+import threading
+
 import numpy as np
 import pytest
 from test_world import run, signal_to
@@ -36,6 +38,21 @@ def swap(x, flags, other):
     ct.comm.put(x, ct.comm.my_pe(), ct.full(1, 10 + ct.comm.my_pe(), x.dtype), pe=other)
     ct.comm.signal(flags, ct.comm.my_pe(), pe=other)
     ct.comm.wait(flags, other, 1)
+
+
+@ct.kernel
+def ask_workers(flags, answers, step):
+    for pe in range(1, 3):
+        ct.comm.signal(flags, 0, pe=pe)
+    ct.comm.wait(answers, 0, 2 * step)
+
+
+@ct.kernel
+def confer_and_answer(flags, answers, step):
+    ct.comm.wait(flags, 0, step)
+    ct.comm.signal(flags, 1, pe=3 - ct.comm.my_pe())
+    ct.comm.wait(flags, 1, step)
+    ct.comm.signal(answers, 0, pe=0)
 
 
 def own_teams(world):
@@ -105,3 +122,27 @@ def test_a_pe_swaps_with_each_of_the_others_in_turn(gpu):
         return x.numpy().tolist()
 
     assert run(gpu, main, 3, timeout=TIMEOUT) == [[0, 11, 12], [10, 0, 0], [10, 0, 0]]
+
+
+def test_an_exchange_goes_with_the_launch_that_feeds_it(gpu):
+    def main(world):
+        flags, answers = world.zeros(2, ct.int32), world.zeros(1, ct.int32)
+        for step in range(1, 4):
+            kernel = confer_and_answer if world.my_pe else ask_workers
+            ct.launch(world.stream, (1,), kernel, (flags, answers, step))
+            gpu.synchronize()
+        return answers.numpy()[0]
+
+    assert run(gpu, main, 3, timeout=TIMEOUT) == [6, 0, 0]
+
+
+def test_a_misjudged_launch_goes_while_the_others_block_out_of_sight(gpu):
+    def main(world):
+        flags = world.array(np.int32([1]))  # No launch signals it.
+        for _ in range(3):
+            ct.launch(world.stream, (1,), receive, (flags, world.my_pe))
+            launched.wait(TIMEOUT)
+        return flags.numpy()[0]
+
+    launched = threading.Barrier(2)
+    assert run(gpu, main, 2, timeout=10 * TIMEOUT) == [1, 1]
