@@ -113,11 +113,12 @@ class DeferredLaunch : public testing::Test {
 
 TEST_F(DeferredLaunch, GoesWithItsSignalWhileTheSenderIsStillBusy) {
   LaunchGate gate(2, 1h, {}, [] { return true; });
-  const std::future<void> first = launch_both(gate);
+  std::future<void> first = launch_both(gate);
   EXPECT_EQ(submitted_, 0);
   const Contact send{.channel = 1, .targets = only(0)};
   gate.note_signals(1, {&send, 1});
   EXPECT_EQ(submitted_, 1);
+  first.get();
 }
 
 TEST_F(DeferredLaunch, GoesWhenNoPeCompilesOrComesAndIsNotDeferredAgain) {
@@ -126,8 +127,9 @@ TEST_F(DeferredLaunch, GoesWhenNoPeCompilesOrComesAndIsNotDeferredAgain) {
       2, 100ms, [] { return true; }, [&] { return polls_ < kPollsOfACompile; });
   launch_both(gate).get();
   EXPECT_GE(polls_, kPollsOfACompile);
-  const std::future<void> again = launch_both(gate);
+  std::future<void> again = launch_both(gate);
   EXPECT_EQ(submitted_, 2);
+  again.get();
 }
 
 TEST(LaunchGate, LosesPatience) {
