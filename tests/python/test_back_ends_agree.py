@@ -227,9 +227,9 @@ def test_too_many_arguments_are_refused_before_nvrtc_runs():
 
 def test_arguments_up_to_the_limit_arrive(device):
     @ct.kernel
-    def kernel(out, numbers):
-        ct.store(out, 0, numbers[0] + numbers[-1])
+    def kernel(out, arrays):
+        ct.store(out, 0, arrays[-1].shape[-1])
 
-    out = np.zeros(1, np.int32)
-    device.run((1,), kernel, out, tuple(range(5, 8005)))
-    assert out[0] == 8009
+    out, bytes_264 = device.zeros(1, np.int32), device.zeros((*[1] * 31, 7))
+    device.launch((1,), kernel, out, (bytes_264,) * 123)
+    assert device.numpy(out)[0] == 7

@@ -62,7 +62,7 @@ Scheduler& Scheduler::instance() {
 Scheduler::Scheduler() {
   for (int ordinal = 0; ordinal < kMaxDevices; ++ordinal) {
     Device& device =
-        devices.at(ordinal) = {ordinal, {ordinal, setting("TILEWIRE_HOST_GPU_SMS", 32)}};
+        devices.at(ordinal) = {ordinal, {ordinal, setting("TILEWIRE_HOST_GPU_SMS", 40)}};
     device.default_stream = &create_stream(device.whole, true);
   }
   std::thread([this] { run(); }).detach();
