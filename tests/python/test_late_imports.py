@@ -32,10 +32,11 @@ assert ct.comm.run(main, 1, "cuda") == [[6] * 8]
 """
 
 
-def test_a_launch_follows_the_work_of_a_torch_that_main_imports(gpu):
+def test_a_launch_follows_the_work_of_a_torch_that_main_imports(gpu, tmp_path):
     if gpu.name == "host_gpu" or importlib.util.find_spec("torch") is None:
         pytest.skip("needs torch on a real GPU")
-    (ending,) = run_together([[sys.executable, "-c", PROGRAM]])
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (ending,) = run_together([[sys.executable, tmp_path / "program.py"]])
     assert ending.status == 0, ending.output
 
 
