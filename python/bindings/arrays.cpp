@@ -44,8 +44,12 @@ class ObjectCache {
  public:
   template <class Compute>
   Answer get(nb::handle object, Compute compute) {
-    if (const auto found = answers_.find(object.ptr()); found != answers_.end())
-      return found->second;
+    // A launch asks several times of each argument, and most are of one type.
+    if (last_ == nullptr || last_->first != object.ptr()) {
+      const auto found = answers_.find(object.ptr());
+      last_ = found != answers_.end() ? &*found : nullptr;
+    }
+    if (last_ != nullptr) return last_->second;
     const Answer answer = compute();
     if (answers_.size() < kLimit && answers_.emplace(object.ptr(), answer).second) object.inc_ref();
     return answer;
@@ -54,6 +58,7 @@ class ObjectCache {
  private:
   static constexpr std::size_t kLimit = 1024;
   std::unordered_map<PyObject*, Answer> answers_;  // guarded by the GIL
+  const std::pair<PyObject* const, Answer>* last_ = nullptr;
 };
 
 /// How objects of one type are read.
@@ -96,8 +101,8 @@ Protocol protocol_of(nb::handle object) {
 /// Refuses what torch exports through DLPack although its memory does not hold its values.
 void check_torch_tensor(nb::handle tensor, const ArrayView& view) {
   // The conjugate bit needs no test, since no kernel takes a complex dtype.
-  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  if (tensor.attr(is_neg)().is(Py_True)) {
+  static const nb::handle is_neg = interop("torch_is_neg")().release();
+  if (is_neg(tensor).is(Py_True)) {
     throw Error(ErrorKind::argument_value,
                 "it is a lazily negated view, whose memory holds the opposite of its values; pass "
                 "its resolve_neg()");

@@ -34,8 +34,13 @@ def is_torch_tensor(value: object) -> bool:
     return is_instance(value, "torch", "Tensor")
 
 
+def torch_is_neg() -> object:
+    """The method itself, so that a launch need not look it up for each tensor."""
+    return sys.modules["torch"].Tensor.is_neg
+
+
 def torch_version_bump() -> Callable[[list[Any]], None]:
-    """What `torch.autograd.graph.increment_version` calls, which is a tenth of a launch faster."""
+    """What `torch.autograd.graph.increment_version` calls, without its frame of Python."""
     bump: Callable[[list[Any]], None] = sys.modules["torch"]._C._increment_version
     return bump
 
