@@ -146,6 +146,7 @@ std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& t
   for (Message& part : collect(Topic::gathering, team, others, what, poll)) {
     given[cpu::rank_of(team, part.from)] = std::move(part.bytes);
   }
+  if (team.id == 0) ++gatherings_ended_;
   return given;
 }
 
@@ -165,10 +166,12 @@ std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& tea
                                                 const std::vector<int>& senders,
                                                 std::string_view what,
                                                 const cpu::InterruptPoll& poll) {
-  sleep(Gathering(*this, topic, team.id, senders, what), [&] {
+  const auto poll_both = [&] {
     if (poll) poll();
     if (poll_) poll_();
-  });
+  };
+  sleep_on(Gathering(*this, topic, team.id, senders, what), poll_both,
+           topic == Topic::gathering && team.id == 0);
   const std::lock_guard lock(mutex_);
   std::vector<Message> parts;
   for (const int sender : senders) {
@@ -214,16 +217,21 @@ bool ProcessRendezvous::doze(IsOver is_over) {
   return over;
 }
 
-void ProcessRendezvous::sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) {
+void ProcessRendezvous::sleep_on(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll,
+                                 bool gathers_world) {
   try {
     if (spin(blockage)) return;
     quiet();  // The search for a deadlock cannot count puts.
     search_.fall_asleep();
     const auto since = Clock::now();
     for (auto polled = since, searched = since; !doze([&] { return blockage.is_over(); });) {
-      // What ended the wait may have come just ahead of a failure.
-      if (failure() && blockage.is_over()) return;
-      throw_if_dead(job_.pe);
+      if (failure()) {
+        if (blockage.is_over()) return;  // What ended the wait came just ahead of the failure.
+        // A failure may overtake the last part of a gathering that has ended on another PE. If
+        // that is the start of the world, this PE's `main` must still run, to catch the error.
+        const bool will_end = gathers_world && gatherings_ended_ < gatherings_before_failure_;
+        if (!will_end || abandoned_) throw_if_dead(job_.pe);
+      }
       const auto now = Clock::now();
       if (now - since > kSuspiciousWait) search_.answer(&blockage);
       if (now - searched > kSuspiciousWait) {
@@ -246,7 +254,9 @@ void ProcessRendezvous::announce(const cpu::World::Failure& failure) noexcept {
   try {
     // What was heard is passed on too: only its neighbours see a process end.
     const std::int32_t culprit = failure.pe < 0 ? job_.pe : failure.pe;
-    post_.send_to_all(Topic::failed, pack(culprit, message_of(failure.error)));
+    const std::int64_t ended =
+        std::max(gatherings_ended_.load(), gatherings_before_failure_.load());
+    post_.send_to_all(Topic::failed, pack(culprit, ended, message_of(failure.error)));
   } catch (...) {
     abandoned_ = true;
   }
@@ -280,6 +290,8 @@ void ProcessRendezvous::hear(Message message) {
     case Topic::failed: {
       Unpacker fields(message.bytes);
       const int culprit = fields.value<std::int32_t>();
+      const auto ended = fields.value<std::int64_t>();
+      gatherings_before_failure_ = std::max(gatherings_before_failure_.load(), ended);
       return fail(culprit, comm_error(std::string(fields.text())));
     }
     case Topic::abandoned: return abandon();  // passed on, since its sender may not reach all

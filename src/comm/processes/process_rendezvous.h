@@ -63,7 +63,9 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
 
   void post(int pe, std::string_view header, std::span<const std::byte> tile) override;
   void progress() override { post_.progress(); }
-  void sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) override;
+  void sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) override {
+    sleep_on(blockage, poll, /*gathers_world=*/false);
+  }
   void wake(int pe) override { post_.wake(pe); }
   void quiet() override;
   void announce(const cpu::World::Failure& failure) noexcept override;
@@ -77,6 +79,7 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
   /// Takes the next message on `topic` for the team from each of `senders`, in their order.
   std::vector<Message> collect(Topic topic, const ir::Team& team, const std::vector<int>& senders,
                                std::string_view what, const cpu::InterruptPoll& poll);
+  void sleep_on(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll, bool gathers_world);
   bool spin(const cpu::Blockage& blockage);
   /// Sleeps for a short while, unless `is_over` or a message comes.
   template <class IsOver>
@@ -91,6 +94,10 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
   std::vector<Peer> others_;  // by PE
   std::atomic<bool> abandoned_ = false;
   std::int64_t ticks_ = 0;
+  /// Of the gatherings of the whole world: how many have ended here, and how many had ended on the
+  /// PEs that have announced a failure.
+  std::atomic<std::int64_t> gatherings_ended_ = 0;
+  std::atomic<std::int64_t> gatherings_before_failure_ = 0;
 
   std::mutex mutex_;
   /// What has come for the host's collectives, by topic, team and sender.
