@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PREFIX = ROOT / "build" / "prefix"
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-COMPLETE = ["cluster", "communication", "export", "jax", "ops", "pytorch", "tuning"]
+COMPLETE = ["cluster", "communication", "export", "fast-kernels", "jax", "ops", "pytorch", "tuning"]
 
 
 def blocks(page, language="python"):
