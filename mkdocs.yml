@@ -1,0 +1,71 @@
+site_name: Tilewire
+site_dir: build/site
+use_directory_urls: false # so that the pages open from a folder, with no server
+theme:
+  name: readthedocs
+  highlightjs: false # It would be fetched from another host.
+hooks: [scripts/site_hooks.py]
+strict: true
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            allow_inspection: false # The site needs no build of the extension.
+            docstring_style: null
+            filters: ["!^_", "^__init__$"]
+            heading_level: 1
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Kernels:
+      - language.md
+      - launch.md
+      - fast-kernels.md
+      - tuning.md
+      - export.md
+      - cpu.md
+      - compatibility.md
+      - command-line.md
+  - Communication:
+      - communication.md
+      - cluster.md
+      - network.md
+      - debugging.md
+  - Libraries:
+      - ops.md
+      - pytorch.md
+      - jax.md
+      - cpp.md
+      - device-library.md
+  - Reference:
+      - tilewire: reference/tilewire.md
+      - tilewire.comm: reference/tilewire.comm.md
+      - tilewire.ops: reference/tilewire.ops.md
+      - tilewire.torch: reference/tilewire.torch.md
+      - tilewire.tune: reference/tilewire.tune.md
+      - tilewire.compilation: reference/tilewire.compilation.md
+      - tilewire.jax: reference/tilewire.jax.md
+      - limits.md
+      - hardware.md
+      - performance.md
+      - changelog.md
+  - Contributing:
+      - development.md
+      - architecture.md
+      - ir.md
+      - testing.md
+      - benchmarks.md
