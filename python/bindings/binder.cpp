@@ -136,7 +136,7 @@ void Binder::note_writes(const passes::Usage& usage) const {
   for (const auto& [parameter, tensor] : tensors_) {
     if (usage.parameters[parameter].written) written.append(tensor);
   }
-  if (written.size() > 0) increment_version(written);
+  if (!written.empty()) increment_version(written);
 }
 
 void Binder::add_numbered(nb::handle value) {
