@@ -30,5 +30,6 @@ GROUPS = {
     "nccl": Group("gpus", "all-reduces and fused GEMMs on all GPUs, beside NCCL"),
     "cpu": Group("cpu", "kernels on the CPU, beside NumPy"),
     "checker": Group("cpu", "kernels under the race checker, beside the same without it"),
+    "heap": Group("cpu", "a symmetric allocation beside many others"),
     "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy", (2,)),
 }
