@@ -1,7 +1,10 @@
 """Arguments that share memory. A block sees its own accesses in order, under any names."""
 
 import io
+import subprocess
+from pathlib import Path
 
+import cpp_programs
 import numpy as np
 import pytest
 import raw_cuda
@@ -63,6 +66,26 @@ def test_pipelined_loads_see_the_stores_to_another_view(device, in_lists):
         device.launch((1,), recurrence, h, device.array(first_states()[T:]), w)
         device.launch((1,), recurrence, h, following, w)
     assert device.numpy(h)[::T, 0].tolist() == [1, 2, 4, 8, 16, 32]
+
+
+@pytest.fixture(scope="module")
+def cpp_recurrence(tmp_path_factory):
+    source = Path(__file__).with_name("jobs") / "overlap.cpp"
+    return cpp_programs.build(source, tmp_path_factory.mktemp("cpp") / "overlap")
+
+
+@pytest.mark.parametrize("kernel", ["traced", "exported apart", "exported overlapping"])
+def test_a_cpp_launch_sees_the_stores_to_another_view(device, kernel, cpp_recurrence, tmp_path):
+    command = [cpp_recurrence, device.comm]
+    if kernel != "traced":
+        h = raw_cuda.aligned_copy(first_states())
+        following = h[T:] if kernel == "exported overlapping" else raw_cuda.aligned_copy(h[T:])
+        sm = _core.gpu_properties(0).sm if device.is_gpu else None
+        archs = [] if sm is None else ["sm_90a" if sm == 90 else f"sm_{sm}"]
+        command.append(tmp_path / "kernel.tw")
+        ct.export(recurrence, (h, following, raw_cuda.aligned_copy(TWICE)), command[-1], archs)
+    states = np.array(subprocess.check_output(command).split(), np.uint16).view(np.float16)
+    assert states.tolist() == [1, 2, 4, 8, 16, 32]
 
 
 @ct.kernel

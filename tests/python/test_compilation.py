@@ -185,18 +185,42 @@ class Grid(ctypes.Structure):
     _fields_ = (("size", c_int * 3), ("first", c_int * 3), ("counter", c_void_p))
 
 
+def launch_cubin(gpu, kernel, cubin, blocks, *args):
+    module, function = c_void_p(), c_void_p()
+    gpu.call("cuModuleLoadData", byref(module), cubin)
+    gpu.call("cuModuleGetFunction", byref(function), module, kernel.symbol.encode())
+    args = *args, Grid((blocks, 1, 1))
+    config = LaunchConfig((blocks, 1, 1), (kernel.threads, 1, 1), kernel.shared_bytes)
+    pointers = (c_void_p * len(args))(*map(ctypes.addressof, args))
+    gpu.call("cuLaunchKernelEx", byref(config), function, pointers, None)
+
+
+@ct.kernel
+def store_and_reload(source, target, out):
+    ct.store(target, 0, ct.load(source, 0, 4096) + 1)
+    ct.store(out, 0, ct.load(source, 0, 4096))
+
+
+def test_the_arrays_of_an_alias_group_may_overlap(gpu):
+    shared = array(ct.int32, alias_groups=["x"])
+    [kernel], cubin = export(store_and_reload, [shared, shared, array(ct.int32)])
+    values = np.arange(8192, dtype=np.int32)
+    x, out = gpu.array(values), gpu.zeros(4096, np.int32)
+    addresses = x.address, x.address + 1000 * values.itemsize, out.address
+    args = (word for at in addresses for word in (c_void_p(at), c_int(4096), c_int(1)))
+    launch_cubin(gpu, kernel, cubin, 1, *args)
+
+    values[1000:5096] = values[:4096] + 1
+    np.testing.assert_array_equal(gpu.numpy(x), values)
+    np.testing.assert_array_equal(gpu.numpy(out), values[:4096])
+
+
 def test_an_exported_kernel_launches_as_documented(gpu):
     [kernel], cubin = export(scale, [array(), ScalarConstraint(ct.float32), 64])
     values = np.arange(200, dtype=np.float32)
     x = gpu.array(values)
-
-    module, function = c_void_p(), c_void_p()
-    gpu.call("cuModuleLoadData", byref(module), cubin)
-    gpu.call("cuModuleGetFunction", byref(function), module, kernel.symbol.encode())
-    args = c_void_p(x.address), c_int(100), c_int(2), ctypes.c_float(3), Grid((2, 1, 1))
-    config = LaunchConfig((2, 1, 1), (kernel.threads, 1, 1), kernel.shared_bytes)
-    pointers = (c_void_p * len(args))(*map(ctypes.addressof, args))
-    gpu.call("cuLaunchKernelEx", byref(config), function, pointers, None)
+    args = c_void_p(x.address), c_int(100), c_int(2), ctypes.c_float(3)
+    launch_cubin(gpu, kernel, cubin, 2, *args)
 
     values[::2] *= 3
     np.testing.assert_array_equal(gpu.numpy(x), values)

@@ -1,16 +1,15 @@
 """The documentation's complete programs run, and its links lead somewhere."""
 
-import os
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import cpp_programs
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PREFIX = ROOT / "build" / "prefix"
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 COMPLETE = ["cluster", "communication", "export", "fast-kernels", "jax", "ops", "pytorch", "tuning"]
 
@@ -49,16 +48,9 @@ def test_the_tutorials_bugs_are_found(deleted, error, tmp_path):
 
 
 def test_the_cpp_program_runs(tmp_path):
-    libraries = list(PREFIX.glob("lib*/libtilewire.a"))
-    if not libraries:
-        pytest.skip("needs the C++ package in build/prefix, where scripts/test installs it")
-    source, program = tmp_path / "program.cpp", tmp_path / "program"
+    source = tmp_path / "program.cpp"
     source.write_text(blocks("docs/cpp.md", "cpp")[0])
-    compiler = os.getenv("CXX", "c++")
-    subprocess.run(
-        [compiler, "-std=c++20", f"-I{PREFIX}/include", source, *libraries, "-o", program],
-        check=True,
-    )
+    program = cpp_programs.build(source, tmp_path / "program")
     assert subprocess.check_output(program, text=True) == "6\n" * 4
 
 
