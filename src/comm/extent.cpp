@@ -1,20 +1,14 @@
 #include "comm/extent.h"
 
 #include <algorithm>
-#include <cstdlib>
+
+#include "support/overlap.h"
 
 namespace tilewire::comm {
 
 Extent extent_of(const ArrayView& view) {
-  if (std::ranges::count(view.shape, 0) > 0) return {view.data, 0};
-  const std::int64_t width = byte_width(view.dtype);
-  Extent extent{view.data, static_cast<std::size_t>(width)};
-  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
-    const std::int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * width;
-    extent.start += std::min<std::int64_t>(reach, 0);
-    extent.bytes += std::abs(reach);
-  }
-  return extent;
+  const auto [begin, end] = byte_range(view);
+  return {view.data - (reinterpret_cast<std::uintptr_t>(view.data) - begin), end - begin};
 }
 
 void for_each_run(const ArrayView& view, const std::function<void(std::byte*, std::size_t)>& copy) {

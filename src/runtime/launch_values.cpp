@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/flag_values.h"
 #include "cpu/world.h"
 
 namespace tilewire::runtime {
@@ -12,18 +13,6 @@ using ir::OpCode;
 template <class Values>
 std::size_t index_in(const Values& values, const ir::Value* value) {
   return std::ranges::find(values, value, &std::unique_ptr<ir::Value>::get) - values.begin();
-}
-
-bool holds(ir::Compare how, std::int64_t x, std::int64_t y) {
-  switch (how) {
-    case ir::Compare::ge: return x >= y;
-    case ir::Compare::gt: return x > y;
-    case ir::Compare::le: return x <= y;
-    case ir::Compare::lt: return x < y;
-    case ir::Compare::eq: return x == y;
-    case ir::Compare::ne: return x != y;
-  }
-  return false;
 }
 
 /// The operands have 32 bits, so that nothing overflows here.
@@ -43,7 +32,8 @@ std::optional<std::int64_t> apply(const ir::Op& op, std::int64_t x, std::int64_t
     case OpCode::bit_xor: return x ^ y;
     case OpCode::shl: return x << (y & (kBits - 1));
     case OpCode::shr: return x >> (y & (kBits - 1));
-    case OpCode::compare: return holds(op.attrs.get<ir::Compare>(ir::Attr::compare), x, y);
+    case OpCode::compare:
+      return cpu::flag_passes(x, op.attrs.get<ir::Compare>(ir::Attr::compare), y, sizeof x);
     default: return std::nullopt;
   }
 }
@@ -52,10 +42,8 @@ std::optional<std::int64_t> apply(const ir::Op& op, std::int64_t x, std::int64_t
 
 std::optional<std::int64_t> LaunchValues::evaluate(const ir::Value* value, int depth) const {
   if (depth == 0 || !value->type.is_scalar() || is_float(value->type.dtype)) return std::nullopt;
-  if (value->op == nullptr) {
-    if (value->region != kernel_.body.get()) return std::nullopt;
-    return static_cast<std::int32_t>(argument(value).scalar);
-  }
+  if (ir::is_parameter(value)) return static_cast<std::int32_t>(argument(value).scalar);
+  if (value->op == nullptr) return std::nullopt;
   const ir::Op& op = *value->op;
   if (op.code == OpCode::constant) return op.attrs.get(ir::Attr::value);
   if (op.code == OpCode::my_pe) return cpu::rank_of(team_of(op), pe_);
