@@ -239,3 +239,27 @@ def test_a_warp_leaves_a_wait_together(spin):
         spin(flags)
 
     assert "vote.sync.all" in ptx_in_a_world(kernel, np.zeros(4, np.int32))
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        lambda x: ct.store(ct.comm.multicast(x), 0, ct.load(x, 1, 128)),
+        lambda x: ct.store(x, 1, ct.load(ct.comm.multicast(x), 0, 128)),
+        lambda x: ct.comm.signal(ct.comm.multicast(x), 0),
+    ],
+    ids=["store", "load", "signal"],
+)
+def test_a_multicast_access_has_an_alias_fence_on_each_side(access):
+    @ct.kernel
+    def kernel(x):
+        access(x)
+
+    target = ct._core.Target("sm_90a", 4, system_scope=True, multicast=True)
+    code = kernel._build_ir(ct._core.describe(kernel, (np.zeros(256, np.int32),)), target, 4)
+    report = ct._kernel.compile_ir(code, target).report()
+    assert "multimem." in report["ptx"]
+    assert report["ptx"].count("fence.proxy.alias") == 2
+    # The PTX has its blocks in any order. A signal's fences are inside its call.
+    calls = re.findall(r"_all\.(\w+)", report["source"])
+    assert len(calls) == 1 or calls[0] == calls[-1] == "fence"
