@@ -21,7 +21,7 @@ else()
 endif()
 include(cmake/headers.cmake)
 
-file(GLOB device_headers CONFIGURE_DEPENDS include/tilewire/device/*)
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS include/tilewire/device/*)
 add_custom_command(
   OUTPUT device_headers.cpp
   COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -DOUTPUT=device_headers.cpp

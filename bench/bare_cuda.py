@@ -36,7 +36,7 @@ def _strings(items: Sequence[str]) -> "ctypes.Array[c_char_p]":
 
 
 def compile_cubin(nvrtc: ctypes.CDLL, name: str, source: str, options: Sequence[str]) -> bytes:
-    headers = sorted(INCLUDE.glob("tilewire/device/*"))
+    headers = sorted(INCLUDE.glob("tilewire/device/**/*.*"))
     texts = _strings([header.read_text() for header in headers])
     names = _strings([str(header.relative_to(INCLUDE)) for header in headers])
     program = c_void_p()

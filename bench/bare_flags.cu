@@ -1,7 +1,7 @@
 // The plainest way for PEs to meet: each releases a flag at every other, and acquires theirs.
 
-#include "tilewire/device/memory_ptx.cuh"
-#include "tilewire/device/thread_ptx.cuh"
+#include "tilewire/device/ptx/memory.cuh"
+#include "tilewire/device/ptx/thread.cuh"
 
 using namespace tilewire::device;
 

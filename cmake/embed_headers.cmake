@@ -1,6 +1,6 @@
 # Writes OUTPUT, a C++ file that holds the headers in INCLUDE_DIR/tilewire/device as strings, so
 # that NVRTC needs no file of ours at run time.
-file(GLOB headers RELATIVE "${INCLUDE_DIR}" "${INCLUDE_DIR}/tilewire/device/*")
+file(GLOB_RECURSE headers RELATIVE "${INCLUDE_DIR}" "${INCLUDE_DIR}/tilewire/device/*")
 set(rows "")
 foreach(header IN LISTS headers)
   file(READ "${INCLUDE_DIR}/${header}" text)

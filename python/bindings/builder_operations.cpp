@@ -68,6 +68,7 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
       .def("num_tiles", &build::num_tiles)
       .def("load", &build::load)
       .def("store", &build::store)
+      .def("copy", &build::copy)
       .def("atomic_store", &build::atomic_store)
       .def("gather", &build::gather)
       .def("scatter", &build::scatter)

@@ -24,7 +24,7 @@ using NamedKernel = std::pair<std::string, const ir::Kernel*>;
 std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
     const std::vector<NamedKernel>& kernels, cuda::Target target,
     std::optional<double> timeout_seconds) {
-  target.switches_maps = target.pairs_workers = false;  // the user launches these
+  target.switches_maps = target.launches_clusters = false;  // the user launches these
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
@@ -35,7 +35,7 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   std::vector<cuda::Program> programs;
   for (const auto& [symbol, original] : kernels) {
     ir::Kernel kernel = ir::clone(*original);
-    passes::simplify(kernel);
+    passes::simplify(kernel, {.copies = true});
     programs.push_back(cuda::compile(kernel, target, assemble, symbol));
   }
   std::string cubin = programs.at(0).binary.cubin;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cuda/element_bits.h"
+#include "cuda/analysis/element_bits.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -43,7 +43,7 @@ int Plan::thread_bits() const { return log2_of(threads); }
 
 std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   const int threads = choose_threads(kernel);
-  const int shared = target.max_shared_bytes();
+  const int shared = target.chip().shared_bytes;
   std::vector<Plan> plans{
       {target, threads, true, true, 32 * kKiB, shared - 2 * kKiB},
       {target, threads, true, false, 16 * kKiB, shared - 18 * kKiB},
@@ -52,31 +52,25 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   };
   for (Plan& plan : plans) {
     plan.rotate = !is_left_out("rotation");
-    plan.take_turns = !is_left_out("turns");
+    plan.ping_pong = !is_left_out("turns");
     plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
-    plan.target.pairs_workers = target.pairs_workers && !is_left_out("pairs");
+    plan.target.launches_clusters = target.launches_clusters && !is_left_out("pairs");
   }
   return plans;
 }
 
 std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   if (is_left_out("retries")) return {};
-  std::vector<Plan> plans{plan, plan, plan};
+  std::vector<Plan> plans(5, plan);
   plans[0].roomy_producer = true;
   plans[1].loads_in_place = true;
-  plans[2].rotate = false;
+  plans[2].rotate = plans[3].rotate = plans[4].rotate = false;
+  plans[3].hoist = plans[4].hoist = false;
+  plans[4].defer_waits = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.
   if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
     plans.emplace_back(plan).threads = 2 * kWarpgroup;
   return plans;
-}
-
-void Remarks::add(const Op& op, std::string text) {
-  const auto line = [](const Location& location) { return location ? location->line : 0; };
-  const bool known = std::ranges::any_of(remarks_, [&](const Remark& remark) {
-    return remark.text == text && line(remark.location) == line(op.location);
-  });
-  if (!known) remarks_.push_back({op.location, std::move(text)});
 }
 
 }  // namespace tilewire::cuda

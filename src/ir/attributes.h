@@ -18,60 +18,72 @@ enum class Order : std::uint8_t { weak, relaxed, acquire, release, acq_rel };
 enum class Scope : std::uint8_t { none, block, device, system };
 enum class Combine : std::uint8_t { add, set, min, max, bit_and, bit_or, bit_xor, mul };
 enum class Compare : std::uint8_t { ge, gt, le, lt, eq, ne };
-/// How a GPU's thread blocks find the grid's blocks: one each, at a fixed stride, by counter,
-/// or at a fixed stride in clusters of two.
-enum class Schedule : std::uint8_t { direct, strided, counted, paired };
+/// How a GPU's CTAs find the grid's blocks: one each; or as persistent CTAs, at a fixed stride,
+/// from an atomic counter, or at a fixed stride in clusters of two.
+enum class Schedule : std::uint8_t { direct, static_persistent, dynamic_persistent, clustered };
+/// A group of a CTA's warps with a job of its own. What `any` may run, each that needs it runs.
+enum class Role : std::uint8_t { any, consumer, producer };
+/// How the threads of a role write to a channel's stage, beside what TMA brings.
+enum class ThreadWrites : std::uint8_t { none, cp_async, st_shared };
+
+/// From this `latency` on, an access is to data that is touched once.
+inline constexpr int kStreamingLatency = 9;
 
 enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choice };
 
 // X(name, kind, the names of a choice's values in the order of its enum). Each has one meaning,
 // which ops.def or gpu_ops.def gives.
-#define TILEWIRE_ATTRIBUTES(X)                                  \
-  X(value, number, "")                                          \
-  X(axis, integer, "")                                          \
-  X(axes, integers, "")                                         \
-  X(rounding, choice, "standard zero down up away full approx") \
-  X(flush_to_zero, flag, "")                                    \
-  X(propagate_nan, flag, "")                                    \
-  X(compare, choice, "ge gt le lt eq ne")                       \
-  X(combine, choice, "add set min max and or xor mul")          \
-  X(reverse, flag, "")                                          \
-  X(fast_accumulate, flag, "")                                  \
-  X(divisor, integer, "")                                       \
-  X(padding, choice, "any zero neg_zero nan pos_inf neg_inf")   \
-  X(unchecked, flag, "")                                        \
-  X(order, choice, "weak relaxed acquire release acq_rel")      \
-  X(scope, choice, "none block device system")                  \
-  X(latency, integer, "")                                       \
-  X(no_tma, flag, "")                                           \
-  X(text, text, "")                                             \
-  X(schedule, choice, "direct strided counted paired")          \
-  X(network, flag, "")                                          \
-  X(bits, integer, "")                                          \
-  X(in_producer, flag, "")                                      \
-  X(bytes, integer, "")                                         \
-  X(offset, integer, "")                                        \
-  X(part, integer, "")                                          \
-  X(outlives_uses, flag, "")                                    \
-  X(store_buffer, integer, "")                                  \
-  X(global, flag, "")                                           \
-  X(pending, integer, "")                                       \
-  X(stages, integer, "")                                        \
-  X(barriers, integer, "")                                      \
-  X(arrivals, integer, "")                                      \
-  X(late_release, flag, "")                                     \
-  X(backward, flag, "")                                         \
-  X(expected_bytes, integer, "")                                \
-  X(load_bit, integer, "")                                      \
-  X(deciding_words, integers, "")                               \
-  X(tag, integer, "")                                           \
-  X(proxy_fence, flag, "")                                      \
-  X(source_only, flag, "")                                      \
-  X(threads, integer, "")                                       \
-  X(first_thread, integer, "")                                  \
-  X(registers, integer, "")                                     \
-  X(any_order, flag, "")                                        \
-  X(no_deadline, flag, "")                                      \
+#define TILEWIRE_ATTRIBUTES(X)                                                 \
+  X(value, number, "")                                                         \
+  X(axis, integer, "")                                                         \
+  X(axes, integers, "")                                                        \
+  X(rounding, choice, "standard zero down up away full approx")                \
+  X(flush_to_zero, flag, "")                                                   \
+  X(propagate_nan, flag, "")                                                   \
+  X(compare, choice, "ge gt le lt eq ne")                                      \
+  X(combine, choice, "add set min max and or xor mul")                         \
+  X(reverse, flag, "")                                                         \
+  X(fast_accumulate, flag, "")                                                 \
+  X(divisor, integer, "")                                                      \
+  X(padding, choice, "any zero neg_zero nan pos_inf neg_inf")                  \
+  X(unchecked, flag, "")                                                       \
+  X(order, choice, "weak relaxed acquire release acq_rel")                     \
+  X(scope, choice, "none block device system")                                 \
+  X(latency, integer, "")                                                      \
+  X(no_tma, flag, "")                                                          \
+  X(text, text, "")                                                            \
+  X(schedule, choice, "direct static_persistent dynamic_persistent clustered") \
+  X(network, flag, "")                                                         \
+  X(bits, integer, "")                                                         \
+  X(shape, integers, "")                                                       \
+  X(role, choice, "any consumer producer")                                     \
+  X(from, choice, "any consumer producer")                                     \
+  X(to, choice, "any consumer producer")                                       \
+  X(thread_writes, choice, "none cp_async st_shared")                          \
+  X(barrier_id, integer, "")                                                   \
+  X(swizzle, integer, "")                                                      \
+  X(bytes, integer, "")                                                        \
+  X(offset, integer, "")                                                       \
+  X(part, integer, "")                                                         \
+  X(outlives_uses, flag, "")                                                   \
+  X(store_buffer, integer, "")                                                 \
+  X(global, flag, "")                                                          \
+  X(pending, integer, "")                                                      \
+  X(stages, integer, "")                                                       \
+  X(barriers, integer, "")                                                     \
+  X(arrivals, integer, "")                                                     \
+  X(late_release, flag, "")                                                    \
+  X(expected_bytes, integer, "")                                               \
+  X(load_bit, integer, "")                                                     \
+  X(deciding_words, integers, "")                                              \
+  X(tag, integer, "")                                                          \
+  X(proxy_fence, flag, "")                                                     \
+  X(source_only, flag, "")                                                     \
+  X(threads, integer, "")                                                      \
+  X(first_thread, integer, "")                                                 \
+  X(registers, integer, "")                                                    \
+  X(any_order, flag, "")                                                       \
+  X(no_deadline, flag, "")                                                     \
   X(shares_slot, flag, "")
 
 enum class Attr : std::uint8_t {

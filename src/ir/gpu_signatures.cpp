@@ -7,7 +7,6 @@ namespace {
 
 bool is_shared(const Type& type) { return type.kind == Type::Kind::shared; }
 bool holds_elements(const Type& type) { return type.is_tile() || is_shared(type); }
-bool is_single(const Type& type) { return type.is_tile() && type.size() == 1; }
 std::int64_t bytes_of(const Type& type) { return type.size() * byte_width(type.dtype); }
 
 }  // namespace
@@ -55,26 +54,33 @@ void GpuRules::wgmma_wait() {
   signature(in_, accumulators);
 }
 
-// ---- Rings
+// ---- Channels
 
-void GpuRules::ring() {
-  expect(op_.attrs.get(Attr::bytes) > 0, "some bytes");
-  signature({}, {Type::ring()});
+void GpuRules::channel() {
+  const auto from = op_.attrs.get<Role>(Attr::from);
+  const auto to = op_.attrs.get<Role>(Attr::to);
+  expect(from != Role::any && to != Role::any && from != to, "two roles as its ends");
+  mbarriers();
 }
 
-void GpuRules::ring_stage() {
-  signature({made_by(0, OpCode::ring)}, out_);
+void GpuRules::mbarriers() {
+  expect(op_.attrs.get(Attr::bytes) > 0, "some bytes");
+  signature({}, {Type::channel()});
+}
+
+void GpuRules::channel_stage() {
+  signature({at_its_end()}, out_);
   expect(std::ranges::all_of(out_, is_shared), "buffers as its results");
   std::int64_t bytes = 0;
   for (const Type& buffer : out_) bytes += bytes_of(buffer);
   expect(bytes <= op_.operands[0]->op->attrs.get(Attr::bytes), "buffers that fit a stage");
 }
 
-void GpuRules::ring_step() { signature({made_by(0, OpCode::ring)}, {}); }
+void GpuRules::channel_step() { signature({at_its_end()}, {}); }
 
 void GpuRules::tma_load() {
   Types operands = with_buffer(element());
-  operands.push_back(made_by(operands.size(), OpCode::ring));
+  operands.push_back(made_by(operands.size(), OpCode::channel));
   operands = with_optional(operands, OpCode::map_switch);
   if (op_.attrs.flag(Attr::load_bit))
     operands.push_back(made_by(operands.size(), OpCode::common_loads));
@@ -83,7 +89,7 @@ void GpuRules::tma_load() {
 
 void GpuRules::async_copy() {
   const Types operands = with_buffer(element());
-  signature(append(operands, 1, made_by(operands.size(), OpCode::ring)), {});
+  signature(append(operands, 1, made_by(operands.size(), OpCode::channel)), {});
 }
 
 void GpuRules::async_gather() {
@@ -91,31 +97,26 @@ void GpuRules::async_gather() {
   axis(array().rank);
   expect_same_elements(shared(operands.size()), operands.back().with_dtype(array().dtype));
   operands.push_back(shared(operands.size()));
-  signature(append(operands, 1, made_by(operands.size(), OpCode::ring)), {});
+  signature(append(operands, 1, made_by(operands.size(), OpCode::channel)), {});
 }
 
 void GpuRules::send() {
-  made_by(0, OpCode::ring);
-  expect(in_.size() == 1 || (in_.size() == 2 && is_single(in_[1])), "one element or none");
-  signature(in_, {});
+  signature(in_.size() > 1 ? Types{at_its_end(), tile(1)} : Types{at_its_end()}, {});
 }
 
-void GpuRules::receive() {
-  expect(out_.empty() || is_single(result()), "one element or none");
-  signature({made_by(0, OpCode::ring)}, out_);
-}
+void GpuRules::receive() { signature({at_its_end()}, out_.empty() ? out_ : Types{result_tile()}); }
 
 // ---- Clusters of two
 
-void GpuRules::meet_partner() { signature({made_by(0, OpCode::partner), kInt}, {}); }
+void GpuRules::sync_cluster_peer() { signature({made_by(0, OpCode::cluster_peer), kInt}, {}); }
 
 void GpuRules::common_loads() {
-  const Types rings{made_by(0, OpCode::partner), made_by(1, OpCode::ring)};
-  signature(append(rings, in_.size() - 2, kInt), {Type::scalar(DType::uint32)});
+  const Types channels{made_by(0, OpCode::cluster_peer), made_by(1, OpCode::channel)};
+  signature(append(channels, in_.size() - 2, kInt), {Type::scalar(DType::uint32)});
 }
 
-void GpuRules::await_partner() {
-  signature({made_by(0, OpCode::partner), made_by(1, OpCode::common_loads)}, {});
+void GpuRules::await_cluster_peer() {
+  signature({made_by(0, OpCode::cluster_peer), made_by(1, OpCode::common_loads)}, {});
 }
 
 // ---- TMA stores and copies
@@ -143,10 +144,10 @@ void GpuRules::bulk_copy() {
   signature(operands, {Type::scalar(DType::bool_)});
 }
 
-// ---- Workers
+// ---- Roles and blocks
 
 void GpuRules::role() {
-  expect(op_.attrs.get(Attr::threads) > 0, "some threads");
+  expect(op_.attrs.get<Role>(Attr::role) != Role::any, "a role");
   expect(op_.parent->parent == nullptr, "to be in the kernel's own region");
   signature({}, {}, 1);
   region(0, {}, OpCode::yield);
@@ -162,6 +163,18 @@ const Type& GpuRules::made_by(std::size_t i, OpCode maker) const {
   expect(i < in_.size() && op_.operands[i]->op != nullptr && op_.operands[i]->op->code == maker,
          std::string("the result of a `").append(info(maker).name) + "`");
   return in_[i];
+}
+
+const Type& GpuRules::at_its_end() const {
+  const Type& channel = made_by(0, OpCode::channel);
+  const Op* role = &op_;
+  while (role != nullptr && role->code != OpCode::role) role = role->parent->parent;
+  const bool fills = op_.code == OpCode::producer_acquire || op_.code == OpCode::producer_commit ||
+                     op_.code == OpCode::send;
+  expect(role == nullptr || role->attrs.get(Attr::role) ==
+                                op_.operands[0]->op->attrs.get(fills ? Attr::from : Attr::to),
+         "to be in the role at that end of its channel");
+  return channel;
 }
 
 GpuRules::Types GpuRules::with_buffer(const Types& operands) const {

@@ -16,17 +16,18 @@ class GpuRules : public SignatureCheck {
   void shared_load();
   void unit_product();
   void wgmma_wait();
-  void ring();
-  void ring_stage();
+  void channel();
+  void mbarriers();
+  void channel_stage();
   void tma_load();
   void async_copy();
   void async_gather();
-  void ring_step();
+  void channel_step();
   void send();
   void receive();
-  void meet_partner();
+  void sync_cluster_peer();
   void common_loads();
-  void await_partner();
+  void await_cluster_peer();
   void tma_store();
   void store_wait();
   void map_switch();
@@ -42,6 +43,8 @@ class GpuRules : public SignatureCheck {
   const Type& shared(std::size_t i) const { return operand(i, Type::Kind::shared); }
   /// Operand `i`, which must be the result of that operation.
   const Type& made_by(std::size_t i, OpCode maker) const;
+  /// The first operand: a channel which, once roles are split, has this role at the end in use.
+  const Type& at_its_end() const;
   /// `operands`, then the buffer that holds the array's tile.
   Types with_buffer(const Types& operands) const;
   /// `operands`, then the next operand if `maker` gives it.

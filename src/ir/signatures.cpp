@@ -148,6 +148,15 @@ class Rules : public GpuRules {
 
   void load() { signature(element(), {window(result_tile())}); }
   void store() { signature(append(element(), 1, window(tile(in_.size() - 1))), {}); }
+  void copy() {
+    Types operands = element();
+    const Types source = element(operands.size());
+    expect(source[0].dtype == array().dtype && source[0].rank == array().rank, "like arrays");
+    const Shape shape = op_.attrs.integers(Attr::shape);
+    expect(std::ssize(shape) == array().rank && is_tile_shape(shape), "the shape of a tile");
+    operands.insert(operands.end(), source.begin(), source.end());
+    signature(operands, {});
+  }
   void gather() { scattered(1, 1); }
   void scatter() { scattered(1, 0); }
   void atomic() {

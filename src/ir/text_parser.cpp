@@ -153,7 +153,7 @@ class Parser {
   }
 
   Type read_type() {
-    if (in_.accept("ring")) return Type::ring();
+    if (in_.accept("channel")) return Type::channel();
     if (in_.accept("team")) return read_team_type();
     if (in_.accept("array")) return read_array_type(Type::Kind::array);
     if (in_.accept("list")) return read_array_type(Type::Kind::list);

@@ -24,9 +24,9 @@ std::string spell_elements(const Type& type) {
       return format("{}<{}, {}{}>", type.is_array() ? "array" : "list", dtype, type.rank,
                     type.index_dtype == DType::int32 ? "" : format(", {}", name(type.index_dtype)));
     case Type::Kind::team: return format("team<{}>", type.members);
-    case Type::Kind::ring: break;
+    case Type::Kind::channel: break;
   }
-  return "ring";
+  return "channel";
 }
 
 /// Empty for a type that does not say where its elements live.

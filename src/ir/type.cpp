@@ -11,6 +11,16 @@ std::int64_t element_count(const Shape& shape) {
   return count;
 }
 
+bool is_tile_shape(const Shape& shape) {
+  std::int64_t size = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 1 || extent > kMaxTileElements / size || (extent & (extent - 1)) != 0)
+      return false;
+    size *= extent;
+  }
+  return std::ssize(shape) <= kMaxRank;
+}
+
 std::int64_t rows_for(int members) { return std::bit_ceil(static_cast<unsigned>(members)); }
 
 Type Type::tile(DType dtype, Shape shape) {
@@ -49,9 +59,9 @@ Type Type::team(int members) {
   return type;
 }
 
-Type Type::ring() {
+Type Type::channel() {
   Type type;
-  type.kind = Kind::ring;
+  type.kind = Kind::channel;
   return type;
 }
 

@@ -19,6 +19,9 @@ inline constexpr std::int64_t kMaxTileElements = std::int64_t{1} << 20;
 inline constexpr int kMaxRank = 32;
 inline constexpr int kMaxMembers = 1 << 16;
 
+/// Whether each extent is a power of two, and the limits hold.
+bool is_tile_shape(const Shape& shape);
+
 /// The extent of an axis with an entry for each of `members` PEs.
 std::int64_t rows_for(int members);
 
@@ -26,14 +29,14 @@ struct Type {
   enum class Kind : std::uint8_t {
     tile,
     array,
-    list,    // of arrays
-    team,    // some of the world's PEs
-    shared,  // a tile in a GPU's shared memory
-    ring,    // stages of shared memory that one warp role fills and another reads
+    list,     // of arrays
+    team,     // some of the world's PEs
+    shared,   // a tile in a GPU's shared memory
+    channel,  // stages of shared memory that one warp role fills and another reads
   };
 
   Kind kind = Kind::tile;
-  DType dtype = DType::int32;        // all kinds but team and ring
+  DType dtype = DType::int32;        // all kinds but team and channel
   Shape shape;                       // tile, shared
   int rank = 0;                      // array, list
   DType index_dtype = DType::int32;  // array, list: of the extents and strides; int32 or int64
@@ -47,7 +50,7 @@ struct Type {
   static Type list(DType dtype, int rank, DType index_dtype = DType::int32);
   static Type shared(DType dtype, Shape shape, LinearMap offsets);
   static Type team(int members);
-  static Type ring();
+  static Type channel();
 
   [[nodiscard]] bool is_tile() const { return kind == Kind::tile; }
   [[nodiscard]] bool is_scalar() const { return is_tile() && shape.empty(); }

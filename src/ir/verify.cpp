@@ -22,16 +22,10 @@ bool is_valid(const Layout& layout, std::int64_t size) {
 }
 
 bool is_valid(const Type& type) {
-  std::int64_t size = 1;
-  for (const std::int64_t extent : type.shape) {
-    if (extent < 1 || extent > kMaxTileElements / size || (extent & (extent - 1)) != 0)
-      return false;
-    size *= extent;
-  }
-  return std::ssize(type.shape) <= kMaxRank && type.rank >= 0 && type.rank <= kMaxRank &&
+  return is_tile_shape(type.shape) && type.rank >= 0 && type.rank <= kMaxRank &&
          (type.index_dtype == DType::int32 || type.index_dtype == DType::int64) &&
          (!type.is_team() || (type.members >= 1 && type.members <= kMaxMembers)) &&
-         (!type.layout || is_valid(*type.layout, size));
+         (!type.layout || is_valid(*type.layout, type.size()));
 }
 
 bool holds_its_kind(const Attributes::Entry& entry) {

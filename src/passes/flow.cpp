@@ -100,6 +100,29 @@ bool leaves_early(Op& op) {
   });
 }
 
+bool is_exit(const Region& region) {
+  return region.parent != nullptr && region.parent->code == OpCode::if_ &&
+         region.terminator().code != OpCode::yield;
+}
+
+bool is_on_exit_from(const Region& region, const Op& op) {
+  const Region* branch = op.parent;
+  while (branch->parent != nullptr && branch->parent->parent != &region)
+    branch = branch->parent->parent;
+  return is_exit(*branch);
+}
+
+bool is_last_use(const Op& op, const Value* value, const std::vector<Op*>& users) {
+  const Region& region = *op.parent;
+  const auto has_left_before = [&](Op* user) {
+    if (!is_on_exit_from(region, *user)) return false;
+    return std::any_of(ancestor_in(region, *user)->position, op.parent->ops.end(),
+                       [&](const auto& later) { return later.get() == &op; });
+  };
+  return home_of(value) == &region &&
+         std::ranges::count_if(users, has_left_before) + 1 == std::ssize(users);
+}
+
 ProgramOrder::ProgramOrder(const Region& body) {
   walk(body, [&](Op& op) { indices_.emplace(&op, static_cast<int>(indices_.size())); });
 }

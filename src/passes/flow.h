@@ -46,6 +46,15 @@ bool varies_by_block(const ir::Value* value);
 /// Whether `op` is, or holds, a `break` or `continue` of a loop around it.
 bool leaves_early(ir::Op& op);
 
+/// Whether `region` is a branch that ends in a `break` or `continue`.
+bool is_exit(const ir::Region& region);
+
+/// Whether `op` lies in such a branch of one of `region`'s own operations.
+bool is_on_exit_from(const ir::Region& region, const ir::Op& op);
+
+/// Whether nothing reads `value` once `op` has, so that `op` may update it in place.
+bool is_last_use(const ir::Op& op, const ir::Value* value, const std::vector<ir::Op*>& users);
+
 /// Program order within one block, for a kernel that does not change meanwhile.
 class ProgramOrder {
  public:

@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "passes/common_values.h"
+#include "passes/copies.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
 
@@ -35,10 +36,17 @@ void fuse_products(Region& body) {
 
 }  // namespace
 
-void simplify(Kernel& kernel, NativeMulticasts native) {
+void simplify(Kernel& kernel, NativeOps native) {
   verify(kernel);
   remove_dead_code(*kernel.body);
-  expand_multicasts(kernel, native);
+  for (Op* op : all_ops(*kernel.body)) {
+    if (op->code != OpCode::copy) continue;
+    if (!native.copies || multicast_of(op->operands[0]) != nullptr ||
+        multicast_of(source_of(*op)) != nullptr) {
+      expand_copy(*op);
+    }
+  }
+  expand_multicasts(kernel, native.multicasts);
   fuse_products(*kernel.body);
   merge_common_values(*kernel.body);
   remove_dead_code(*kernel.body);

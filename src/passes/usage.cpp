@@ -1,5 +1,6 @@
 #include "passes/usage.h"
 
+#include "passes/copies.h"
 #include "passes/origins.h"
 
 namespace tilewire::passes {
@@ -25,6 +26,10 @@ Usage analyse_usage(const Kernel& kernel) {
     usage.can_wait = usage.can_wait || op.has(kWaits) || polls_memory(op);
     usage.has_collectives = usage.has_collectives || op.has(kCollective);
     if (op.operands.empty()) return;
+    if (op.code == OpCode::copy) {
+      for (const std::size_t index : origins.of(source_of(op)).parameters)
+        usage.parameters[index].read = true;
+    }
     if (op.operands[0]->type.is_team() || op.operands[0]->type.is_tile()) return;
     for (const std::size_t index : origins.of(op.operands[0]).parameters) {
       ParameterUsage& parameter = usage.parameters[index];

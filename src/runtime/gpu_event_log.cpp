@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "cuda/interface.h"
+#include "cuda/launch/interface.h"
 
 namespace tilewire::runtime {
 namespace {
@@ -55,26 +55,27 @@ std::vector<Span> spans_of(std::span<const Event> events, const trace::Recording
     sources.push_back(mark.source ? recording.recorder->number_of(*mark.source) : -1);
   }
   const bool is_direct = program.schedule == ir::Schedule::direct;
-  std::map<std::pair<std::uint32_t, bool>, std::int64_t> latest;  // by worker and role
+  std::map<std::pair<std::uint32_t, ir::Role>, std::int64_t> latest;  // by worker and role
   std::vector<Span> spans;
   for (const Event& event : events) {
-    const bool in_producer = marks.at(event.mark).in_producer;
+    const ir::Role role = marks.at(event.mark).role;
     const auto end = static_cast<std::int64_t>(event.time_ns);
     const std::uint32_t worker = is_direct ? event.block : event.cta;
     const std::int64_t begin =
-        std::exchange(latest.try_emplace({worker, in_producer}, end).first->second, end);
+        std::exchange(latest.try_emplace({worker, role}, end).first->second, end);
     if (sources[event.mark] < 0) continue;
-    Span& span = spans.emplace_back(Span{.begin = begin,
-                                         .end = end,
-                                         .since = begin,
-                                         .source = sources[event.mark],
-                                         .pe = pe,
-                                         .worker = worker,
-                                         .role = in_producer ? 1 : 0,
-                                         .launch = recording.launch,
-                                         .block = event.block,
-                                         .value = event.value,
-                                         .seen = event.seen});
+    Span& span = spans.emplace_back(
+        Span{.begin = begin,
+             .end = end,
+             .since = begin,
+             .source = sources[event.mark],
+             .pe = pe,
+             .worker = worker,
+             .role = static_cast<int>(role) - static_cast<int>(ir::Role::consumer),
+             .launch = recording.launch,
+             .block = event.block,
+             .value = event.value,
+             .seen = event.seen});
     recording.locate(span, reinterpret_cast<const std::byte*>(event.address));
   }
   if (is_direct) pack_into_tracks(spans);

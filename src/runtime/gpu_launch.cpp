@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "comm/gpu_world.h"
-#include "cuda/interface.h"
+#include "cuda/launch/interface.h"
 #include "runtime/contacts.h"
 #include "runtime/gpu_resources.h"
 #include "runtime/timeline.h"
@@ -46,7 +46,7 @@ class GpuLaunch {
         loaded_(load(variant, place, shared_)) {}
 
   void run() {
-    const bool counted = program_.schedule == ir::Schedule::counted;
+    const bool counted = program_.schedule == ir::Schedule::dynamic_persistent;
     const bool persistent = program_.schedule != ir::Schedule::direct;
     const bool cooperative = variant_.kernel.hints.cooperative;
     const bool has_lists = std::ranges::any_of(

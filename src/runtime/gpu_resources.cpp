@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "cuda/interface.h"
+#include "cuda/launch/interface.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
 

@@ -8,7 +8,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "cuda/invocation.h"
+#include "cuda/launch/invocation.h"
 #include "driver/gpu.h"
 
 namespace tilewire::runtime {

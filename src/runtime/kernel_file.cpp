@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "cuda/interface.h"
+#include "cuda/launch/interface.h"
 #include "ir/text.h"
 #include "support/fingerprint.h"
 #include "support/format.h"
@@ -212,7 +212,7 @@ std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
   for (const auto& [stored, program] : exported.compiled) {
     // A kernel that was compiled for no world runs in any.
     const bool fits = as_exported && target && !target->observed && !target->spans_network() &&
-                      stored.sm == target->sm && stored.hopper() == target->hopper() &&
+                      stored.architecture() == target->architecture() &&
                       (stored.n_pes == 0 || stored.system_scope == target->system_scope);
     if (fits) return std::make_shared<Variant>(std::move(kernel), program);
   }

@@ -22,7 +22,7 @@ constexpr const char* kAdapter = R"(
 #include "non_abi/nvshmem_build_options.h"
 #include "non_abi/nvshmem_version.h"
 #include "device/nvshmem_defines.h"
-#include "tilewire/device/nvshmem_calls.cuh"
+#include "tilewire/device/comm/nvshmem_calls.cuh"
 
 __constant__ nvshmemi_device_host_state_t nvshmemi_device_state_d;
 __constant__ nvshmemi_version_t nvshmemi_device_lib_version_d = {

@@ -66,7 +66,7 @@ cuda::Program compile_for_gpu(const ir::Kernel& kernel, const cuda::Target& targ
 Variant::Variant(ir::Kernel source, const std::optional<cuda::Target>& target,
                  const Settings& settings, const std::function<void()>& poll)
     : kernel(std::move(source)), id(next_id++) {
-  passes::simplify(kernel, target ? target->native_multicasts() : passes::NativeMulticasts::none);
+  passes::simplify(kernel, target ? target->native_ops() : passes::NativeOps{});
   usage = passes::analyse_usage(kernel);
   // The CPU runs the tile IR as it is, so there both logs show the same.
   if (settings.log_ir || (settings.log_lowered_ir && !target)) log(ir::to_text(kernel));

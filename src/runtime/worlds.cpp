@@ -2,7 +2,7 @@
 
 #include "comm/examined_world.h"
 #include "comm/gpu_world.h"
-#include "cuda/invocation.h"
+#include "cuda/launch/invocation.h"
 #include "runtime/settings.h"
 
 namespace tilewire::runtime {

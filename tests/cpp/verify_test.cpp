@@ -59,8 +59,10 @@ TEST(Verify, Types) {
 
 TEST(Verify, GpuOperations) {
   const std::string buffer = "%s: shared float32[4]<offsets=(4, 8)> = shared_alloc bytes=8\n";
-  const std::string ring = "%ring: ring = ring arrivals=1 bytes=16\n";
-  const std::string stage = ring + "%s: shared float32[4]<offsets=(4, 8)> = ring_reserve %ring\n";
+  const std::string channel =
+      "%channel: channel = channel from=producer to=consumer arrivals=1 bytes=16\n";
+  const std::string stage =
+      channel + "%s: shared float32[4]<offsets=(4, 8)> = producer_acquire %channel\n";
   const std::string watch = "%w: uint64 = clock\n%u: uint64 = undefined\n";
   expect_each_change_refused({
       {"%r: float32[4] = convert_layout %v", "[4]", "[8]"},
@@ -71,16 +73,21 @@ TEST(Verify, GpuOperations) {
       {buffer + "tma_store %a, %i, %s", "%a", "%words"},
       {buffer + "store_wait %s", "wait %s", "wait %v"},
       {stage, "bytes=16", "bytes=8"},
-      {stage + "tma_load %a, %i, %s, %ring", "%s, %ring", "%s"},
-      {stage + "tma_load %a, %i, %s, %ring", "%s, %ring", "%s, %ring load_bit=1"},
-      {stage + "async_copy %a, %i, %s, %ring", "%i", "%long"},
-      {stage + "async_gather %a, %ints, %mask, %s, %ring", "%mask", "%ints"},
-      {ring + "ring_release %ring", "ring arrivals=1", "copier"},
-      {ring + "send %ring, %f", "%f", "%v"},
+      {stage + "tma_load %a, %i, %s, %channel", "%s, %channel", "%s"},
+      {stage + "tma_load %a, %i, %s, %channel", "%s, %channel", "%s, %channel load_bit=1"},
+      {stage + "async_copy %a, %i, %s, %channel", "%i", "%long"},
+      {stage + "async_gather %a, %ints, %mask, %s, %channel", "%mask", "%ints"},
+      {channel + "consumer_release %channel", "channel from=producer to=consumer arrivals=1",
+       "copier"},
+      {channel + "send %channel, %v", "%v", "%a"},
       {"%r: float32[4x8] = scalar_mma %m, %square, %m", "%m, %square", "%square, %m"},
       {"%r: float32[4x8] = wgmma_wait %m, %square", "%m, %square", "%square, %m"},
       {watch + "%r: bool_ = give_up %w", "up %w", "up %u"},
-      {"role threads=32 {\nyield\n}", " threads=32", ""},
+      {"role role=consumer {\nyield\n}", " role=consumer", ""},
+      {channel + "role role=consumer {\nconsumer_release %channel\nyield\n}", "role=consumer",
+       "role=producer"},
+      {channel, "to=consumer", "to=producer"},
+      {"copy %a, %i, %a, %i shape=(4)", "(4)", "(3)"},
       {"enter_block %i", "%i", "%long"},
   });
 }

@@ -14,11 +14,11 @@ from tilewire import _core
 
 SOURCES = Path(__file__).with_name("primitives")
 PREAMBLE = """\
-#include "tilewire/device/memory_ptx.cuh"
+#include "tilewire/device/ptx/memory.cuh"
 #include "tilewire/device/numeric.cuh"
-#include "tilewire/device/pipeline_ptx.cuh"
-#include "tilewire/device/tensor_ptx.cuh"
-#include "tilewire/device/thread_ptx.cuh"
+#include "tilewire/device/ptx/pipeline.cuh"
+#include "tilewire/device/ptx/mma.cuh"
+#include "tilewire/device/ptx/thread.cuh"
 using namespace tilewire::device;
 """
 SHARED_BYTES = 64 * 1024

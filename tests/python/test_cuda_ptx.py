@@ -155,7 +155,7 @@ def test_tma_rounds_to_tf32_on_the_way():
 def test_only_blocks_of_unequal_length_draw_their_ids():
     kernel, arguments = KERNELS["attention"]
     assert "next_balanced" in ct.inspect(kernel, arguments).source
-    assert "next_strided" in ct.inspect(kernel, (*arguments[:-1], False)).source
+    assert "next_static" in ct.inspect(kernel, (*arguments[:-1], False)).source
 
 
 @pytest.mark.parametrize("left", ["before the loop", "invariant", "carried", "fresh"])

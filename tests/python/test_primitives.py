@@ -1,4 +1,4 @@
-"""Each instruction of the *_ptx.cuh headers against NumPy, bit for bit.
+"""Each instruction of the headers in ptx/ against NumPy, bit for bit.
 
 The card and the host version of the GPU run these same sources and must give the same answers,
 which is what makes the host version worth trusting.

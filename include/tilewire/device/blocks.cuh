@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tilewire/device/memory_ptx.cuh"
-#include "tilewire/device/thread_ptx.cuh"
+#include "tilewire/device/ptx/memory.cuh"
+#include "tilewire/device/ptx/thread.cuh"
 
 /// The grid is virtual: a thread block is a worker that may run many of its blocks.
 namespace tilewire::device {
@@ -38,7 +38,7 @@ class Blocks {
   }
 
   /// The next three give a linear id, or -1 once there is none left.
-  TILEWIRE_DEVICE i32 next_strided() {
+  TILEWIRE_DEVICE i32 next_static() {
     const u32 block = cta_index<0>() + taken_++ * cta_count();
     return block < count() ? static_cast<i32>(block) : -1;
   }
@@ -63,7 +63,7 @@ class Blocks {
   /// next launch or a graph's replay. With `kFinishes` it also runs `finish`, after whatever each
   /// worker did before its first.
   template <bool kFinishes, class Finish>
-  TILEWIRE_DEVICE i32 next_counted(Finish finish) {
+  TILEWIRE_DEVICE i32 next_in_order(Finish finish) {
     const bool one_each = count() <= cta_count();
     const bool is_first = taken_++ == 0;
     if (one_each && !is_first) return -1;

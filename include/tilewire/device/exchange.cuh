@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tilewire/device/multimem_ptx.cuh"
+#include "tilewire/device/comm/symmetric.cuh"
+#include "tilewire/device/ptx/multimem.cuh"
 #include "tilewire/device/reduction.cuh"
-#include "tilewire/device/symmetric.cuh"
 
 /// The low-latency all-to-all, between the blocks of one id on the members of a team.
 namespace tilewire::device {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tilewire/device/memory_ptx.cuh"
-#include "tilewire/device/thread_ptx.cuh"
+#include "tilewire/device/ptx/memory.cuh"
+#include "tilewire/device/ptx/thread.cuh"
 
 /// Who makes a call, and how far it must reach.
 namespace tilewire::device {

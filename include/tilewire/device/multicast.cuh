@@ -1,9 +1,9 @@
 #pragma once
 
 #include "tilewire/device/atomic.cuh"
-#include "tilewire/device/multimem_ptx.cuh"
+#include "tilewire/device/comm/symmetric.cuh"
+#include "tilewire/device/ptx/multimem.cuh"
 #include "tilewire/device/reduction.cuh"
-#include "tilewire/device/symmetric.cuh"
 
 namespace tilewire::device {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tilewire/device/numeric_ptx.cuh"
+#include "tilewire/device/ptx/numeric.cuh"
 
 /// Conversions between all element types. Every value but a double or a wide integer is exactly a
 /// float, so a conversion widens to float and then rounds once.

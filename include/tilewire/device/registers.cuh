@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tilewire/device/memory_ptx.cuh"
 #include "tilewire/device/numeric_types.cuh"
-#include "tilewire/device/thread_ptx.cuh"
+#include "tilewire/device/ptx/memory.cuh"
+#include "tilewire/device/ptx/thread.cuh"
 
 /// A thread's part of a tile is a plain array. These move its elements to and from vectors, and
 /// combine them within a warp.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tilewire/device/atomic.cuh"
-#include "tilewire/device/symmetric.cuh"
+#include "tilewire/device/comm/symmetric.cuh"
 
 /// Flags: integers of 32 or 64 bits. One thread makes each call, a `signal` after a barrier with
 /// those whose accesses it releases, and the others before a barrier with those that rely on them.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tilewire/device/atomic.cuh"
-#include "tilewire/device/pipeline_ptx.cuh"
+#include "tilewire/device/ptx/pipeline.cuh"
 #include "tilewire/device/signal.cuh"
 
 /// Puts and gets, and the calls that order them. A `Threads` is a `Group`, all of which makes the

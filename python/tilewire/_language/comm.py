@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tilewire._core import Operand
-from tilewire._enums import PaddingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import expect, memory
 from tilewire._language.teams import WORLD, TeamOrWorld, team_operand
@@ -90,11 +89,8 @@ def copy(dst: Array, dst_index: Index, src: Array, src_index: Index, shape: Shap
     What lies past the edge of `src` counts as zero.
     """
     target, source = expect.array(dst, "dst"), expect.array(src, "src")
-    if target.dtype != source.dtype:
-        raise TileTypeError(f"copy() cannot convert {source.dtype} to {target.dtype}")
-    # The highest latency asks a GPU to move a tile that is only stored without its registers.
-    tile = memory.load(src, src_index, shape, padding_mode=PaddingMode.ZERO, latency=10)
-    memory.store(dst, dst_index, tile)
+    at, source_at = expect.tiles(dst_index, "dst_index"), expect.tiles(src_index, "src_index")
+    builder().copy(target, at, source, source_at, expect.shape(shape))
 
 
 @builtin

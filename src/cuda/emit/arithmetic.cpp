@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/emit/emitter.h"
 
 // The operations that stay in a warp's registers.

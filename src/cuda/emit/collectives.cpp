@@ -1,4 +1,4 @@
-#include "cuda/collectives.h"
+#include "cuda/analysis/collectives.h"
 
 #include "cuda/emit/emitter.h"
 #include "tilewire/device/abi.h"

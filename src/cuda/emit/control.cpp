@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/lower/effects.h"
 
 // Branches, loops and the grid.
 namespace tilewire::cuda {
@@ -76,7 +76,7 @@ void counted_loop(Emitter& out, const Op& op) {
   const std::string step = out.at(op.operands[2]);
   // Unrolling would only repeat the waits of a pipeline.
   const bool pipelined =
-      contains(body, OpCode::ring_reserve) || contains(body, OpCode::ring_acquire);
+      contains(body, OpCode::producer_acquire) || contains(body, OpCode::consumer_wait);
   const std::string head = format("{}for ({} {} = {}", pipelined ? "ROLLED " : "",
                                   type_name(counter->type), name, out.at(op.operands[0]));
   if (step != "1") out.include("range.cuh");
@@ -109,12 +109,12 @@ void endless_loop(Emitter& out, const Op& op) {
 }
 
 void next_block(Emitter& out, const Op& op) {
-  if (op.attrs.get<Schedule>(Attr::schedule) == Schedule::strided)
-    return out.define(op.result(), "blocks.next_strided()");
+  if (op.attrs.get<Schedule>(Attr::schedule) == Schedule::static_persistent)
+    return out.define(op.result(), "blocks.next_static()");
   if (op.attrs.flag(Attr::any_order))
     return out.define(op.result(), "thread == 0 ? blocks.next_balanced() : 0");
   // Every worker must have read the epochs before the last one counts them on.
-  out.define(op.result(), format("thread == 0 ? blocks.next_counted<{}>(finish_launch) : 0",
+  out.define(op.result(), format("thread == 0 ? blocks.next_in_order<{}>(finish_launch) : 0",
                                  contains(*out.kernel.body, OpCode::epoch)));
 }
 

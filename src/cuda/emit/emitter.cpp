@@ -1,7 +1,7 @@
 #include "cuda/emit/emitter.h"
 
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/element_bits.h"
 
 namespace tilewire::cuda {
 
@@ -61,7 +61,7 @@ void Emitter::assign(const Value* variable, const Value* value) {
 
 void Emitter::take_over(const Op& op, std::size_t operand) {
   const Value* value = op.operands[operand];
-  if (!is_uniform(value) && passes::home_of(value) == op.parent && uses_[value].size() == 1)
+  if (!is_uniform(value) && passes::is_last_use(op, value, uses_[value]))
     return share(op.result(), value);
   define_each(op.result(), at(value));
 }

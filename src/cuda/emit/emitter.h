@@ -5,9 +5,9 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda/analysis/index_patterns.h"
 #include "cuda/emit/code.h"
-#include "cuda/index_patterns.h"
-#include "cuda/interface.h"
+#include "cuda/launch/interface.h"
 #include "cuda/plan.h"
 #include "passes/alignment.h"
 #include "passes/flow.h"
@@ -74,7 +74,7 @@ class Emitter {
   [[nodiscard]] std::string loop(std::string_view variable, std::int64_t count,
                                  const ir::Layout& layout) const;
   [[nodiscard]] std::string each_register(const ir::Value* value) const;
-  [[nodiscard]] int barrier_id() const { return role->attrs.flag(ir::Attr::first_thread) ? 2 : 1; }
+  [[nodiscard]] int barrier_id() const { return role->attrs.get<int>(ir::Attr::barrier_id); }
   [[nodiscard]] int role_threads() const { return role->attrs.get<int>(ir::Attr::threads); }
 
   // ---- The world

@@ -1,5 +1,5 @@
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/emit/access.h"
 
 // Arrays, and the loads and stores of tiles that threads make themselves.
@@ -7,9 +7,6 @@ namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
-
-/// A hint this high says that the data comes from DRAM or goes there, so a cache need not keep it.
-constexpr int kStreamingLatency = 9;
 
 /// The coordinates of the elements that `map` gives for `variable`.
 std::string coordinates(const Shape& shape, const LinearMap& map, std::string_view variable) {

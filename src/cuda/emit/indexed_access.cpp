@@ -1,7 +1,7 @@
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/effects.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/emit/access.h"
-#include "cuda/lower/effects.h"
 
 // Gathers, scatters and atomics.
 namespace tilewire::cuda {

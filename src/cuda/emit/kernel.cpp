@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <span>
 
-#include "cuda/collectives.h"
+#include "cuda/analysis/collectives.h"
+#include "cuda/analysis/effects.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/lower/effects.h"
-#include "cuda/parameters.h"
+#include "cuda/launch/parameters.h"
 #include "passes/usage.h"
 
 // What surrounds the operations: parameters, the set-up that all threads share, and the roles.
@@ -17,11 +18,14 @@ int warps_of(const Op& role) { return (role.attrs.get<int>(Attr::threads) + kWar
 class KernelWriter {
  public:
   KernelWriter(const Kernel& kernel, const Plan& plan, Schedule schedule)
-      : out_(kernel, plan), usage_(passes::analyse_usage(kernel)), schedule_(schedule) {
+      : out_(kernel, plan),
+        usage_(passes::analyse_usage(kernel)),
+        schedule_(schedule),
+        roles_(roles_of(kernel)) {
     for (const auto& op : kernel.body->ops) {
-      if (op->code == OpCode::role) roles_.push_back(op.get());
-      if (op->code == OpCode::ring) rings_.push_back(op.get());
-      if (op->code == OpCode::partner || op->code == OpCode::copier) helpers_.push_back(op.get());
+      if (op->code == OpCode::channel) channels_.push_back(op.get());
+      if (op->code == OpCode::cluster_peer || op->code == OpCode::copier)
+        helpers_.push_back(op.get());
     }
     const bool in_world =
         usage_.needs_world != nullptr || contains(*kernel.body, OpCode::give_up) ||
@@ -45,17 +49,23 @@ class KernelWriter {
     for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
     set_up();
     run_roles();
-    // A thread block's loads may still be on their way to its partner.
-    meet_partner();
+    // A thread block's loads may still be on their way to its peer.
+    sync_cluster_peer();
     return {wrap(entry), std::move(out_.interface), threads()};
   }
 
  private:
   [[nodiscard]] int threads() const {
-    if (roles_.size() == 1) return out_.plan.threads;
+    const Op& last = *roles_.back();
     // Only a whole warpgroup can give its registers back.
-    return out_.plan.threads +
-           (roles_[0]->attrs.flag(Attr::registers) ? kWarpgroup : kWarp * warps_of(*roles_[0]));
+    const int unit = last.attrs.flag(Attr::registers) ? kWarpgroup : kWarp;
+    const auto end = last.attrs.get<int>(Attr::first_thread) + last.attrs.get<int>(Attr::threads);
+    return (end + unit - 1) / unit * unit;
+  }
+
+  [[nodiscard]] const Op& reader_of(const Op& channel) const {
+    return **std::ranges::find(roles_, channel.attrs.get(Attr::to),
+                               [](const Op* role) { return role->attrs.get(Attr::role); });
   }
 
   void bind_parameter(std::size_t i) {
@@ -67,7 +77,7 @@ class KernelWriter {
     if (type.is_tile()) return arguments_.push_back(format("{} {}", type_name(type), name));
     if (type.is_array()) return bind_array(i, type, name);
     if (!type.is_team()) return bind_list(i, type, name);
-    out_.include("symmetric.cuh");
+    out_.include("comm/symmetric.cuh");
     arguments_.push_back(format("const __grid_constant__ Team<{}> {}_team", type.members, name));
     out_.code.line("const {0} {1} = &{1}_team;", type_name(type), name);
   }
@@ -120,37 +130,37 @@ class KernelWriter {
     Code& code = out_.code;
     code.line("Blocks blocks(grid);");
     if (schedule_ == Schedule::direct) code.line("blocks.enter_own();");
-    if (schedule_ == Schedule::counted)
+    if (schedule_ == Schedule::dynamic_persistent)
       code.line("const auto finish_launch = [&] {{ {}}};", epoch_stores_);
-    for (const Op* ring : rings_) {
-      out_.include("ring.cuh");
-      out_.alias(ring->result(), out_.fresh("ring"));
-      code.line("Ring<{}, {}> {}(shared_base() + {}, shared_base() + {});",
-                ring->attrs.get(Attr::stages), ring->attrs.get(Attr::bytes),
-                out_.at(ring->result()), ring->attrs.get(Attr::barriers),
-                ring->attrs.get(Attr::offset));
+    for (const Op* channel : channels_) {
+      out_.include("pipeline/channel.cuh");
+      out_.alias(channel->result(), out_.fresh("channel"));
+      code.line("Channel<{}, {}> {}(shared_base() + {}, shared_base() + {});",
+                channel->attrs.get(Attr::stages), channel->attrs.get(Attr::bytes),
+                out_.at(channel->result()), channel->attrs.get(Attr::barriers),
+                channel->attrs.get(Attr::offset));
     }
     for (const Op* helper : helpers_) emit_tma(out_, *helper);
-    const bool has_mbarriers = !rings_.empty() || !helpers_.empty();
+    const bool has_mbarriers = !channels_.empty() || !helpers_.empty();
     if (!has_mbarriers && out_.interface.n_pes == 0) return;
     code.open("if (thread_index() == 0)");
     if (out_.interface.n_pes > 0) {
       out_.include("failure.cuh");
       code.line("set_failed(false);");
     }
-    for (const Op* ring : rings_) {
-      code.line("{}.initialise({}, {});", out_.at(ring->result()), ring->attrs.get(Attr::arrivals),
-                warps_of(*roles_[ring->attrs.flag(Attr::backward) ? 0 : 1]));
+    for (const Op* channel : channels_) {
+      code.line("{}.initialise({}, {});", out_.at(channel->result()),
+                channel->attrs.get(Attr::arrivals), warps_of(reader_of(*channel)));
     }
     for (const Op* helper : helpers_) code.line("{}.initialise();", out_.at(helper->result()));
-    if (has_mbarriers && out_.plan.target.hopper()) code.line("fence_async_shared();");
+    if (has_mbarriers && out_.plan.target.chip().tma) code.line("fence_async_shared();");
     code.close();
     code.line("sync_threads(0, {});", threads());
-    meet_partner();
+    sync_cluster_peer();
   }
 
-  void meet_partner() {
-    if (schedule_ == Schedule::paired) out_.code.line("if (has_partner()) sync_cluster();");
+  void sync_cluster_peer() {
+    if (schedule_ == Schedule::clustered) out_.code.line("if (has_cluster_peer()) sync_cluster();");
   }
 
   void run_roles() {
@@ -160,24 +170,24 @@ class KernelWriter {
       code.line("const u32 warp_start = shuffle_word(thread_index(), 0);");
     }
     if (roles_.size() == 1) return run_role(*roles_[0]);
-    const Op& producer = *roles_[0];
-    const Op& consumers = *roles_[1];
     code.open("if (warp_start >= {})", out_.plan.threads);
-    code.line("// The producer");
-    if (producer.attrs.flag(Attr::registers))
-      code.line("shrink_registers<{}>();", producer.attrs.get(Attr::registers));
-    if (producer.attrs.get(Attr::threads) == 1 && out_.plan.target.hopper()) {
-      code.open("if (warp_start == {} && elect_lane())", out_.plan.threads);
-    } else {
-      code.open("if (thread_index() < {})", out_.plan.threads + producer.attrs.get(Attr::threads));
+    if (const auto registers = roles_[1]->attrs.get(Attr::registers))
+      code.line("shrink_registers<{}>();", registers);
+    for (const Op* role : std::span(roles_).subspan(1)) {
+      const auto first = role->attrs.get(Attr::first_thread);
+      const auto threads = role->attrs.get(Attr::threads);
+      if (threads == 1 && out_.plan.target.chip().elect) {
+        code.open("if (warp_start == {} && elect_lane())", first);
+      } else {
+        code.open("if (thread_index() - {} < {})", first, threads);
+      }
+      run_role(*role);
+      code.close();
     }
-    run_role(producer);
-    code.close();
     code.otherwise();
-    code.line("// The consumers");
-    if (consumers.attrs.flag(Attr::registers))
-      code.line("grow_registers<{}>();", consumers.attrs.get(Attr::registers));
-    run_role(consumers);
+    if (const auto registers = roles_[0]->attrs.get(Attr::registers))
+      code.line("grow_registers<{}>();", registers);
+    run_role(*roles_[0]);
     code.close();
   }
 
@@ -185,19 +195,20 @@ class KernelWriter {
     Code& code = out_.code;
     out_.role = &role;
     out_.recomputes_addresses =
-        schedule_ == Schedule::counted && contains(role.region(), OpCode::wgmma);
-    // A role starts at a multiple of its size.
+        schedule_ == Schedule::dynamic_persistent && contains(role.region(), OpCode::wgmma);
+    if (roles_.size() > 1)
+      code.line("// The {}", info(Attr::role).choices[role.attrs.get(Attr::role)]);
     code.line("const u32 thread = thread_index() % {};", out_.role_threads());
     if (contains(role.region(), OpCode::claim_slot)) {
       out_.include("collective.cuh");
-      if (out_.plan.target.spans_network()) out_.include_nvshmem("network_exchange.cuh");
+      if (out_.plan.target.spans_network()) out_.include_nvshmem("comm/network_exchange.cuh");
       // A team's number is 0 for the world, or else counts the parameters that are teams.
       const auto teams = 1 + std::ranges::count_if(out_.interface.parameters, &Type::is_team);
       code.line("Collectives<Group<{}, {}>, {}, {}, {}> collectives;", out_.role_threads(),
                 out_.barrier_id(), out_.fabric(), claims_ == 1 ? 1 : teams,
                 splits_barriers(role.region()));
     }
-    if (contains(role.region(), OpCode::take_turn)) code.line("open_turns(thread);");
+    if (contains(role.region(), OpCode::ping_pong_wait)) code.line("ping_pong_start(thread);");
     if (out_.plan.target.observed) observe_start(out_, schedule_);
     out_.region(role.region());
     if (out_.plan.target.observed) observe_end(out_, schedule_);
@@ -261,9 +272,9 @@ class KernelWriter {
   Emitter out_;
   passes::Usage usage_;
   Schedule schedule_;
-  std::vector<const Op*> roles_;  // the producer, if there is one, then the consumers
-  std::vector<const Op*> rings_;
-  std::vector<const Op*> helpers_;      // the partner and the copier, which have mbarriers too
+  std::vector<Op*> roles_;
+  std::vector<const Op*> channels_;
+  std::vector<const Op*> helpers_;      // the peer and the copier, which have mbarriers too
   std::vector<std::string> arguments_;  // their declarations
   std::string epoch_stores_;
   int claims_ = 0;

@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/emit/access.h"
 
 // Accesses that may cross the network.
@@ -36,7 +36,7 @@ void stage(Emitter& out, const Op& access, const std::string& registers) {
              applied(compose(to_slot, compose(layout.registers, firsts)), "i"));
 
   Code& code = out.code;
-  out.include_nvshmem("network_tile.cuh");
+  out.include_nvshmem("comm/network_tile.cuh");
   code.line("const {} window({}, {{{}}}, {{}});", window_type(out, access, shape),
             out.at(access.operands[0]), origin(out, access));
   code.line("const StagedTile<Group<{}, {}>, {}, {}> staged(network, {}, window, {{{}}});",
@@ -62,7 +62,7 @@ void stage(Emitter& out, const Op& access, const std::string& registers) {
 }  // namespace
 
 void open_link(Emitter& out) {
-  out.include_nvshmem("network.cuh");
+  out.include_nvshmem("comm/network.cuh");
   const std::string name = out.fresh("link");
   out.code.line("Link {}(network);", name);
   out.link = name + ".";

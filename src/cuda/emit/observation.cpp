@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/lower/effects.h"
 
 // The marks of the timeline, and the places for random delays. They are printed beside the lowered
 // operations and are none themselves, so that an observed kernel has the plan of the plain one.
@@ -11,12 +11,12 @@ namespace {
 using namespace ir;
 using trace::Activity;
 
-/// Absent for an operation that belongs to the work around it. A ring's copies do, even from a
+/// Absent for an operation that belongs to the work around it. A channel's copies do, even from a
 /// peer: they land long after they are issued.
 std::optional<Activity> activity_of(const Emitter& out, const Op& op) {
   if (op.has(kWaits)) return Activity::wait;
   if (op.code == OpCode::signal) return Activity::signal;
-  if (!touches_array(op) || fills_ring(op) || !out.origins.of(op.operands[0]).remote) {
+  if (!touches_array(op) || fills_channel(op) || !out.origins.of(op.operands[0]).remote) {
     return std::nullopt;
   }
   return op.has(kWrites) ? Activity::put : Activity::get;
@@ -40,7 +40,7 @@ bool ends_block(const Op& op) {
 /// `details` are the event's address, value and what was seen, each with a comma before it.
 void mark(Emitter& out, std::optional<trace::Source> source, const std::string& details = "") {
   out.code.line("if (thread == 0) observer.mark({}{});", out.interface.marks.size(), details);
-  out.interface.marks.push_back({std::move(source), out.role->attrs.flag(Attr::first_thread)});
+  out.interface.marks.push_back({std::move(source), out.role->attrs.get<Role>(Attr::role)});
 }
 
 void delay(Emitter& out) {

@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/lower/effects.h"
 
 // print, assert, and the checks that the language makes.
 namespace tilewire::cuda {

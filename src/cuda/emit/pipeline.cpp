@@ -1,14 +1,15 @@
+#include "cuda/analysis/shared_layouts.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/shared_layouts.h"
 
-// Rings, and the turns that warpgroups take.
+// Channels, and the warpgroups' ping-pong.
 namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
 
-/// Whether every thread of the producer helps to fill the ring, with `cp.async`.
-bool all_fill(const Op& op) { return op.operands[0]->op->attrs.get(Attr::arrivals) > 1; }
+ThreadWrites thread_writes(const Op& op) {
+  return op.operands[0]->op->attrs.get<ThreadWrites>(Attr::thread_writes);
+}
 
 void name_buffers(Emitter& out, const Op& op, const std::string& call) {
   const std::string stage = out.fresh("stage");
@@ -22,36 +23,41 @@ void name_buffers(Emitter& out, const Op& op, const std::string& call) {
 
 bool emit_pipeline(Emitter& out, const Op& op) {
   Code& code = out.code;
-  const auto ring = [&] { return out.at(op.operands[0]); };
+  const auto channel = [&] { return out.at(op.operands[0]); };
   switch (op.code) {
-    case OpCode::ring_reserve:
-      name_buffers(out, op, all_fill(op) ? "reserve(true)" : "reserve(thread == 0)");
+    case OpCode::producer_acquire:
+      name_buffers(out, op,
+                   format("producer_acquire({})",
+                          thread_writes(op) == ThreadWrites::none ? "thread == 0" : "true"));
       if (op.attrs.flag(Attr::expected_bytes)) {
-        code.line("if (thread == 0) mbarrier_arrive_expecting({}.filling(), {});", ring(),
+        code.line("if (thread == 0) mbarrier_arrive_expecting({}.filling(), {});", channel(),
                   op.attrs.get(Attr::expected_bytes));
       }
       break;
-    case OpCode::ring_publish:
-      if (all_fill(op)) code.line("arrive_after_copies({}.filling());", ring());
-      code.line("{}.advance();", ring());
+    case OpCode::producer_commit:
+      if (thread_writes(op) == ThreadWrites::cp_async)
+        code.line("arrive_after_copies({}.filling());", channel());
+      if (thread_writes(op) == ThreadWrites::st_shared)
+        code.line("mbarrier_arrive({}.filling());", channel());
+      code.line("{}.advance();", channel());
       break;
-    case OpCode::ring_acquire: name_buffers(out, op, "acquire()"); break;
-    case OpCode::ring_release: code.line("{}.release();", ring()); break;
+    case OpCode::consumer_wait: name_buffers(out, op, "consumer_wait()"); break;
+    case OpCode::consumer_release: code.line("{}.consumer_release();", channel()); break;
     case OpCode::send:
-      code.line("{}.send(thread == 0{});", ring(),
+      code.line("{}.send(thread == 0{});", channel(),
                 op.operands.size() > 1 ? ", " + out.at(op.operands[1]) : "");
       break;
     case OpCode::receive:
       if (op.results.empty()) {
-        code.line("{}.receive<{}>();", ring(), out.role_threads() > 1);
+        code.line("{}.receive<{}>();", channel(), out.role_threads() > 1);
       } else {
-        out.define(op.result(), format("{}.receive<{}, {}>()", ring(), out.role_threads() > 1,
+        out.define(op.result(), format("{}.receive<{}, {}>()", channel(), out.role_threads() > 1,
                                        type_name(op.result()->type)));
       }
       break;
-    case OpCode::take_turn:
-    case OpCode::pass_turn:
-      out.include("turns.cuh");
+    case OpCode::ping_pong_wait:
+    case OpCode::ping_pong_arrive:
+      out.include("pipeline/ping_pong.cuh");
       code.line("{}(thread);", info(op.code).name);
       break;
     case OpCode::fence_async:
@@ -59,7 +65,7 @@ bool emit_pipeline(Emitter& out, const Op& op) {
       break;
     default: return false;
   }
-  out.include("pipeline_ptx.cuh");
+  out.include("ptx/pipeline.cuh");
   return true;
 }
 

@@ -1,7 +1,7 @@
-#include "cuda/access_layouts.h"
-#include "cuda/element_bits.h"
+#include "cuda/analysis/access_layouts.h"
+#include "cuda/analysis/element_bits.h"
+#include "cuda/analysis/product_layouts.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/product_layouts.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -150,7 +150,7 @@ bool emit_product(Emitter& out, const Op& op) {
       break;
     default: return false;
   }
-  out.include("tensor_ptx.cuh");
+  out.include("ptx/mma.cuh");
   return true;
 }
 

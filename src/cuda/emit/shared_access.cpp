@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "cuda/element_bits.h"
+#include "cuda/analysis/element_bits.h"
+#include "cuda/analysis/shared_layouts.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/shared_layouts.h"
 
 // Moves between registers and shared memory, in the widest instruction that the two layouts allow.
 namespace tilewire::cuda {
@@ -34,8 +34,7 @@ class Mover {
 
   void run() {
     Instruction instruction{contiguous(16), threads_, ""};
-    const bool has_matrices =
-        !move_.stores || (out_.plan.target.sm >= 90 && !out_.plan.target.portable);
+    const bool has_matrices = !move_.stores || out_.plan.target.chip().stmatrix;
     if (has_matrices && element_ << instruction.registers.size() < 16)
       instruction = matrices().value_or(instruction);
     print(instruction);

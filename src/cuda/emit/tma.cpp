@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "cuda/element_bits.h"
+#include "cuda/analysis/element_bits.h"
+#include "cuda/analysis/shared_layouts.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/shared_layouts.h"
 
 // The TMA copies into and out of shared memory, and their tensor maps.
 namespace tilewire::cuda {
@@ -149,7 +149,7 @@ class BoxCopy {
 };
 
 void declare_switch(Emitter& out, const Op& op) {
-  out.include("map_switch.cuh");
+  out.include("pipeline/map_switch.cuh");
   out.alias(op.result(), out.fresh("maps"));
   out.code.line("const MapSwitch<{}> {}({}, map_slots, {});", out.kernel.hints.maps_in_shared,
                 out.at(op.result()), out.at(op.operands[0]), out.interface.map_switches++);
@@ -157,8 +157,8 @@ void declare_switch(Emitter& out, const Op& op) {
 }
 
 void common_loads(Emitter& out, const Op& op) {
-  std::string words = format("{}.reserve(false) - shared_base() + {}", out.at(op.operands[1]),
-                             op.attrs.get(Attr::tag));
+  std::string words = format("{}.producer_acquire(false) - shared_base() + {}",
+                             out.at(op.operands[1]), op.attrs.get(Attr::tag));
   for (std::size_t i = 2; i < op.operands.size(); ++i)
     words += format(", to_word({})", out.at(op.operands[i]));
   out.define(op.result(),
@@ -166,15 +166,15 @@ void common_loads(Emitter& out, const Op& op) {
                     join(op.attrs.integers(Attr::deciding_words)), words));
 }
 
-void declare_partner(Emitter& out, const Op& op) {
-  out.include("partner.cuh");
-  out.alias(op.result(), out.fresh("partner"));
-  out.code.line("Partner<{}> {}(shared_base() + {});", (op.attrs.get(Attr::bytes) - 16) / 8,
+void declare_cluster_peer(Emitter& out, const Op& op) {
+  out.include("pipeline/cluster_peer.cuh");
+  out.alias(op.result(), out.fresh("peer"));
+  out.code.line("ClusterPeer<{}> {}(shared_base() + {});", (op.attrs.get(Attr::bytes) - 16) / 8,
                 out.at(op.result()), op.attrs.get(Attr::offset));
 }
 
 void declare_copier(Emitter& out, const Op& op) {
-  out.include("tile_copy.cuh");
+  out.include("pipeline/tile_copy.cuh");
   out.alias(op.result(), out.fresh("copier"));
   out.code.line("TileCopier {}(shared_base() + {});", out.at(op.result()),
                 op.attrs.get(Attr::offset));
@@ -204,13 +204,13 @@ bool emit_tma(Emitter& out, const Op& op) {
     case OpCode::map_switch: declare_switch(out, op); break;
     case OpCode::copier: declare_copier(out, op); break;
     case OpCode::bulk_copy: bulk_copy(out, op); break;
-    case OpCode::partner: declare_partner(out, op); break;
+    case OpCode::cluster_peer: declare_cluster_peer(out, op); break;
     case OpCode::common_loads: common_loads(out, op); break;
-    case OpCode::await_partner:
+    case OpCode::await_cluster_peer:
       out.code.line("if ({} != 0) {}.await_stage();", out.at(op.operands[1]),
                     out.at(op.operands[0]));
       break;
-    case OpCode::meet_partner:
+    case OpCode::sync_cluster_peer:
       out.code.line("if (thread == 0) {}.begin_block({}, blocks.count());", out.at(op.operands[0]),
                     out.at(op.operands[1]));
       break;
@@ -222,7 +222,7 @@ bool emit_tma(Emitter& out, const Op& op) {
       break;
     default: return false;
   }
-  out.include("pipeline_ptx.cuh");
+  out.include("ptx/pipeline.cuh");
   return true;
 }
 

@@ -17,6 +17,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   };
 
   run("legalise_products", legalise_products, kernel, plan);
+  run("lower_copies", lower_copies, kernel, plan, remarks);
   run("expand_rearrangements", expand_rearrangements, kernel);
   run("merge_common_values", passes::merge_common_values, *kernel.body);
   run("remove_dead_code", passes::remove_dead_code, *kernel.body);
@@ -26,17 +27,17 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("place_operands", place_operands, kernel, plan);
   run("assign_layouts", assign_layouts, kernel, plan, remarks);
   run("use_tma_stores", use_tma_stores, kernel, plan, remarks);
-  run("overlap_products", overlap_products, kernel, plan, remarks);
-  run("share_rings", share_rings, kernel);
+  run("schedule_products", schedule_products, kernel, plan, remarks);
+  run("share_channels", share_channels, kernel);
   run("order_producer", order_producer, kernel, remarks);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
-  run("split_roles", split_roles, kernel, plan);
+  run("split_roles", split_roles, kernel);
+  run("allocate_warps", allocate_warps, kernel, plan);
   run("switch_maps", switch_maps, kernel);
-  run("pair_workers", [&] {
-    if (lowered.schedule == ir::Schedule::strided && pair_workers(kernel, plan))
-      lowered.schedule = ir::Schedule::paired;
+  run("form_clusters", [&] {
+    if (lowered.schedule == ir::Schedule::static_persistent && form_clusters(kernel, plan))
+      lowered.schedule = ir::Schedule::clustered;
   });
-  run("use_bulk_copies", use_bulk_copies, kernel, plan, remarks);
   run("lower_exchanges", lower_exchanges, kernel, plan);
   run("plan_shared_memory", [&] { lowered.shared_bytes = plan_shared_memory(kernel, plan); });
   // Barriers follow from the bytes that buffers share, so they come after the plan.

@@ -228,6 +228,23 @@ void store(Builder& builder, const Operand& array, const Tiling& tiling, const O
   builder.add(OpCode::store, operands, {}, access_attributes(OpCode::store, access));
 }
 
+void copy(Builder& builder, const Operand& target, const Operands& target_index,
+          const Operand& source, const Operands& source_index, const Shape& shape) {
+  const Tiling from = complete_tiling(source, {shape});
+  const Tiling to = complete_tiling(target, {shape});
+  if (target.dtype() != source.dtype())
+    fail_type("copy() cannot convert {} to {}", name(source.dtype()), name(target.dtype()));
+  // Only one element can go between arrays of any two ranks.
+  if (shape.empty()) {
+    return store(builder, target, {}, target_index,
+                 load(builder, source, {}, source_index, {.padding = Padding::zero}));
+  }
+  padding_value(Padding::zero, source.dtype());
+  Operands operands = tile_origin(builder, target, to, target_index);
+  std::ranges::copy(tile_origin(builder, source, from, source_index), std::back_inserter(operands));
+  builder.add(OpCode::copy, operands, {}, {{Attr::shape, AttrValue(shape)}});
+}
+
 void atomic_store(Builder& builder, Combine how, const Operand& array, const Tiling& tiling,
                   const Operands& index, const Operand& tile) {
   const Tiling complete = complete_tiling(array, tiling);

@@ -116,6 +116,9 @@ void store(Builder& builder, const Operand& array, const Tiling& tiling, const O
            const Operand& tile, const Access& access = {});
 void atomic_store(Builder& builder, Combine how, const Operand& array, const Tiling& tiling,
                   const Operands& index, const Operand& tile);
+/// What lies past the edge of `source` counts as zero.
+void copy(Builder& builder, const Operand& target, const Operands& target_index,
+          const Operand& source, const Operands& source_index, const Shape& shape);
 
 /// The elements that an access names one by one: an integer tile for each axis of the array.
 struct Elements {

@@ -108,7 +108,7 @@ void compile(Program& program, const std::vector<std::string>& options) {
   ImageHeader header = describe_kernel(program.source);
   const TemporaryFolder folder;
   for (const auto& [name, text] : program.headers) {
-    if (!name.ends_with("_ptx.cuh")) write_file(folder.path / name, text);
+    if (!name.starts_with("tilewire/device/ptx/")) write_file(folder.path / name, text);
   }
   write_file(folder.path / kSourceName, without_line_directives(program.source) +
                                             "\nHOST_GPU_EXPORT_KERNEL(" + header.entry + ")\n");

@@ -1,4 +1,4 @@
-// The instructions of numeric_ptx.cuh.
+// The instructions of ptx/numeric.cuh.
 
 #include <algorithm>
 #include <bit>

@@ -98,7 +98,7 @@ void Block::run_steps() {
     Warp* warp = choose_warp();
     if (warp == nullptr) {
       if (land_awaited_copy(*this)) continue;
-      if (partner != nullptr && partner->can_go_on()) return;
+      if (peer != nullptr && peer->can_go_on()) return;
       fault(describe_deadlock());
     }
     polled = false;
@@ -126,7 +126,7 @@ void Block::advance() {
 void Block::retire() {
   finish_products(*this);
   finish_copies(*this);
-  if (partner != nullptr) partner->partner = nullptr;
+  if (peer != nullptr) peer->peer = nullptr;
   ++work_done;
 }
 

@@ -129,7 +129,7 @@ struct BulkLoad {
   bool has_read = false;
   std::vector<BoxChunk> chunks;
   const TensorMap* map = nullptr;
-  std::vector<u8> own_bytes;  // what `chunks` point to, if the partner stores them
+  std::vector<u8> own_bytes;  // what `chunks` point to, if the peer stores them
 };
 
 class Block {
@@ -141,12 +141,12 @@ class Block {
   [[nodiscard]] bool finished() const { return threads_alive_ == 0; }
 
   void pair_with(Block& other) {
-    partner = &other;
-    other.partner = this;
+    peer = &other;
+    other.peer = this;
   }
 
   Grid& grid;
-  Block* partner = nullptr;  // the other of a cluster, until either ends
+  Block* peer = nullptr;  // the other of a cluster, until either ends
   std::vector<Thread*> at_cluster_barrier;
   std::array<u32, 3> index;
   SharedMemory shared;
@@ -180,7 +180,7 @@ extern Thread* running;
 extern u64 work_done;
 
 /// The other block of the running thread's cluster. Faults if there is none, or it has ended.
-Block& partner_block();
+Block& cluster_peer_block();
 
 /// Lands one asynchronous copy for which a thread is waiting. False if there is none.
 bool land_awaited_copy(Block& block);

@@ -1,4 +1,4 @@
-// The instructions of pipeline_ptx.cuh. A copy lands only once a thread waits for it.
+// The instructions of ptx/pipeline.cuh. A copy lands only once a thread waits for it.
 
 #include <algorithm>
 #include <cstdint>
@@ -208,7 +208,7 @@ std::vector<BoxChunk> locate_run(const void* global, u32 shared, u32 bytes) {
   return chunks;
 }
 
-/// In a partner it counts as a copy by the warp of the same number, which must be ready for it.
+/// In a peer it counts as a copy by the warp of the same number, which must be ready for it.
 BulkLoad& start_load(Block& block, std::vector<BoxChunk> chunks, u32 barrier, bool is_tma = true) {
   block.shared.check_barrier(running->warp->index, barrier);
   BulkLoad load{running->warp->index, barrier, false, std::move(chunks)};
@@ -238,23 +238,23 @@ void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u3
   start_load(*running->block, locate_box(map, at, rank, destination), barrier).map = map;
 }
 
-void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank,
-                       u32 barrier) {
+void tma_load_multicast(u32 destination, const TensorMap* map, const i32* at, int rank,
+                        u32 barrier) {
   tma_load(destination, map, at, rank, barrier);
-  start_load(partner_block(), locate_box(map, at, rank, destination), barrier);
+  start_load(cluster_peer_block(), locate_box(map, at, rank, destination), barrier);
 }
 
-void arrive_in_partner(u32 barrier) {
-  Block& partner = partner_block();
-  partner.shared.check_barrier(running->warp->index, barrier);
-  count_arrival(partner.mbarriers[barrier], barrier);
+void arrive_in_cluster_peer(u32 barrier) {
+  Block& peer = cluster_peer_block();
+  peer.shared.check_barrier(running->warp->index, barrier);
+  count_arrival(peer.mbarriers[barrier], barrier);
 }
 
-void store_in_partner(u32 address, const u32* words, u32 barrier) {
+void store_in_cluster_peer(u32 address, const u32* words, u32 barrier) {
   std::vector<u8> bytes(kChunk);
   std::memcpy(bytes.data(), words, kChunk);
-  BulkLoad& store =
-      start_load(partner_block(), {{address, kChunk, bytes.data()}}, barrier, /*is_tma=*/false);
+  BulkLoad& store = start_load(cluster_peer_block(), {{address, kChunk, bytes.data()}}, barrier,
+                               /*is_tma=*/false);
   store.own_bytes = std::move(bytes);
 }
 

@@ -70,7 +70,7 @@ std::string Kernel::trace(const void* frame) const {
   Dl_info ours;
   dladdr(entry, &ours);
   const MemoryFile file(object_);
-  std::vector<std::string> command{"addr2line", "--basenames", "-e", file.unique_path()};
+  std::vector<std::string> command{"addr2line", "-e", file.unique_path()};
   const std::size_t without_addresses = command.size();
   // A frame starts with the caller's frame and the return address.
   for (auto words = static_cast<char* const*>(frame); words != nullptr;
@@ -87,8 +87,10 @@ std::string Kernel::trace(const void* frame) const {
   std::string report;
   std::istringstream places(result.output);
   for (std::string place; std::getline(places, place);) {
+    const bool is_instruction = place.find("/device/ptx/") != std::string::npos;
+    place.erase(0, place.rfind('/') + 1);
     place = place.substr(0, place.find(' '));
-    if (place.starts_with("prelude.h") || place.find("_ptx.cuh") != std::string::npos) continue;
+    if (is_instruction || place.starts_with("prelude.h")) continue;
     report += "\n    at " + place;
     if (place.starts_with(kSourceName)) {
       report += ": " + line_of(source_, std::atoi(place.c_str() + sizeof kSourceName));

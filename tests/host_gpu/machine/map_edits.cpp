@@ -1,4 +1,4 @@
-// The instructions of map_ptx.cuh.
+// The instructions of ptx/tensor_map.cuh.
 
 #include <cstdint>
 #include <cstring>

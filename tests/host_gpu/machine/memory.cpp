@@ -1,4 +1,4 @@
-// The instructions of memory_ptx.cuh.
+// The instructions of ptx/memory.cuh.
 
 #include <cstdint>
 #include <cstring>

@@ -1,4 +1,4 @@
-// The instructions of tensor_ptx.cuh, with the fragments and layouts of the PTX manual.
+// The instructions of ptx/mma.cuh, with the fragments and layouts of the PTX manual.
 //
 // A WGMMA computes at once, but its results stay out of the registers until the wait that covers
 // it. Until then each register holds a *ticket*: a NaN that names the true value. Code that uses a

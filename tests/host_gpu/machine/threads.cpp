@@ -1,4 +1,4 @@
-// The instructions of thread_ptx.cuh.
+// The instructions of ptx/thread.cuh.
 
 #include <unistd.h>
 
@@ -86,22 +86,21 @@ void arrive_at_barrier(u32 id, u32 threads) {
   converge("bar.arrive", [&] { meet_at_barrier(id, threads, false, false); });
 }
 
-Block& partner_block() {
-  if (running->block->partner == nullptr) fault("the block has no partner, or that has ended");
-  return *running->block->partner;
+Block& cluster_peer_block() {
+  if (running->block->peer == nullptr) fault("the block has no peer, or that has ended");
+  return *running->block->peer;
 }
 
-bool has_partner() { return running->block->grid.cluster_blocks == 2; }
+bool has_cluster_peer() { return running->block->grid.cluster_blocks == 2; }
 
 void sync_cluster() {
   Block& block = *running->block;
-  Block& partner = partner_block();
+  Block& peer = cluster_peer_block();
   block.at_cluster_barrier.push_back(running);
-  if (block.at_cluster_barrier.size() + partner.at_cluster_barrier.size() <
-      2 * block.threads.size())
+  if (block.at_cluster_barrier.size() + peer.at_cluster_barrier.size() < 2 * block.threads.size())
     return running->sleep("the cluster's barrier", 0);
   block.at_cluster_barrier.pop_back();
-  for (Block* each : {&block, &partner}) {
+  for (Block* each : {&block, &peer}) {
     for (Thread* thread : std::exchange(each->at_cluster_barrier, {})) thread->wake();
   }
 }

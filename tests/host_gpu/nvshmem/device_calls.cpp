@@ -12,7 +12,7 @@
 #include "driver/api.h"
 #include "machine/block.h"
 #include "nvshmem/heap.h"
-#include "tilewire/device/nvshmem_calls.cuh"
+#include "tilewire/device/comm/nvshmem_calls.cuh"
 
 namespace host_gpu::nvshmem {
 namespace {

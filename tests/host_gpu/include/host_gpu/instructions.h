@@ -3,7 +3,7 @@
 #include "tilewire/device/abi.h"
 
 /// The machine, as a kernel sees it: the stand-in libcuda exports these, and the host versions of
-/// the *_ptx.cuh headers call them. Each acts for the running thread. Includes nothing of the
+/// the headers in ptx/ call them. Each acts for the running thread. Includes nothing of the
 /// standard library, since every kernel compiles it.
 #pragma GCC visibility push(default)
 namespace host_gpu {
@@ -77,11 +77,12 @@ void await_stores(u32 pending_groups, bool sources_only);
 
 // ---- Clusters of two
 
-bool has_partner();
+bool has_cluster_peer();
 void sync_cluster();
-void arrive_in_partner(u32 barrier);
-void store_in_partner(u32 address, const u32* words, u32 barrier);
-void tma_load_for_both(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier);
+void arrive_in_cluster_peer(u32 barrier);
+void store_in_cluster_peer(u32 address, const u32* words, u32 barrier);
+void tma_load_multicast(u32 destination, const TensorMap* map, const i32* at, int rank,
+                        u32 barrier);
 
 // ---- Tensor maps
 

@@ -1,0 +1,163 @@
+#include <algorithm>
+
+#include "cuda/analysis/collectives.h"
+#include "cuda/analysis/effects.h"
+#include "cuda/lower/passes.h"
+#include "passes/flow.h"
+#include "passes/usage.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+void break_if(Cursor& at, Value* condition, const Op& loop) {
+  Op& branch = at.add(OpCode::if_, {condition});
+  Cursor then = Cursor::at_end(branch.add_region(), at.location());
+  Values results;
+  for (const auto& result : loop.results)
+    results.push_back(then.value(OpCode::undefined, {}, result->type));
+  then.add(OpCode::break_, results);
+  Cursor::at_end(branch.add_region(), at.location()).add(OpCode::yield);
+}
+
+/// What a loop holds that bears on when it may be stopped.
+struct LoopBody {
+  LoopBody(const Op& loop, const passes::Uses& uses) {
+    walk(loop.region(), [&](Op& op) {
+      const bool ordered = op.has(kReads) && op.attrs.get<Order>(Attr::order) != Order::weak;
+      if ((ordered || op.code == OpCode::test) && uses.contains(op.result())) polls.push_back(&op);
+      if (awaits_flag(op)) waits.push_back(&op);
+      falls_through = falls_through || op.has(kWaits) || op.code == OpCode::assert_;
+      works = works || op.has(kWaits) || (op.has(kWrites) && !op.has(kReads)) ||
+              op.code == OpCode::consumer_wait;
+    });
+  }
+
+  std::vector<Op*> polls;
+  std::vector<Op*> waits;
+  bool falls_through = false;  // something that a failure no longer stops
+  bool works = false;
+};
+
+/// In a dead world waits fall through, so a loop around one could spin for ever. A loop that only
+/// polls is itself a wait, and has a deadline. One that also works may take as long as it needs, so
+/// its time starts again whenever a poll gives something new, or a wait is for something new.
+void bound_loops(Kernel& kernel) {
+  const passes::Uses uses = passes::find_uses(*kernel.body);
+  for (Op* loop : all_ops(*kernel.body)) {
+    if (loop->code != OpCode::loop) continue;
+    const LoopBody body(*loop, uses);
+    if (!body.falls_through && !passes::polls_memory(*loop)) continue;
+    Value* watch = Cursor::before(*loop).value(OpCode::clock, {}, Type::scalar(DType::uint64));
+    Cursor at = Cursor::at_start(loop->region(), loop->location);
+    break_if(at,
+             at.value(OpCode::give_up, {watch}, Type::scalar(DType::bool_),
+                      {{Attr::no_deadline, body.polls.empty()}}),
+             *loop);
+    if (!body.works || body.polls.empty()) continue;
+    for (Op* poll : body.polls) Cursor::after(*poll).add(OpCode::observe, {watch, poll->result()});
+    for (Op* wait : body.waits) {
+      for (std::size_t i = 1; i < wait->operands.size(); ++i)
+        Cursor::before(*wait).add(OpCode::observe, {watch, wait->operands[i]});
+    }
+  }
+}
+
+/// The operands of a `claim_slot` for each team that the collectives may be given.
+std::vector<Values> teams_of(const std::vector<Op*>& collectives, const Region& body) {
+  std::vector<Values> teams;
+  if (std::ranges::any_of(collectives, [](const Op* op) { return team_of(*op) == nullptr; }))
+    teams.emplace_back();
+  for (const auto& parameter : body.arguments) {
+    const auto may_take_it = [&](const Op* op) {
+      const Value* team = team_of(*op);
+      const bool is_chosen = team != nullptr && team->region != &body;
+      return team == parameter.get() || (is_chosen && team->type == parameter->type);
+    };
+    if (std::ranges::any_of(collectives, may_take_it)) teams.push_back({parameter.get()});
+  }
+  return teams;
+}
+
+/// A block holds its slots of the scratch from its first collective to its last, or to its end if
+/// that may have a barrier to complete.
+void claim_slots(const Kernel& kernel) {
+  const Region& body = *kernel.body;
+  std::vector<Op*> collectives = all_ops(body);
+  std::erase_if(collectives, [](const Op* op) { return !op->has(kCollective); });
+  if (collectives.empty()) return;
+  Op& end = splits_barriers(body)
+                ? body.terminator()
+                : **std::next(passes::ancestor_in(body, *collectives.back())->position);
+
+  // Only a cooperative block may wait for a later one, which may in turn be waiting for the slot.
+  bool may_share = true;
+  const passes::ProgramOrder order(body);
+  walk(body, [&](const Op& op) {
+    const bool waits = awaits_flag(op) || passes::polls_memory(op);
+    if (kernel.hints.cooperative && waits && order.index(op) < order.index(end)) may_share = false;
+  });
+
+  Cursor first = Cursor::before(*passes::ancestor_in(body, *collectives.front()));
+  first.set_location(collectives.front()->location);
+  Cursor last = Cursor::before(end);
+  last.set_location(collectives.back()->location);
+  for (const Values& team : teams_of(collectives, body)) {
+    first.add(OpCode::claim_slot, team, {}, {{Attr::shares_slot, may_share}});
+    last.add(OpCode::release_slot, team);
+  }
+}
+
+/// Whether some blocks may go round a pipelined loop more often than others.
+bool has_uneven_blocks(const Kernel& kernel) {
+  return std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) {
+    const Op* loop = op->code == OpCode::producer_acquire ? passes::loop_around(*op) : nullptr;
+    return loop != nullptr && (loop->code != OpCode::for_ ||
+                               std::any_of(loop->operands.begin(), loop->operands.begin() + 3,
+                                           passes::varies_by_block));
+  });
+}
+
+}  // namespace
+
+Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
+  const passes::Usage usage = passes::analyse_usage(kernel);
+  if (plan.target.n_pes > 0) bound_loops(kernel);
+  claim_slots(kernel);
+  // The worker that draws the last id also counts the epoch, so that too needs the counter.
+  const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch);
+  if (!in_order && !contains(*kernel.body, OpCode::channel)) return Schedule::direct;
+  // At a fixed stride, some workers would get more than their share of long blocks.
+  const bool balances = kernel.hints.num_ctas <= 1 && has_uneven_blocks(kernel) &&
+                        !contains(*kernel.body, OpCode::launch_next_grid);
+  const bool counted = in_order || balances;
+  const Schedule schedule = counted ? Schedule::dynamic_persistent : Schedule::static_persistent;
+
+  std::vector<Op*> work;
+  for (const auto& op : kernel.body->ops) {
+    if (!declares_channel(*op) && !op->has(kTerminator)) work.push_back(op.get());
+  }
+  Op& loop = Cursor::before(kernel.body->terminator()).add(OpCode::loop);
+  loop.location = kernel.location;
+  Cursor at = Cursor::at_end(loop.add_region(), kernel.location);
+  Value* id = at.value(OpCode::next_block, {}, Type::scalar(DType::int32),
+                       {{Attr::schedule, schedule}, {Attr::any_order, counted && !in_order}});
+  id->name = "block";
+  break_if(at,
+           at.value(OpCode::compare, {id, at.constant(id->type, 0)}, Type::scalar(DType::bool_),
+                    {{Attr::compare, Compare::lt}}),
+           loop);
+  at.add(OpCode::enter_block, {id});
+  for (Op* op : work) at.take(*op);
+
+  at.add(OpCode::continue_);
+
+  // The next launch on the stream shares the counter, so it may not start early.
+  for (Op* op : all_ops(loop.region())) {
+    if (counted && op->code == OpCode::launch_next_grid) op->erase();
+  }
+  return schedule;
+}
+
+}  // namespace tilewire::cuda

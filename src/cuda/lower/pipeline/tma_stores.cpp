@@ -1,0 +1,110 @@
+#include <algorithm>
+
+#include "cuda/analysis/effects.h"
+#include "cuda/analysis/shared_layouts.h"
+#include "cuda/lower/passes.h"
+#include "passes/dead_code.h"
+#include "passes/flow.h"
+#include "passes/origins.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+/// Two parts of this size are in flight. With the whole tile, a 128x256 product would lose a stage.
+constexpr int kPartBytes = 16 * 1024;
+
+/// How a store must be ordered with the rest of its block.
+struct Candidate {
+  Op* store;
+  std::size_t axis;
+  bool follows_others = false;
+  bool precedes_others = false;
+  bool repeats = false;
+};
+
+/// A store of one part has a buffer of its own, or else `shares` the second of the larger ones'.
+void rewrite(const Candidate& candidate, bool shares) {
+  Op& store = *candidate.store;
+  Value* array = store.operands[0];
+  Value* tile = store.operands.back()->op->operands[0];
+  const Boxes boxes(tile->type, candidate.axis);
+  const int bytes = std::min(tile_bytes(tile->type), std::max(kPartBytes, boxes.box_bytes));
+  const int parts = tile_bytes(tile->type) / bytes;
+
+  Cursor at = Cursor::before(store);
+  Values buffers;
+  // Every store of several parts starts in the first buffer and ends in the second, so all of them
+  // can use the same two.
+  for (int i = 0; i < std::min(parts, 2); ++i) {
+    buffers.push_back(at.value(OpCode::shared_alloc, {},
+                               Type::shared(tile->type.dtype, tile->type.shape, boxes.offsets),
+                               {{Attr::bytes, bytes},
+                                {Attr::outlives_uses, true},
+                                {Attr::store_buffer, parts > 1 ? i + 1
+                                                     : shares  ? 2
+                                                               : 0}}));
+  }
+  // Two TMA stores to one place land in either order. The earlier one is long complete by now.
+  if (candidate.repeats) at.add(OpCode::store_wait);
+  for (int part = 0; part < parts; ++part) {
+    Value* buffer = buffers[part % buffers.size()];
+    at.add(OpCode::store_wait, {buffer}, {},
+           {{Attr::pending, buffers.size() - 1}, {Attr::source_only, true}});
+    at.add(OpCode::shared_store, {buffer, tile}, {}, {{Attr::part, part}});
+    at.add(OpCode::fence_async);
+    Values operands = store.operands;
+    operands.back() = buffer;
+    at.add(OpCode::tma_store, operands, {},
+           {{Attr::axis, candidate.axis},
+            {Attr::part, part},
+            {Attr::proxy_fence, part == 0 && candidate.follows_others}});
+  }
+  if (candidate.precedes_others) at.add(OpCode::store_wait, {array});
+  store.erase();
+}
+
+}  // namespace
+
+void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
+  // Only a persistent worker has other work to do while a store drains.
+  if (!plan.target.chip().tma || !plan.overlap || !contains(*kernel.body, OpCode::channel)) return;
+  const passes::Alignment alignment(kernel);
+  const passes::Origins origins(kernel);
+  const passes::ProgramOrder order(*kernel.body);
+  const std::vector<Op*> ops = all_ops(*kernel.body);
+  std::vector<Candidate> candidates;
+  for (Op* store : ops) {
+    if (store->code != OpCode::store) continue;
+    const Op* source = store->operands.back()->op;
+    if (source == nullptr || source->code != OpCode::convert_layout) continue;
+    auto obstacle = obstacle_to_boxes(*store, alignment);
+    if (!obstacle) obstacle = obstacle_to_tma(*store, plan.target);
+    if (obstacle) {
+      remarks.add(*store, "this store does not use TMA: " + *obstacle);
+      continue;
+    }
+    Candidate candidate{store, alignment.contiguous_axis(*store).value_or(0)};
+    candidate.repeats = order.may_precede(*store, *store);
+    for (Op* other : ops) {
+      if (other == store) continue;
+      const bool overlaps =
+          touches_array(*other) && origins.may_overlap(other->operands[0], store->operands[0]);
+      candidate.follows_others |=
+          (overlaps || acquires(*other)) && order.may_precede(*other, *store);
+      candidate.precedes_others |=
+          (overlaps || releases(*other)) && order.may_precede(*store, *other);
+    }
+    candidates.push_back(candidate);
+  }
+  int own_bytes = 0;
+  for (const Candidate& candidate : candidates) {
+    const int bytes = tile_bytes(candidate.store->operands.back()->type);
+    if (bytes <= kPartBytes) own_bytes += bytes;
+    rewrite(candidate, own_bytes > 2 * kPartBytes);
+  }
+  passes::remove_dead_code(*kernel.body);
+}
+
+}  // namespace tilewire::cuda

@@ -1,0 +1,138 @@
+#include <algorithm>
+
+#include "cuda/analysis/product_layouts.h"
+#include "cuda/analysis/shared_layouts.h"
+#include "cuda/lower/passes.h"
+#include "support/format.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+class Legaliser {
+ public:
+  Legaliser(Op& product, const Plan& plan)
+      : at_(Cursor::before(product)),
+        plan_(plan),
+        attrs_(product.attrs),
+        unit_(unit_for(product, plan)) {}
+
+  Value* multiply(Value* a, Value* b, Value* acc) {
+    if (acc->type.dtype == DType::float16) {
+      return convert(multiply(a, b, convert(acc, DType::float32)), DType::float16);
+    }
+    const bool eight_bit_floats = is_float(a->type.dtype) && byte_width(a->type.dtype) == 1;
+    if (eight_bit_floats && unit_ == OpCode::warp_mma) {
+      return multiply(convert(a, DType::float16), convert(b, DType::float16), acc);
+    }
+    // The tensor cores keep about 14 bits of a sum of 8-bit floats, so an exact product sums at
+    // most 128 of them there, and adds that to the accumulator in float32.
+    const bool in_pieces =
+        eight_bit_floats && unit_ == OpCode::wgmma && !attrs_.flag(Attr::fast_accumulate);
+    const std::size_t last = a->type.shape.size() - 1;
+    if (in_pieces && a->type.shape[last] > 128) return split_depth(a, b, acc);
+    if (tile_bytes(a->type) + tile_bytes(b->type) > plan_.max_operand_bytes)
+      return split(a, b, acc);
+    if (!in_pieces) return at_.value(OpCode::mma, {a, b, acc}, acc->type, attrs_);
+    Value* piece = at_.value(OpCode::mma, {a, b, at_.constant(acc->type, 0)}, acc->type, attrs_);
+    return at_.value(OpCode::add, {acc, piece}, acc->type);
+  }
+
+ private:
+  Value* split(Value* a, Value* b, Value* acc) {
+    constexpr std::int64_t kShallowest = 32;  // keeps the unit that was chosen
+    const std::size_t last = a->type.shape.size() - 1;
+    if (a->type.shape[last] > kShallowest) return split_depth(a, b, acc);
+    const bool by_batch = last == 2 && acc->type.shape[0] > 1;
+    const std::size_t axis = by_batch ? 0 : a->type.size() >= b->type.size() ? last - 1 : last;
+    Values halves;
+    for (const int which : {0, 1}) {
+      Value* left = axis == last ? a : half(a, axis, which);
+      Value* right = axis == last - 1 ? b : half(b, axis, which);
+      halves.push_back(multiply(left, right, half(acc, axis, which)));
+    }
+    return at_.value(OpCode::cat, halves, acc->type, {{Attr::axis, axis}});
+  }
+
+  Value* split_depth(Value* a, Value* b, Value* acc) {
+    const std::size_t last = a->type.shape.size() - 1;
+    for (const int which : {0, 1}) {
+      Value* left = half(a, last, which);
+      acc = multiply(left, half(b, last - 1, which), acc);
+    }
+    return acc;
+  }
+
+  Value* half(Value* x, std::size_t axis, int which) {
+    Type type = x->type;
+    type.shape[axis] /= 2;
+    if (Value* loaded = load_half(x, axis, which, type)) return loaded;
+    Values operands{x};
+    for (std::size_t i = 0; i < type.shape.size(); ++i) {
+      operands.push_back(at_.constant(Type::scalar(DType::int32), i == axis ? which : 0));
+    }
+    return at_.value(OpCode::extract, operands, type);
+  }
+
+  /// Half of a loaded tile is a smaller load, which can still go straight to shared memory. Null
+  /// for any other tile.
+  static Value* load_half(Value* x, std::size_t axis, int which, const Type& type) {
+    Op* source = x->op;
+    if (source == nullptr) return nullptr;
+    Cursor at = Cursor::before(*source);
+    Values operands = source->operands;
+    if (source->code == OpCode::permute) {
+      const auto inner_axis = static_cast<std::size_t>(source->attrs.integers(Attr::axes)[axis]);
+      Type inner = operands[0]->type;
+      inner.shape[inner_axis] /= 2;
+      operands[0] = load_half(operands[0], inner_axis, which, inner);
+      if (operands[0] == nullptr) return nullptr;
+    } else if (source->code == OpCode::load && !source->attrs.flag(Attr::order)) {
+      Value*& start = operands[1 + axis];
+      Value* offset = at.constant(start->type, which * type.shape[axis]);
+      start = at.value(OpCode::add, {start, offset}, start->type);
+    } else {
+      return nullptr;
+    }
+    return at.value(source->code, operands, type, source->attrs);
+  }
+
+  Value* convert(Value* x, DType dtype) {
+    return at_.value(OpCode::convert, {x}, x->type.with_dtype(dtype));
+  }
+
+  Cursor at_;
+  const Plan& plan_;
+  Attributes attrs_;
+  OpCode unit_;
+};
+
+/// A product is unrolled, and ptxas takes minutes and gigabytes over a larger one.
+void check_size(const Op& product) {
+  constexpr std::int64_t kMostMultiplications = 1 << 24;
+  const std::int64_t count = product.result()->type.size() * product.operands[0]->type.shape.back();
+  if (count <= kMostMultiplications) return;
+  throw Error(ErrorKind::unsupported,
+              format("on a GPU, one mma can have at most {} multiplications (256 x 256 x 256), and "
+                     "this has {}: loop over smaller tiles",
+                     kMostMultiplications, count),
+              product.location);
+}
+
+}  // namespace
+
+void legalise_products(Kernel& kernel, const Plan& plan) {
+  ValueMap replacements;
+  for (Op* op : all_ops(*kernel.body)) {
+    if (op->code != OpCode::mma) continue;
+    check_size(*op);
+    Value* product =
+        Legaliser(*op, plan).multiply(op->operands[0], op->operands[1], op->operands[2]);
+    product->name = op->result()->name;
+    replacements[op->result()] = product;
+  }
+  replace_uses(*kernel.body, replacements);
+}
+
+}  // namespace tilewire::cuda
