@@ -6,6 +6,7 @@
 #include "cuda/analysis/effects.h"
 #include "cuda/emit/emitter.h"
 #include "cuda/launch/parameters.h"
+#include "cuda/lower/tiles/fit_registers.h"
 #include "cuda/plan_search.h"
 #include "ir/text.h"
 
@@ -84,9 +85,14 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   Interface least;
   for (const auto& parameter : kernel.body->arguments) least.parameters.push_back(parameter->type);
   check_parameter_bytes(least, kernel.location);
-  return search_plans(kernel, target, observe, [&](const Lowered& lowered, const Plan& plan) {
-    return build(lowered, plan, assemble, entry);
-  });
+  Remarks remarks;
+  const ir::Kernel fitted = fit_registers(kernel, remarks);
+  Program program =
+      search_plans(fitted, target, observe, [&](const Lowered& lowered, const Plan& plan) {
+        return build(lowered, plan, assemble, entry);
+      });
+  std::ranges::copy(remarks.all(), std::back_inserter(program.remarks));
+  return program;
 }
 
 std::vector<std::string> compiler_options(const Target& target, const ir::Hints& hints) {

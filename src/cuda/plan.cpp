@@ -2,8 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <ranges>
 
 #include "cuda/analysis/element_bits.h"
+#include "cuda/analysis/live_tiles.h"
+#include "cuda/analysis/operand_axes.h"
+#include "cuda/analysis/shared_layouts.h"
+#include "passes/flow.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -11,6 +17,7 @@ namespace {
 using namespace ir;
 
 constexpr int kKiB = 1024;
+constexpr int kRegistersBesideTiles = 48;  // addresses, scalars and a product's fragments
 
 int choose_threads(const Kernel& kernel) {
   if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
@@ -31,6 +38,19 @@ int choose_threads(const Kernel& kernel) {
   return static_cast<int>(std::clamp(largest / 32, few, most));
 }
 
+/// The most bytes that one loop's iteration loads for its products.
+int largest_iteration_bytes(const Kernel& kernel) {
+  std::map<const Region*, int> bytes{{nullptr, 0}};
+  walk(*kernel.body, [&](const Op& op) {
+    if (op.code != OpCode::mma || passes::loop_around(op) == nullptr) return;
+    for (const Value* factor : {op.operands[0], op.operands[1]}) {
+      const auto loaded = loaded_along(factor, static_cast<Axis>(factor->type.shape.size()) - 1);
+      if (loaded && loaded->load->parent == op.parent) bytes[op.parent] += tile_bytes(factor->type);
+    }
+  });
+  return std::ranges::max(bytes | std::views::values);
+}
+
 /// For measuring what one optimisation gains.
 bool is_left_out(std::string_view optimisation) {
   const char* names = std::getenv("TILEWIRE_LEAVE_OUT");
@@ -41,16 +61,27 @@ bool is_left_out(std::string_view optimisation) {
 
 int Plan::thread_bits() const { return log2_of(threads); }
 
+int Plan::most_registers() const {
+  // Two warpgroups beside a producer have a little less than the 255 that a thread can name.
+  return std::min(threads == 2 * kWarpgroup ? 232 : 255, 64 * kKiB / threads);
+}
+
 std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   const int threads = choose_threads(kernel);
   const int shared = target.chip().shared_bytes;
+  const int registers =
+      static_cast<int>(peak_of_live_tiles(kernel).bytes / threads / 4) + kRegistersBesideTiles;
   std::vector<Plan> plans{
-      {target, threads, true, true, 32 * kKiB, shared - 2 * kKiB},
-      {target, threads, true, false, 16 * kKiB, shared - 18 * kKiB},
-      {target, threads, false, false, 16 * kKiB, shared / 2},
-      {target, threads, false, false, 4 * kKiB, 16 * kKiB},
+      {target, threads, registers, true, true, 32 * kKiB, shared - 2 * kKiB},
+      {target, threads, registers, true, true, 32 * kKiB, 2 * shared, /*slices_operands=*/true},
+      {target, threads, registers, true, false, 16 * kKiB, shared - 18 * kKiB},
+      {target, threads, registers, false, false, 16 * kKiB, shared / 2},
+      {target, threads, registers, false, false, 4 * kKiB, 16 * kKiB},
   };
+  // Whole tiles that fit only once leave nothing to load ahead into.
+  if (2 * largest_iteration_bytes(kernel) > shared) std::swap(plans[0], plans[1]);
   for (Plan& plan : plans) {
+    plan.prefetch = plan.overlap && !is_left_out("prefetch");
     plan.rotate = !is_left_out("rotation");
     plan.ping_pong = !is_left_out("turns");
     plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
@@ -64,6 +95,7 @@ std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   std::vector<Plan> plans(5, plan);
   plans[0].roomy_producer = true;
   plans[1].loads_in_place = true;
+  for (std::size_t i = 1; i < plans.size(); ++i) plans[i].prefetch = false;
   plans[2].rotate = plans[3].rotate = plans[4].rotate = false;
   plans[3].hoist = plans[4].hoist = false;
   plans[4].defer_waits = false;

@@ -15,19 +15,24 @@ inline constexpr int kWarpgroup = 128;
 /// The choices that the passes share. If one plan's shared memory does not fit, the next is tried.
 struct Plan {
   Target target;
-  int threads = 0;              // that hold tiles; a producer comes on top
-  bool stage_loads = true;      // a producer copies the operands of products through channels
-  bool overlap = true;          // products and stores stay in flight, which takes more buffers
-  int scratch_bytes = 0;        // the most that one exchange between layouts may use
-  int max_operand_bytes = 0;    // a product with larger operands is split
-  bool defer_waits = true;      // a product is awaited only where it is needed
-  bool hoist = true;            // a loop's products are issued as soon as their operands exist
-  bool rotate = true;           // and those that only accumulate, an iteration late
-  bool ping_pong = true;        // in such a loop, the two consumer warpgroups ping-pong
+  int threads = 0;               // that hold tiles; a producer comes on top
+  int registers = 0;             // an estimate of what such a thread needs
+  bool stage_loads = true;       // a producer copies the operands of products through channels
+  bool overlap = true;           // products and stores stay in flight, which takes more buffers
+  int scratch_bytes = 0;         // the most that one exchange between layouts may use
+  int max_operand_bytes = 0;     // a product with larger operands is split
+  bool slices_operands = false;  // large ones pass through one channel, a slice at a time
+  bool prefetch = true;          // loads that feed no product are made an iteration ahead
+  bool defer_waits = true;       // a product is awaited only where it is needed
+  bool hoist = true;             // a loop's products are issued as soon as their operands exist
+  bool rotate = true;            // and those that only accumulate, an iteration late
+  bool ping_pong = true;         // in such a loop, the two consumer warpgroups ping-pong
   bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
 
   [[nodiscard]] int thread_bits() const;
+  /// That a thread can have, with one CTA on the SM.
+  [[nodiscard]] int most_registers() const;
 
   /// The threads of a producer that uses `cp.async`. Few chips can take their registers back.
   [[nodiscard]] int copying_threads() const {

@@ -44,6 +44,12 @@ void GpuRules::shared_load() {
 void GpuRules::unit_product() {
   const Type acc = tile(2);
   expect(holds_elements(in_[0]) && holds_elements(in_[1]), "factors in registers or shared memory");
+  expect(in_[0].shape.size() >= 2 && in_[1].shape.size() >= 2, "matrices");
+  std::int64_t& left = in_[0].shape.back();
+  std::int64_t& right = in_[1].shape[in_[1].shape.size() - 2];
+  const std::int64_t part = op_.attrs.get(Attr::part);
+  expect(part >= 0 && part * std::min(left, right) < std::max(left, right), "a part along K");
+  left = right = std::min(left, right);
   product({in_[0], in_[1], acc});
 }
 

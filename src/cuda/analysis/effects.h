@@ -5,6 +5,7 @@
 
 #include "cuda/target/architecture.h"
 #include "ir/ir.h"
+#include "passes/flow.h"
 
 /// What an operation orders, for the passes that let work run ahead or on other threads.
 namespace tilewire::cuda {
@@ -62,6 +63,12 @@ inline bool moves_elements(const ir::Op& op) {
   return op.code == ir::OpCode::permute || op.code == ir::OpCode::broadcast;
 }
 
+/// Its result has each of the operand's elements once.
+inline bool relabels(const ir::Op& op) {
+  return (moves_elements(op) || op.code == ir::OpCode::reshape) &&
+         op.result()->type.size() == op.operands[0]->type.size();
+}
+
 template <class Test>
 bool contains_if(const ir::Region& region, Test test) {
   bool found = false;
@@ -76,6 +83,17 @@ inline bool contains(const ir::Region& region, ir::OpCode code) {
 inline bool holds_async_product(const ir::Op& op) {
   return std::ranges::any_of(
       op.regions, [](const auto& region) { return contains_if(*region, is_async_product); });
+}
+
+/// Whether a load gives the same before `op` as after it, and is as safe to make.
+inline bool loads_may_pass(ir::Op& op) {
+  const auto orders = [](const ir::Op& inner) {
+    return inner.has(ir::kWrites) || inner.has(ir::kWaits) || acquires(inner) ||
+           inner.code == ir::OpCode::assert_;
+  };
+  return !orders(op) && !passes::leaves_early(op) &&
+         std::ranges::none_of(op.regions,
+                              [&](const auto& region) { return contains_if(*region, orders); });
 }
 
 /// In a world that spans a network: whether the code calls NVSHMEM.

@@ -43,9 +43,7 @@ Operand::Operand(const Op& product, std::size_t side)
   from_acc = from_acc + own.batch;
 }
 
-OpCode unit_for(const Op& product, const Plan& plan) {
-  const Type& a = product.operands[0]->type;
-  const Type& acc = product.operands[2]->type;
+const MatrixUnit& unit_for(const Type& a, const Type& acc, const Plan& plan) {
   const bool suits_tensor_cores = a.dtype != DType::float32 && a.dtype != DType::float64 &&
                                   acc.size() / plan.threads <= kMostAccumulators;
   const auto takes_it = [&](const MatrixUnit& unit) {
@@ -53,7 +51,7 @@ OpCode unit_for(const Op& product, const Plan& plan) {
            acc.shape[acc.shape.size() - 2] >= unit.least_m && acc.shape.back() >= unit.least_n &&
            a.shape.back() * byte_width(a.dtype) >= unit.k_bytes;
   };
-  return std::ranges::find_if(plan.target.chip().units, takes_it)->op;
+  return *std::ranges::find_if(plan.target.chip().units, takes_it);
 }
 
 int step_depth(const Op& product) {

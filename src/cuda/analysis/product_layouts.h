@@ -28,8 +28,8 @@ struct Operand {
   int element_bytes;
 };
 
-/// `wgmma`, `warp_mma` or `scalar_mma`: the fastest that takes the shapes and dtypes of an `mma`.
-ir::OpCode unit_for(const ir::Op& product, const Plan& plan);
+/// The fastest of the target's units that takes an `mma` with this left operand and accumulator.
+const MatrixUnit& unit_for(const ir::Type& a, const ir::Type& acc, const Plan& plan);
 
 /// Elements along K that one step of the product's unit takes.
 int step_depth(const ir::Op& product);

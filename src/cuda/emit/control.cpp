@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cuda/analysis/effects.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/emit/emitter.h"
 
 // Branches, loops and the grid.
@@ -12,11 +13,29 @@ using namespace ir;
 /// Moves a counted loop's variable into its words, or out of them, if it has any.
 void repack(Emitter& out, const Value* variable, bool into_words) {
   if (!out.packed.contains(variable)) return;
-  const std::string each = counting("i", out.layout(variable).register_count() / 2);
+  const int per_word = 4 / byte_width(variable->type.dtype);
+  const std::string each = counting("i", out.layout(variable).register_count() / per_word);
+  const std::string elements = format("<{}>({}, {} * i", join(identity_map(log2_of(per_word))),
+                                      out.registers(variable), per_word);
   const std::string& words = out.packed.at(variable);
-  if (into_words)
-    return out.code.line("{} {}[i] = pack<1>({}, 2 * i);", each, words, out.registers(variable));
-  out.code.line("{} unpack<1>({}, 2 * i, {}[i]);", each, out.registers(variable), words);
+  if (into_words) return out.code.line("{} {}[i] = pack{});", each, words, elements);
+  out.code.line("{} unpack{}, {}[i]);", each, elements, words);
+}
+
+/// Whether a counted loop's variable crosses the back edge in 32-bit words. The compiler would give
+/// each narrow element a register: it would pack a WGMMA's operand anew in every iteration, and
+/// wait for a prefetched tile in order to unpack it.
+bool is_kept_packed(Emitter& out, const Op& loop, std::size_t i) {
+  const Value* variable = loop.region().argument(i + 1);
+  const int bytes = byte_width(variable->type.dtype);
+  if (!variable->type.layout || bytes >= 4 || out.layout(variable).register_count() * bytes < 4)
+    return false;
+  const Op& end = loop.region().terminator();
+  const Op* source = end.code == OpCode::continue_ ? end.operands[i]->op : nullptr;
+  return (source != nullptr && source->has(kReads)) ||
+         std::ranges::any_of(out.users(variable), [&](const Op* user) {
+           return is_product(*user) && user->operands[0] == variable;
+         });
 }
 
 /// Assigns a terminator's operands, all at once, to the variables of its target.
@@ -59,14 +78,11 @@ void counted_loop(Emitter& out, const Op& op) {
     out.declare(body.argument(i + 1));
     out.assign(body.argument(i + 1), op.operands[i + 3]);
     out.share(op.result(i), body.argument(i + 1));
-    // The compiler would give each element a register, and pack them anew in every iteration.
-    const bool is_factor =
-        std::ranges::any_of(out.users(body.argument(i + 1)), [&](const Op* user) {
-          return user->code == OpCode::wgmma && user->operands[0] == body.argument(i + 1);
-        });
-    if (!is_factor || !op.result(i)->type.is_tile()) continue;
+    if (!is_kept_packed(out, op, i)) continue;
     const std::string& words = out.packed[op.result(i)] = out.fresh("words");
-    out.code.line("Bits<4> {}[{}];", words, out.layout(op.result(i)).register_count() / 2);
+    out.code.line(
+        "Bits<4> {}[{}];", words,
+        out.layout(op.result(i)).register_count() * byte_width(op.result(i)->type.dtype) / 4);
     repack(out, op.result(i), true);
   }
   const Value* counter = body.argument(0);

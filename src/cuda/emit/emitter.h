@@ -118,7 +118,7 @@ class Emitter {
   std::string link;
   /// In an observed kernel, the operation that names the role's work since its last mark.
   const ir::Op* work = nullptr;
-  /// The 32-bit words in which a loop's variable of 16-bit elements crosses the back edge.
+  /// The 32-bit words in which a loop's variable of narrow elements crosses the back edge.
   std::unordered_map<const ir::Value*, std::string> packed;
 
  private:

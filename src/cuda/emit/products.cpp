@@ -16,6 +16,19 @@ std::string inputs(const Op& op) {
   return name(0) + ", " + name(1);
 }
 
+/// The instructions along K.
+std::int64_t steps_of(const Op& op) {
+  return (std::int64_t{1} << std::min(Operand(op, 0).depth.size(), Operand(op, 1).depth.size())) /
+         step_depth(op);
+}
+
+/// Which of an operand's own steps the product's step `k` takes.
+std::string step_in(const Op& op, const Operand& operand) {
+  const bool is_deeper = std::int64_t{1} << operand.depth.size() > steps_of(op) * step_depth(op);
+  const std::int64_t first = is_deeper ? op.attrs.get(Attr::part) * steps_of(op) : 0;
+  return first == 0 ? "k" : format("(k + {})", first);
+}
+
 /// Declares the 32-bit words that hold a thread's part of an operand, and returns their name.
 std::string words_of(Emitter& out, const std::string& registers, int count, int element_bytes) {
   const int per_word = 4 / element_bytes;
@@ -31,7 +44,7 @@ void fragment_product(Emitter& out, const Op& op) {
   const bool scalar = op.code == OpCode::scalar_mma;
   const Layout acc = out.layout(op.result());
   const int depth = step_depth(op);
-  const std::int64_t steps = op.operands[0]->type.shape.back() / depth;
+  const std::int64_t steps = steps_of(op);
   const LinearMap instructions = entries(acc.registers, scalar ? 0 : 2);
   out.take_over(op, 2);
 
@@ -47,7 +60,8 @@ void fragment_product(Emitter& out, const Op& op) {
     const LinearMap step = compose(buffer->type.offsets, entries(operand.depth, log2_of(depth)));
     const std::string name = out.fresh(side == 0 ? "left" : "right");
     code.line("{} {}[{}];", type_name(buffer->type.dtype), name, fragment.register_count());
-    emit_move(out, {false, name, fragment, buffer, applied(step, "k"), reach(step)});
+    emit_move(out,
+              {false, name, fragment, buffer, applied(step, step_in(op, operand)), reach(step)});
     const std::string index =
         applied(holders(fragment, compose(operand.from_acc, instructions)), "r");
     if (scalar) {
@@ -94,12 +108,13 @@ void warpgroup_product(Emitter& out, const Op& op) {
     const Operand operand(op, side);
     if (value->type.is_tile()) {
       const Layout layout = out.layout(value);
+      const int per_word = 4 / operand.element_bytes;
       const std::string words =
           words_of(out, out.registers(value), layout.register_count(), operand.element_bytes);
-      code.line("{} pin({}[i]);", counting("i", layout.register_count() / 2), words);
+      code.line("{} pin({}[i]);", counting("i", layout.register_count() / per_word), words);
       operands.push_back(
-          format("static_cast<const u32*>({} + 4 * k + {} / 2)", words,
-                 applied(holders(layout, compose(operand.from_acc, instructions)), "i")));
+          format("static_cast<const u32*>({} + 4 * {} + {} / {})", words, step_in(op, operand),
+                 applied(holders(layout, compose(operand.from_acc, instructions)), "i"), per_word));
       continue;
     }
     const LinearMap offsets = compose(value->type.offsets, operand.from_acc);
@@ -113,8 +128,8 @@ void warpgroup_product(Emitter& out, const Op& op) {
               static_cast<std::uint32_t>(descriptor->bits),
               either(out.at(value), "+", applied(warpgroups, "warp_start")));
     const LinearMap steps = compose(value->type.offsets, entries(operand.depth, depth_bits));
-    const std::string offset =
-        either(applied(compose(offsets, instructions), "i"), "+", applied(steps, "k"));
+    const std::string offset = either(applied(compose(offsets, instructions), "i"), "+",
+                                      applied(steps, step_in(op, operand)));
     operands.push_back(
         format("{:#x}ULL << 32 | ({} + {} / 16)", descriptor->bits >> 32, start, offset));
     transposed.at(side) = descriptor->transposed;
@@ -122,8 +137,7 @@ void warpgroup_product(Emitter& out, const Op& op) {
 
   if (!from_zero) pin(out, op.result());
   code.line("wgmma_fence();");
-  code.open("{} {}", counting("k", op.operands[0]->type.shape.back() >> depth_bits),
-            counting("i", 1 << instructions.size()));
+  code.open("{} {}", counting("k", steps_of(op)), counting("i", 1 << instructions.size()));
   const auto instruction = [&](bool adds) {
     return format("wgmma<{}, {}, {}, {}>(&{}, {});", width, inputs(op), join(transposed), adds,
                   out.at(op.result(), format("{} * i", width / 2)), join(operands));

@@ -11,11 +11,12 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   Lowered lowered{ir::clone(source)};
   ir::Kernel& kernel = lowered.kernel;
   Remarks& remarks = lowered.remarks;
-  const auto run = [&](std::string_view name, const auto& pass, auto&... arguments) {
+  const auto run = [&](std::string_view name, const auto& pass, auto&&... arguments) {
     pass(arguments...);
     if (observe) observe(name, kernel);
   };
 
+  run("transpose_products", transpose_products, kernel, plan);
   run("legalise_products", legalise_products, kernel, plan);
   run("lower_copies", lower_copies, kernel, plan, remarks);
   run("expand_rearrangements", expand_rearrangements, kernel);
@@ -23,14 +24,18 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("remove_dead_code", passes::remove_dead_code, *kernel.body);
   if (plan.target.spans_network()) run("route_over_network", route_over_network, kernel);
   run("choose_units", choose_units, kernel, plan, remarks);
+  if (plan.slices_operands) run("slice_operands", slice_operands, kernel);
   run("stage_loads", stage_loads, kernel, plan, remarks);
   run("place_operands", place_operands, kernel, plan);
+  if (plan.prefetch) run("prefetch_loads", prefetch_loads, kernel, plan);
   run("assign_layouts", assign_layouts, kernel, plan, remarks);
   run("use_tma_stores", use_tma_stores, kernel, plan, remarks);
+  if (plan.slices_operands) run("share_channels", share_channels, kernel, Sharing::within_loops);
   run("schedule_products", schedule_products, kernel, plan, remarks);
-  run("share_channels", share_channels, kernel);
+  run("share_channels", share_channels, kernel, Sharing::between_loops);
   run("order_producer", order_producer, kernel, remarks);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
+  run("swizzle_blocks", swizzle_blocks, kernel);
   run("split_roles", split_roles, kernel);
   run("allocate_warps", allocate_warps, kernel, plan);
   run("switch_maps", switch_maps, kernel);

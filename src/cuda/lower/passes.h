@@ -6,6 +6,10 @@
 /// The steps from a simplified kernel to one that the emitter can print, in the order they run.
 namespace tilewire::cuda {
 
+/// Computes a product's transpose, as B' A', where that reaches a faster unit or lets it read its
+/// operands better.
+void transpose_products(ir::Kernel& kernel, const Plan& plan);
+
 /// Rewrites a product that no unit can take as it is: too large for shared memory, with a float16
 /// accumulator, or on 8-bit floats that need widening or exact sums.
 void legalise_products(ir::Kernel& kernel, const Plan& plan);
@@ -24,12 +28,19 @@ void route_over_network(ir::Kernel& kernel);
 /// Gives each product its unit: WGMMA, `mma.sync` or plain multiply-adds.
 void choose_units(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
+/// Cuts a product on large loaded operands along K, and loads each slice right before its part of
+/// the product. Tiles that could not all lie in shared memory then stream through it.
+void slice_operands(ir::Kernel& kernel);
+
 /// Turns the loads and gathers that feed products into asynchronous copies into channels. A product
 /// reads its stage in place where it can; otherwise the tile goes on from there into registers.
 void stage_loads(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
 /// Puts the operands that are still in registers where their unit reads them.
 void place_operands(ir::Kernel& kernel, const Plan& plan);
+
+/// Makes a loop's other loads an iteration ahead, into registers, as far as those suffice.
+void prefetch_loads(ir::Kernel& kernel, const Plan& plan);
 
 /// Gives every tile a layout, and inserts `convert_layout` where two disagree. Products come first,
 /// then the largest accesses; index arithmetic is recomputed in each layout that needs it.
@@ -42,10 +53,13 @@ void use_tma_stores(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 /// work while the threads compute, and awaits each product where it is first needed.
 void schedule_products(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
+enum class Sharing : std::uint8_t { between_loops, within_loops };
+
 /// Lets loops that follow each other, or that lie in exclusive branches, use the same channel. Each
 /// then has all the stages, and the next loop's loads start while the last one's products still
 /// run.
-void share_channels(ir::Kernel& kernel);
+/// Within loops, the loads of one iteration share it too.
+void share_channels(ir::Kernel& kernel, Sharing sharing);
 
 /// Makes the producer wait where its loads depend on what the consumers did earlier in the block.
 /// Runs before `schedule_blocks`, whose loop would make every block seem to depend on the last.
@@ -54,6 +68,10 @@ void order_producer(ir::Kernel& kernel, Remarks& remarks);
 /// Decides how CTAs find the grid's blocks, and wraps the body in that loop. Also gives
 /// loops that wait their way out of a dead world.
 ir::Schedule schedule_blocks(ir::Kernel& kernel, const Plan& plan);
+
+/// Where the blocks of a row share one operand and those of a column the other, has CTAs take them
+/// in a swizzled order, for L2 reuse.
+void swizzle_blocks(ir::Kernel& kernel);
 
 /// Warp specialisation: gives each role its share of the body. A producer runs the copies into
 /// channels and the waits that guard them, and the consumers the rest. Each role computes the

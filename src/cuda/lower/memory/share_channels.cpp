@@ -21,8 +21,8 @@ struct LiveRange {
 
 class ChannelSharing {
  public:
-  explicit ChannelSharing(Kernel& kernel)
-      : body_(*kernel.body), uses_(passes::find_uses(body_)), order_(body_) {}
+  ChannelSharing(Kernel& kernel, Sharing sharing)
+      : sharing_(sharing), body_(*kernel.body), uses_(passes::find_uses(body_)), order_(body_) {}
 
   void run() {
     std::vector<LiveRange> ranges;
@@ -63,7 +63,8 @@ class ChannelSharing {
         std::ranges::find(users.rbegin(), users.rend(), OpCode::producer_acquire, &Op::code);
     if (fill == users.rend()) return std::nullopt;
     LiveRange range{&channel, order_.index(*users.front()), order_.index(*users.back())};
-    if (const Op* loop = passes::loop_around(**fill)) {
+    const Op* loop = passes::loop_around(**fill);
+    if (loop != nullptr && sharing_ == Sharing::between_loops) {
       range.begin = std::min(range.begin, order_.index(*loop));
       range.end = std::max(range.end, order_.index(loop->region().terminator()));
     }
@@ -89,6 +90,7 @@ class ChannelSharing {
     channel.erase();
   }
 
+  Sharing sharing_;
   Region& body_;
   passes::Uses uses_;
   passes::ProgramOrder order_;
@@ -96,6 +98,6 @@ class ChannelSharing {
 
 }  // namespace
 
-void share_channels(Kernel& kernel) { ChannelSharing(kernel).run(); }
+void share_channels(Kernel& kernel, Sharing sharing) { ChannelSharing(kernel, sharing).run(); }
 
 }  // namespace tilewire::cuda

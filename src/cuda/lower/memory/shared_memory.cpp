@@ -150,6 +150,14 @@ class Planner {
     });
   }
 
+  /// A lone warpgroup cannot hide its own latencies, so once it has three stages it leaves room for
+  /// as many CTAs as the registers allow.
+  [[nodiscard]] int resident_ctas() const {
+    constexpr int kMost = 4;
+    if (plan_.threads > kWarpgroup) return 1;
+    return std::clamp(64 * 1024 / ((plan_.threads + kWarp) * plan_.registers), 2, kMost);
+  }
+
   void add_stages(const std::vector<Op*>& channels) {
     int used = aligned(end_, kSwizzleAlignment);
     for (const Op* channel : channels)
@@ -163,15 +171,14 @@ class Planner {
         used += bytes_of(*channel);
       }
     };
-    // A lone warpgroup cannot hide its own epilogue, so it leaves room for a second thread block
-    // once it has three stages. Each thread block also costs the driver 1 KiB.
+    // Each CTA also costs the driver 1 KiB.
     const int whole = plan_.target.chip().shared_bytes;
     const auto share_of = [&](int sharers) { return (whole + 1024) / sharers - 1024; };
     // A hint that the registers or the fewest stages rule out would only cost stages.
     int hint =
         plan_.target.chip().setmaxnreg && plan_.threads > kWarpgroup ? 0 : kernel_.hints.occupancy;
     while (hint > 1 && used > share_of(hint)) --hint;
-    const int share = share_of(hint > 0 ? hint : plan_.threads == kWarpgroup ? 2 : 1);
+    const int share = share_of(hint > 0 ? hint : resident_ctas());
     for (int stages = 2; stages <= kMostStages; ++stages) {
       // Loading the next block's first tile early gains more than a fifth stage does.
       if (stages == 5) grow(false, 2, share);

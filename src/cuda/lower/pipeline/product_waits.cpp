@@ -167,7 +167,14 @@ class WaitPlacer {
   /// Retires what `op` needs. Where it leaves the loop's iteration, that path alone waits for all.
   void prepare_for(Op& op, Queue& queue) {
     std::size_t count = queue.products.size();
-    while (count > 0 && !needs(op, queue.products[count - 1])) --count;
+    // Beside the stage that it waits for, the role holds at most one more of that channel.
+    std::int64_t held = 0;
+    for (; count > 0 && !needs(op, queue.products[count - 1]); --count) {
+      if (op.code != OpCode::consumer_wait) continue;
+      held += std::ranges::count(queue.products[count - 1].releases, op.operands[0]);
+      if (held > 1) break;
+      if (held == 1) op.operands[0]->op->attrs.set({Attr::late_release, true});
+    }
     retire(Cursor::before(op), queue, count, queue.products.size() - count);
     for (const auto& region : op.regions) {
       Queue copy = queue;
@@ -221,13 +228,10 @@ class WaitPlacer {
     for (const Value* operand : {each.product->operands[0], each.product->operands[1]}) {
       if (operand->type.is_tile() || is_scratch_of(operand, loop.region()))
         return "an operand goes through registers";
+      // It is an iteration late already, and a third stage would be held.
+      if (operand->region == &loop.region()) return kResultNeeded;
     }
-    // A third stage would be held.
-    const bool is_late = std::ranges::any_of(each.releases, [](const Value* channel) {
-      return channel->op->attrs.flag(Attr::late_release);
-    });
-    return is_late || (each.sum != nullptr && !variable_of(each.sum, loop)) ? kResultNeeded
-                                                                            : nullptr;
+    return each.sum != nullptr && !variable_of(each.sum, loop) ? kResultNeeded : nullptr;
   }
 
   /// Returns why nothing stays in flight over the back edge, or null if something does.
@@ -245,7 +249,6 @@ class WaitPlacer {
     next.condition = add_completion_flag(loop);
     for (std::size_t i = 0; i < queue.products.size(); ++i) {
       InFlight& each = queue.products[i];
-      for (Value* channel : each.releases) channel->op->attrs.set({Attr::late_release, true});
       if (each.sum == nullptr) continue;
       const std::size_t variable = variable_of(each.sum, loop).value_or(0);
       next.products[i].sum = argument_of(loop, variable);

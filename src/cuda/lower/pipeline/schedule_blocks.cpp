@@ -3,6 +3,7 @@
 #include "cuda/analysis/collectives.h"
 #include "cuda/analysis/effects.h"
 #include "cuda/lower/passes.h"
+#include "cuda/lower/scalars.h"
 #include "passes/flow.h"
 #include "passes/usage.h"
 
@@ -144,10 +145,7 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   Value* id = at.value(OpCode::next_block, {}, Type::scalar(DType::int32),
                        {{Attr::schedule, schedule}, {Attr::any_order, counted && !in_order}});
   id->name = "block";
-  break_if(at,
-           at.value(OpCode::compare, {id, at.constant(id->type, 0)}, Type::scalar(DType::bool_),
-                    {{Attr::compare, Compare::lt}}),
-           loop);
+  break_if(at, is_below(at, id, at.constant(id->type, 0)), loop);
   at.add(OpCode::enter_block, {id});
   for (Op* op : work) at.take(*op);
 

@@ -103,7 +103,7 @@ class LoopScheduler {
              return operand->type.kind == Type::Kind::channel && is_input(operand);
            }));
       if (!feeds) {
-        if (!may_be_overtaken(op)) return;
+        if (!loads_may_pass(op)) return;
         continue;
       }
       if (!op.regions.empty() || !(op.has(kPure) || steps_channel(op))) return;
@@ -121,17 +121,6 @@ class LoopScheduler {
       if (std::next(place->position) != (*op)->position) Cursor::after(*place).take(**op);
     }
     registers_ += registers_of(product.result());
-  }
-
-  /// Whether a later load may be made before `op`.
-  static bool may_be_overtaken(Op& op) {
-    const auto orders = [](const Op& inner) {
-      return inner.has(kWrites) || inner.has(kWaits) || acquires(inner) ||
-             inner.code == OpCode::assert_;
-    };
-    return !orders(op) && !passes::leaves_early(op) &&
-           std::ranges::none_of(op.regions,
-                                [&](const auto& region) { return contains_if(*region, orders); });
   }
 
   [[nodiscard]] bool can_skew() const {
@@ -235,8 +224,10 @@ Value* channel_of(const Value* operand) {
 void schedule_products(Kernel& kernel, const Plan& plan, Remarks& remarks) {
   std::vector<Op*> loops = all_ops(*kernel.body);
   std::erase_if(loops, [](const Op* op) { return !passes::is_loop(*op); });
+  // Loads that share a channel must be read in their order.
+  const bool reorders = plan.overlap && !plan.slices_operands;
   // Skewing a loop copies those within it, so they go first.
-  for (auto loop = loops.rbegin(); plan.overlap && loop != loops.rend(); ++loop) {
+  for (auto loop = loops.rbegin(); reorders && loop != loops.rend(); ++loop) {
     if (holds_async_product(**loop)) LoopScheduler(**loop, plan).run();
   }
   place_product_waits(kernel, plan, remarks);

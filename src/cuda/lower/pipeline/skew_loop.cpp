@@ -2,17 +2,13 @@
 
 #include "cuda/analysis/effects.h"
 #include "cuda/lower/pipeline/product_schedule.h"
+#include "cuda/lower/scalars.h"
 #include "passes/flow.h"
 
 namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
-
-Value* is_below(Cursor& at, Value* x, Value* y) {
-  return at.value(OpCode::compare, {x, y}, Type::scalar(DType::bool_),
-                  {{Attr::compare, Compare::lt}});
-}
 
 class Skewer {
  public:

@@ -18,11 +18,6 @@ namespace {
 using namespace ir;
 using Obstacle = std::optional<std::string>;
 
-bool relabels(const Op& op) {
-  return (moves_elements(op) || op.code == OpCode::reshape) &&
-         op.result()->type.size() == op.operands[0]->type.size();
-}
-
 /// A load or a gather that goes through a channel.
 struct StagedLoad {
   Op* load = nullptr;
@@ -52,7 +47,8 @@ class Stager {
         order_(*kernel.body) {}
 
   void run() {
-    const auto operands = feeding_products([](const Op& op) { return op.code == OpCode::convert; });
+    const auto operands = feeding_products(
+        [](const Op& op) { return op.code == OpCode::convert || op.code == OpCode::bitcast; });
     ingredients_ = feeding_products([](const Op& op) { return op.has(kElementwise); });
     std::vector<std::vector<StagedLoad>> groups;
     for (Op* op : ops_) {
@@ -192,7 +188,7 @@ class Stager {
   Obstacle follow(StagedLoad& staged, Value* view, const LinearMap& offsets) {
     staged.views.emplace_back(view, offsets);
     for (Op* user : uses_[view]) {
-      if (relabels(*user) || user == staged.rounding) {
+      if (relabels(*user) || user->code == OpCode::bitcast || user == staged.rounding) {
         const LinearMap moved = relabels(*user) ? compose(offsets, source_map(*user)) : offsets;
         if (auto obstacle = follow(staged, user->result(), moved)) return obstacle;
         continue;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/analysis/operand_axes.h"
 #include "cuda/analysis/product_layouts.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/lower/passes.h"
@@ -16,7 +17,7 @@ class Legaliser {
       : at_(Cursor::before(product)),
         plan_(plan),
         attrs_(product.attrs),
-        unit_(unit_for(product, plan)) {}
+        unit_(unit_for(product.operands[0]->type, product.operands[2]->type, plan).op) {}
 
   Value* multiply(Value* a, Value* b, Value* acc) {
     if (acc->type.dtype == DType::float16) {
@@ -67,35 +68,16 @@ class Legaliser {
   Value* half(Value* x, std::size_t axis, int which) {
     Type type = x->type;
     type.shape[axis] /= 2;
-    if (Value* loaded = load_half(x, axis, which, type)) return loaded;
+    // Half of a loaded tile is a smaller load, which can still go straight to shared memory.
+    if (const auto loaded = loaded_along(x, static_cast<Axis>(axis))) {
+      Cursor at = Cursor::before(*loaded->load);
+      return load_part(at, x, static_cast<Axis>(axis), 2, which);
+    }
     Values operands{x};
     for (std::size_t i = 0; i < type.shape.size(); ++i) {
       operands.push_back(at_.constant(Type::scalar(DType::int32), i == axis ? which : 0));
     }
     return at_.value(OpCode::extract, operands, type);
-  }
-
-  /// Half of a loaded tile is a smaller load, which can still go straight to shared memory. Null
-  /// for any other tile.
-  static Value* load_half(Value* x, std::size_t axis, int which, const Type& type) {
-    Op* source = x->op;
-    if (source == nullptr) return nullptr;
-    Cursor at = Cursor::before(*source);
-    Values operands = source->operands;
-    if (source->code == OpCode::permute) {
-      const auto inner_axis = static_cast<std::size_t>(source->attrs.integers(Attr::axes)[axis]);
-      Type inner = operands[0]->type;
-      inner.shape[inner_axis] /= 2;
-      operands[0] = load_half(operands[0], inner_axis, which, inner);
-      if (operands[0] == nullptr) return nullptr;
-    } else if (source->code == OpCode::load && !source->attrs.flag(Attr::order)) {
-      Value*& start = operands[1 + axis];
-      Value* offset = at.constant(start->type, which * type.shape[axis]);
-      start = at.value(OpCode::add, {start, offset}, start->type);
-    } else {
-      return nullptr;
-    }
-    return at.value(source->code, operands, type, source->attrs);
   }
 
   Value* convert(Value* x, DType dtype) {

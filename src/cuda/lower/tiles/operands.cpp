@@ -1,4 +1,8 @@
+#include <map>
+#include <tuple>
+
 #include "cuda/analysis/effects.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/product_layouts.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/lower/passes.h"
@@ -9,6 +13,9 @@ namespace tilewire::cuda {
 namespace {
 
 using namespace ir;
+
+/// The buffers that hold tiles from registers, for each side and region of a product.
+using Buffers = std::map<std::tuple<Value*, std::size_t, OpCode, Region*>, Value*>;
 
 /// Writes an operand that is in registers to a buffer of its own.
 Value* spill_to_shared(Op& product, std::size_t side, const Plan& plan) {
@@ -42,6 +49,31 @@ bool has_fresh_left_operand(const Op& product) {
   return tile->op != nullptr && !tile->op->has(kControl) && passes::varies_in(tile, *loop);
 }
 
+bool is_staged(const Value* tile) {
+  const Op* op = tile->op;
+  if (op == nullptr || op->code == OpCode::shared_load) return op != nullptr;
+  return (relabels(*op) || op->code == OpCode::convert) && is_staged(op->operands[0]);
+}
+
+/// Whether a left operand can be had in its unit's fragments, with no exchange between threads.
+bool suits_fragments(const Op& product, const Plan& plan) {
+  const Value* tile = product.operands[0];
+  // Warpgroups that share rows would each need all of it.
+  const std::int64_t rows = tile->type.size() / tile->type.shape.back();
+  if (rows * kWarpgroup < std::int64_t{64} * plan.threads || !is_float(tile->type.dtype) ||
+      tile_bytes(tile->type) / plan.threads > 256) {
+    return false;
+  }
+  // A tile from a pipeline's stage can be read in any layout.
+  for (; tile->op != nullptr && (relabels(*tile->op) || tile->op->code == OpCode::convert);
+       tile = tile->op->operands[0]) {
+    const bool transposes = relabels(*tile->op) && source_map(*tile->op)[0] != 1;
+    if (transposes && !is_staged(tile)) return false;
+  }
+  // Only a 16-bit accumulator of an earlier product has the layout already.
+  return byte_width(product.operands[0]->type.dtype) == 2 || is_staged(tile);
+}
+
 void explain_unit(const Op& product, const Plan& plan, Remarks& remarks) {
   const DType dtype = product.operands[0]->type.dtype;
   if (product.code == OpCode::scalar_mma) {
@@ -60,22 +92,29 @@ void explain_unit(const Op& product, const Plan& plan, Remarks& remarks) {
 void choose_units(Kernel& kernel, const Plan& plan, Remarks& remarks) {
   walk(*kernel.body, [&](Op& product) {
     if (product.code != OpCode::mma) return;
-    product.code = unit_for(product, plan);
+    product.code = unit_for(product.operands[0]->type, product.operands[2]->type, plan).op;
     product.attrs = {};
     explain_unit(product, plan, remarks);
   });
 }
 
 void place_operands(Kernel& kernel, const Plan& plan) {
+  Buffers buffers;
   for (Op* product : all_ops(*kernel.body)) {
     if (!is_product(*product)) continue;
     const bool takes_registers = unit_of(product->code)->a == MatrixUnit::Storage::either;
     for (const std::size_t side : {0, 1}) {
-      const Type& type = product->operands[side]->type;
-      // A 16-bit accumulator of an earlier product already has the left operand's layout.
-      const bool stays = takes_registers && side == 0 && byte_width(type.dtype) == 2 &&
-                         type.size() / plan.threads <= 128 && has_fresh_left_operand(*product);
-      if (type.is_tile() && !stays) product->operands[side] = spill_to_shared(*product, side, plan);
+      Value*& operand = product->operands[side];
+      if (!operand->type.is_tile() ||
+          (side == 0 && takes_registers && suits_fragments(*product, plan) &&
+           has_fresh_left_operand(*product))) {
+        continue;
+      }
+      // A plainer plan keeps no buffer from one product to the next.
+      if (!plan.overlap) buffers.clear();
+      Value*& buffer = buffers[{operand, side, product->code, product->parent}];
+      if (buffer == nullptr) buffer = spill_to_shared(*product, side, plan);
+      operand = buffer;
     }
   }
   passes::remove_dead_code(*kernel.body);

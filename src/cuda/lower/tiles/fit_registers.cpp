@@ -1,0 +1,51 @@
+#include "cuda/lower/tiles/fit_registers.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "cuda/analysis/live_tiles.h"
+#include "cuda/lower/tiles/halving.h"
+
+namespace tilewire::cuda {
+namespace {
+
+using namespace ir;
+
+/// Of an SM's 256 KiB.
+constexpr std::int64_t kTileBytes = 200 * 1024;
+constexpr int kMostHalvings = 8;
+
+/// The kernel with its largest tile halved, along the axis that frees the most registers. Among
+/// equals that is the longest, which keeps a product's tile square and so its loads few.
+std::optional<Kernel> best_halving(const Kernel& kernel, const Peak& peak) {
+  const Shape& shape = peak.largest->type.shape;
+  std::optional<Kernel> best;
+  std::pair<std::int64_t, std::int64_t> least{peak.bytes + 1, 0};
+  for (Axis axis = 0; axis < std::ssize(shape); ++axis) {
+    Kernel copy = clone(kernel);
+    if (shape[axis] == 1 || !halve(copy, peak_of_live_tiles(copy).largest, axis)) continue;
+    const std::pair cost{std::max(peak_of_live_tiles(copy).bytes, kTileBytes), -shape[axis]};
+    if (cost >= least) continue;
+    least = cost;
+    best = std::move(copy);
+  }
+  return best;
+}
+
+}  // namespace
+
+Kernel fit_registers(const Kernel& kernel, Remarks& remarks) {
+  Kernel fitted = clone(kernel);
+  for (int halvings = 0; halvings < kMostHalvings; ++halvings) {
+    const Peak peak = peak_of_live_tiles(fitted);
+    if (peak.bytes <= kTileBytes) break;
+    std::optional<Kernel> halved = best_halving(fitted, peak);
+    if (!halved) break;
+    remarks.add(peak.largest->op != nullptr ? *peak.largest->op : *peak.largest->region->parent,
+                "these tiles exceed the registers, so they run in pieces");
+    fitted = std::move(*halved);
+  }
+  return fitted;
+}
+
+}  // namespace tilewire::cuda
