@@ -11,6 +11,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -25,27 +26,47 @@ from tilewire._signature import annotations_of, rule_for
 _core.set_package_folders([path for path in (*sys.path, *site.getsitepackages()) if path])
 atexit.register(_core.wait_for_abandoned_compiles)
 
-_timeout_seconds: float | None = None
+
+@dataclass(eq=False)
+class _Timeout:
+    seconds: float | None
+
+
+# The process's own, then one for each open `compiler_timeout`. Threads close theirs in any order.
+_timeouts = [_Timeout(None)]
 # Each hears of the kernel, the arguments, the number of PEs and the aliasing of every launch that
 # compiles.
 compile_listeners: list[Callable[[kernel, tuple[Argument, ...], int, list[_core.Alias]], None]] = []
 
 
+def _checked_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise ValueError(f"The timeout must be a positive number of seconds, not {seconds!r}")
+    return seconds
+
+
+def current_timeout() -> float | None:
+    """None leaves the limit to the environment."""
+    return _timeouts[-1].seconds
+
+
+def set_current_timeout(seconds: float | None) -> None:
+    _timeouts[-1].seconds = _checked_timeout(seconds)
+
+
 @contextlib.contextmanager
 def compiler_timeout(timeout_sec: float | None) -> Iterator[None]:
     """Limits each GPU compile, in every thread; a longer one raises `TileCompilerTimeoutError`."""
-    global _timeout_seconds
-    if timeout_sec is not None and not timeout_sec > 0:
-        raise ValueError(f"The timeout must be a positive number of seconds, not {timeout_sec!r}")
-    previous, _timeout_seconds = _timeout_seconds, timeout_sec
+    timeout = _Timeout(_checked_timeout(timeout_sec))
+    _timeouts.append(timeout)
     try:
         yield
     finally:
-        _timeout_seconds = previous
+        _timeouts.remove(timeout)
 
 
 def compile_ir(code: _core.Kernel, target: _core.Target | None) -> _core.Variant:
-    return _core.compile(code, target, _timeout_seconds)
+    return _core.compile(code, target, current_timeout())
 
 
 def _defining_scope(function: FunctionType) -> dict[str, Any]:
@@ -125,6 +146,11 @@ class kernel:
 
     def __repr__(self) -> str:
         return f"<tilewire.kernel {self._function.__qualname__}>"
+
+    @property
+    def _pyfunc(self) -> FunctionType:
+        """cuTile's name for the function. Programs make kernels with other hints from it."""
+        return self._function
 
     @functools.cached_property
     def _dispatcher(self) -> _core.Dispatcher:

@@ -12,7 +12,10 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from tilewire._stand_in.private_modules import private_module, private_submodule
+
 _CUTILE = "cuda.tile"
+_EXPERIMENTAL = "cuda.tile_experimental"
 
 # A portion of the namespace package `cuda`, beside any that is installed. On `sys.path` it also
 # reaches the processes that `multiprocessing` spawns.
@@ -20,15 +23,15 @@ PATH_ENTRY = os.path.join(os.path.dirname(__file__), "path")
 
 
 class _SubmoduleImporter(MetaPathFinder, Loader):
-    """Answers for `cuda.tile.X`, so that no file of ours is run again under a second name."""
+    """Answers for cuTile's other modules, so that no file of ours runs again under a new name."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name == _EXPERIMENTAL:
+            return ModuleSpec(name, self, loader_state="tilewire._stand_in.experimental")
         if not name.startswith(f"{_CUTILE}."):
             return None
-        from tilewire._stand_in.private_modules import private_module
-
         ours = "tilewire" + name.removeprefix(_CUTILE)
         state = private_module(name) or (ours if _exists(ours) else None)
         return None if state is None else ModuleSpec(name, self, loader_state=state)
@@ -54,7 +57,8 @@ _IMPORTER = _SubmoduleImporter()
 def stand_in_for_cutile() -> None:
     """Makes `import cuda.tile` give Tilewire from now on, even where cuTile is installed.
 
-    The rest of the `cuda` namespace, such as `cuda.bindings`, is left as it is.
+    It answers for `cuda.tile_experimental` too. The rest of the `cuda` namespace, such as
+    `cuda.bindings`, is left as it is.
     """
     ours = sys.modules["tilewire"]
     if sys.modules.get(_CUTILE) not in (None, ours):
@@ -63,10 +67,13 @@ def stand_in_for_cutile() -> None:
             "the modules that have already imported it still use cuTile",
             stacklevel=2,
         )
-        for name in [name for name in sys.modules if name.startswith(f"{_CUTILE}.")]:
-            del sys.modules[name]
+        for name in list(sys.modules):
+            if name.startswith((f"{_CUTILE}.", _EXPERIMENTAL)):
+                del sys.modules[name]
+        vars(sys.modules["cuda"]).pop("tile_experimental", None)
     if PATH_ENTRY not in sys.path:
         sys.path.insert(1, PATH_ENTRY)  # The first entry is the program's own folder.
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
+    vars(ours)["__getattr__"] = private_submodule
     vars(importlib.import_module("cuda"))["tile"] = sys.modules[_CUTILE] = ours

@@ -5,9 +5,12 @@ from __future__ import annotations
 import enum
 import importlib
 import sys
-from types import ModuleType
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 from tilewire import _core
+from tilewire._kernel import kernel
+from tilewire._stand_in.context import TileContext
 
 
 class BytecodeVersion(enum.IntEnum):
@@ -36,26 +39,52 @@ def _architecture(device: int = 0) -> str:
     return "sm_{}{}".format(*_compute_capability(device))
 
 
+def _find_compiler() -> SimpleNamespace:
+    """Libraries call this to learn whether kernels can be compiled for a GPU."""
+    try:
+        _core.nvrtc_version()
+    except RuntimeError as error:
+        raise FileNotFoundError(str(error)) from None
+    # The compiler is this package. NVRTC's path would do harm: libraries try to run what is here.
+    return SimpleNamespace(path=str(Path(__file__).parents[1]))
+
+
+_DEFAULT_CONTEXT = TileContext()
+
 # What each module holds beside the names of the modules in `_SOURCES`.
 _EXTRAS: dict[str, dict[str, object]] = {
     "_by_target": {},
     "_bytecode": {"BytecodeVersion": BytecodeVersion},
     "_bytecode.version": {"BytecodeVersion": BytecodeVersion},
-    "_cext": {"get_compute_capability": _compute_capability, "dev_features_enabled": lambda: False},
+    "_cext": {
+        "TileDispatcher": kernel,
+        "default_tile_context": _DEFAULT_CONTEXT,
+        "dev_features_enabled": lambda: False,
+        "get_compute_capability": _compute_capability,
+    },
     "_compile": {
+        "default_tile_context": _DEFAULT_CONTEXT,
         "get_sm_arch": _architecture,
+        "_find_compiler_bin": _find_compiler,
         "_get_max_supported_bytecode_version": lambda *_, **__: max(BytecodeVersion),
     },
     "_context": {},
     "_datatype": {},
     "_exception": {},
-    "_execution": {},
+    "_execution": {"TileDispatcher": kernel},
     "_memory_model": {},
     "_numeric_semantics": {},
     "_stub": {},
     "_version": {},
 }
 _SOURCES = ("tilewire", "tilewire._errors", "tilewire.compilation")
+
+
+def private_submodule(attribute: str) -> ModuleType:
+    """The `__getattr__` of `cuda.tile`. Python itself would seek the module under our own name."""
+    if attribute not in _EXTRAS:
+        raise AttributeError(f"module 'tilewire' has no attribute {attribute!r}")
+    return importlib.import_module(f"cuda.tile.{attribute}")
 
 
 def private_module(name: str) -> ModuleType | None:

@@ -61,7 +61,7 @@ def export_kernel(
     if not kernels:
         raise ValueError("There is nothing to export: pass at least one signature")
 
-    cubin, programs = _core.compile_module(list(kernels.items()), target, _kernel._timeout_seconds)
+    cubin, programs = _core.compile_module(list(kernels.items()), target, _kernel.current_timeout())
     if isinstance(output_file, str | bytes | os.PathLike):
         with open(output_file, "wb") as file:
             file.write(cubin)

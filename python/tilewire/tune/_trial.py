@@ -17,12 +17,13 @@ from tilewire._kernel import kernel as Kernel
 from tilewire.comm import Team
 
 
-def _leaves(value: Any) -> Iterator[object]:
+def leaves_of(value: Any) -> Iterator[object]:
+    """The scalars and arrays among a kernel's arguments, with each array as a `_core.Array`."""
     if isinstance(value, tuple | list):
         for item in value:
-            yield from _leaves(item)
+            yield from leaves_of(item)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from _leaves(fields_of(value))
+        yield from leaves_of(fields_of(value))
     else:
         yield _core.read_array(value) or value
 
@@ -72,7 +73,7 @@ class Trial:
         self._kernel, self._grid, self._make_args, self._timers = kernel, grid, make_args, timers
         args = make_args()
         # A function shows in the kernel's code, and its `repr` differs from run to run.
-        leaves = [leaf for leaf in _leaves(args) if not isinstance(leaf, FunctionType)]
+        leaves = [leaf for leaf in leaves_of(args) if not isinstance(leaf, FunctionType)]
         if arrays := [leaf for leaf in leaves if isinstance(leaf, _core.Array)]:
             self._gpu = arrays[0]._gpu
         else:
