@@ -1,0 +1,155 @@
+"""GPU PEs that talk through NVSHMEM: how their kernels are linked, and that they run right."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import raw_cuda
+from example_sizes import SMALL
+from folders import TESTS
+from job_checks import GPU_SUITE, assert_tests_pass, broad
+from launchers import open_mpi
+from ops_checks import BF16
+from pe_checks import right_neighbour
+
+import tilewire as ct
+from examples.all_gather_matmul import all_gather_matmul
+
+# The one communication test that a network refuses.
+HALVES = "tests/python/comm/test_access.py::test_floats_of_every_width_add_into_a_peer"
+CHECKS = "support/jobs/network_checks.py"
+
+
+@pytest.fixture
+def nvshmem(monkeypatch):
+    try:
+        ct._core.nvshmem_version()
+        ct._core.linker_version()
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    monkeypatch.setenv("EXPECTED_TRANSPORT", "NVSHMEM")
+
+
+@pytest.fixture
+def unmapped(nvshmem, monkeypatch):
+    monkeypatch.setenv("TILEWIRE_UNMAPPED_PEERS", "1")
+
+
+def inspected(kernel, *args):
+    raw_cuda.require_nvrtc()
+    return ct.comm.run(lambda world: ct.inspect(kernel, args), 2, "cpu")[0]
+
+
+def symbols_of(cubin, folder):
+    (folder / "kernel.cubin").write_bytes(cubin)
+    return subprocess.check_output(["nm", folder / "kernel.cubin"], text=True).split()
+
+
+def test_a_linked_gemm_keeps_its_pipeline(unmapped, tmp_path):
+    a, b, c = (np.zeros(shape, BF16) for shape in [(256, 512), (512, 512), (512, 512)])
+    found = inspected(all_gather_matmul, a, b, c, c.copy(), np.zeros(4, np.int32))
+    assert "StagedTile" in found.source
+    assert found.lowered_ir.count("tma_load") == 2 and "wgmma" in found.lowered_ir
+    # ptxas names serialised products and an ignored setmaxnreg by these numbers.
+    assert "registers" in found.log and "(C75" not in found.log
+    symbols = symbols_of(found.cubin, tmp_path)
+    assert {"nvshmemi_device_state_d", "nvshmemi_device_lib_version_d"} <= set(symbols)
+    _, _, ships_lto_ir = ct._core.nvshmem_version()
+    assert ("grow_registers" in found.source) != ships_lto_ir
+    assert ships_lto_ir or found.spilled_bytes == 0
+
+
+def test_every_call_is_linked(unmapped):
+    @ct.kernel
+    def kernel(bytes_, halves, words, doubles):
+        lanes = ct.arange(4, dtype=ct.int32)
+        for x in ct.static_iter((bytes_, halves, words, doubles)):
+            theirs = ct.comm.peer(x, right_neighbour())
+            ct.scatter(theirs, 2 * lanes, ct.gather(theirs, 3 * lanes))
+        for x in ct.static_iter((words, doubles)):
+            theirs = ct.comm.peer(x, right_neighbour())
+            for update in ct.static_iter((ct.atomic_add, ct.atomic_and, ct.atomic_or)):
+                ct.atomic_xor(theirs, 0, update(theirs, 1, ct.full((), 2, x.dtype)))
+            ct.comm.signal(x, 2, 1, ct.atomic_xchg(theirs, 3, ct.atomic_max(theirs, 4, 5)))
+            ct.comm.signal(x, 2, 1, op="set")
+        ct.comm.wait(words, 2, 1)
+        ct.store(halves, 0, ct.comm.all_reduce(ct.comm.get(halves, 0, 64, 1)))
+
+    found = inspected(kernel, *(np.zeros(64, f"i{size}") for size in (1, 2, 4, 8)))
+    assert found.cubin.startswith(b"\x7fELF")
+    assert b"nvshmemi_device_state_d" in found.cubin
+
+
+def test_a_kernel_that_stays_on_its_pe_is_not_linked(unmapped):
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, 0, ct.load(x, 1, 64) + ct.comm.my_pe())
+
+    found = inspected(kernel, np.zeros(128, np.int32))
+    assert ".entry" in found.ptx and b"nvshmem" not in found.cubin
+
+
+@ct.kernel
+def add_halves(x, flags):
+    ct.comm.put(x, 0, ct.load(x, 1, 8), 1, op="add")
+
+
+@ct.kernel
+def wait_on_peer(x, flags):
+    ct.comm.wait(ct.comm.peer(flags, 1), 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [(add_halves, "no atomics on float16"), (wait_on_peer, "cannot wait on a peer's flag")],
+)
+def test_what_a_network_cannot_do_is_refused(unmapped, kernel, reason):
+    with pytest.raises(ct.TileUnsupportedFeatureError, match=reason) as caught:
+        inspected(kernel, np.zeros(16, np.float16), np.zeros(1, np.int32))
+    assert "ct.comm." in str(caught.value).splitlines()[-2]
+
+
+@pytest.mark.parametrize("names", [["all_gather_matmul"], broad(list(SMALL))], ids=["one", "all"])
+def test_the_examples_are_right(gpu, unmapped, names):
+    ending = open_mpi([GPU_SUITE, "examples", *names], processes=2)
+    assert ending.status == 0, ending.output
+    assert len(re.findall(r"PE \d on cuda.*?right", ending.output)) == 2 * len(names)
+
+
+@pytest.mark.parametrize(
+    "tests", ["comm/test_access.py", "comm/test_flags.py", "comm/test_collectives.py", CHECKS]
+)
+def test_the_communication_tests_pass(gpu, unmapped, tests, pytestconfig):
+    every_case = ["-mbroad or not broad"] if "access" in tests else []
+    assert_tests_pass(pytestconfig, open_mpi, TESTS / tests, f"--deselect={HALVES}", *every_case)
+
+
+@pytest.mark.parametrize("tests", [CHECKS, broad("comm/test_collectives.py")])
+def test_neighbours_are_mapped_and_other_hosts_are_not(gpu, nvshmem, hosts, tests, pytestconfig):
+    if gpu.name != "host_gpu":
+        pytest.skip("NVSHMEM needs a real network between hosts")
+    assert_tests_pass(pytestconfig, open_mpi, TESTS / tests, hosts=hosts)
+
+
+@pytest.mark.parametrize("bootstrap", [{}, {"BOOTSTRAP": "MPI"}], ids=["unique id", "MPI"])
+def test_its_own_variables_reach_nvshmem(gpu, unmapped, monkeypatch, bootstrap):
+    if gpu.name == "host_gpu":
+        pytest.skip("needs the real NVSHMEM, which prints its settings")
+    settings = {"INFO": "true", "REMOTE_TRANSPORT": "ibdevx", "ENABLE_NIC_PE_MAPPING": "true"}
+    settings |= bootstrap
+    for name, value in settings.items():
+        monkeypatch.setenv(f"NVSHMEM_{name}", value)
+    ending = open_mpi([GPU_SUITE, "examples", "remote_add"], processes=2)
+    assert ending.status == 0, ending.output
+    printed = dict(re.findall(r'NVSHMEM_(\w+) +"?(\w+)"? \(type', ending.output))
+    assert {name: printed.get(name) for name in settings} == settings, ending.output
+
+
+def test_pes_that_cannot_start_nvshmem_say_why(gpu, monkeypatch):
+    monkeypatch.setenv("TILEWIRE_UNMAPPED_PEERS", "1")
+    monkeypatch.setenv("TILEWIRE_LIBNVSHMEM", "/missing/libnvshmem_host.so.3")
+    ending = open_mpi([GPU_SUITE, "examples"], processes=2)
+    assert ending.status != 0
+    assert "The PEs cannot reach each other's GPU memory" in ending.output
+    assert "TILEWIRE_LIBNVSHMEM cannot be loaded" in ending.output

@@ -1,0 +1,10 @@
+"""The options that make each program in examples/ quick."""
+
+# The host version of the GPU runs a thread at a time. These still end in a partial tile.
+SMALL = {
+    "remote_add": ["--length=5003"],
+    "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],
+    "all_reduce_rms_norm": ["--rows=5"],
+    "ring_all_reduce": ["--width=1100"],
+    "halo_exchange": ["--strips=3", "--steps=5"],
+}
