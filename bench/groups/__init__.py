@@ -16,6 +16,7 @@ GROUPS = {
     "attention": Group("gpu", "ops.attention"),
     "bandwidth": Group("gpu", "norms, softmax and a vector add"),
     "variants": Group("gpu", "kernels as a user would write them"),
+    "forms": Group("gpu", "tiles, operands and loops of unusual forms"),
     "samples": Group("gpu", "cuTile's own samples, beside NVIDIA's cuTile"),
     "compiler": Group("gpu", "the host's time for a launch, a compile and a cache hit"),
     "primitives": Group("gpu", "signals, barriers, puts and tile all-reduces"),

@@ -26,6 +26,19 @@ bool doubles_from(const LinearMap& offsets, const LinearMap& bits, std::uint32_t
   });
 }
 
+/// The bits of a row's number, in the order in which fragments take them: three in the lanes, one
+/// in the registers, then the warps'. Any order will do for a left operand in registers. One that
+/// is not of 16 bits is there because it is contiguous along M, so a thread takes neighbouring
+/// rows.
+LinearMap fragment_rows(const Op& product, const LinearMap& m) {
+  const Type& a = product.operands[0]->type;
+  if (product.code != OpCode::wgmma || !a.is_tile() || byte_width(a.dtype) == 2) return m;
+  // Bytes move by a transposing `ldmatrix`. For words, this order meets no bank twice.
+  return (byte_width(a.dtype) == 1 ? LinearMap{m[1], m[2], m[3], m[0], m[4]}
+                                   : LinearMap{m[1], m[4], m[2], m[0], m[3]}) +
+         entries(m, 5);
+}
+
 }  // namespace
 
 MatrixBits::MatrixBits(const Shape& shape)
@@ -60,7 +73,7 @@ int step_depth(const Op& product) {
 
 Layout accumulator_layout(const Op& product, int thread_bits) {
   const MatrixBits bits(product.operands[2]->type.shape);
-  const LinearMap& m = bits.rows;
+  const LinearMap m = fragment_rows(product, bits.rows);
   const LinearMap& n = bits.columns;
   const bool warpgroups = unit_of(product.code)->warps > 1;
   Layout layout{{n[0], m[3]}, {n[1], n[2], m[0], m[1], m[2]}};
@@ -85,10 +98,11 @@ Layout fragment_layout(const Op& product, std::size_t side, const Layout& acc) {
   if (product.code == OpCode::scalar_mma) return layout;
   const LinearMap& k = operand.depth;
   const int word = log2_of(4 / operand.element_bytes);
-  const LinearMap lanes = entries(k, word, word + 2) + entries(operand.outer, 0, 3);
+  const LinearMap lanes = entries(k, word, word + 2) + (side == 0 ? entries(layout.threads, 2, 5)
+                                                                  : entries(operand.outer, 0, 3));
   std::ranges::copy(lanes, layout.threads.begin());
   // Either operand's first register came from the accumulator's instruction: row 8, or column 1.
-  const LinearMap row_eight = side == 0 ? LinearMap{operand.outer[3]} : LinearMap{};
+  const LinearMap row_eight = side == 0 ? entries(layout.registers, 0, 1) : LinearMap{};
   layout.registers =
       entries(k, 0, word) + row_eight + LinearMap{k[word + 2]} + entries(layout.registers, 1);
   return layout;

@@ -59,14 +59,19 @@ class Mover {
     const bool lanes_differ = (move_.layout.copy_bits() & (kWarp - 1)) == 0;
     if (element_ > 4 || threads_.size() < Layout::kLaneBits || (move_.stores && !lanes_differ))
       return std::nullopt;
-    const bool transposed = element_ == 2 && entries(threads_, 2, 5) == LinearMap{2, 4, 8};
-    const LinearMap word = transposed ? LinearMap{1} : contiguous(4);
+    // A transposed matrix has 16-bit units, and each word holds them from two rows.
+    const LinearMap all = identity_map(static_cast<int>(registers_.size()));
+    const LinearMap unit = contiguous(2);
+    const LinearMap row = entries(all - unit, 0, 1);
+    const bool transposed =
+        element_ << unit.size() == 2 && entries(threads_, 2, 5) == LinearMap{2, 4, 8};
+    const LinearMap word = transposed ? unit + row : contiguous(4);
     if (!transposed && (element_ << word.size() != 4 || entries(threads_, 0, 2) != LinearMap{4, 8}))
       return std::nullopt;
-    const LinearMap others = identity_map(static_cast<int>(registers_.size())) - word;
+    const LinearMap others = all - word;
     if (others.size() < 2) return std::nullopt;
     const LinearMap rows =
-        transposed ? entries(registers_, 0, 1) + entries(threads_, 0, 2) : entries(threads_, 2, 5);
+        transposed ? compose(registers_, row) + entries(threads_, 0, 2) : entries(threads_, 2, 5);
     const LinearMap four = entries(others, 0, 2);
     const LinearMap addresses =
         rows + compose(registers_, four) + entries(threads_, Layout::kLaneBits);

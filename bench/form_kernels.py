@@ -1,0 +1,65 @@
+"""One small kernel for each form that other people's kernels take, and that needs a pass of its own."""
+
+from collections.abc import Callable
+
+import tilewire as ct
+from bench.kernels import ZERO, Int
+
+Prepare = ct.Constant[Callable[[ct.Tile], ct.Tile]]
+
+
+def as_loaded(tile: ct.Tile) -> ct.Tile:
+    return tile
+
+
+def as_tfloat32(tile: ct.Tile) -> ct.Tile:
+    return tile.astype(ct.tfloat32)
+
+
+def bits_as_bfloat16(tile: ct.Tile) -> ct.Tile:
+    return ct.bitcast(tile, ct.bfloat16)
+
+
+@ct.kernel
+def grid_matmul(
+    a: ct.Array, b: ct.Array, c: ct.Array, tm: Int, tn: Int, tk: Int, prepare: Prepare
+) -> None:
+    """A block for each tile, in the grid's own order."""
+    row, column = ct.bid(0), ct.bid(1)
+    total = ct.zeros((tm, tn), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], tk)):
+        x = prepare(ct.load(a, (row, k), (tm, tk), padding_mode=ZERO))
+        total = ct.mma(x, prepare(ct.load(b, (k, column), (tk, tn), padding_mode=ZERO)), total)
+    ct.store(c, (row, column), total.astype(c.dtype))
+
+
+@ct.kernel
+def wide_attention(
+    q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array, heads: Int, keys: Int, width: Int
+) -> None:
+    """Decoding with a latent cache: a few heads share keys and values that are each 512 wide."""
+    batch = ct.bid(0)
+    queries = ct.load(q, (batch, 0, 0), (1, heads, width)).reshape((heads, width))
+    peak = ct.full((heads, 1), -float("inf"), ct.float32)
+    mass = ct.zeros((heads, 1), ct.float32)
+    total = ct.zeros((heads, width), ct.float32)
+    for j in range(k.shape[1] // keys):
+        rows = ct.load(k, (batch, j, 0), (1, keys, width)).reshape((keys, width))
+        scores = ct.mma(queries, ct.transpose(rows), ct.zeros((heads, keys), ct.float32))
+        scores *= width**-0.5
+        higher = ct.maximum(peak, ct.max(scores, 1, keepdims=True))
+        weights, decay = ct.exp(scores - higher), ct.exp(peak - higher)
+        mass = mass * decay + ct.sum(weights, 1, keepdims=True)
+        values = ct.load(v, (batch, j, 0), (1, keys, width)).reshape((keys, width))
+        total = ct.mma(weights.astype(v.dtype), values, total * decay)
+        peak = higher
+    ct.store(out, (batch, 0, 0), (total / mass).astype(out.dtype).reshape((1, heads, width)))
+
+
+@ct.kernel
+def persistent_rms_norm(x: ct.Array, y: ct.Array, rows: Int, width: Int) -> None:
+    """One block for each SM, so only its own loads ahead can hide the memory's latency."""
+    for i in range(ct.bid(0), ct.cdiv(x.shape[0], rows), ct.num_blocks(0)):
+        tile = ct.load(x, (i, 0), (rows, width), padding_mode=ZERO).astype(ct.float32)
+        scale = ct.rsqrt(ct.sum(tile * tile, 1, keepdims=True) / width + 1e-5)
+        ct.store(y, (i, 0), (tile * scale).astype(y.dtype))

@@ -1,0 +1,121 @@
+"""Tiles, operands and loops of the forms that other people's kernels have."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch.nn import functional
+
+import tilewire as ct
+from bench import form_kernels, tensors, whole_gpu
+from bench.case import Case, Contender, close_to, copy_of
+from bench.groups.gemm import tf32_allowed
+from bench.mode import counted, sized
+from bench.row import Row
+from bench.tensors import empty, noise, product
+from bench.whole_gpu import launcher
+
+Triple = tuple[int, int, int]
+LARGE, CUBE = (16384, 14336, 4096), (4096, 4096, 4096)
+SMS = 132
+
+
+def operands(shape: Triple, dtype: torch.dtype = torch.bfloat16) -> tuple[torch.Tensor, ...]:
+    m, n, k = map(sized, shape)
+    return noise(m, k, dtype=dtype), noise(k, n, dtype=dtype)
+
+
+def measure(
+    factors: tuple[torch.Tensor, ...],
+    tile: Triple,
+    peer: Contender,
+    prepare: Callable[[ct.Tile], ct.Tile] = form_kernels.as_loaded,
+    stored_as: torch.dtype | None = None,
+) -> Row:
+    a, b = factors
+    c = empty(len(a), b.shape[1])
+    grid = ct.cdiv(len(a), tile[0]), ct.cdiv(b.shape[1], tile[1])
+    args = *(each.view(stored_as or each.dtype) for each in factors), c, *tile, prepare
+    ours = launcher(grid, form_kernels.grid_matmul, *args, result=c)
+    case = Case(ours, close_to(partial(product, a, b)), peer)
+    return whole_gpu.measure(case).with_rate("TFLOP/s", 2 * c.numel() * len(b) / 1e12)
+
+
+def cublas(a: torch.Tensor, b: torch.Tensor, target: float | None = None) -> Contender:
+    out = empty(len(a), b.shape[1], dtype=a.dtype)
+    return Contender("cuBLAS", tf32_allowed()(partial(torch.matmul, a, b, out=out)), target)
+
+
+def tiled(shape: Triple, tile: Triple, target: float | None = None) -> Row:
+    a, b = operands(shape)
+    return measure((a, b), tile, cublas(a, b, target))
+
+
+def transposed_left() -> Row:
+    a, b = operands(CUBE)
+    return measure((a.T, b), (128, 256, 64), cublas(a.T, b))
+
+
+def bitcast() -> Row:
+    a, b = operands(CUBE)
+    return measure((a, b), (128, 256, 64), cublas(a, b), form_kernels.bits_as_bfloat16, torch.int16)
+
+
+def row_major_tf32() -> Row:
+    a, b = operands(CUBE, torch.float32)
+    return measure((a, b), (128, 256, 32), cublas(a, b), form_kernels.as_tfloat32)
+
+
+def row_major_fp8() -> Row:
+    a, b = operands(CUBE, torch.float8_e4m3fn)
+    one = torch.ones((), device=a.device)
+    theirs = partial(torch._scaled_mm, a, b.T.contiguous().T, one, one, out_dtype=torch.bfloat16)
+    return measure((a, b), (128, 128, 128), Contender("torch._scaled_mm, K-major", theirs))
+
+
+def wide_attention(heads: int = 16, keys: int = 128, width: int = 512) -> Row:
+    batch, length = counted(SMS), sized(2048)
+    q, k, v = noise(batch, heads, width), *(noise(batch, length, width) for _ in range(2))
+    out = torch.empty_like(q)
+    args = q, k, v, out, heads, min(keys, length), width
+    case = Case(
+        launcher((batch,), form_kernels.wide_attention, *args, result=out),
+        close_to(lambda: tensors.attended(q[None], k[None], v[None], causal=False)[0]),
+        copy_of(k.nbytes, None),
+    )
+    return whole_gpu.measure(case).with_rate("TB/s", 2 * k.nbytes / 1e12)
+
+
+def persistent_rms_norm(rows: int, width: int) -> Row:
+    x = noise(sized((1 << 28) // width), width)
+    y = torch.empty_like(x)
+    case = Case(
+        launcher((SMS,), form_kernels.persistent_rms_norm, x, y, rows, width, result=y),
+        close_to(lambda: functional.rms_norm(x.float(), (width,), eps=1e-5)),
+        copy_of(x.nbytes, None),
+    )
+    return whole_gpu.measure(case).with_rate("TB/s", 2 * x.nbytes / 1e12)
+
+
+ROWS: dict[str, Callable[[], Row]] = {
+    "2-D grid, 16384 x 14336 x 4096, tiles of 128 x 256": partial(
+        tiled, LARGE, (128, 256, 64), 0.97
+    ),
+    **{
+        f"2-D grid, 16384 x 14336 x 4096, tiles of {n} x {n}": partial(tiled, LARGE, (n, n, 64))
+        for n in (128, 64, 256)
+    },
+    **{
+        f"tiles of {m} rows, {m} x 16384 x 8192": partial(tiled, (m, 16384, 8192), (m, 128, 128))
+        for m in (8, 32)
+    },
+    "A transposed, 4096^3": transposed_left,
+    "operands through a bitcast, 4096^3": bitcast,
+    "row-major tf32, 4096^3": row_major_tf32,
+    "row-major fp8, 4096^3": row_major_fp8,
+    "attention of width 512 for 16 heads": wide_attention,
+    **{
+        f"persistent RMSNorm, tiles of {rows} x {width}": partial(persistent_rms_norm, rows, width)
+        for rows, width in ((8, 1024), (16, 1024), (4, 8192))
+    },
+}
