@@ -12,6 +12,7 @@ void bind_environment(nanobind::module_& module);
 void bind_timer(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
+void bind_call_keys(nanobind::module_& module);
 void bind_observation(nanobind::module_& module);
 
 NB_MODULE(_core, module) {
@@ -30,5 +31,6 @@ NB_MODULE(_core, module) {
   bind_timer(module);
   bind_export(module);
   bind_memory(module);
+  bind_call_keys(module);
   bind_observation(module);
 }

@@ -1,6 +1,6 @@
 """Tile kernels for GPUs and CPUs, with communication from inside the kernel."""
 
-from tilewire import comm, compilation, tune
+from tilewire import comm, compilation, scheduler, tune
 from tilewire._annotations import (
     ArrayAnnotation,
     Constant,
@@ -345,6 +345,7 @@ __all__ = [
     "rsqrt",
     "scan",
     "scatter",
+    "scheduler",
     "sin",
     "sinh",
     "sqrt",

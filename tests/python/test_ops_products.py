@@ -10,7 +10,7 @@ from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, inte
 
 import tilewire as ct
 from tilewire import ops
-from tilewire.ops import _matmul, _reshaping, _tilings
+from tilewire.ops import _matmul, _matmul_plans, _replay, _reshaping, _tilings
 from tilewire.ops._call import Call
 from tilewire.ops._grouped_matmul import grouped_outer_products
 
@@ -66,7 +66,7 @@ def test_dtypes_and_majors(device, a_dtype, b_dtype, result, precision, majors):
 )
 def test_shapes(device, a_shape, b_shape):
     a, b = integers(1, *a_shape, dtype=BF16), integers(2, *b_shape, dtype=BF16)
-    for _ in range(2):  # A split of K must leave its counters ready.
+    for _ in range(3):  # The last is a replay.
         c = ops.matmul(device.array(a), device.array(b), out_dtype=np.float32)
         assert_exact(c, wide(a) @ wide(b), np.float32)
 
@@ -81,6 +81,7 @@ def test_misaligned_operands_are_copied_while_the_scratch_lasts(gpu, majors, mon
     for spare_bytes, copies in [(1 << 20, 2), (0, 1)]:
         monkeypatch.setattr(_tilings, "SPARE_SCRATCH_BYTES", spare_bytes)
         copied.clear()
+        _replay.forget_plans()
         assert_exact(ops.matmul(x, w), wide(a) @ wide(b), BF16)
         assert len(copied) == copies
 
@@ -95,18 +96,28 @@ def test_copies_and_the_parts_of_a_split_share_the_scratch(gpu, monkeypatch):
             return allocate(call, shape, dtype, **options)
 
         monkeypatch.setattr(Call, name, counting)
-    monkeypatch.setattr(Call, "launch", lambda *_: None)
+    monkeypatch.setattr(Call, "launch", lambda *_, **__: None)
     monkeypatch.setattr(Call, "workers", 132)
     a = gpu.zeros((512, 16383), np.float16)
     ops.matmul(a, a.T)
-    assert len(held) == 3 and sum(held) <= 512 * 512 * 2 + (32 << 20)
+    assert len(held) == 2 and sum(held) <= 512 * 512 * 2 + (32 << 20)
 
 
 def test_a_split_of_k_with_an_epilogue(monkeypatch):
-    monkeypatch.setattr(_tilings, "depth_splits", lambda *_: 3)
+    schedule = ct.scheduler.Schedule((130, 300, 900), (128, 256, 128)).split_k(3)
+    monkeypatch.setattr(_matmul, "_plan", lambda *_: _matmul_plans.Plan(schedule))
     a, b, bias = integers(1, 130, 900), integers(2, 900, 300), integers(3, 300)
     c = ops.matmul(a, b, epilogue=lambda tile, bias: tile + bias, epilogue_args=[bias])
     assert_exact(c, a @ b + bias, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_split"),
+    [((4096, 4096, 4096), False), ((4097, 4104, 4104), True), ((256, 256, 16384), True)],
+)
+def test_a_plan_splits_k_where_a_wave_would_be_mostly_empty(shape, is_split):
+    plan = _matmul_plans.choose(_matmul_plans.Problem(1, shape, ct.bfloat16, False, 128, 132))
+    assert (plan.schedule.shares > 0) == is_split
 
 
 def test_tf32_rounds_and_exact_does_not():

@@ -8,7 +8,7 @@ from tilewire import ops
 SHAPES = pytest.mark.parametrize(
     ("shape", "dtype"),
     cases(
-        [((5, 1000), BF16)],
+        [((5, 1000), BF16), ((5, 1100), BF16)],
         [
             ((2, 3, 5120), np.float16),
             ((301, 7), np.float32),

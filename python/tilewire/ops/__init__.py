@@ -5,7 +5,7 @@ or fill `out=`. Those that communicate are called by every member of `team=`, or
 They record no gradients, and refuse a tensor that needs them: `tilewire.torch` is for those.
 """
 
-from tilewire.ops import _autocast
+from tilewire.ops import _replay
 from tilewire.ops._all_gather_matmul import all_gather_matmul
 from tilewire.ops._all_reduce import all_reduce
 from tilewire.ops._all_reduce_rms_norm import all_reduce_rms_norm
@@ -18,8 +18,6 @@ from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
 from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
-
-globals().update({name: _autocast.with_autocast(globals()[name]) for name in _autocast.POLICIES})
 
 __all__ = [
     "Dispatched",
@@ -43,3 +41,7 @@ __all__ = [
     "rms_norm",
     "softmax",
 ]
+
+globals().update(
+    {name: _replay.with_plan_cache(globals()[name]) for name in __all__ if name.islower()}
+)

@@ -14,11 +14,12 @@ from typing import Any
 import tilewire as ct
 from tilewire._language.teams import WORLD
 from tilewire.ops import _joint_tilings, _products
+from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
 from tilewire.ops._joint_call import JointCall
-from tilewire.ops._products import ROWS_IN_A_BAND, Epilogue, Method, banded, finish, product
+from tilewire.ops._products import Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._room import Room, after_me, enter, open_room
 from tilewire.ops._tiles import Int, Shape, load, store
+from tilewire.scheduler import GROUP_ROWS, swizzle
 
 # A flag counts the pieces of rows that have arrived, of this many rows. No tile is taller.
 PANEL = 128
@@ -33,13 +34,15 @@ class Delivery:
     pace: int  # the steps of a product between two of its puts
 
 
-def announce(shard: ct.Array, job: Int, height: int, room: Room) -> None:
+def announce(shard: ct.Array, job: Int, height: int, handshake: Handshake) -> None:
     """Tells every PE that it has one more piece of these rows."""
-    start = room.team.my_pe * shard.shape[0]
+    start = handshake.team.my_pe * shard.shape[0]
     first, end = start + job * height, start + min((job + 1) * height, shard.shape[0])
     for panel in range(first // PANEL, ct.cdiv(end, PANEL)):
         count = min(end, (panel + 1) * PANEL) - max(first, panel * PANEL)
-        ct.comm.signal(ct.comm.multicast(room.flags, team=room.team), (panel,), value=count)
+        ct.comm.signal(
+            ct.comm.multicast(handshake.flags, team=handshake.team), (panel,), value=count
+        )
 
 
 def in_order_of_arrival(number: Int, rows: Int, pes: int) -> Int:
@@ -54,34 +57,34 @@ def all_gather_matmul_kernel(
     b: ct.Array,
     c: ct.Array,
     delivery: Delivery,
-    room: Room,
+    handshake: Handshake,
     piece: ct.Constant[Shape],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
     epilogue: Epilogue,
 ) -> None:
-    team, shard, (tm, tn) = room.team, delivery.shard, method[:2]
+    team, shard, (tm, tn) = handshake.team, delivery.shard, config[:2]
     across = max(ct.cdiv(shard.shape[1], piece[1]), 1)
 
     def my_part(of: ct.Array) -> ct.Array:
         return of.slice(0, team.my_pe * shard.shape[0], (team.my_pe + 1) * shard.shape[0])
 
     if ct.bid(0) == 0:
-        open_room(room)
+        open_handshake(handshake)
         return
-    enter(room)
+    await_handshake(handshake)
     if ct.bid(0) <= delivery.senders:
         everywhere = my_part(ct.comm.multicast(delivery.gathered, team=team))
         for number in range(ct.bid(0) - 1, delivery.early, delivery.senders):
             at = ct.divmod(number, across)
             store(everywhere, at, load(shard, at, piece))
-            announce(shard, at[0], piece[0], room)
+            announce(shard, at[0], piece[0], handshake)
         return
 
     tile, rows = ct.bid(0) - 1 - delivery.senders, ct.cdiv(c.shape[0], tm)
-    row, column = banded(tile, rows, max(ct.cdiv(c.shape[1], tn), 1))
+    row, column = swizzle(tile, rows, max(ct.cdiv(c.shape[1], tn), 1))
     row = in_order_of_arrival(row, rows, team.n_pes)
     panel = row * tm // PANEL
-    ct.comm.wait(room.flags, (panel,), min(PANEL, c.shape[0] - panel * PANEL) * across)
+    ct.comm.wait(handshake.flags, (panel,), min(PANEL, c.shape[0] - panel * PANEL) * across)
     last = ct.cdiv(shard.shape[0], piece[0]) * across - 1
     at = ct.divmod(min(delivery.early + tile, last), across)
     carried = load(shard, at, piece)
@@ -90,12 +93,12 @@ def all_gather_matmul_kernel(
         if (k + 1) & (delivery.pace - 1) == 0 and delivery.early + tile <= last:
             turn = k // delivery.pace
             if turn < team.n_pes:
-                theirs = ct.comm.peer(delivery.gathered, after_me(turn, team), team=team)
+                theirs = ct.comm.peer(delivery.gathered, ring_peer(turn, team), team=team)
                 store(my_part(theirs), at, carried)
             elif turn == team.n_pes:
-                announce(shard, at[0], piece[0], room)
+                announce(shard, at[0], piece[0], handshake)
 
-    total = product(a, (row * tm,), b, (column,), method, meanwhile=send)
+    total = product(a, (row * tm,), b, (column,), config, after_step=send)
     store(c, (row, column), finish(total, (row, column), epilogue))
 
 
@@ -103,14 +106,14 @@ def all_gather_matmul_kernel(
 def _early_pieces(pieces: int, rows: int, tiles: Shape, height: int, pes: int, lead: int) -> int:
     """How many of a shard's pieces must be sent before the first of the result's `tiles`.
 
-    Each of the others must be carried by a tile that is `lead` ahead of the first band to need it.
+    Each of the others must be carried by a tile `lead` ahead of the first row group to need it.
     Then, whatever their tiles, no PE waits for a panel before it has sent its own of that number.
     """
     if rows % PANEL:
         return pieces  # A panel has one PE's last rows and the next one's first.
     early = pieces - tiles[0] * tiles[1]
-    for top in range(0, tiles[0], ROWS_IN_A_BAND):
-        last = min(top + ROWS_IN_A_BAND, tiles[0]) - 1
+    for top in range(0, tiles[0], GROUP_ROWS):
+        last = min(top + GROUP_ROWS, tiles[0]) - 1
         needed = (last // pes * height // PANEL + 1) * PANEL * pieces // rows
         early = max(early, needed - max(top * tiles[1] - lead, 0))
     return max(early, 0)
@@ -143,22 +146,22 @@ def all_gather_matmul(
     finishing = _products.make_epilogue(call, scales, epilogue, operands)
 
     shard = reading(call, x, as_rows(x.shape))
-    method = _products.choose_method(call, x.dtype, precision, (1, m, n, k))
+    config = _products.choose_config(call, x.dtype, precision, (1, m, n, k))
     piece = _joint_tilings.sent_rows_tile(shard.shape[0], k, x.dtype)
     pieces = -(-shard.shape[0] // piece[0]) * max(-(-k // piece[1]), 1)
     # Even with no columns the rows are awaited, so that no signal outlives the launch.
-    tiles = -(-m // method[0]), max(-(-n // method[1]), 1)
+    tiles = -(-m // config[0]), max(-(-n // config[1]), 1)
     # A tile's steps must suffice for a put to each PE, and a signal.
-    room_for_a_put = -(-k // method[2]) // (call.n_pes + 1)
+    steps_per_put = -(-k // config[2]) // (call.n_pes + 1)
     early, pace = pieces, 1
-    if room_for_a_put > 0:
+    if steps_per_put > 0:
         lead = _joint_tilings.WAVES_OF_LEAD * call.workers
-        early = _early_pieces(pieces, shard.shape[0], tiles, method[0], call.n_pes, lead)
-        pace = 1 << room_for_a_put.bit_length() - 1
-    (gathered,), room = call.buffers(((m, k), x.dtype)), call.room(-(-m // PANEL))
+        early = _early_pieces(pieces, shard.shape[0], tiles, config[0], call.n_pes, lead)
+        pace = 1 << steps_per_put.bit_length() - 1
+    (gathered,), handshake = call.buffers(((m, k), x.dtype)), call.handshake(-(-m // PANEL))
     delivery = Delivery(shard, gathered, min(call.workers, early), early, pace)
     with writing(call, result, (m, n)) as c:
-        args = gathered, w, c, delivery, room, piece, method, finishing
+        args = gathered, w, c, delivery, handshake, piece, config, finishing
         grid = (1 + delivery.senders + tiles[0] * tiles[1],)
         call.launch(grid, all_gather_matmul_kernel, *args)
     return call.result(out)

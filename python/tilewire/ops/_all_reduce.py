@@ -13,9 +13,9 @@ from tilewire._strided_array import element_bytes
 from tilewire.ops import _joint_tilings
 from tilewire.ops._call import HALVES
 from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_jobs
+from tilewire.ops._handshake import ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._room import after_me
 from tilewire.ops._tiles import ONCE, Int, load, store
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
@@ -41,7 +41,7 @@ def reduce_in_two_shots(
     ct.comm.barrier(team=team)
     for job in jobs:
         for step in range(pes):
-            pe = after_me(step, team)
+            pe = ring_peer(step, team)
             if job * pes + pe < count:
                 if in_switch:
                     store(inbox, (block, pe, 0), take(job * pes + pe))
@@ -56,7 +56,7 @@ def reduce_in_two_shots(
                 store(inbox, (block, pes, 0), combined(inbox, (block,), tile, op, team))
         ct.comm.barrier(team=team)
         for step in range(pes):
-            pe = after_me(step, team)
+            pe = ring_peer(step, team)
             if job * pes + pe < count:
                 source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
                 give(job * pes + pe, load(source, (block, pe if in_switch else pes, 0), (tile,)))
@@ -146,6 +146,8 @@ def _reduce_shares(
     blocks = call.blocks(
         min(-(-length // (tile * pes)) + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms
     )
+    if is_direct:
+        call.forbid_replay()
     # A PE reaches its peers' arrays at the place of its own.
     places = [(call.team._own().locate(each), each.strides) for each in (x, out) if is_direct]
     call.must_agree(x.shape, x.dtype, op, blocks, algorithm, *places)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -95,13 +94,11 @@ POLICIES: dict[str, Policy] = {
 
 
 def with_autocast(operation: Callable[_P, _T]) -> Callable[_P, _T]:
-    """As in torch, a call with `out=` is not cast."""
+    """For a program that has imported torch. As there, a call with `out=` is not cast."""
     policy, signature = POLICIES[operation.__name__], inspect.signature(operation)
 
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        torch: Any = sys.modules.get("torch")
-        if not hasattr(torch, "compiler"):  # Another thread may still be importing it.
-            return operation(*args, **kwargs)
+        torch = sys.modules["torch"]
         if torch.compiler.is_dynamo_compiling():
             # Dynamo raises when it recompiles a frame for a call with other keywords.
             torch._dynamo.eval_frame.skip_code(run.__code__)
@@ -112,6 +109,4 @@ def with_autocast(operation: Callable[_P, _T]) -> Callable[_P, _T]:
             bound.arguments.update(policy(bound.arguments))
         return operation(*bound.args, **bound.kwargs)
 
-    functools.update_wrapper(run, operation)
-    run.__module__ = "tilewire.ops"  # where pickle finds it
     return run

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
 import os
 import sys
-from collections.abc import Collection
-from typing import Any, NoReturn
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, NoReturn
 
 import tilewire as ct
 from tilewire import _core
 from tilewire._core import Array
 from tilewire._interop import dtype_of
+from tilewire._scratch import allocate
 from tilewire._strided_array import numpy_dtype
 from tilewire.comm import _world
 from tilewire.comm._array import RegisteredTensor
 from tilewire.ops import _long_strides, _torch_tensors, _views
-from tilewire.ops._local_array import LocalArray, allocate
+from tilewire.ops._local_array import LocalArray
 
 HALVES = ct.float16, ct.bfloat16
 FLOATS = *HALVES, ct.float32, ct.float64
@@ -26,7 +29,7 @@ FLOAT8S = ct.float8_e4m3fn, ct.float8_e5m2
 
 
 @functools.cache
-def _library_of(kind: type) -> str:
+def library_of(kind: type) -> str:
     """The library that allocates the results for arrays of this type; empty for Tilewire."""
     for name, class_name in [("torch", "Tensor"), ("numpy", "ndarray"), ("cupy", "ndarray")]:
         if name in sys.modules and issubclass(kind, getattr(sys.modules[name], class_name)):
@@ -34,11 +37,11 @@ def _library_of(kind: type) -> str:
     return ""
 
 
-def _tensor_behind(value: Any) -> Any:
+def tensor_behind(value: Any) -> Any:
     """The torch tensor that `value` is, or is a registered view of; None if there is none."""
     if value.__class__ is RegisteredTensor:
         return value._tensor
-    return value if _library_of(value.__class__) == "torch" else None
+    return value if library_of(value.__class__) == "torch" else None
 
 
 @functools.cache
@@ -46,7 +49,7 @@ def _torch_dtype(dtype: ct.DType) -> object:
     return getattr(sys.modules["torch"], dtype.name.rstrip("_"))
 
 
-def _current_stream(library: str, gpu: int) -> int:
+def current_stream(library: str, gpu: int) -> int:
     if library == "torch":
         # `torch.cuda.current_stream` makes an object, which takes as long as a launch.
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
@@ -61,6 +64,57 @@ def _either(names: Collection[object]) -> str:
     return f"{', '.join(most)} or {last}" if most else last
 
 
+@functools.cache
+def with_hints(kernel: ct.kernel, **hints: Any) -> ct.kernel:
+    """The same object each time, since it holds the compiles."""
+    return kernel.replace_hints(**hints) if any(hints.values()) else kernel
+
+
+# Makes an array, given the call's first array and its stream.
+Allocator = Callable[[Any, int], Any]
+
+
+def _allocator(library: str, gpu: int | None, shape: tuple[int, ...], dtype: ct.DType) -> Allocator:
+    if library == "torch":
+        theirs = _torch_dtype(dtype)
+        return lambda first, _: first.new_empty(shape, dtype=theirs)
+    if library == "numpy":
+        return lambda *_: sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
+    if library == "cupy":
+
+        def on_its_device(first: Any, _: int) -> Any:
+            with first.device:
+                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+
+        return on_its_device
+    return lambda _, stream: LocalArray(allocate(shape, dtype, gpu, stream), stream)
+
+
+class Launch(NamedTuple):
+    grid: tuple[int, ...]
+    kernel: ct.kernel
+    args: tuple[object, ...]
+    is_dependent: bool  # as a programmatic dependent launch
+
+
+class _Recording(threading.local):
+    calls: list[Call] | None = None
+
+
+_recording = _Recording()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Call]]:
+    """Collects the calls that this thread makes."""
+    calls: list[Call] = []
+    outer, _recording.calls = _recording.calls, calls
+    try:
+        yield calls
+    finally:
+        _recording.calls = outer
+
+
 class Call:
     """One call of an operation. Its first array chooses the device, the stream and the library."""
 
@@ -68,10 +122,22 @@ class Call:
         self.name = name
         self.gpu: int | None = None
         self.stream = 0
-        self._first: Any = None
-        self._library = ""
+        self.first: Any = None
+        self.library = ""
         self._inputs: list[tuple[str, Array]] = []
         self._temporaries: list[Any] = []
+        # What a replay needs to know.
+        self.is_replayable = True
+        self.array_arguments = 0
+        self.written: list[Any] = []  # the arguments that have a version in torch
+        self.allocations: list[tuple[Any, Allocator]] = []
+        self.launches: list[Launch] = []
+        if _recording.calls is not None:
+            _recording.calls.append(self)
+
+    def forbid_replay(self) -> None:
+        """For a call that depends on more than its arrays' layouts and its other arguments."""
+        self.is_replayable = False
 
     def refuse(self, problem: str, kind: type[Exception] = ValueError) -> NoReturn:
         raise kind(f"{self.name}: {problem}")
@@ -80,7 +146,7 @@ class Call:
         self, name: str, value: Any, dtypes: Collection[ct.DType] = (), rank: int | None = None
     ) -> Array:
         """Describes an argument. The caller must keep `value` alive."""
-        if (tensor := _tensor_behind(value)) is not None:
+        if (tensor := tensor_behind(value)) is not None:
             self.expect_no_derivative(name, tensor)
             if tensor.is_neg():
                 self._temporaries.append(value := value.resolve_neg())
@@ -90,10 +156,11 @@ class Call:
         if rank is not None and len(array.shape) != rank:
             self.refuse(f"{name} must have rank {rank}, but its shape is {array.shape}")
         self._inputs.append((name, array))
+        self.array_arguments += 1
         return array
 
     def expect_no_derivative(self, name: str, value: Any) -> None:
-        if _library_of(value.__class__) == "torch" and (
+        if library_of(value.__class__) == "torch" and (
             lost := _torch_tensors.lost_derivative(value)
         ):
             self.refuse(f"{name} {lost}", RuntimeError)
@@ -135,7 +202,8 @@ class Call:
         if out is None:
             out = self.empty(shape, dtype)
             return out, self._describe(name, out)
-        if (tensor := _tensor_behind(out)) is not None:
+        self.array_arguments += 1
+        if (tensor := tensor_behind(out)) is not None:
             self.expect_no_derivative(name, tensor)
             if tensor.is_neg():
                 self.refuse(f"{name} is a lazily negated view, which a kernel cannot write")
@@ -156,6 +224,7 @@ class Call:
                 self.refuse(f"{name} overlaps {other}")
         if tensor is not None:
             _torch_tensors.mark_written(tensor)
+            self.written.append(out)
         self._inputs.append((name, array))
         return out, array
 
@@ -173,29 +242,22 @@ class Call:
 
     def empty(self, shape: tuple[int, ...], dtype: ct.DType) -> Any:
         """A new array of the caller's library. Pass it through `result` before returning it."""
-        if self._library == "torch":
-            return self._first.new_empty(shape, dtype=_torch_dtype(dtype))
-        if self._library == "numpy":
-            return sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
-        if self._library == "cupy":
-            with self._first.device:
-                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
-        return LocalArray(allocate(shape, dtype, self.gpu, self.stream), self.stream)
+        return self._allocate_with(_allocator(self.library, self.gpu, shape, dtype))
 
     def temporary(self, shape: tuple[int, ...], dtype: ct.DType) -> Array:
         """Memory of the caller's library, which can reuse it once this call's launches are done."""
-        owner, array = self.output(None, shape, dtype)
-        self._temporaries.append(owner)
-        return array
+        return self.output(None, shape, dtype)[1]
 
     def scratch(self, shape: tuple[int, ...], dtype: ct.DType, zeroed: bool = False) -> Array:
         """A little memory for this call's launches, which must leave it zero if it is `zeroed`."""
-        return allocate(shape, dtype, self.gpu, self.stream, zeroed)
+        gpu = self.gpu
+        array: Array = self._allocate_with(lambda _, on: allocate(shape, dtype, gpu, on, zeroed))
+        return array
 
     def result(self, filled: Any) -> Any:
         """Hands a new array to a library, such as JAX, that can only adopt finished ones."""
-        if type(filled) is LocalArray and hasattr(self._first, "__array_namespace__"):
-            return self._first.__array_namespace__().from_dlpack(filled)
+        if type(filled) is LocalArray and hasattr(self.first, "__array_namespace__"):
+            return self.first.__array_namespace__().from_dlpack(filled)
         return filled
 
     @property
@@ -209,13 +271,22 @@ class Call:
             return len(os.sched_getaffinity(0))
         return _core.sm_count_of(self.gpu, self.stream)
 
-    def launch(self, grid: tuple[int, ...], kernel: ct.kernel, *args: object) -> None:
+    def launch(
+        self, grid: tuple[int, ...], kernel: ct.kernel, *args: object, is_dependent: bool = False
+    ) -> None:
         if 0 in grid:
             return
+        options = {"programmatic_dependent_launch": True} if is_dependent else {}
         try:
-            ct.launch(self.stream, grid, kernel, args)
+            ct.launch(self.stream, grid, kernel, args, **options)
         except OverflowError:  # The launch checks every stride anyway, and before it runs.
-            ct.launch(self.stream, grid, self._for_long_strides(kernel, args), args)
+            kernel = self._for_long_strides(kernel, args)
+            ct.launch(self.stream, grid, kernel, args, **options)
+        self.launches.append(Launch(grid, kernel, args, is_dependent))
+
+    def _allocate_with(self, allocator: Allocator) -> Any:
+        self.allocations.append((owner := allocator(self.first, self.stream), allocator))
+        return owner
 
     def _for_long_strides(self, kernel: ct.kernel, args: tuple[object, ...]) -> ct.kernel:
         for array in _long_strides.arrays_in(args):
@@ -229,7 +300,7 @@ class Call:
         return _long_strides.indexed_with_int64(kernel, chosen)
 
     def _describe(self, name: str, value: Any) -> Array:
-        library = _library_of(value.__class__)
+        library = library_of(value.__class__)
         read = _torch_tensors.read if library == "torch" else _core.read_array
         try:
             array = value if isinstance(value, Array) else read(value)
@@ -237,15 +308,15 @@ class Call:
             raise type(error)(f"{self.name}: {name} cannot be used: {error}") from None
         if array is None:
             self.refuse(f"{name} must be an array, not {type(value).__name__}", TypeError)
-        if self._first is None:
-            self._first, self.gpu, self._library = value, array._gpu, library
+        if self.first is None:
+            self.first, self.gpu, self.library = value, array._gpu, library
             if library == "torch" and _torch_tensors.is_traced():
                 self.refuse("torch cannot trace tilewire.ops; use tilewire.torch", RuntimeError)
             if self.gpu is not None:
-                self.stream = _current_stream(self._library, self.gpu)
+                self.stream = current_stream(self.library, self.gpu)
         elif array._gpu != self.gpu:
             here, there = ("the host" if n is None else f"GPU {n}" for n in (array._gpu, self.gpu))
             self.refuse(f"{name} is on {here}, but {self._inputs[0][0]} is on {there}")
-        if not self._library and hasattr(value, "block_until_ready"):
+        if not self.library and hasattr(value, "block_until_ready"):
             value.block_until_ready()  # JAX has no stream that a launch could follow.
         return array

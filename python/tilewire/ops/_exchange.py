@@ -16,9 +16,9 @@ from tilewire._language.teams import WORLD
 from tilewire._strided_array import element_bytes
 from tilewire.ops import _joint_tilings
 from tilewire.ops._call import FLOATS, INTEGERS
+from tilewire.ops._handshake import check_agreement, ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._room import after_me, check_agreement
 from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
 from tilewire.ops._uneven_exchange import exchange_unevenly
 
@@ -91,7 +91,7 @@ def exchange_kernel(
             )
         else:
             for step in range(team.n_pes):
-                pe = after_me(step, team)
+                pe = ring_peer(step, team)
                 theirs = ct.comm.peer(inbox, pe, team=team)
                 store(theirs, (*slot, team.my_pe, 0), load(x, (pe, job), (tile,)))
         ct.comm.barrier(team=team)

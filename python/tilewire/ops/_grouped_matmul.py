@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -12,11 +11,12 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire._strided_array import as_numpy
 from tilewire.ops import _products, _views
-from tilewire.ops._call import FLOATS, Call
+from tilewire.ops._call import FLOATS, Call, with_hints
 from tilewire.ops._overlaps import find_overlap
-from tilewire.ops._products import PRODUCT_DTYPES, Method, banded, product
+from tilewire.ops._products import PRODUCT_DTYPES, GemmConfig, product
 from tilewire.ops._tiles import Int, load, positions, store
-from tilewire.ops._tilings import CACHE_LINE
+from tilewire.ops._tilings import CACHE_LINE, SHORTEST_TAIL
+from tilewire.scheduler import swizzle
 
 OFFSETS_IN_A_TILE = 256
 
@@ -38,16 +38,30 @@ def check_offsets_kernel(offsets: ct.Array, rows: int) -> None:
 def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], None]) -> Int:
     """Deals a group's tiles round the blocks, going on from the `dealt` tiles of earlier groups."""
     for number in range((ct.bid(0) - dealt) % ct.num_blocks(0), rows * columns, ct.num_blocks(0)):
-        work(*banded(number, rows, columns))
+        work(*swizzle(number, rows, columns))
     tiles: Int = ct.int32(rows * columns)  # The extents may be int64.
     return dealt + tiles
 
 
+def with_short_tail(
+    row: Int, rows: Int, config: GemmConfig, work: Callable[[Int, GemmConfig], None]
+) -> None:
+    """Calls `work(row, config)` for a tile of a matrix of `rows`, or for a shorter one."""
+    tm, tn, tk, is_inexact = config
+    if tm > SHORTEST_TAIL and rows - row * tm <= tm // 2:
+        with_short_tail(2 * row, rows, (tm // 2, tn, tk, is_inexact), work)
+    else:
+        work(row, config)
+
+
 def for_my_tiles(
-    offsets: ct.Array, c: ct.Array, method: Method, work: Callable[[Int, Int, Int, Int, Int], None]
+    offsets: ct.Array,
+    c: ct.Array,
+    config: GemmConfig,
+    work: Callable[[Int, Int, Int, Int, Int], None],
 ) -> None:
     """Calls `work(group, start, end, row, column)` for this block's tiles of the rows of `c`."""
-    tm, tn = method[:2]
+    tm, tn = config[:2]
     dealt: Int = 0
     start: Int = 0
     for group in range(offsets.shape[0]):
@@ -68,18 +82,20 @@ def grouped_matmul_kernel(
     c: ct.Array,
     offsets: ct.Array,
     scales: tuple[ct.Array, ...],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
 ) -> None:
-    tm, tn = method[:2]
-
     def multiply(group: Int, start: Int, end: Int, row: Int, column: Int) -> None:
-        total = product(a, (start + row * tm,), b, (group, column), method)
-        if len(scales):
-            total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
-            total = total * load(scales[1], (group, column), (1, tn))
-        store(c.slice(0, start, end), (row, column), total)
+        def multiply_tile(row: Int, config: GemmConfig) -> None:
+            tm, tn = config[:2]
+            total = product(a, (start + row * tm,), b, (group, column), config)
+            if len(scales):
+                total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
+                total = total * load(scales[1], (group, column), (1, tn))
+            store(c.slice(0, start, end), (row, column), total)
 
-    for_my_tiles(offsets, c, method, multiply)
+        with_short_tail(row, end - start, config, multiply_tile)
+
+    for_my_tiles(offsets, c, config, multiply)
 
 
 @ct.kernel
@@ -88,12 +104,12 @@ def listed_matmul_kernel(
     b: list[ct.Array],
     c: list[ct.Array],
     scales: tuple[list[ct.Array], ...],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
 ) -> None:
-    tm, tn = method[:2]
+    tm, tn = config[:2]
 
     def multiply(row: Int, column: Int) -> None:
-        total = product(a[group], (row * tm,), b[group], (column,), method)
+        total = product(a[group], (row * tm,), b[group], (column,), config)
         if len(scales):
             total = total * load(scales[0][group], (row, 0), (tm, 1))
             total = total * load(scales[1][group], (0, column), (1, tn))
@@ -107,15 +123,15 @@ def listed_matmul_kernel(
 
 @ct.kernel
 def outer_products_kernel(
-    a: ct.Array, b: ct.Array, c: ct.Array, offsets: ct.Array, method: ct.Constant[Method]
+    a: ct.Array, b: ct.Array, c: ct.Array, offsets: ct.Array, config: ct.Constant[GemmConfig]
 ) -> None:
     """`a` is (M, rows) and `b` (rows, N). Each group is a part of the sum over the rows."""
     group = ct.bid(1)
     end = ct.minimum(ct.maximum(ct.gather(offsets, group), 0), b.shape[0]).astype(ct.int32)
     start = ct.minimum(ct.maximum(ct.gather(offsets, group - 1), 0), end).astype(ct.int32)
-    row, column = banded(ct.bid(0), ct.cdiv(c.shape[1], method[0]), ct.cdiv(c.shape[2], method[1]))
+    row, column = swizzle(ct.bid(0), ct.cdiv(c.shape[1], config[0]), ct.cdiv(c.shape[2], config[1]))
     x, w = a.slice(1, start, end), b.slice(0, start, end)
-    store(c, (group, row, column), product(x, (row * method[0],), w, (column,), method))
+    store(c, (group, row, column), product(x, (row * config[0],), w, (column,), config))
 
 
 def grouped_outer_products(a: Any, b: Any, offsets: Any) -> Any:
@@ -127,9 +143,9 @@ def grouped_outer_products(a: Any, b: Any, offsets: Any) -> Any:
     (groups,), (m, k), n = ends.shape, x.shape, w.shape[1]
     out, c = call.output(None, (groups, m, n), x.dtype)
     _check_offsets(call, ends, k)
-    method = _products.choose_method(call, x.dtype, "exact", (groups, m, n, k))
-    grid = -(-m // method[0]) * -(-n // method[1]), groups
-    call.launch(grid, outer_products_kernel, x, w, c, ends, method)
+    config = _products.choose_config(call, x.dtype, "exact", (groups, m, n, k))
+    grid = -(-m // config[0]) * -(-n // config[1]), groups
+    call.launch(grid, outer_products_kernel, x, w, c, ends, config)
     return call.result(out)
 
 
@@ -173,17 +189,10 @@ def grouped_matmul(
     out, c = call.output(out, (m, n), dtype)
     _check_offsets(call, ends, m)
     if groups and m and n:
-        method = _products.choose_method(call, x.dtype, precision, typical_group(groups, m, n, k))
-        kernel = _tuned(grouped_matmul_kernel, bool(maps_in_shared), None)
-        call.launch((call.workers,), kernel, x, w, c, ends, scales, method)
+        config = _products.choose_config(call, x.dtype, precision, typical_group(groups, m, n, k))
+        kernel = with_hints(grouped_matmul_kernel, maps_in_shared=bool(maps_in_shared))
+        call.launch((call.workers,), kernel, x, w, c, ends, scales, config)
     return call.result(out)
-
-
-@functools.cache
-def _tuned(kernel: ct.kernel, maps_in_shared: bool, num_ctas: int | None) -> ct.kernel:
-    if not maps_in_shared and num_ctas is None:
-        return kernel
-    return kernel.replace_hints(maps_in_shared=maps_in_shared, num_ctas=num_ctas)
 
 
 def typical_group(groups: int, m: int, n: int, k: int) -> tuple[int, int, int, int]:
@@ -197,6 +206,7 @@ def _check_offsets(call: Call, offsets: Array, rows: int) -> None:
             (-(-offsets.shape[0] // OFFSETS_IN_A_TILE),), check_offsets_kernel, offsets, rows
         )
         return
+    call.forbid_replay()
     ends = as_numpy(offsets, offsets).tolist()
     for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
         if not start <= end <= rows:
@@ -252,13 +262,15 @@ def _multiply_lists(
         call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]", checks_overlap=False)
         for i in range(len(a))
     ]
-    method = _products.choose_method(call, xs[0].dtype, precision, *shapes)
+    config = _products.choose_config(call, xs[0].dtype, precision, *shapes)
     cs, scale_lists = [c for _, c in results], tuple(map(list, zip(*pairs, strict=True)))
     if out is not None and (found := find_overlap(list(chain(xs, ws, *scale_lists)), cs)):
         names = [f"{name}[{i}]" for name in (*given, "out") for i in range(len(a))]
         call.refuse(f"{names[found[0]]} overlaps {names[found[1]]}")
     # A launch cannot see for itself that the rows of a list's items straddle cache lines.
     pairs_pay = not all(_views.has_aligned_rows(x, CACHE_LINE) for x in (*xs, *ws))
-    kernel = _tuned(listed_matmul_kernel, bool(maps_in_shared), 2 if pairs_pay else None)
-    call.launch((call.workers,), kernel, xs, ws, cs, scale_lists, method)
+    kernel = with_hints(
+        listed_matmul_kernel, maps_in_shared=bool(maps_in_shared), num_ctas=2 if pairs_pay else None
+    )
+    call.launch((call.workers,), kernel, xs, ws, cs, scale_lists, config)
     return [call.result(filled) for filled, _ in results]

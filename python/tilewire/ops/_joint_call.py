@@ -12,7 +12,8 @@ from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, _world
 from tilewire.ops._call import Call
-from tilewire.ops._room import Room
+from tilewire.ops._handshake import Handshake
+from tilewire.ops._replay import forget_plans
 from tilewire.ops._tiles import Shape
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
 from tilewire.ops._workspace import Workspace, workspace_of
@@ -50,7 +51,7 @@ class JointCall(Call):
         if self.gpu != (theirs := self.team.world._gpu):
             here, there = ("the host" if n is None else f"GPU {n}" for n in (self.gpu, theirs))
             self.refuse(f"the arrays are on {here}, but this PE is on {there}")
-        if self._library == "torch":
+        if self.library == "torch":
             keep_backward_on_this_thread(self.team.world)
         self.signature = _checksum(self.name, *values)
 
@@ -84,8 +85,8 @@ class JointCall(Call):
         """Symmetric arrays in the team's workspace, with any content."""
         return self._workspace.buffers(layouts, self._allocate)
 
-    def room(self, flags: int = 0) -> Room:
-        return self._workspace.room(self.team, self.signature, flags, self._allocate)
+    def handshake(self, flags: int = 0) -> Handshake:
+        return self._workspace.handshake(self.team, self.signature, flags, self._allocate)
 
     @property
     def _workspace(self) -> Workspace:
@@ -98,4 +99,7 @@ class JointCall(Call):
                 "once before the capture",
                 CommError,
             )
+        # Plans point into the workspace, and so may this call's earlier launches.
+        forget_plans()
+        self.forbid_replay()
         return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)

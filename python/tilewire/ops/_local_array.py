@@ -2,32 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 from tilewire import _core
-from tilewire._dtypes import DType
-from tilewire._interop import row_major_strides
+from tilewire._scratch import allocate
 from tilewire._strided_array import StridedArray, as_numpy, element_bytes
 from tilewire.comm import _world
 from tilewire.ops._views import byte_range
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-def allocate(
-    shape: tuple[int, ...], dtype: DType, gpu: int | None, stream: int, zeroed: bool = False
-) -> _core.Array:
-    """Packed memory for use on `stream`. What is `zeroed` must be zero again when it is dropped."""
-    layout = _core.Array(0, dtype, shape, row_major_strides(shape), gpu, False)
-    size = math.prod(shape) * element_bytes(dtype)
-    if gpu is not None:
-        return _core.allocate_on_gpu(layout, size, stream, zeroed)
-    array = _core.allocate_on_host(layout, size)
-    if zeroed:
-        as_numpy(array, array).fill(0)
-    return array
 
 
 class LocalArray(StridedArray):

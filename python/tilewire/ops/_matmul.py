@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilewire as ct
+from tilewire import scheduler
 from tilewire._core import Array
 from tilewire._strided_array import element_bytes
-from tilewire.ops import _products, _tilings, _views
-from tilewire.ops._call import HALVES, Call
-from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, Method, banded, finish, product
+from tilewire.ops import _matmul_plans, _products, _tilings, _views
+from tilewire.ops._call import Call, with_hints
+from tilewire.ops._matmul_plans import Plan, Problem
+from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import with_aligned_rows
-from tilewire.ops._tiles import Index, load, store, sum_dtype, unravel
+from tilewire.ops._tiles import Index, Int, Shape, store, unravel
 
 
 def batch_of(array: ct.Array, batch: Index) -> Index:
@@ -24,41 +26,23 @@ def batch_of(array: ct.Array, batch: Index) -> Index:
 
 @ct.kernel
 def matmul_kernel(
-    a: ct.Array, b: ct.Array, c: ct.Array, method: ct.Constant[Method], epilogue: Epilogue
-) -> None:
-    tm, tn = method[:2]
-    batch = unravel(ct.bid(1), c.shape[:-2])
-    row, column = banded(ct.bid(0), ct.cdiv(c.shape[-2], tm), ct.cdiv(c.shape[-1], tn))
-    total = product(a, (*batch_of(a, batch), row * tm), b, (*batch_of(b, batch), column), method)
-    store(c, (*batch, row, column), finish(total, (*batch, row, column), epilogue))
-
-
-# With an SM to itself, a block has all of its shared memory for loads in flight.
-streaming_matmul_kernel = matmul_kernel.replace_hints(occupancy=1)
-
-
-@ct.kernel
-def split_matmul_kernel(
+    work: scheduler.Work,
     a: ct.Array,
     b: ct.Array,
     c: ct.Array,
-    parts: ct.Array,
-    arrived: ct.Array,
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
     epilogue: Epilogue,
 ) -> None:
-    """Each block sums a part of K. The last to finish adds the parts, always in the same order."""
-    tm, tn, tk = method[:3]
-    row, column, part, count = ct.bid(0), ct.bid(1), ct.bid(2), ct.num_blocks(2)
-    steps = ct.cdiv(a.shape[1], tk)
-    mine = steps * part // count, steps * (part + 1) // count
-    store(parts, (part, row, column), product(a, (row * tm,), b, (column,), method, mine))
-    if ct.atomic_add(arrived, (row, column), 1) == count - 1:
-        total = ct.zeros((tm, tn), parts.dtype)
-        for each in range(count):
-            total = total + load(parts, (each, row, column), (tm, tn))
-        store(c, (row, column), finish(total, (row, column), epilogue))
-        ct.store(arrived, (row, column), 0)
+    batch = unravel(ct.bid(1), c.shape[:-2])
+
+    def mainloop(row: Int, column: Int, steps: range) -> ct.Tile:
+        a_at, b_at = (*batch_of(a, batch), row * config[0]), (*batch_of(b, batch), column)
+        return product(a, a_at, b, b_at, config, steps)
+
+    def write(row: Int, column: Int, sums: ct.Tile) -> None:
+        store(c, (*batch, row, column), finish(sums, (*batch, row, column), epilogue))
+
+    scheduler.run(work, mainloop, write)
 
 
 def matmul(
@@ -113,33 +97,34 @@ def matmul(
 
 def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue: Epilogue) -> None:
     *batch, m, n = c.shape
-    count, k = math.prod(batch), a.shape[-1]
-    if call.on_gpu and count == 1 and _only_streams(a, b):
-        kernel = streaming_matmul_kernel
-        method = *_tilings.streaming_tile(call.workers, m, n), precision
-    else:
-        kernel = matmul_kernel
-        method = _products.choose_method(call, a.dtype, precision, (count, m, n, k))
-    rows, columns, steps = -(-m // method[0]), -(-n // method[1]), -(-k // method[2])
-    splits = 1 if batch else _tilings.depth_splits(call.on_gpu, call.workers, rows * columns, steps)
-    parts_shape = splits if splits > 1 else 0, m, columns * method[1]
+    count = math.prod(batch)
+    plan = _plan(call, a, b, count, precision)
     if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
-        room = _tilings.SPARE_SCRATCH_BYTES + count * m * n * element_bytes(c.dtype)
-        a, b = with_aligned_rows(call, (a, b), room - 4 * math.prod(parts_shape))
-    if splits == 1:
-        call.launch((rows * columns, count), kernel, a, b, c, method, epilogue)
-        return
-    parts = call.scratch(parts_shape, sum_dtype(a.dtype))
-    arrived = call.scratch((rows, columns), ct.int32, zeroed=True)
-    grid = rows, columns, splits
-    call.launch(grid, split_matmul_kernel, a, b, c, parts, arrived, method, epilogue)
+        budget = _tilings.SPARE_SCRATCH_BYTES + count * m * n * element_bytes(c.dtype)
+        a, b = with_aligned_rows(call, (a, b), budget - plan.scratch_bytes)
+
+    def allocate(shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
+        # The caller's library can give the partial sums of a graph's products the same memory.
+        return call.scratch(shape, dtype, True) if zeroed else call.temporary(shape, dtype)
+
+    kernel = with_hints(matmul_kernel, occupancy=plan.occupancy, num_ctas=plan.num_ctas)
+    args = a, b, c, (*plan.schedule.tile, precision != "exact"), epilogue
+    for index, (blocks, work) in enumerate(plan.schedule._launches(allocate)):
+        call.launch((blocks, count), kernel, work, *args, is_dependent=index > 0)
 
 
-def _only_streams(a: Array, b: Array) -> bool:
-    """Whether the product takes as long as TMA does to read `b`, as in decoding."""
-    m, k = a.shape[-2:]
-    is_flat = m <= _tilings.MOST_STREAMING_ROWS and k >= _tilings.LEAST_STREAMING_DEPTH
-    return is_flat and a.dtype in HALVES and all(_views.has_aligned_rows(x, 16) for x in (a, b))
+def _plan(call: Call, a: Array, b: Array, batch: int, precision: str) -> Plan:
+    shape = a.shape[-2], b.shape[-1], a.shape[-1]
+    if not call.on_gpu:
+        config = _products.choose_config(call, a.dtype, precision, (batch, *shape))
+        return Plan(scheduler.Schedule(shape, config[:3]))
+    alignment = max(
+        size
+        for size in (1, 16, _tilings.CACHE_LINE)
+        if size == 1 or all(_views.has_aligned_rows(each, size) for each in (a, b))
+    )
+    multiplied = _products.multiplied_as(a.dtype, precision)
+    return _matmul_plans.choose(Problem(batch, shape, *multiplied, alignment, call.workers))
 
 
 def _batch_shape(call: Call, a: Array, b: Array) -> tuple[int, ...]:

@@ -15,11 +15,18 @@ from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire.ops import _joint_tilings, _products, _tilings
 from tilewire.ops._call import FLOATS
+from tilewire.ops._handshake import (
+    Handshake,
+    await_handshake,
+    check_agreement,
+    open_handshake,
+    ring_peer,
+)
 from tilewire.ops._joint_call import JointCall
-from tilewire.ops._products import Epilogue, Method, banded, finish, product
+from tilewire.ops._products import Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._room import Room, after_me, check_agreement, enter, open_room
 from tilewire.ops._tiles import ONCE, Index, Int, load, store, sum_dtype
+from tilewire.scheduler import swizzle
 
 # The columns within which a tile is shuffled on its way.
 SHUFFLED = 32
@@ -37,13 +44,13 @@ def shuffled(tile: ct.Tile, shuffles: bool) -> ct.Tile:
 def next_to_send(number: Int, rows: Int, columns: Int, pes: int) -> Index:
     """(step, row, column), where each step has another owner's rows, and the last this PE's.
 
-    Where an owner has few rows, a band spans several, and they share their reads of `b`.
+    Where an owner has few rows, the swizzle groups several, which share their reads of `b`.
     """
     others = (pes - 1) * rows
     if number < others * columns:
-        row, column = banded(number, others, columns)
+        row, column = swizzle(number, others, columns)
     else:
-        row, column = banded(number - others * columns, rows, columns)
+        row, column = swizzle(number - others * columns, rows, columns)
         row = row + others
     return *ct.divmod(row, rows), column
 
@@ -67,7 +74,7 @@ def add_the_others(
         column = at[1] * count + half
         if column * total.shape[1] < inbox.shape[2]:
             for step in range(1, team.n_pes):
-                sender = after_me(step, team)
+                sender = ring_peer(step, team)
                 theirs = load(inbox, (sender, at[0], column), total.shape, latency=ONCE)
                 total = total + shuffled(theirs, shuffles).astype(total.dtype)
             keep(total, column)
@@ -79,37 +86,37 @@ def matmul_reduce_scatter_kernel(
     b: ct.Array,
     c: ct.Array,
     inbox: ct.Array,
-    room: Room,
+    handshake: Handshake,
     together: int,
     shuffles: ct.Constant[bool],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
     scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
     """`a` is (owner, row, K), and `inbox` (sender, row, N). A block has `together` tiles."""
     if ct.bid(0) == 0:
-        open_room(room)
+        open_handshake(handshake)
         return
-    team, (tm, tn) = room.team, method[:2]
+    team, (tm, tn) = handshake.team, config[:2]
     rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
     across = columns // together
     step, row, first = next_to_send(ct.bid(0) - 1, rows, across, team.n_pes)
-    owner, group = after_me(step + 1, team), row * across + first
+    owner, group = ring_peer(step + 1, team), row * across + first
 
     def keep(total: ct.Tile, column: Int) -> None:
         store(c, (row, column), finish(total, (row, column), epilogue))
 
-    enter(room)
+    await_handshake(handshake)
     for column in range(first * together, (first + 1) * together):
         at = row, column
-        part = finish(product(a, (owner, row * tm), b, (column,), method), (owner, *at), scaling)
+        part = finish(product(a, (owner, row * tm), b, (column,), config), (owner, *at), scaling)
         if owner != team.my_pe:
             send(part, owner, at, inbox, shuffles, team)
         else:
-            ct.comm.wait(room.flags, (group,), team.n_pes - 1)
+            ct.comm.wait(handshake.flags, (group,), team.n_pes - 1)
             add_the_others(part, at, inbox, shuffles, team, keep)
     if owner != team.my_pe:
-        ct.comm.signal(room.flags, (group,), owner, team=team)
+        ct.comm.signal(handshake.flags, (group,), owner, team=team)
 
 
 @ct.kernel
@@ -119,22 +126,22 @@ def matmul_all_reduce_kernel(
     c: ct.Array,
     inbox: ct.Array,
     sums: ct.Array,
-    room: Room,
+    handshake: Handshake,
     shuffles: ct.Constant[bool],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
     scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
     """An owner writes its tiles to `sums`, from where every PE's last blocks fetch them."""
     if ct.bid(0) == 0:
-        open_room(room)
+        open_handshake(handshake)
         return
-    team, (tm, tn) = room.team, method[:2]
+    team, (tm, tn) = handshake.team, config[:2]
     rows, columns = inbox.shape[1] // tm, ct.cdiv(c.shape[1], tn)
     tiles = rows * columns
     collects, number = ct.divmod(ct.bid(0) - 1, team.n_pes * tiles)
     step, row, column = next_to_send(number, rows, columns, team.n_pes)
-    owner, own_at, tile = after_me(step + 1, team), (row, column), row * columns + column
+    owner, own_at, tile = ring_peer(step + 1, team), (row, column), row * columns + column
     at, summed = (owner * rows + row, column), (1 + owner) * tiles + tile
 
     def publish(total: ct.Tile, column: Int) -> None:
@@ -142,20 +149,20 @@ def matmul_all_reduce_kernel(
 
     if at[0] * tm >= c.shape[0]:
         return
-    enter(room)
+    await_handshake(handshake)
     if collects:
-        ct.comm.wait(room.flags, (summed,), 1)
+        ct.comm.wait(handshake.flags, (summed,), 1)
         total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)), shuffles)
         store(c, at, finish(total.astype(sum_dtype(sums.dtype)), at, epilogue))
         return
-    part = finish(product(a, (at[0] * tm,), b, at[1:], method), at, scaling)
+    part = finish(product(a, (at[0] * tm,), b, at[1:], config), at, scaling)
     if owner != team.my_pe:
         send(part, owner, own_at, inbox, shuffles, team)
-        ct.comm.signal(room.flags, (tile,), owner, team=team)
+        ct.comm.signal(handshake.flags, (tile,), owner, team=team)
     else:
-        ct.comm.wait(room.flags, (tile,), team.n_pes - 1)
+        ct.comm.wait(handshake.flags, (tile,), team.n_pes - 1)
         add_the_others(part, own_at, inbox, shuffles, team, publish)
-        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (summed,))
+        ct.comm.signal(ct.comm.multicast(handshake.flags, team=team), (summed,))
 
 
 @ct.kernel
@@ -164,7 +171,7 @@ def few_rows_kernel(
     b: ct.Array,
     c: ct.Array,
     wire: ct.Constant[ct.DType],
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
     scaling: Epilogue,
     epilogue: Epilogue,
     signature: int,
@@ -175,14 +182,14 @@ def few_rows_kernel(
         check_agreement(signature, team)
         return
     owners = ct.comm.pe_rows(team=team) if a.ndim == 3 else 1
-    height = method[0] // owners
+    height = config[0] // owners
     column, row = ct.divmod(ct.bid(0) - 1, ct.cdiv(c.shape[0], height))
     if a.ndim == 3:
-        parts = product(a, (0, row * height), b, (column,), method, matrices=owners)
+        parts = product(a, (0, row * height), b, (column,), config, matrices=owners)
         parts = finish(parts.reshape((owners, height, -1)), (0, row, column), scaling)
         total = ct.comm.reduce_scatter(parts.astype(wire), team=team)
     else:
-        part = finish(product(a, (row * height,), b, (column,), method), (row, column), scaling)
+        part = finish(product(a, (row * height,), b, (column,), config), (row, column), scaling)
         total = ct.comm.all_reduce(part.astype(wire), team=team)
     store(c, (row, column), finish(total.astype(sum_dtype(wire)), (row, column), epilogue))
 
@@ -275,7 +282,7 @@ def _launch(
         else m <= _joint_tilings.MOST_ROWS_IN_ONE_SHOT
     ):
         owners = _tilings.power_of_two(pes) if scatters else 1
-        tm, *rest = _products.choose_method(
+        tm, *rest = _products.choose_config(
             call, a.dtype, precision, (1, owners * m, n, k), twice=True
         )
         few: Any = max(tm, owners), *rest
@@ -287,17 +294,17 @@ def _launch(
         return
 
     own = m if scatters else -(-m // pes)
-    method = _products.choose_method(call, a.dtype, precision, (pes, own, n, k))
-    counts = -(-own // method[0]), -(-n // method[1])
-    tiles, shuffles = math.prod(counts), n % SHUFFLED == 0 and method[1] >= SHUFFLED
-    call.must_agree(m, n, wire, method[:2])
+    config = _products.choose_config(call, a.dtype, precision, (pes, own, n, k))
+    counts = -(-own // config[0]), -(-n // config[1])
+    tiles, shuffles = math.prod(counts), n % SHUFFLED == 0 and config[1] >= SHUFFLED
+    call.must_agree(m, n, wire, config[:2])
     if scatters:
         together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
-        (inbox,), room = call.buffers(((pes, own, n), wire)), call.room(tiles // together)
-        args = a, b, c, inbox, room, together, shuffles, method, *steps
+        (inbox,), handshake = call.buffers(((pes, own, n), wire)), call.handshake(tiles // together)
+        args = a, b, c, inbox, handshake, together, shuffles, config, *steps
         call.launch((1 + pes * tiles // together,), matmul_reduce_scatter_kernel, *args)
     else:
-        share = counts[0] * method[0], n
+        share = counts[0] * config[0], n
         buffers = call.buffers(((pes, *share), wire), (share, wire))
-        args = a, b, c, *buffers, call.room((1 + pes) * tiles), shuffles, method, *steps
+        args = a, b, c, *buffers, call.handshake((1 + pes) * tiles), shuffles, config, *steps
         call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)

@@ -77,18 +77,18 @@ def moe(
     offsets = call.temporary((experts,), ct.int32)
     _dispatch(call, plan, tokens, ids, weights, wire, rows, (), offsets)
 
-    def method_for(n: int, k: int, twice: bool) -> _products.Method:
+    def config_for(n: int, k: int, twice: bool) -> _products.GemmConfig:
         shape = _grouped_matmul.typical_group(experts, max(max_tokens * ids.shape[1], 1), n, k)
-        return _products.choose_method(call, tokens.dtype, "exact", shape, twice=twice)
+        return _products.choose_config(call, tokens.dtype, "exact", shape, twice=twice)
 
     halves = [
         first._view(start * first.strides[2], (experts, width, inner), first.strides)
         for start in (0, inner)
     ]
     grid, product = (call.workers,), _grouped_matmul.grouped_matmul_kernel
-    method = method_for(inner, width, True)
-    call.launch(grid, kernels.swiglu_kernel, rows, *halves, hidden, offsets, method)
-    call.launch(grid, product, hidden, second, rows, offsets, (), method_for(width, inner, False))
+    config = config_for(inner, width, True)
+    call.launch(grid, kernels.swiglu_kernel, rows, *halves, hidden, offsets, config)
+    call.launch(grid, product, hidden, second, rows, offsets, (), config_for(width, inner, False))
     _combine(call, plan, rows, result)
     return call.result(out)
 
@@ -191,11 +191,11 @@ def _dispatch(
     staged, factors = call.buffers(((max_tokens, x.shape[1]), wire), ((max_tokens,), ct.float32))
     source = staged, (factors,) if wire in FLOAT8S else ()
     tile = _tile(plan, _joint_tilings.published_tokens(max_tokens), 1)
-    args = ids, weights, plan.route, call.room(), tile
+    args = ids, weights, plan.route, call.handshake(), tile
     call.launch((1 + padded // tile[0],), kernels.publish_kernel, *args)
     tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
-    rest = row_scales, offsets, plan.route, call.room(pes * jobs), lag, tile
+    rest = row_scales, offsets, plan.route, call.handshake(pes * jobs), lag, tile
     call.launch((1 + pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
 
 
@@ -205,7 +205,7 @@ def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
     (inbox,) = call.buffers(((min(pes, choices), max_tokens, rows.shape[1]), rows.dtype))
     tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, rows.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
-    rest = plan.route, call.room(jobs), lag, tile
+    rest = plan.route, call.handshake(jobs), lag, tile
     call.launch((1 + pes * (jobs + lag),), kernels.combine_kernel, rows, inbox, out, *rest)
 
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import tilewire as ct
 from tilewire.ops._grouped_matmul import for_my_tiles
-from tilewire.ops._products import Method
-from tilewire.ops._room import Room, after_me, enter, open_room
+from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
+from tilewire.ops._products import GemmConfig
 from tilewire.ops._tiles import (
     ONCE,
     ZERO,
@@ -83,13 +83,13 @@ def stage(
 
 @ct.kernel
 def publish_kernel(
-    ids: ct.Array, weights: ct.Array, route: Route, room: Room, tile: ct.Constant[MoeTile]
+    ids: ct.Array, weights: ct.Array, route: Route, handshake: Handshake, tile: ct.Constant[MoeTile]
 ) -> None:
     """Tells every PE the choices of this one's tokens, and counts the rows of each expert here."""
-    team, experts, job = room.team, route.starts.shape[0], ct.bid(0) - 1
+    team, experts, job = handshake.team, route.starts.shape[0], ct.bid(0) - 1
     if ct.bid(0) == 0:
         ct.store(route.starts, (0,), ct.zeros(tile[3:], ct.int32))
-        open_room(room)
+        open_handshake(handshake)
         return
     choices = positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
     chosen = ct.gather(ids, choices, padding_value=-1)
@@ -98,7 +98,7 @@ def publish_kernel(
     # A spare row of `all_gather` is zero, which must mean no expert.
     chosen = ct.comm.all_gather(chosen.astype(ct.int32) + 1, team=team) - 1
     shares = ct.comm.all_gather(ct.gather(weights, choices).astype(route.weights.dtype), team=team)
-    enter(room)
+    await_handshake(handshake)
     places = ct.atomic_add(
         route.starts, chosen - team.my_pe * experts, 1, memory_order=ct.MemoryOrder.RELAXED
     )
@@ -116,7 +116,7 @@ def dispatch_kernel(
     row_scales: tuple[ct.Array, ...],
     offsets: ct.Array,
     route: Route,
-    room: Room,
+    handshake: Handshake,
     lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
@@ -126,20 +126,20 @@ def dispatch_kernel(
         ct.assert_(ct.sum(counts) <= rows.shape[0], "more rows are routed to this PE than max_rows")
         store(offsets, (0,), ct.cumsum(counts))
         store(route.starts, (0,), ct.cumsum(counts) - counts)
-        open_room(room)
+        open_handshake(handshake)
         return
-    team, jobs = room.team, route.experts.shape[1] // tile[0]
+    team, jobs = handshake.team, route.experts.shape[1] // tile[0]
     job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
-    enter(room)
+    await_handshake(handshake)
     if step == 0 and job < jobs:
         for token in range(job * tile[0], min((job + 1) * tile[0], x.shape[0])):
             stage(x, staged, scales, token, tile[1])
-        ct.comm.signal(ct.comm.multicast(room.flags, team=team), (team.my_pe * jobs + job,))
-    job, pe = job - lag, after_me(step, team)
+        ct.comm.signal(ct.comm.multicast(handshake.flags, team=team), (team.my_pe * jobs + job,))
+    job, pe = job - lag, ring_peer(step, team)
     if job < 0:
         return
     targets = rows_of(route, pe, job, team.my_pe, tile)
-    ct.comm.wait(room.flags, (pe * jobs + job,), 1)
+    ct.comm.wait(handshake.flags, (pe * jobs + job,), 1)
     for token in range(job * tile[0], (job + 1) * tile[0]):
         numbers, count = numbered((targets >= 0) & (targets < rows.shape[0]), token % tile[0])
         if count == 0:
@@ -162,9 +162,9 @@ def swiglu_kernel(
     up: ct.Array,
     out: ct.Array,
     offsets: ct.Array,
-    method: ct.Constant[Method],
+    config: ct.Constant[GemmConfig],
 ) -> None:
-    tm, tn, tk, _ = method
+    tm, tn, tk, _ = config
     rows = x.tiled_view((tm, tk), padding_mode=ZERO, traversal_steps=(1, tk))
 
     def multiply(expert: Int, start: Int, end: Int, row: Int, column: Int) -> None:
@@ -176,7 +176,7 @@ def swiglu_kernel(
             gates, values = ct.mma(tokens, gate_tile, gates), ct.mma(tokens, up_tile, values)
         store(out.slice(0, start, end), (row, column), gates / (1 + ct.exp(-gates)) * values)
 
-    for_my_tiles(offsets, out, method, multiply)
+    for_my_tiles(offsets, out, config, multiply)
 
 
 def slot_of(pe: Int, senders: ct.Tile, slots: Int, pes: int) -> ct.Tile:
@@ -195,25 +195,25 @@ def combine_kernel(
     inbox: ct.Array,
     out: ct.Array,
     route: Route,
-    room: Room,
+    handshake: Handshake,
     lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Sends each token home, summed over its experts here. `inbox` is (slot, token, element)."""
     if ct.bid(0) == 0:
-        open_room(room)
+        open_handshake(handshake)
         return
-    team, me = room.team, room.team.my_pe
+    team, me = handshake.team, handshake.team.my_pe
     job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
-    home = after_me(step + 1, team)
+    home = ring_peer(step + 1, team)
     job = job - lag if home == me else job
     if not 0 <= job < route.experts.shape[1] // tile[0]:
         return
     sources, weights = rows_of(route, home, job, me, tile), of_job(route.weights, home, job, tile)
     holders = of_job(route.experts, home, job, tile) // route.starts.shape[0]
-    enter(room)
+    await_handshake(handshake)
     if home == me:
-        ct.comm.wait(room.flags, (job,), team.n_pes - 1)
+        ct.comm.wait(handshake.flags, (job,), team.n_pes - 1)
     for token in range(job * tile[0], (job + 1) * tile[0]):
         numbers, count = numbered((sources >= 0) & (sources < rows.shape[0]), token % tile[0])
         if token >= out.shape[0] if home == me else count == 0:
@@ -235,4 +235,4 @@ def combine_kernel(
                     total = total + theirs.astype(total.dtype)
             store(out, (token, j), total, ONCE)
     if home != me:
-        ct.comm.signal(room.flags, (job,), home, team=team)
+        ct.comm.signal(handshake.flags, (job,), home, team=team)

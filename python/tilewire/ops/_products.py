@@ -1,4 +1,4 @@
-"""The pieces of every GEMM kernel: the order of tiles, the loop over K, and the epilogue."""
+"""The pieces of every GEMM kernel: the mainloop and the epilogue."""
 
 from __future__ import annotations
 
@@ -14,26 +14,17 @@ from tilewire.ops._call import FLOAT8S, FLOATS, Call
 from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
 
-ROWS_IN_A_BAND = 8
 EPILOGUE_RULE = (
     "an epilogue must return a tile of elements that each depend only on the same element of its "
     "arguments, since the operation chooses the tiles"
 )
 
-# The tile's M, N and K, and the precision: "exact", "tf32", or "fast" for 8-bit floats.
-Method = tuple[int, int, int, str]
+# The tile's M, N and K, and whether the precision is "tf32" or "fast".
+GemmConfig = tuple[int, int, int, bool]
 # A number or an array of the result's shape, and whether it varies down the rows and along them.
 Operand = tuple[Any, ct.Constant[bool], ct.Constant[bool]]
-# The scales, then a function or None, and that function's operands.
+# The scales, then one function or none, and that function's operands.
 Epilogue = tuple[tuple[Operand, ...], ct.Constant[Any], tuple[Operand, ...]]
-
-
-def banded(number: Int, rows: Int, columns: Int) -> tuple[Int, Int]:
-    """Numbers a grid of tiles so that blocks which run together share their operands in L2."""
-    top = number // (ROWS_IN_A_BAND * columns) * ROWS_IN_A_BAND
-    within = number % (ROWS_IN_A_BAND * columns)
-    height = min(rows - top, ROWS_IN_A_BAND)
-    return top + within % height, within // height
 
 
 def product(
@@ -41,32 +32,31 @@ def product(
     a_at: Index,
     b: ct.Array,
     b_at: Index,
-    method: Method,
-    steps: Index = (),
+    config: GemmConfig,
+    steps: range | None = None,
     matrices: int = 1,
-    meanwhile: Callable[[Int], None] | None = None,
+    after_step: Callable[[Int], None] | None = None,
 ) -> ct.Tile:
-    """A tile of `a @ b`, over all of K or over `range(*steps)` of its tiles.
+    """A tile of `a @ b`, over all of K or over those `steps` of its tiles.
 
     `a_at` is (batch..., first row), where the row is counted in elements so that a group of rows
     may start anywhere. `b_at` is (batch..., column of tiles). The tile's rows may come from
-    several `matrices` of the last batch axis, an equal number from each. `meanwhile(k)` runs while
+    several `matrices` of the last batch axis, an equal number from each. `after_step(k)` runs while
     the tensor cores work on step k.
     """
-    tm, tn, tk, precision = method
+    tm, tn, tk, is_inexact = config
     ones = ct.static_eval((1,) * (a.ndim - 2))
     shape = (*ones, matrices, tm // matrices, tk)[-a.ndim :]
     rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
-    first, last = steps if len(steps) else (0, ct.cdiv(a.shape[-1], tk))
     total = ct.zeros((tm, tn), sum_dtype(a.dtype))
-    for k in range(first, last):
+    for k in range(ct.cdiv(a.shape[-1], tk)) if steps is None else steps:
         x = rows.load((*a_at, k)).reshape((tm, tk))
         w = load(b, (*b_at[:-1], k, b_at[-1]), (tk, tn))
-        if precision == "tf32":
+        if is_inexact and a.dtype == ct.float32:
             x, w = x.astype(ct.tfloat32), w.astype(ct.tfloat32)
-        total = ct.mma(x, w, total, use_fast_acc=precision == "fast")
-        if meanwhile is not None:
-            meanwhile(k)
+        total = ct.mma(x, w, total, use_fast_acc=is_inexact and a.dtype in FLOAT8S)
+        if after_step is not None:
+            after_step(k)
     return total
 
 
@@ -81,13 +71,13 @@ def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
         batch, (rows, columns) = total.shape[:-2], total.shape[-2:]
         return load(values, index, (*batch, rows if down else 1, columns if along else 1))
 
-    scales, function, operands = epilogue
+    scales, functions, operands = epilogue
     for scale in ct.static_iter(scales):
         total = total * tile_of(scale)
-    if function is None:
+    if not len(functions):
         return total
     tiles = tuple((tile_of(each), each[1], each[2]) for each in ct.static_iter(operands))
-    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, function, (total, True, True), *tiles)
+    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, functions[0], (total, True, True), *tiles)
     ct.static_assert(
         getattr(finished, "shape", None) == total.shape,
         f"an epilogue must return a tile of the shape that it is given, {total.shape}",
@@ -125,13 +115,18 @@ def result_dtype(call: Call, a: Array, out: Any, asked: object, is_plain: bool) 
     return call.output_dtype(out, asked, default, dict.fromkeys(allowed))
 
 
-def choose_method(
+def choose_config(
     call: Call, dtype: ct.DType, precision: str, *shapes: tuple[int, ...], twice: bool = False
-) -> Method:
+) -> GemmConfig:
     """Each shape is (how many, M, N, K). `twice` is for a kernel that holds two sums."""
-    twice = twice or (dtype in FLOAT8S and precision == "exact")
-    dtype = ct.tfloat32 if precision == "tf32" else dtype
-    return *_tilings.product_tile(call.on_gpu, call.workers, dtype, twice, *shapes), precision
+    dtype, has_two = multiplied_as(dtype, precision)
+    tile = _tilings.product_tile(call.on_gpu, call.workers, dtype, twice or has_two, *shapes)
+    return *tile, precision != "exact"
+
+
+def multiplied_as(dtype: ct.DType, precision: str) -> tuple[ct.DType, bool]:
+    """The dtype that the multiplier sees, and whether the sum takes a second accumulator."""
+    return ct.tfloat32 if precision == "tf32" else dtype, dtype in FLOAT8S and precision == "exact"
 
 
 def describe_factors(call: Call, a: Any, b: Any, precision: str) -> tuple[Array, Array]:
@@ -185,4 +180,5 @@ def make_epilogue(call: Call, scales: Sequence[Any], function: Any, operands: Se
         call.refuse("epilogue_args needs an epilogue")
     if function is not None and not isinstance(function, FunctionType):
         call.refuse(f"epilogue must be a function, not {type(function).__name__}", TypeError)
-    return tuple(map(with_directions, scales)), function, tuple(map(with_directions, operands))
+    functions = () if function is None else (function,)
+    return tuple(map(with_directions, scales)), functions, tuple(map(with_directions, operands))

@@ -45,15 +45,15 @@ def writing(call: Call, array: Array, shape: Shape, in_part: bool = False) -> It
     _copy(call, packed, array)
 
 
-def with_aligned_rows(call: Call, matrices: Sequence[Array], room: int) -> list[Array]:
-    """Replaces those whose rows TMA cannot read by padded copies, of `room` bytes in all."""
+def with_aligned_rows(call: Call, matrices: Sequence[Array], budget: int) -> list[Array]:
+    """Replaces those whose rows TMA cannot read by padded copies, of `budget` bytes in all."""
     aligned = []
     for matrix in matrices:
         order, width = _views.row_order(matrix), element_bytes(matrix.dtype)
         rows = _views.permuted(matrix, order)
         padded = *rows.shape[:-1], -(-rows.shape[-1] * width // CACHE_LINE) * CACHE_LINE // width
-        if not _views.has_aligned_rows(rows, 16) and 0 < math.prod(padded) * width <= room:
-            room -= math.prod(padded) * width
+        if not _views.has_aligned_rows(rows, 16) and 0 < math.prod(padded) * width <= budget:
+            budget -= math.prod(padded) * width
             whole = call.temporary(padded, rows.dtype)
             _copy(call, rows, rows := whole._view(0, rows.shape, whole.strides))
         aligned.append(_views.permuted(rows, order))

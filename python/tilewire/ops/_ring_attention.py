@@ -8,8 +8,8 @@ import tilewire as ct
 from tilewire._language.teams import WORLD
 from tilewire.ops import _attention
 from tilewire.ops._attention import AttentionTile, attend_tile
+from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
 from tilewire.ops._joint_call import JointCall
-from tilewire.ops._room import Room, after_me, enter, open_room
 from tilewire.ops._tiles import Index, Shape, load, store
 
 
@@ -19,7 +19,7 @@ def send_tile(
     start = team.my_pe * mine.shape[2]
     tile = load(mine, (*at, 0), shape)
     for step in range(readers):
-        theirs = ct.comm.peer(gathered, after_me(step, team), team=team)
+        theirs = ct.comm.peer(gathered, ring_peer(step, team), team=team)
         store(theirs.slice(2, start, start + mine.shape[2]), (*at, 0), tile)
 
 
@@ -31,7 +31,7 @@ def ring_attention_kernel(
     outboxes: ct.Restrict[tuple[ct.Array, ct.Array]],
     out: ct.Array,
     lse: tuple[ct.Array, ...],
-    room: Room,
+    handshake: Handshake,
     lead: int,
     scale: float,
     tile: ct.Constant[AttentionTile],
@@ -42,24 +42,24 @@ def ring_attention_kernel(
     `outboxes` is `gathered` again: flags order the two, so the loads need not wait for the puts.
     Those go `lead` heads of keys ahead, and the first blocks only send.
     """
-    team, (batch, heads, length, _) = room.team, mine[0].shape
+    team, (batch, heads, length, _) = handshake.team, mine[0].shape
     if ct.bid(0) == 0:
-        open_room(room)
+        open_handshake(handshake)
         return
     pieces, tiles = ct.cdiv(length, tile[1]), max(ct.cdiv(q.shape[2], tile[0]), 1)
     group = q.shape[1] // heads
     sent, within = ct.divmod(ct.bid(0) - 1, group * tiles)
-    enter(room)
+    await_handshake(handshake)
     if sent < batch * heads:
         readers = team.n_pes - team.my_pe if causal else team.n_pes
         for piece in range(within, pieces, group * tiles):
             at = *ct.divmod(sent, heads), piece
             send_tile(mine[0], outboxes[0], at, (tile[1], tile[2]), readers, team)
             send_tile(mine[1], outboxes[1], at, (tile[1], tile[3]), readers, team)
-            ct.comm.signal(ct.comm.multicast(room.flags, team=team), (sent,))
+            ct.comm.signal(ct.comm.multicast(handshake.flags, team=team), (sent,))
     if sent >= lead:
         sample, head = ct.divmod(sent - lead, heads)
-        ct.comm.wait(room.flags, (sent - lead,), pieces * team.n_pes)
+        ct.comm.wait(handshake.flags, (sent - lead,), pieces * team.n_pes)
         queries = sample, head * group + within // tiles, tiles - 1 - within % tiles
         attend_tile(q, *gathered, out, lse, queries, scale, tile, causal)
 
@@ -101,7 +101,7 @@ def ring_attention(
     # A head is sent a whole wave of workers before its first block.
     lead = min(1 + -(-call.workers // max(blocks_of_a_head, 1)), batch * heads)
     arrays = queries, (keys, values), gathered, gathered, filled[0], tuple(filled[1:])
-    options = call.room(batch * heads), lead, factor, tile, bool(causal)
+    options = call.handshake(batch * heads), lead, factor, tile, bool(causal)
     grid = (1 + (lead + batch * heads) * blocks_of_a_head,)
     call.launch(grid, ring_attention_kernel, *arrays, *options)
     return tuple(map(call.result, results)) if return_lse else call.result(results[0])

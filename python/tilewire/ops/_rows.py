@@ -1,23 +1,24 @@
 """`rms_norm`, `layer_norm` and `softmax`.
 
-A block holds whole rows, so it reads each byte once. Only of a row that is too long for that does
-it read the `rest`, past the first piece, a second time.
+A block holds whole rows, as `held` pieces, so it reads each byte once. Only of a row that is too
+long for that does it read the `rest`, past the first piece, a second time.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat
 
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
-from tilewire.ops._call import FLOATS, Call
+from tilewire.ops._call import FLOATS, Call, with_hints
 from tilewire.ops._tiles import LOG2_E, ZERO, Index, Int, load, positions, store, sum_dtype, unravel
 
 # A tile's rows and columns, and whether a row is longer than that.
 RowTile = tuple[int, int, bool]
+Pieces = tuple[ct.Tile, ...]
 
 
 def my_rows(x: ct.Array) -> Index:
@@ -45,17 +46,35 @@ def row_sum(tile: ct.Tile) -> ct.Tile:
     return ct.sum(tile, axis=1, keepdims=True)
 
 
+def pieces(x: ct.Array, tile: RowTile, held: int, padding: ct.PaddingMode = ZERO) -> Pieces:
+    return tuple(piece(x, j, tile, padding) for j in ct.static_iter(range(held)))
+
+
+def folded(combine: Callable[[ct.Tile, ct.Tile], ct.Tile], tiles: Pieces) -> ct.Tile:
+    """Element by element, so that one reduction across the threads serves all the pieces."""
+    total = tiles[0]
+    for each in ct.static_iter(tiles[1:]):
+        total = combine(total, each)
+    return total
+
+
 @ct.kernel
 def rms_norm_kernel(
-    x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile], weight: tuple[ct.Array, ...], eps: float
+    x: ct.Array,
+    out: ct.Array,
+    tile: ct.Constant[RowTile],
+    held: ct.Constant[int],
+    weight: tuple[ct.Array, ...],
+    eps: float,
 ) -> None:
-    first = piece(x, 0, tile)
-    squares = row_sum(first * first)
+    first = pieces(x, tile, held)
+    squares = row_sum(folded(ct.add, tuple(each * each for each in ct.static_iter(first))))
     for j in rest(x, tile):
         values = piece(x, j, tile)
         squares = squares + row_sum(values * values)
     scale = ct.rsqrt(squares / x.shape[-1] + eps)
-    store(out, (*my_rows(x), 0), affine(first * scale, 0, weight))
+    for i in ct.static_iter(range(held)):
+        store(out, (*my_rows(x), i), affine(first[i] * scale, i, weight))
     for j in rest(x, tile):
         store(out, (*my_rows(x), j), affine(piece(x, j, tile) * scale, j, weight))
 
@@ -65,32 +84,38 @@ def layer_norm_kernel(
     x: ct.Array,
     out: ct.Array,
     tile: ct.Constant[RowTile],
+    held: ct.Constant[int],
     weight: tuple[ct.Array, ...],
     bias: tuple[ct.Array, ...],
     eps: float,
 ) -> None:
-    def moments(values: ct.Tile, j: Int) -> tuple[ct.Tile, ct.Tile, ct.Tile]:
-        """A piece's length, its mean, and the sum of its squared distances from that."""
-        count = ct.minimum(x.shape[-1] - j * tile[1], tile[1])
-        mean = row_sum(values) / count
-        centred = ct.where(positions(0, tile[1]) < count, values - mean, 0)
-        return count.astype(values.dtype), mean, row_sum(centred * centred)
+    def moments(values: Pieces, j: Int) -> tuple[ct.Tile, ct.Tile, ct.Tile]:
+        """The length of the pieces from j on, their mean, and their squared distances from it."""
+        count = ct.minimum(x.shape[-1] - j * tile[1], len(values) * tile[1])
+        mean = row_sum(folded(ct.add, values)) / count
+        last = ct.where(positions(len(values) - 1, tile[1]) < count, values[-1] - mean, 0)
+        centred = *tuple(each - mean for each in ct.static_iter(values[:-1])), last
+        squares = folded(ct.add, tuple(each * each for each in ct.static_iter(centred)))
+        return count.astype(mean.dtype), mean, row_sum(squares)
 
-    first = piece(x, 0, tile)
+    first = pieces(x, tile, held)
     count, mean, squares = moments(first, 0)
     for j in rest(x, tile):
-        more, their_mean, their_squares = moments(piece(x, j, tile), j)
+        more, their_mean, their_squares = moments((piece(x, j, tile),), j)
         gap, share = their_mean - mean, more / (count + more)
         squares = squares + their_squares + gap * gap * count * share
         count, mean = count + more, mean + gap * share
     scale = ct.rsqrt(squares / count + eps)
-    store(out, (*my_rows(x), 0), affine((first - mean) * scale, 0, weight, bias))
+    for i in ct.static_iter(range(held)):
+        store(out, (*my_rows(x), i), affine((first[i] - mean) * scale, i, weight, bias))
     for j in rest(x, tile):
         store(out, (*my_rows(x), j), affine((piece(x, j, tile) - mean) * scale, j, weight, bias))
 
 
 @ct.kernel
-def softmax_kernel(x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile]) -> None:
+def softmax_kernel(
+    x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile], held: ct.Constant[int]
+) -> None:
     def scores(j: Int) -> ct.Tile:
         return piece(x, j, tile, ct.PaddingMode.NEG_INF)
 
@@ -99,17 +124,20 @@ def softmax_kernel(x: ct.Array, out: ct.Array, tile: ct.Constant[RowTile]) -> No
             return ct.exp(y)
         return ct.exp2(y * LOG2_E, flush_to_zero=True)  # Two instructions, and enough for 16 bits.
 
-    first = scores(0)
+    first = pieces(x, tile, held, ct.PaddingMode.NEG_INF)
     # The floor keeps a piece that is all -inf from making NaNs of a row that is not.
     lowest = -1.7976931348623157e308 if x.dtype == ct.float64 else -3.4028234663852886e38
-    highest = first_highest = ct.maximum(ct.max(first, axis=1, keepdims=True), lowest)
-    weights = exp(first - highest)
-    total = row_sum(weights)
+    highest = ct.max(folded(ct.maximum, first), axis=1, keepdims=True)
+    highest = first_highest = ct.maximum(highest, lowest)
+    weights = tuple(exp(each - highest) for each in ct.static_iter(first))
+    total = row_sum(folded(ct.add, weights))
     for j in rest(x, tile):
         values = scores(j)
         higher = ct.maximum(highest, ct.max(values, axis=1, keepdims=True))
         highest, total = higher, total * exp(highest - higher) + row_sum(exp(values - higher))
-    store(out, (*my_rows(x), 0), weights * (exp(first_highest - highest) / total))
+    scale = exp(first_highest - highest) / total
+    for i in ct.static_iter(range(held)):
+        store(out, (*my_rows(x), i), weights[i] * scale)
     for j in rest(x, tile):
         store(out, (*my_rows(x), j), exp(scores(j) - highest) * (1 / total))
 
@@ -176,6 +204,9 @@ def _map_rows(
     x, y = _views.folded([x, y])
     *batch, count, width = x.shape
     rows, columns = _tilings.row_tile(call.on_gpu, width, x.strides[-2] == 1 and count > 1 < width)
-    tile = rows, columns, width > columns
-    call.launch((-(-count // rows), math.prod(batch)), kernel, x, y, tile, *options)
+    is_longer, held, warps = width > columns, 1, None
+    if call.on_gpu and not is_longer:
+        columns, held, warps = _tilings.row_chunks(width, rows, columns)
+    grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, is_longer)
+    call.launch(grid, with_hints(kernel, num_worker_warps=warps), x, y, tile, held, *options)
     return call.result(out)

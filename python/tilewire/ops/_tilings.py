@@ -6,6 +6,7 @@ import functools
 from typing import NamedTuple
 
 import tilewire as ct
+from tilewire._strided_array import element_bytes
 
 
 class ProductTile(NamedTuple):
@@ -13,6 +14,9 @@ class ProductTile(NamedTuple):
     columns: int
     depth_bytes: int
     rate: float  # an estimate of an SM's speed with this tile, where the largest has 1
+
+    def shape(self, dtype: ct.DType) -> tuple[int, int, int]:
+        return self.rows, self.columns, self.depth_bytes // element_bytes(dtype)
 
 
 TENSOR_CORE_TILES = [
@@ -33,10 +37,8 @@ FEWEST_USES_OF_A_COPY = 256
 SPARE_SCRATCH_BYTES = 32 << 20
 CACHE_LINE = 128
 
-MOST_STREAMING_ROWS = 64
-LEAST_STREAMING_DEPTH = 1024
-MOST_SPLITS = 8
-FEWEST_STEPS_IN_A_SPLIT = 4
+# A group whose last rows fill at most half a tile gets a shorter one, down to WGMMA's height.
+SHORTEST_TAIL = 64
 
 # (queries, keys) by the bytes of a head's row, up to that many.
 WGMMA_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}
@@ -55,6 +57,10 @@ WIDEST_HEAD = 512
 # Elements: the longest row that a block holds whole, the pieces of a longer one, and how much a
 # block takes of short ones.
 ROW_TILES = {"gpu": (32768, 8192, 4096), "cpu": (1 << 18, 1 << 14, 1 << 14)}
+# Padding takes registers that could hold loads in flight. So on a GPU a row's tile is cut into this
+# many chunks, and those past the row's end are left out.
+ROW_CHUNKS = 8
+NARROWEST_CHUNK = 128
 
 
 def power_of_two(least: int) -> int:
@@ -77,27 +83,14 @@ def product_tile(
         )
         return int(ct.cdiv(tiles, workers)) * tile.rows * tile.columns / tile.rate
 
+    return min(product_tiles(dtype, two_accumulators), key=time).shape(dtype)
+
+
+def product_tiles(dtype: ct.DType, two_accumulators: bool) -> list[ProductTile]:
+    """A GPU's candidates."""
     if dtype in (ct.float32, ct.float64):
-        best = min(SCALAR_TILES, key=time)
-    else:
-        best = min(TWO_ACCUMULATOR_TILES if two_accumulators else TENSOR_CORE_TILES, key=time)
-    return best.rows, best.columns, best.depth_bytes * 8 // max(dtype.bitwidth, 8)
-
-
-def streaming_tile(workers: int, m: int, n: int) -> tuple[int, int, int]:
-    """For 16-bit products of few rows, which take as long as reading `b` does.
-
-    TMA is slow to fill rows past an array's end with zeros, so the tile has few of those.
-    """
-    is_wide = 4 * ct.cdiv(n, 64) >= 3 * workers
-    return max(power_of_two(m), 16), 64 if is_wide else 32, 256
-
-
-def depth_splits(on_gpu: bool, workers: int, tiles: int, steps: int) -> int:
-    """Into how many parts to cut K, so that a product of few tiles still fills the GPU."""
-    if not on_gpu or tiles == 0:
-        return 1
-    return max(1, min(workers // tiles, steps // FEWEST_STEPS_IN_A_SPLIT, MOST_SPLITS))
+        return SCALAR_TILES
+    return TWO_ACCUMULATOR_TILES if two_accumulators else TENSOR_CORE_TILES
 
 
 def attention_tile(sm: int | None, dtype: ct.DType, queries: int, width: int) -> tuple[int, int]:
@@ -120,3 +113,11 @@ def row_tile(on_gpu: bool, width: int, is_strided: bool) -> tuple[int, int]:
     if rows * columns > longest:
         return rows, piece // rows
     return max(rows, least // columns), columns
+
+
+def row_chunks(width: int, rows: int, columns: int) -> tuple[int, int, int | None]:
+    """For a `row_tile` on a GPU: the columns of a chunk, their number, and the block's warps."""
+    chunk = max(columns // ROW_CHUNKS, NARROWEST_CHUNK)
+    if (count := -(-width // chunk)) * chunk >= columns:
+        return columns, 1, None
+    return chunk, count, 8 if rows * columns > 8192 else 4

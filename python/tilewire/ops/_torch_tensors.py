@@ -36,6 +36,18 @@ def is_traced() -> bool:
     return bool(torch_c._is_tracing())
 
 
+def has_a_mode(torch: Any) -> bool:
+    """Whether autocast, forward-mode AD, a tracer or Dynamo may have a say in a call."""
+    torch_c = torch._C
+    return bool(
+        torch_c._is_any_autocast_enabled()
+        or torch_c._len_torch_dispatch_stack()
+        or torch_c._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch_c._dynamo.eval_frame.get_eval_frame_callback()
+    )
+
+
 def read(tensor: Any) -> _core.Array | None:
     """As `_core.read_array`, with a remedy for a tensor that has no memory."""
     try:

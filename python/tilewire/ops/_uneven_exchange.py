@@ -8,9 +8,9 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _joint_tilings
+from tilewire.ops._handshake import check_agreement, ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._room import after_me, check_agreement
 from tilewire.ops._tiles import Int, Shape, load, positions, store
 
 
@@ -60,7 +60,7 @@ def uneven_exchange_kernel(
         done, column = job // columns * tile[0], job % columns
         width = x.shape[1] - column * tile[1]
         for step in range(team.n_pes):
-            pe = after_me(step, team)
+            pe = ring_peer(step, team)
             rows = part_of(x, sent, pe, done)
             if rows.shape[0] > 0:
                 theirs = cut(ct.comm.peer(inbox, pe, team=team), rows.shape[0], width)

@@ -11,7 +11,7 @@ from tilewire._core import Array
 from tilewire._interop import row_major_strides
 from tilewire._strided_array import element_bytes
 from tilewire.comm import Team
-from tilewire.ops._room import Room
+from tilewire.ops._handshake import Handshake
 from tilewire.ops._tiles import Shape
 from tilewire.ops._tilings import power_of_two
 
@@ -33,7 +33,7 @@ class Workspace:
     def __init__(self) -> None:
         self._data: Array | None = None
         self._flags: Array | None = None
-        self._door: tuple[Array, Array] | None = None
+        self._counters: tuple[Array, Array] | None = None
 
     @property
     def size(self) -> int:
@@ -58,12 +58,15 @@ class Workspace:
             for at, dtype, shape, strides in places
         ]
 
-    def room(self, team: Team, signature: int, flags: int, allocate: Allocate) -> Room:
-        if self._door is None:
-            self._door = allocate((1,), ct.int32, True), allocate((2, team.n_pes), ct.int32, True)
+    def handshake(self, team: Team, signature: int, flags: int, allocate: Allocate) -> Handshake:
+        if self._counters is None:
+            self._counters = (
+                allocate((1,), ct.int32, True),
+                allocate((2, team.n_pes), ct.int32, True),
+            )
         if self._flags is None or self._flags.shape[0] < flags:
             self._flags = allocate((power_of_two(max(flags, LEAST_FLAGS)),), ct.int32, False)
-        return Room(team, signature, *self._door, self._flags._view(0, (flags,), (1,)))
+        return Handshake(team, signature, *self._counters, self._flags._view(0, (flags,), (1,)))
 
 
 _workspaces: weakref.WeakKeyDictionary[Team, Workspace] = weakref.WeakKeyDictionary()

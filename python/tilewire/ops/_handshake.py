@@ -25,35 +25,37 @@ def check_agreement(signature: int, team: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Room:
+class Handshake:
     """For the kernels whose blocks wait for blocks of other ids."""
 
     team: Any
     signature: int
     entries: Any  # counts the members that have begun, over all launches
     signatures: Any  # two rows, since a member may be one launch ahead
-    flags: Any  # counters, which are zero once the room is open
+    flags: Any  # counters, which are zero once the handshake is done
 
 
-def open_room(room: Room) -> None:
-    """Block 0 calls this. What it did before is visible to all who `enter`."""
-    team, turn = room.team, ct.comm.epoch(room.entries) & 1
-    for i in range(ct.cdiv(room.flags.shape[0], FLAGS_IN_A_TILE)):
-        ct.store(room.flags, (i,), ct.zeros((FLAGS_IN_A_TILE,), ct.int32))
-    ct.store(ct.comm.multicast(room.signatures, team=team), (turn, team.my_pe), room.signature)
-    ct.comm.signal(ct.comm.multicast(room.entries, team=team), (0,))
-    enter(room)
+def open_handshake(handshake: Handshake) -> None:
+    """Block 0 calls this. What it did before is visible to all who await the handshake."""
+    team, turn = handshake.team, ct.comm.epoch(handshake.entries) & 1
+    for i in range(ct.cdiv(handshake.flags.shape[0], FLAGS_IN_A_TILE)):
+        ct.store(handshake.flags, (i,), ct.zeros((FLAGS_IN_A_TILE,), ct.int32))
+    ct.store(
+        ct.comm.multicast(handshake.signatures, team=team), (turn, team.my_pe), handshake.signature
+    )
+    ct.comm.signal(ct.comm.multicast(handshake.entries, team=team), (0,))
+    await_handshake(handshake)
     members = positions(0, ct.comm.pe_rows(team=team))
-    theirs = ct.gather(room.signatures, (turn, members), padding_value=room.signature)
-    ct.assert_(theirs == room.signature, DISAGREEMENT)
+    theirs = ct.gather(handshake.signatures, (turn, members), padding_value=handshake.signature)
+    ct.assert_(theirs == handshake.signature, DISAGREEMENT)
 
 
-def enter(room: Room) -> None:
+def await_handshake(handshake: Handshake) -> None:
     """Every other block calls this before it touches a flag or a buffer, on any PE."""
-    ct.comm.wait(room.entries, (0,), ct.comm.epoch(room.entries) * room.team.n_pes)
+    ct.comm.wait(handshake.entries, (0,), ct.comm.epoch(handshake.entries) * handshake.team.n_pes)
 
 
-def after_me(step: Int, team: Any) -> ct.Tile:
+def ring_peer(step: Int, team: Any) -> ct.Tile:
     """Each member starts its round of the others at another place, so that no link is crowded."""
     member: ct.Tile = (team.my_pe + step) % team.n_pes
     return member

@@ -1,0 +1,219 @@
+"""The plan cache: a call with arguments like an earlier one's repeats its launches, unplanned.
+
+Arguments are alike if only their arrays' addresses differ, and those keep their alignment and any
+overlap. Every check and every choice of an operation then has the same outcome. An operation that
+looks at anything more, such as an array's values, says so with `Call.forbid_replay`.
+
+Each thread has its own plans, so a replay can point a plan's arrays at the new memory in place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar
+
+import tilewire as ct
+from tilewire import _core
+from tilewire._core import Array
+from tilewire._interop import fields_of, is_instance
+from tilewire._language.teams import WORLD
+from tilewire.comm import Team, _world
+from tilewire.ops import _torch_tensors, _views
+from tilewire.ops._autocast import POLICIES, with_autocast
+from tilewire.ops._call import Call, current_stream, library_of, recording, tensor_behind
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+MOST_PLANS = 1024  # of a thread
+MOST_ARRAYS = 256  # of a call that is recorded
+
+
+class _Plans(threading.local):
+    def __init__(self) -> None:
+        # None marks a key that was seen once. Recording waits for the second time, so that
+        # arguments which never repeat pay little.
+        self.by_key: dict[Hashable, Plan | None] = {}
+
+
+_plans = _Plans()
+
+
+def forget_plans() -> None:
+    """Those of this thread, as when a workspace that they point into has moved."""
+    _plans.by_key.clear()
+
+
+class _ArrayTypes(dict[type, bool]):
+    """Whether a type's arrays can be read, and its results made, with no code of the type's own."""
+
+    def __missing__(self, kind: type) -> bool:
+        if library_of(kind) == "torch":
+            torch = sys.modules["torch"]
+            return self.setdefault(kind, kind in (torch.Tensor, torch.nn.Parameter))
+        return self.setdefault(kind, bool(library_of(kind)) or issubclass(kind, Array))
+
+
+_array_types = _ArrayTypes()
+
+
+class _NotReplayable(Exception):
+    pass
+
+
+class _WeakTeam:
+    """Stands for a team among a kernel's arguments, and does not keep its workspace alive."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = weakref.proxy(team)
+
+    def _as_kernel_team(self) -> _core.Team:
+        return self._team._as_kernel_team()
+
+
+def _token(value: Any) -> Hashable:
+    """What stands in a key for an argument that is no array and no number, if anything can."""
+    if value.__class__ is str or value is WORLD or isinstance(value, ct.DType | type):
+        return value
+    if isinstance(value, Team):
+        return value._number
+    if value.__class__ is FunctionType:
+        return FunctionType  # Each replay passes the caller's, and its launch reads the captures.
+    if is_instance(value, "torch", "dtype") or is_instance(value, "numpy", "dtype"):
+        return value.__class__, value
+    return None
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of a tree of tuples, lists and dataclasses, with `change` applied to its leaves."""
+    if value.__class__ in (tuple, list):
+        return value.__class__([_mapped(item, change) for item in value])
+    if hasattr(value.__class__, "__dataclass_fields__"):
+        return value.__class__(*_mapped(fields_of(value), change))
+    return change(value)
+
+
+class Plan:
+    """What a call allocated, launched and returned. It keeps none of the call's arrays alive."""
+
+    def __init__(self, call: Call, arrays: list[Any], result: Any) -> None:
+        # An array that is no operand was read as a number.
+        if not call.is_replayable or not len(arrays) == call.array_arguments <= MOST_ARRAYS:
+            raise _NotReplayable
+        owners = [*arrays, *(owner for owner, _ in call.allocations)]
+        numbers = {id(owner): number for number, owner in enumerate(owners)}
+
+        def number_of(owner: Any) -> int:
+            if id(owner) not in numbers:
+                raise _NotReplayable
+            return numbers[id(owner)]
+
+        self._library, self._gpu, self._stream = call.library, call.gpu, call.stream
+        self._sm_count = 0 if call.gpu is None else _core.sm_count_of(call.gpu, call.stream)
+        self._first = number_of(call.first)
+        self._written = list(map(number_of, call.written))
+        self._allocators = [allocator for _, allocator in call.allocations]
+        self._result = _mapped(result, number_of)
+        self._views: list[tuple[Array, int, int]] = []
+        self._has_function = False
+        bases = [
+            (number, base._address, *_views.byte_range(base))
+            for number, base in enumerate(map(_core.read_array, owners))
+            if base is not None and 0 not in base.shape
+        ]
+        detach = functools.partial(self._detached, bases)
+        self._launches = [each._replace(args=_mapped(each.args, detach)) for each in call.launches]
+
+    def _detached(self, bases: list[tuple[int, ...]], value: Any) -> Any:
+        if isinstance(value, Team):
+            return _WeakTeam(value)
+        if isinstance(value, FunctionType):
+            self._has_function = True
+            return FunctionType
+        if not isinstance(value, Array):
+            return value
+        view = _core.unowned(value)
+        # One that has no base is empty, or lies in a team's workspace.
+        for number, address, low, high in bases:
+            if low <= view._address < high:
+                self._views.append((view, number, view._address - address))
+                break
+        return view
+
+    def stream(self) -> int | None:
+        """The current stream, or None if it has other SMs than those that the plan is for."""
+        if self._gpu is None:
+            return 0
+        stream = current_stream(self._library, self._gpu)
+        fits = stream == self._stream or _core.sm_count_of(self._gpu, stream) == self._sm_count
+        return stream if fits else None
+
+    def replay(self, stream: int, arrays: list[Any], addresses: list[int], function: Any) -> Any:
+        for number in self._written:
+            _torch_tensors.mark_written(tensor_behind(arrays[number]))
+        first = arrays[self._first]
+        allocated = [allocate(first, stream) for allocate in self._allocators]
+        _core.rebase(self._views, addresses, allocated)
+        for grid, kernel, args, is_dependent in self._launches:
+            if self._has_function:
+                args = _mapped(args, lambda leaf: function if leaf is FunctionType else leaf)
+            if is_dependent:
+                ct.launch(stream, grid, kernel, args, programmatic_dependent_launch=True)
+            else:
+                ct.launch(stream, grid, kernel, args)
+        arrays += allocated
+        if self._result.__class__ is int:
+            return arrays[self._result]
+        return _mapped(self._result, arrays.__getitem__)
+
+
+def _record(key: Hashable, arrays: list[Any], action: Callable[[], _T]) -> _T:
+    with recording() as calls:
+        result = action()
+    with contextlib.suppress(_NotReplayable):
+        _plans.by_key[key] = Plan(calls[0], arrays, result) if len(calls) == 1 else None
+    return result
+
+
+def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Also applies autocast, under which a call is planned anew."""
+    uncached = with_autocast(operation) if operation.__name__ in POLICIES else operation
+
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        torch: Any = sys.modules.get("torch")
+        if hasattr(torch, "compiler"):  # Another thread may still be importing it.
+            if torch.compiler.is_dynamo_compiling():
+                # Dynamo raises when it recompiles a frame for a call with other keywords.
+                torch._dynamo.eval_frame.skip_code(run.__code__)
+                return uncached(*args, **kwargs)
+            if _torch_tensors.has_a_mode(torch):
+                return uncached(*args, **kwargs)
+        if (described := _core.call_key(args, kwargs, _array_types)) is None:
+            return operation(*args, **kwargs)
+        words, objects, arrays, addresses, requires_grad = described
+        tokens = tuple(map(_token, objects)) if objects else ()
+        if None in tokens or (requires_grad and torch.is_grad_enabled()):
+            return operation(*args, **kwargs)
+        world = _world.current()
+        key = operation, world and world._number, words, tokens, *kwargs
+        plans = _plans.by_key
+        if (plan := plans.get(key)) is not None and (stream := plan.stream()) is not None:
+            result: _T = plan.replay(stream, arrays, addresses, kwargs.get("epilogue"))
+            return result
+        if key in plans:
+            return _record(key, arrays, functools.partial(operation, *args, **kwargs))
+        result = operation(*args, **kwargs)
+        if len(plans) >= MOST_PLANS:
+            del plans[next(iter(plans))]
+        plans[key] = None
+        return result
+
+    functools.update_wrapper(run, operation)
+    run.__module__ = "tilewire.ops"  # where pickle finds it
+    return run
