@@ -9,13 +9,14 @@ from torch.nn import functional
 import tilewire as ct
 from bench import kernels, tensors, whole_gpu
 from bench.case import Case, Contender, close_to
-from bench.mode import sized
+from bench.mode import counted, sized
 from bench.row import Row
 from bench.tensors import noise
 from tilewire import ops
 
-TARGET = 0.9
+TARGET = 0.92
 ROW_COUNT = 32768
+WIDTHS = range(1024, 16384 + 1, 512)
 EPS = 1e-5
 
 Function = Callable[..., torch.Tensor]
@@ -54,6 +55,17 @@ def along_rows(name: str, width: int) -> Row:
     return whole_gpu.measure(case).with_rate("TB/s", 2 * x.nbytes / 1e12)
 
 
+def worst_width(name: str) -> Row:
+    rows = {width: along_rows(name, width) for width in WIDTHS[: counted(len(WIDTHS))]}
+
+    def beside_a_copy(width: int) -> float:
+        return (rows[width].comparisons[0].seconds or 0) / rows[width].seconds
+
+    worst = min(rows, key=beside_a_copy)
+    rows[worst].notes["width"] = worst
+    return rows[worst]
+
+
 def vector_add(length: int, tile: int = 1024) -> Row:
     a, b = (noise(sized(length), dtype=torch.float32) for _ in range(2))
     c = tensors.empty(len(a), dtype=a.dtype)
@@ -73,4 +85,5 @@ ROWS = {
         for width in (4096, 8192)
         for name in ROW_FUNCTIONS
     },
+    **{f"{name}, the worst of 31 widths": partial(worst_width, name) for name in ROW_FUNCTIONS},
 }

@@ -1,4 +1,4 @@
-"""The host's time for a launch, a compile and a hit in the disk cache, beside Triton's."""
+"""The host's time for a launch, an operation, a compile and a hit in the disk cache."""
 
 import os
 import tempfile
@@ -16,6 +16,7 @@ from bench.places import needed
 from bench.row import Comparison, Row, Unavailable
 from bench.tensors import empty, noise
 from bench.timing import in_turns, seconds_of
+from tilewire import ops
 
 TILE = 128, 256, 64
 SIZE = 1024
@@ -52,6 +53,27 @@ def launch_time(calls: int = 500) -> Row:
     for result in c, their_c:
         tensors.assert_close(result, a + b, 0)
     return Row(mine.median, [Comparison("Triton", peer.median, 2.0)], mine.note())
+
+
+def operation_time(name: str, calls: int = 200) -> Row:
+    """The arrays are so small that the GPU keeps up. Each call allocates its result."""
+    a, b, heads = noise(128, 128), noise(128, 128), noise(1, 2, 128, 64)
+    args = {"matmul": (a, b), "rms_norm": (a, b[0]), "attention": (heads,) * 3, "all_reduce": (a,)}
+    contenders = partial(getattr(ops, name), *args[name]), partial(torch.mm, a, b)
+
+    def measure(contender: Callable[[], object]) -> float:
+        if not mode.REHEARSAL:
+            torch.cuda.synchronize()
+        count = mode.counted(calls)
+        return seconds_of(lambda: all(contender() is not None for _ in range(count))) / count
+
+    def main(_: object) -> Row:
+        planned = contenders[0]()
+        mine, peer = in_turns(measure, contenders, rounds=7)
+        tensors.assert_close(contenders[0](), planned.float(), 0)
+        return Row(mine.median, [Comparison("torch.mm", peer.median, 1 / 1.25)], mine.note())
+
+    return ct.comm.run(main, 1, mode.DEVICE)[0] if name == "all_reduce" else main(None)
 
 
 def first_launches(
@@ -114,6 +136,10 @@ def cache_hit() -> Row:
 
 ROWS = {
     "launch, host time": launch_time,
+    **{
+        f"ops.{name}, host time": partial(operation_time, name)
+        for name in ("matmul", "rms_norm", "attention", "all_reduce")
+    },
     "cold compile, vector add": compile_vector_add,
     "cold compile, GEMM": partial(first_matmuls, (2, 3, 4, 5), 1 / 1.5),
     "disk cache hit, GEMM": cache_hit,

@@ -1,6 +1,7 @@
 """`ops.matmul` beside cuBLAS."""
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,7 +9,7 @@ import torch
 
 from bench import tensors, whole_gpu
 from bench.case import Case, Contender, close_to
-from bench.mode import sized
+from bench.mode import counted, sized
 from bench.row import Row
 from bench.tensors import empty, noise
 from tilewire import ops
@@ -47,6 +48,21 @@ def halves(
 def large(shape: tuple[int, int, int]) -> Row:
     row = halves(shape, 0.95)
     row.family = "bfloat16 GEMM", 1.0
+    return row
+
+
+def random_shapes(count: int) -> list[tuple[int, int, int]]:
+    """M is log-uniform from 1 to 11585, and N and K are multiples of 128 from 1024 to 16384."""
+    dice = random.Random(0)
+    return [
+        (round(2 ** dice.uniform(0, 13.5)), 128 * dice.randint(8, 128), 128 * dice.randint(8, 128))
+        for _ in range(count)
+    ]
+
+
+def untuned(shape: tuple[int, int, int]) -> Row:
+    row = halves(shape, 0.9)
+    row.family = "GEMM of random shapes", 1.0
     return row
 
 
@@ -97,10 +113,15 @@ ROWS: dict[str, Callable[[], Row]] = {
     "GEMM, int8, 8192^3": partial(int8, 8192),
     "odd GEMM, 5000 x 3000 x 1000": partial(halves, (5000, 3000, 1000), 0.9),
     "odd GEMM, 4097 x 4104 x 4104": partial(halves, (4097, 4104, 4104), 0.9),
+    "odd GEMM, 2049 x 2056 x 8200": partial(halves, (2049, 2056, 8200), 0.9),
     "odd GEMM, 3001^3, unaligned rows": partial(halves, (3001,) * 3, 0.9),
     **{
         f"decoding GEMM, {m} x {n} x {n}": partial(halves, (m, n, n), 0.9, k_major=True)
         for n in (4096, 8192)
         for m in (1, 16, 64)
+    },
+    **{
+        "random GEMM, {} x {} x {}".format(*shape): partial(untuned, shape)
+        for shape in random_shapes(counted(50))
     },
 }

@@ -31,8 +31,9 @@ GROUP_ROWS = 8
 # What a launch does: whole tiles alone; shares too, whose last to finish reduces a tile; shares
 # that leave their partial sums to the next launch; or that reduction.
 _WHOLE, _FUSED, _PARTIAL, _REDUCE = range(4)
-# A reduction takes a slab of a tile at a time, from several partial sums at once.
-_SLAB_ELEMENTS, _PARTS_IN_FLIGHT = 4096, 4
+# A reduction loads a slab of a tile from several partial sums at once. A separate one has a block
+# for each slab, and small blocks fill an SM better.
+_FUSED_SLAB, _SEPARATE_SLAB, _PARTS_IN_FLIGHT = 4096, 1024, 4
 
 Work = tuple[Constant[tuple[int, ...]], tuple[int, ...], tuple[Any, ...]]
 """The annotation of a scheduled kernel's first parameter, which `Schedule.launch` fills."""
@@ -154,7 +155,7 @@ class Schedule:
         if not self.separate_reduction:
             arrivals = allocate((self.split_tiles,), ct.int32, True)
             return [(self.blocks, ((_FUSED, *tile), sizes, (partials, arrivals)))]
-        slabs = self.split_tiles * tile[0] // _slab_rows(*tile)
+        slabs = self.split_tiles * tile[0] // _slab_rows(_REDUCE, *tile)
         return [
             (self.blocks, ((_PARTIAL, *tile), sizes, (partials,))),
             (slabs, ((_REDUCE, *tile), sizes, (partials,))),
@@ -162,7 +163,7 @@ class Schedule:
 
 
 def run(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
-    """Does this block's part of a schedule. A kernel calls it once.
+    """Does this block's part of a schedule. A kernel calls it once, and writes nothing outside it.
 
     `mainloop(row, column, steps)` returns an output tile's sum over a range of steps along K.
     `epilogue(row, column, sums)` is given every element's complete sum once. It may get a slab of a
@@ -176,8 +177,7 @@ def run(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
         row, column = swizzle(ct.bid(0), *sizes[:3])
         epilogue(row, column, _checked(mainloop(row, column, range(sizes[3])), work))
     elif phase == _REDUCE:
-        ct.grid_dependency_control_wait()
-        tile, slab = ct.divmod(ct.bid(0), tm // _slab_rows(tm, tn))
+        tile, slab = ct.divmod(ct.bid(0), tm // _slab_rows(phase, tm, tn))
         _reduce(work, tile, range(slab, slab + 1), epilogue)
     else:
         if phase == _PARTIAL:
@@ -189,7 +189,7 @@ def run(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
             for tile in range(begin // sizes[3], ct.cdiv(end, sizes[3])):
                 first, last = _Split(*sizes).shares_of(tile)
                 if ct.atomic_add(scratch[1], (tile,), 1) == last - first:
-                    _reduce(work, tile, range(tm // _slab_rows(tm, tn)), epilogue)
+                    _reduce(work, tile, range(tm // _slab_rows(phase, tm, tn)), epilogue)
                     ct.store(scratch[1], (tile,), 0)
 
 
@@ -249,10 +249,12 @@ def _sum_steps(
 
 
 def _reduce(work: Work, tile: _Int, slabs: range, epilogue: _Epilogue) -> None:
-    (_, tm, tn), split = work[0], _Split(*work[1])
-    height = _slab_rows(tm, tn)
+    (phase, tm, tn), split = work[0], _Split(*work[1])
+    height = _slab_rows(phase, tm, tn)
     (row, column), (first, last) = split.position(tile), split.shares_of(tile)
     parts = work[2][0].slice(0, first + tile, last + tile + 1)
+    if phase == _REDUCE:
+        ct.grid_dependency_control_wait()
     for slab in slabs:
         if first < last and slab * height < split.m - row * tm:
             sums = ct.zeros((height, tn), parts.dtype)
@@ -277,8 +279,8 @@ def _checked(sums: ct.Tile, work: Work) -> ct.Tile:
     return sums
 
 
-def _slab_rows(rows: int, columns: int) -> int:
-    return min(max(_SLAB_ELEMENTS // columns, 1), rows)
+def _slab_rows(phase: int, rows: int, columns: int) -> int:
+    return min(max((_FUSED_SLAB if phase == _FUSED else _SEPARATE_SLAB) // columns, 1), rows)
 
 
 def _expect_positive(name: str, value: int) -> None:

@@ -12,7 +12,7 @@ import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _matmul, _matmul_plans, _replay, _reshaping, _tilings
 from tilewire.ops._call import Call
-from tilewire.ops._grouped_matmul import grouped_outer_products
+from tilewire.ops._grouped_matmul import grouped_matmul_kernel, grouped_outer_products
 
 
 def in_major(matrix, major):
@@ -111,6 +111,15 @@ def test_a_split_of_k_with_an_epilogue(monkeypatch):
     assert_exact(c, a @ b + bias, np.float32)
 
 
+@pytest.mark.parametrize("num_ctas", cases([2], [None]))
+def test_stream_k_with_the_largest_tile(gpu, monkeypatch, num_ctas):
+    schedule = ct.scheduler.Schedule((264, 520, 200), (128, 256, 64)).stream_k(6)
+    plan = _matmul_plans.Plan(schedule, num_ctas=num_ctas)
+    monkeypatch.setattr(_matmul, "_plan", lambda *_: plan)
+    a, b = integers(1, 264, 200, dtype=BF16), integers(2, 200, 520, dtype=BF16)
+    assert_exact(ops.matmul(gpu.array(a), gpu.array(b)), wide(a) @ wide(b), BF16)
+
+
 @pytest.mark.parametrize(
     ("shape", "is_split"),
     [((4096, 4096, 4096), False), ((4097, 4104, 4104), True), ((256, 256, 16384), True)],
@@ -196,6 +205,14 @@ def test_bad_offsets_are_an_error(device, ends, is_gradient):
     arrays = [device.array(x) for x in (a, a if is_gradient else b, ends)]
     with pytest.raises(RuntimeError if device.is_gpu else ValueError, match="offsets"):
         ct.comm.run(lambda _: product(*arrays).numpy(), 1, device.comm)
+
+
+def test_a_short_tail_tile_costs_no_stage():
+    a, b = np.zeros((64, 64), BF16), np.zeros((2, 64, 64), BF16)
+    args = a, b, a.copy(), np.int32([1, 2]), (), (128, 256, 64, False)
+    code = ct.inspect(grouped_matmul_kernel, args)
+    assert "m64n256k16" in code.ptx and "m64n128k16" in code.ptx
+    assert "stages=4" in code.lowered_ir and not code.remarks
 
 
 def test_bad_offsets_fail_the_stream_outside_a_world(gpu):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-import re
 
 import numpy as np
 import pytest
@@ -96,7 +95,7 @@ def test_the_mainloop_keeps_its_pipeline(separate):
     (_, work), *_ = schedule._launches(lambda *layout: allocate(*layout[:2], None, 0))
     code = ct.inspect(matmul_kernel, (work, x, x, x.copy(), (*schedule.tile, False), ((), (), ())))
     assert not code.remarks and not code.spilled_bytes
-    assert "stages=4" in re.sub(r"\s", "", code.lowered_ir)
+    assert "stages=4" in code.lowered_ir
     assert "cp.async.bulk.tensor" in code.ptx and "wgmma.wait_group.sync.aligned 1" in code.ptx
 
 
