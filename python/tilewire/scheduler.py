@@ -177,8 +177,8 @@ def run(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
         row, column = swizzle(ct.bid(0), *sizes[:3])
         epilogue(row, column, _checked(mainloop(row, column, range(sizes[3])), work))
     elif phase == _REDUCE:
-        tile, slab = ct.divmod(ct.bid(0), tm // _slab_rows(phase, tm, tn))
-        _reduce(work, tile, range(slab, slab + 1), epilogue)
+        mine, slab = ct.divmod(ct.bid(0), tm // _slab_rows(phase, tm, tn))
+        _reduce(work, mine, range(slab, slab + 1), epilogue)
     else:
         if phase == _PARTIAL:
             ct.grid_dependency_control_launch_dependents()

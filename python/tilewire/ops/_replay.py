@@ -74,7 +74,8 @@ class _WeakTeam:
         self._team = weakref.proxy(team)
 
     def _as_kernel_team(self) -> _core.Team:
-        return self._team._as_kernel_team()
+        team: _core.Team = self._team._as_kernel_team()
+        return team
 
 
 def _token(value: Any) -> Hashable:
@@ -130,7 +131,7 @@ class Plan:
         detach = functools.partial(self._detached, bases)
         self._launches = [each._replace(args=_mapped(each.args, detach)) for each in call.launches]
 
-    def _detached(self, bases: list[tuple[int, ...]], value: Any) -> Any:
+    def _detached(self, bases: list[tuple[int, int, int, int]], value: Any) -> Any:
         if isinstance(value, Team):
             return _WeakTeam(value)
         if isinstance(value, FunctionType):
@@ -201,7 +202,7 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
         if None in tokens or (requires_grad and torch.is_grad_enabled()):
             return operation(*args, **kwargs)
         world = _world.current()
-        key = operation, world and world._number, words, tokens, *kwargs
+        key: Any = operation, world and world._number, words, tokens, *kwargs
         plans = _plans.by_key
         if (plan := plans.get(key)) is not None and (stream := plan.stream()) is not None:
             result: _T = plan.replay(stream, arrays, addresses, kwargs.get("epilogue"))

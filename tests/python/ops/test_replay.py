@@ -19,9 +19,19 @@ from tilewire.ops._call import Call
 def planned(monkeypatch):
     """The names of the operations that were planned, on any thread."""
     names, start = [], Call.__init__
-    monkeypatch.setattr(Call, "__init__", lambda call, name: (names.append(name), start(call, name))[1])
+    monkeypatch.setattr(
+        Call, "__init__", lambda call, name: (names.append(name), start(call, name))[1]
+    )
     _replay.forget_plans()
     return names
+
+
+def on_a_cache_line(values):
+    """Arrays of another alignment have another plan."""
+    spare = np.empty(values.nbytes + 128, np.uint8)
+    copy = np.ndarray(values.shape, values.dtype, spare, -address_of(spare) % 128)
+    copy[...] = values
+    return copy
 
 
 def thrice(function, *args, **options):
@@ -52,10 +62,7 @@ LOCAL = {
 
 @pytest.mark.parametrize("operation", LOCAL.values(), ids=LOCAL)
 def test_a_replay_gives_what_planning_does(operation, planned):
-    inputs = [np.frombuffer(bytearray(1 << 13), np.uint8) for _ in range(4)]
-    inputs = [x[-address_of(x) % 128 :][:4096].view(np.float32).reshape(4, 16, 16) for x in inputs]
-    for seed, x in zip([0, 0, 1, 1], inputs):
-        x[...] = noise(seed, *x.shape)
+    inputs = [on_a_cache_line(noise(seed, 4, 16, 16)) for seed in (0, 0, 1, 1)]
     *_, replayed = map(operation, inputs[:3])
     assert len(planned) == 2
     _replay.forget_plans()
@@ -118,6 +125,29 @@ def test_collectives_are_replayed_across_a_growth_of_the_workspace(device, plann
 
     assert ct.comm.run(main, 2, device.comm, timeout=30) == [[1, 3, 5, 7, 9, 11, 13]] * 2
     assert planned.count("all_reduce") == 2 * (2 + 1 + 2)
+
+
+IDS, EXPERTS = np.int32([[0, 3], [1, 2]] * 8), noise(9, 2, 16, 16)
+JOINT = {
+    "all_gather": lambda x: ops.all_gather(x.T),
+    "all_reduce_rms_norm": lambda x: ops.all_reduce_rms_norm(x, x),
+    "all_gather_matmul": lambda x: ops.all_gather_matmul(x, x),
+    "matmul_reduce_scatter": lambda x: ops.matmul_reduce_scatter(x, x),
+    "ring_attention": lambda x: ops.ring_attention(*[x[None, None]] * 3),
+    "moe": lambda x: ops.moe(x, IDS, x[:, :2], EXPERTS, EXPERTS[:, :8], 16),
+}
+
+
+@pytest.mark.parametrize("name", JOINT)
+def test_a_joint_replay_gives_what_planning_does(name, planned, monkeypatch):
+    def main(world):
+        inputs = [on_a_cache_line(noise(2 * step + world.my_pe, 16, 16)) for step in range(5)]
+        return [JOINT[name](x) for x in inputs]
+
+    replayed = ct.comm.run(main, 2, "cpu", timeout=30)
+    assert len(planned) < 2 * 5
+    monkeypatch.setattr(_replay._core, "call_key", lambda *_: None)
+    np.testing.assert_equal(replayed, ct.comm.run(main, 2, "cpu", timeout=30))
 
 
 def test_torch_keeps_its_rules(planned):
