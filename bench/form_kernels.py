@@ -1,4 +1,4 @@
-"""One small kernel for each form that other people's kernels take, and that needs a pass of its own."""
+"""A small kernel for each form that takes a pass of its own to be fast."""
 
 from collections.abc import Callable
 

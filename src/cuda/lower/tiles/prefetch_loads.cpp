@@ -71,9 +71,8 @@ class Prefetcher {
           source->code == OpCode::list_item || source->has(kNeedsWorld)) {
         return false;
       }
-      const auto known = predictable_.find(source);
-      return known != predictable_.end() ? known->second
-                                         : predictable_[source] = is_predictable(*source);
+      if (!predictable_.contains(source)) predictable_.emplace(source, is_predictable(*source));
+      return predictable_.at(source);
     });
   }
 
