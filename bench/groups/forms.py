@@ -74,10 +74,10 @@ def row_major_fp8() -> Row:
 
 
 def wide_attention(heads: int = 16, keys: int = 128, width: int = 512) -> Row:
-    batch, length = counted(SMS), sized(2048)
+    batch, length = counted(SMS), keys * counted(16)
     q, k, v = noise(batch, heads, width), *(noise(batch, length, width) for _ in range(2))
     out = torch.empty_like(q)
-    args = q, k, v, out, heads, min(keys, length), width
+    args = q, k, v, out, heads, keys, width
     case = Case(
         launcher((batch,), form_kernels.wide_attention, *args, result=out),
         close_to(lambda: tensors.attended(q[None], k[None], v[None], causal=False)[0]),
