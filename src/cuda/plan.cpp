@@ -5,6 +5,7 @@
 #include <map>
 #include <ranges>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/live_tiles.h"
 #include "cuda/analysis/operand_axes.h"
@@ -19,25 +20,6 @@ using namespace ir;
 constexpr int kKiB = 1024;
 constexpr int kRegistersBesideTiles = 48;  // addresses, scalars and a product's fragments
 
-int choose_threads(const Kernel& kernel) {
-  if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
-  std::int64_t largest = 1;
-  std::int64_t accumulators = 0;
-  walk(*kernel.body, [&](const Op& op) {
-    for (const auto& result : op.results) largest = std::max(largest, result->type.size());
-    if (op.code == OpCode::mma) accumulators += op.result()->type.size();
-  });
-  if (accumulators > 0) {
-    // More than two warpgroups would leave each thread too few registers for an accumulator.
-    constexpr std::int64_t kOneWarpgroupHolds = std::int64_t{64} * 128;
-    return std::max(accumulators, largest / 2) > kOneWarpgroupHolds ? 2 * kWarpgroup : kWarpgroup;
-  }
-  // Eight elements a thread fill a 16-byte access. Past 32, a few live tiles fill the registers.
-  const std::int64_t few = std::clamp<std::int64_t>(largest / 8, kWarp, kWarpgroup);
-  const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
-  return static_cast<int>(std::clamp(largest / 32, few, most));
-}
-
 /// The most bytes that one loop's iteration loads for its products.
 int largest_iteration_bytes(const Kernel& kernel) {
   std::map<const Region*, int> bytes{{nullptr, 0}};
@@ -49,6 +31,47 @@ int largest_iteration_bytes(const Kernel& kernel) {
     }
   });
   return std::ranges::max(bytes | std::views::values);
+}
+
+int threads_for_products(const Kernel& kernel, const Target& target, std::int64_t largest) {
+  std::int64_t accumulators = 0;
+  std::int64_t most_rows = 0;
+  walk(*kernel.body, [&](const Op& op) {
+    if (op.code != OpCode::mma) return;
+    const Type& sum = op.result()->type;
+    accumulators += sum.size();
+    most_rows = std::max(most_rows, sum.size() / sum.shape.back());
+  });
+  // Two warpgroups would share each row, and meet in shared memory for its every reduction. Two
+  // CTAs of one warpgroup each do better, if both fit.
+  constexpr int kOneWarpgroupsBytes = 80 * kKiB;
+  if (most_rows <= 64 && (contains(*kernel.body, OpCode::reduce) || accumulators > largest) &&
+      peak_of_live_tiles(kernel).bytes <= kOneWarpgroupsBytes &&
+      4 * largest_iteration_bytes(kernel) <= target.chip().shared_bytes) {
+    return kWarpgroup;
+  }
+  // More than two warpgroups would leave each thread too few registers for an accumulator.
+  constexpr std::int64_t kOneWarpgroupHolds = std::int64_t{64} * 128;
+  return std::max(accumulators, largest / 2) > kOneWarpgroupHolds ? 2 * kWarpgroup : kWarpgroup;
+}
+
+int choose_threads(const Kernel& kernel, const Target& target) {
+  if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
+  std::int64_t largest = 1;
+  walk(*kernel.body, [&](const Op& op) {
+    for (const auto& result : op.results) largest = std::max(largest, result->type.size());
+  });
+  if (contains(*kernel.body, OpCode::mma)) return threads_for_products(kernel, target, largest);
+  // An SM holds as many CTAs of two warps as of one, and each thread's work is then shorter. But
+  // one warp alone reduces, or meets its peers, with no barrier.
+  const bool crosses_threads = contains_if(*kernel.body, [](const Op& op) {
+    return op.code == OpCode::reduce || op.code == OpCode::scan || op.has(kNeedsWorld);
+  });
+  const std::int64_t fewest = crosses_threads || largest < 2 * kWarp ? kWarp : 2 * kWarp;
+  // Eight elements a thread fill a 16-byte access. Past 32, a few live tiles fill the registers.
+  const std::int64_t few = std::clamp<std::int64_t>(largest / 8, fewest, kWarpgroup);
+  const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
+  return static_cast<int>(std::clamp(largest / 32, few, most));
 }
 
 /// For measuring what one optimisation gains.
@@ -63,11 +86,11 @@ int Plan::thread_bits() const { return log2_of(threads); }
 
 int Plan::most_registers() const {
   // Two warpgroups beside a producer have a little less than the 255 that a thread can name.
-  return std::min(threads == 2 * kWarpgroup ? 232 : 255, 64 * kKiB / threads);
+  return std::min(threads == 2 * kWarpgroup ? 232 : 255, kSmRegisters / threads);
 }
 
 std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
-  const int threads = choose_threads(kernel);
+  const int threads = choose_threads(kernel, target);
   const int shared = target.chip().shared_bytes;
   const int registers =
       static_cast<int>(peak_of_live_tiles(kernel).bytes / threads / 4) + kRegistersBesideTiles;
@@ -93,6 +116,7 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
 std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   if (is_left_out("retries")) return {};
   std::vector<Plan> plans(5, plan);
+  for (Plan& leaner : plans) leaner.registers = plan.most_registers();
   plans[0].roomy_producer = true;
   plans[1].loads_in_place = true;
   for (std::size_t i = 1; i < plans.size(); ++i) plans[i].prefetch = false;

@@ -11,6 +11,7 @@ namespace tilewire::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kWarpgroup = 128;
+inline constexpr int kSmRegisters = 64 * 1024;
 
 /// The choices that the passes share. If one plan's shared memory does not fit, the next is tried.
 struct Plan {
@@ -22,7 +23,7 @@ struct Plan {
   int scratch_bytes = 0;         // the most that one exchange between layouts may use
   int max_operand_bytes = 0;     // a product with larger operands is split
   bool slices_operands = false;  // large ones pass through one channel, a slice at a time
-  bool prefetch = true;          // loads that feed no product are made an iteration ahead
+  bool prefetch = true;          // loads that feed no product are issued early
   bool defer_waits = true;       // a product is awaited only where it is needed
   bool hoist = true;             // a loop's products are issued as soon as their operands exist
   bool rotate = true;            // and those that only accumulate, an iteration late
@@ -33,6 +34,11 @@ struct Plan {
   [[nodiscard]] int thread_bits() const;
   /// That a thread can have, with one CTA on the SM.
   [[nodiscard]] int most_registers() const;
+  /// Whether the hints ask for several CTAs of `all_threads` on an SM, and two have the registers.
+  [[nodiscard]] bool shares_sm(const ir::Hints& hints, int all_threads) const {
+    return hints.occupancy > 1 && all_threads < 3 * kWarpgroup &&
+           2 * all_threads * registers <= kSmRegisters;
+  }
 
   /// The threads of a producer that uses `cp.async`. Few chips can take their registers back.
   [[nodiscard]] int copying_threads() const {

@@ -61,7 +61,7 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(to, choice, "any consumer producer")                                       \
   X(thread_writes, choice, "none cp_async st_shared")                          \
   X(barrier_id, integer, "")                                                   \
-  X(swizzle, integer, "")                                                      \
+  X(whole_vectors, flag, "")                                                   \
   X(bytes, integer, "")                                                        \
   X(offset, integer, "")                                                       \
   X(part, integer, "")                                                         \

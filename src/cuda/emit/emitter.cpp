@@ -84,9 +84,8 @@ std::string Emitter::element(const Layout& layout) {
 
 std::string Emitter::loop(std::string_view variable, std::int64_t count,
                           const Layout& layout) const {
-  constexpr int kRegisterFile = 64 * 1024;
   return counting(variable, count,
-                  layout.register_count() <= std::min(256, kRegisterFile / plan.threads));
+                  layout.register_count() <= std::min(256, kSmRegisters / plan.threads));
 }
 
 std::string Emitter::each_register(const Value* value) const {

@@ -132,7 +132,7 @@ class TileAccess {
 
   void move_vectors(const std::string& whole, const std::string& cut) {
     Code& code = out_.code;
-    if (!checked_) return code.line("{} {};", each_, whole);
+    if (!checked_ || op_.attrs.flag(Attr::whole_vectors)) return code.line("{} {};", each_, whole);
     code.open("if (window.has_whole_vectors({}, {}, {}))", axis_, 1 << vector_.size(),
               reach(along_axis(layout_.registers)) + 1);
     code.line("{} {};", each_, whole);

@@ -108,8 +108,13 @@ class IndexedAccess {
     out_.include("indexed.cuh");
     code_.line("bool whole = true;");
     open_vectors();
-    code_.line("whole &= starts_whole_vector<{}>({}, {}.shape[{}]);", 1 << vector_.size(),
-               out_.at(op_.operands[1 + run_.axis]), array_, run_.axis);
+    const std::string first = out_.at(op_.operands[1 + run_.axis]);
+    if (!op_.attrs.flag(Attr::whole_vectors) && !op_.attrs.flag(Attr::unchecked)) {
+      code_.line("whole &= starts_whole_vector<{}>({}, {}.shape[{}]);", 1 << vector_.size(), first,
+                 array_, run_.axis);
+    } else if (!run_.aligned) {
+      code_.line("whole &= ({} & {}) == 0;", first, (1 << vector_.size()) - 1);
+    }
     if (!run_.masked_as_one) {
       code_.line("{} whole &= {} == {};", each_element(), out_.at(mask_of(op_), element_register()),
                  out_.at(mask_of(op_)));

@@ -219,8 +219,9 @@ class KernelWriter {
   [[nodiscard]] std::string launch_bounds() const {
     // Moving registers between roles needs a bound of one, and an accumulator must not be squeezed
     // for the sake of a hint.
-    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma))
-      return format("{}, 1", threads());
+    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma)) {
+      return format("{}, {}", threads(), out_.plan.shares_sm(out_.kernel.hints, threads()) ? 2 : 1);
+    }
     const int occupancy = std::min(out_.kernel.hints.occupancy, 1024 / threads());
     return occupancy > 0 ? format("{}, {}", threads(), occupancy) : std::to_string(threads());
   }

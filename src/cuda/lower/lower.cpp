@@ -28,6 +28,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("stage_loads", stage_loads, kernel, plan, remarks);
   run("place_operands", place_operands, kernel, plan);
   if (plan.prefetch) run("prefetch_loads", prefetch_loads, kernel, plan);
+  if (plan.prefetch) run("hoist_loads", hoist_loads, kernel, plan);
   run("assign_layouts", assign_layouts, kernel, plan, remarks);
   run("use_tma_stores", use_tma_stores, kernel, plan, remarks);
   if (plan.slices_operands) run("share_channels", share_channels, kernel, Sharing::within_loops);
@@ -36,6 +37,8 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("order_producer", order_producer, kernel, remarks);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
   run("swizzle_blocks", swizzle_blocks, kernel);
+  if (lowered.schedule == ir::Schedule::direct)
+    run("version_by_extents", version_by_extents, kernel);
   run("split_roles", split_roles, kernel);
   run("allocate_warps", allocate_warps, kernel, plan);
   run("switch_maps", switch_maps, kernel);

@@ -42,6 +42,9 @@ void place_operands(ir::Kernel& kernel, const Plan& plan);
 /// Makes a loop's other loads an iteration ahead, into registers, as far as those suffice.
 void prefetch_loads(ir::Kernel& kernel, const Plan& plan);
 
+/// Issues loads together, ahead of the arithmetic and the other arrays' stores between them.
+void hoist_loads(ir::Kernel& kernel, const Plan& plan);
+
 /// Gives every tile a layout, and inserts `convert_layout` where two disagree. Products come first,
 /// then the largest accesses; index arithmetic is recomputed in each layout that needs it.
 void assign_layouts(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
@@ -72,6 +75,10 @@ ir::Schedule schedule_blocks(ir::Kernel& kernel, const Plan& plan);
 /// Where the blocks of a row share one operand and those of a column the other, has CTAs take them
 /// in a swizzled order, for L2 reuse.
 void swizzle_blocks(ir::Kernel& kernel);
+
+/// Gives a short kernel a second body, with no paths for vectors that an array's edge cuts, and
+/// runs that where the extents allow.
+void version_by_extents(ir::Kernel& kernel);
 
 /// Warp specialisation: gives each role its share of the body. A producer runs the copies into
 /// channels and the waits that guard them, and the consumers the rest. Each role computes the

@@ -150,12 +150,16 @@ class Planner {
     });
   }
 
+  [[nodiscard]] int resident_by_registers() const {
+    return std::max(kSmRegisters / ((plan_.threads + kWarp) * plan_.registers), 1);
+  }
+
   /// A lone warpgroup cannot hide its own latencies, so once it has three stages it leaves room for
   /// as many CTAs as the registers allow.
   [[nodiscard]] int resident_ctas() const {
     constexpr int kMost = 4;
     if (plan_.threads > kWarpgroup) return 1;
-    return std::clamp(64 * 1024 / ((plan_.threads + kWarp) * plan_.registers), 2, kMost);
+    return std::clamp(resident_by_registers(), 2, kMost);
   }
 
   void add_stages(const std::vector<Op*>& channels) {
@@ -175,8 +179,10 @@ class Planner {
     const int whole = plan_.target.chip().shared_bytes;
     const auto share_of = [&](int sharers) { return (whole + 1024) / sharers - 1024; };
     // A hint that the registers or the fewest stages rule out would only cost stages.
-    int hint =
-        plan_.target.chip().setmaxnreg && plan_.threads > kWarpgroup ? 0 : kernel_.hints.occupancy;
+    const bool moves_registers = roles_of(kernel_)[0]->attrs.flag(Attr::registers);
+    int hint = moves_registers ? 0
+                               : std::min(kernel_.hints.occupancy,
+                                          std::max(resident_by_registers(), resident_ctas()));
     while (hint > 1 && used > share_of(hint)) --hint;
     const int share = share_of(hint > 0 ? hint : resident_ctas());
     for (int stages = 2; stages <= kMostStages; ++stages) {

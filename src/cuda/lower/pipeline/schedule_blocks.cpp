@@ -3,7 +3,7 @@
 #include "cuda/analysis/collectives.h"
 #include "cuda/analysis/effects.h"
 #include "cuda/lower/passes.h"
-#include "cuda/lower/scalars.h"
+#include "cuda/lower/rewriting.h"
 #include "passes/flow.h"
 #include "passes/usage.h"
 

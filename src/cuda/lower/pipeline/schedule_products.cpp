@@ -4,6 +4,7 @@
 #include "cuda/analysis/effects.h"
 #include "cuda/lower/passes.h"
 #include "cuda/lower/pipeline/product_schedule.h"
+#include "cuda/lower/rewriting.h"
 #include "passes/flow.h"
 
 // A loop's products are of two kinds. Some only add to a variable of the loop, so nothing waits for
@@ -117,9 +118,7 @@ class LoopScheduler {
     Op* place = &earlier;
     while ((*std::next(place->position))->code == OpCode::consumer_release)
       place = std::next(place->position)->get();
-    for (auto op = moved.rbegin(); op != moved.rend(); place = *op++) {
-      if (std::next(place->position) != (*op)->position) Cursor::after(*place).take(**op);
-    }
+    move_behind(*place, {moved.rbegin(), moved.rend()});
     registers_ += registers_of(product.result());
   }
 

@@ -2,7 +2,7 @@
 
 #include "cuda/analysis/effects.h"
 #include "cuda/lower/pipeline/product_schedule.h"
-#include "cuda/lower/scalars.h"
+#include "cuda/lower/rewriting.h"
 #include "passes/flow.h"
 
 namespace tilewire::cuda {

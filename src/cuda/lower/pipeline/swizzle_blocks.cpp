@@ -6,7 +6,7 @@
 #include "cuda/analysis/effects.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/lower/passes.h"
-#include "cuda/lower/scalars.h"
+#include "cuda/lower/rewriting.h"
 #include "passes/flow.h"
 
 // In the order of their ids, one wave of a large GEMM's blocks is a single line of the grid. It

@@ -51,8 +51,9 @@ void allocate_warps(Kernel& kernel, const Plan& plan) {
   }
   // ptxas can fail on a call in a kernel whose registers move.
   const bool makes_calls = plan.target.network == Network::called && uses_network(*kernel.body);
-  if (plan.target.chip().setmaxnreg && roles.size() > 1 && plan.threads == 2 * kWarpgroup &&
-      first <= 3 * kWarpgroup && !makes_calls) {
+  // Registers can move only in a CTA that has its SM to itself.
+  if (plan.target.chip().setmaxnreg && !plan.shares_sm(kernel.hints, first) && roles.size() > 1 &&
+      plan.threads == 2 * kWarpgroup && first <= 3 * kWarpgroup && !makes_calls) {
     move_registers(roles, plan);
   }
 }

@@ -5,7 +5,7 @@
 #include "cuda/analysis/producer_tiles.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/lower/passes.h"
-#include "cuda/lower/scalars.h"
+#include "cuda/lower/rewriting.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
 
