@@ -42,8 +42,8 @@ void bind_observation(nb::module_& module) {
   module.def("stop_timeline", &python::stop_timeline,
              nb::sig("def stop_timeline() -> tuple[list[typing.Any], bytes, int]"));
   module.def("scrutiny_requested", [] {
-    const cpu::Scrutiny& scrutiny = runtime::scrutiny_requested();
-    return std::pair(scrutiny.check, scrutiny.seed);
+    const cpu::DebugOptions& debug = runtime::debug_options_requested();
+    return std::pair(debug.check, debug.seed);
   });
 
   nb::class_<cpu::Traffic>(module, "Traffic")

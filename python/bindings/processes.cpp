@@ -48,11 +48,11 @@ void bind_networks(nb::module_& module) {
       .def_prop_ro("closed", &Relay::closed)
       .def("take_outgoing",
            [](Relay& relay) {
-             std::vector<std::pair<int, nb::bytes>> letters;
+             std::vector<std::pair<int, nb::bytes>> packets;
              for (const auto& [pe, bytes] : relay.take_outgoing()) {
-               letters.emplace_back(pe, nb::bytes(bytes.data(), bytes.size()));
+               packets.emplace_back(pe, nb::bytes(bytes.data(), bytes.size()));
              }
-             return letters;
+             return packets;
            })
       .def("deliver",
            [](Relay& relay, int from, const nb::bytes& bytes) {
@@ -89,7 +89,7 @@ void bind_processes(nb::module_& module) {
       .def_rw("pe", &Job::pe)
       .def_rw("n_pes", &Job::n_pes)
       .def_rw("name", &Job::name)
-      .def_rw("terms", &Job::terms)
+      .def_rw("terms", &Job::signature)
       .def_rw("timeout_seconds", &Job::timeout_seconds)
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);

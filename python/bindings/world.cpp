@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "gil.h"
 #include "runtime/launch.h"
 #include "runtime/worlds.h"

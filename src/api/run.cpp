@@ -76,11 +76,11 @@ void run_threads(const std::shared_ptr<comm::World>& world, const Main& main) {
 }
 
 void run_process(const comm::Launched& place, bool on_gpu, double timeout_seconds,
-                 const cpu::Scrutiny& scrutiny, const Main& main) {
+                 const cpu::DebugOptions& debug, const Main& main) {
   const auto refuse = [](const std::string& reason) {
     throw Error(ErrorKind::unsupported, reason);
   };
-  if (scrutiny.check || (scrutiny.seed && !on_gpu))
+  if (debug.check || (debug.seed && !on_gpu))
     refuse(
         "The checker, and a seed on the CPU, need all the PEs in one process: run without a "
         "launcher");
@@ -89,8 +89,8 @@ void run_process(const comm::Launched& place, bool on_gpu, double timeout_second
                   place.n_pes));
   comm::Job job{.pe = place.pe,
                 .n_pes = place.n_pes,
-                .terms = format("Tilewire {} in C++ on {} for {} PEs", TILEWIRE_VERSION,
-                                on_gpu ? "cuda" : "cpu", place.n_pes),
+                .signature = format("Tilewire {} in C++ on {} for {} PEs", TILEWIRE_VERSION,
+                                    on_gpu ? "cuda" : "cpu", place.n_pes),
                 .timeout_seconds = timeout_seconds};
   std::shared_ptr<comm::Network> network;
   if (place.name) {
@@ -105,7 +105,7 @@ void run_process(const comm::Launched& place, bool on_gpu, double timeout_second
   }
   auto rendezvous = comm::ProcessRendezvous::join(job, std::move(network), {});
   const comm::ProcessRendezvous& processes = *rendezvous;
-  const auto world = on_gpu ? runtime::make_gpu_world(std::move(rendezvous), scrutiny.seed)
+  const auto world = on_gpu ? runtime::make_gpu_world(std::move(rendezvous), debug.seed)
                             : comm::make_process_world(std::move(rendezvous));
   const std::exception_ptr thrown = run_pe(world, place.pe, main);
   world->close();
@@ -122,16 +122,15 @@ void run(const Main& main, const WorldOptions& options) {
     throw Error(ErrorKind::argument_value,
                 format("timeout_seconds must be positive, not {}", options.timeout_seconds));
   }
-  cpu::Scrutiny scrutiny = runtime::scrutiny_requested();
-  scrutiny.check = scrutiny.check || options.check;
-  if (options.seed != 0) scrutiny.seed = options.seed;
-  const int gpus =
-      scrutiny.check && options.backend == Backend::any ? 0 : count_gpus(options.backend);
+  cpu::DebugOptions debug = runtime::debug_options_requested();
+  debug.check = debug.check || options.check;
+  if (options.seed != 0) debug.seed = options.seed;
+  const int gpus = debug.check && options.backend == Backend::any ? 0 : count_gpus(options.backend);
   const double timeout_seconds = std::min(options.timeout_seconds, kLongestTimeoutSeconds);
   if (const auto place = comm::find_launcher())
-    return run_process(*place, gpus > 0, timeout_seconds, scrutiny, main);
+    return run_process(*place, gpus > 0, timeout_seconds, debug, main);
   const int n_pes = options.n_pes != 0 ? options.n_pes : std::max(gpus, 2);
-  run_threads(runtime::make_world(gpus > 0, n_pes, timeout_seconds, scrutiny), main);
+  run_threads(runtime::make_world(gpus > 0, n_pes, timeout_seconds, debug), main);
 }
 
 }  // namespace tilewire

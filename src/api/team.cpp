@@ -1,6 +1,6 @@
 #include "api/kernel_code.h"
 #include "api/worlds.h"
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "support/format.h"
 
 namespace tilewire {

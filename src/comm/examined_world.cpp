@@ -2,7 +2,7 @@
 
 #include "comm/host_world.h"
 #include "cpu/checker/checker.h"
-#include "cpu/examination.h"
+#include "cpu/debug_state.h"
 
 namespace tilewire::comm {
 namespace {
@@ -10,10 +10,10 @@ namespace {
 /// Tells the checker what PEs do outside their kernels.
 class CheckedWorld final : public HostWorld {
  public:
-  CheckedWorld(std::unique_ptr<Rendezvous> rendezvous, cpu::Scrutiny scrutiny,
+  CheckedWorld(std::unique_ptr<Rendezvous> rendezvous, cpu::DebugOptions debug,
                std::function<Location()> host_line)
       : HostWorld(std::move(rendezvous)),
-        checker_(*threads().examine(scrutiny).checker()),
+        checker_(*threads().examine(debug).checker()),
         host_line_(std::move(host_line)) {}
 
   void read(int pe, const ArrayView& from, std::byte* to) override {
@@ -97,14 +97,14 @@ class CheckedWorld final : public HostWorld {
 }  // namespace
 
 std::shared_ptr<World> make_examined_world(int n_pes, double timeout_seconds,
-                                           cpu::Scrutiny scrutiny,
+                                           cpu::DebugOptions debug,
                                            std::function<Location()> host_line) {
-  if (scrutiny.check) {
-    return std::make_shared<CheckedWorld>(make_thread_rendezvous(n_pes, timeout_seconds), scrutiny,
+  if (debug.check) {
+    return std::make_shared<CheckedWorld>(make_thread_rendezvous(n_pes, timeout_seconds), debug,
                                           std::move(host_line));
   }
   std::shared_ptr<World> world = make_host_world(n_pes, timeout_seconds);
-  world->threads().examine(scrutiny);
+  world->threads().examine(debug);
   return world;
 }
 

@@ -11,13 +11,13 @@
 #include <string>
 #include <vector>
 
-#include "comm/allocation_table.h"
 #include "comm/descriptor.h"
-#include "comm/extent.h"
-#include "comm/process_mark.h"
-#include "comm/registered_buffers.h"
+#include "comm/fork_detector.h"
+#include "comm/heap/allocation_table.h"
+#include "comm/heap/extent.h"
+#include "comm/heap/registered_buffers.h"
+#include "comm/heap/segments.h"
 #include "comm/rendezvous.h"
-#include "comm/segments.h"
 #include "comm/team.h"
 #include "support/array_view.h"
 
@@ -210,7 +210,7 @@ class World : public std::enable_shared_from_this<World> {
   std::vector<Resident> residents_;  // by PE
   std::mutex offers_mutex_;
   std::shared_ptr<RegisteredBuffers> registered_ = std::make_shared<RegisteredBuffers>();
-  const ProcessMark process_;
+  const ForkDetector process_;
   std::atomic<bool> closed_ = false;
 };
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <bit>
 
-#include "cpu/strided_copy.h"
+#include "cpu/steps/strided_copy.h"
 #include "support/float_formats.h"
 #include "tilewire/error.h"
 

@@ -75,12 +75,12 @@ class Wait {
   const Clock::time_point since = Clock::now();
 };
 
-class Meeting;
+class PendingCollective;
 
 /// An `arrive` that its block has yet to await.
 struct Arrival {
   std::int32_t team;
-  std::shared_ptr<Meeting> meeting;
+  std::shared_ptr<PendingCollective> pending;
 };
 
 struct FrameDeleter {

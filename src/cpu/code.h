@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/loops.h"
+#include "cpu/simd/loops.h"
 #include "ir/type.h"
 #include "tilewire/error.h"
 

@@ -33,14 +33,14 @@ class RemoteMemory {
 /// The other PEs of a world in which each is a process. Every member is thread-safe.
 class Peers {
  public:
-  /// Sends the two parts as one message to the `Meetings` of `pe`, in order with earlier ones. It
-  /// does not need that PE to make any call.
+  /// Sends the two parts as one message to the `CollectiveMatcher` of `pe`, in order with earlier
+  /// ones. It does not need that PE to make any call.
   virtual void post(int pe, std::string_view header, std::span<const std::byte> tile) = 0;
   /// Takes in what has arrived, which otherwise happens only every few milliseconds.
   virtual void progress() = 0;
 
   /// As the members of `World::State`. What `sleep` throws is the world's failure.
-  virtual void sleep(const Blockage& blockage, const InterruptPoll& poll) = 0;
+  virtual void sleep(const WaitCondition& condition, const InterruptPoll& poll) = 0;
   virtual void wake(int pe) = 0;
   virtual void quiet() = 0;
 

@@ -2,9 +2,9 @@
 
 #include <mutex>
 
-#include "cpu/lower.h"
-#include "cpu/monitored_launch.h"
-#include "cpu/scheduler.h"
+#include "cpu/compile/lower.h"
+#include "cpu/monitors/monitored_launch.h"
+#include "cpu/schedule/scheduler.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 

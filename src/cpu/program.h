@@ -22,7 +22,7 @@ struct LaunchOptions {
   int pe = 0;
   InterruptPoll poll;
   /// For a launch outside a world. A world has its own.
-  Scrutiny scrutiny;
+  DebugOptions debug;
   const trace::Recording* recording = nullptr;
 };
 

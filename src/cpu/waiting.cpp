@@ -16,14 +16,14 @@ std::string describe_pes(const std::vector<int>& pes) {
   return format("{} {}", pes.size() == 1 ? "PE" : "PEs", join(pes));
 }
 
-std::string deadlock_message(const std::vector<std::string>& blockages) {
+std::string deadlock_message(const std::vector<std::string>& conditions) {
   std::string message = "deadlock: every PE waits or has finished";
   std::vector<int> finished;
-  for (int pe = 0; pe < std::ssize(blockages); ++pe) {
-    if (blockages[pe].empty()) {
+  for (int pe = 0; pe < std::ssize(conditions); ++pe) {
+    if (conditions[pe].empty()) {
       finished.push_back(pe);
     } else {
-      message += "\n  " + blockages[pe];
+      message += "\n  " + conditions[pe];
     }
   }
   if (finished.empty()) return message;

@@ -22,8 +22,8 @@ std::string timeout_message(double timeout_seconds, const std::string& awaited);
 /// Such as "PE 2" or "PEs 1, 2, 5".
 std::string describe_pes(const std::vector<int>& pes);
 
-/// `blockages` describes what each PE waits for, and is empty for one that has finished.
-std::string deadlock_message(const std::vector<std::string>& blockages);
+/// `conditions` describes what each PE waits for, and is empty for one that has finished.
+std::string deadlock_message(const std::vector<std::string>& conditions);
 
 /// What a PE that holds itself back could do if no other can go on. The greatest goes first.
 enum class Urgency : std::uint8_t {
@@ -43,9 +43,9 @@ struct Claim {
 };
 
 /// Why a PE can do nothing. While it sleeps on this, other threads call these too.
-class Blockage {
+class WaitCondition {
  public:
-  virtual ~Blockage() = default;
+  virtual ~WaitCondition() = default;
   [[nodiscard]] virtual bool is_over() const = 0;
   /// A sentence that starts with the PE.
   [[nodiscard]] virtual std::string describe() const = 0;
@@ -54,7 +54,7 @@ class Blockage {
   /// lock.
   virtual void check_deadline() const = 0;
 
-  /// When every PE sleeps, the one with the greatest claim is released, which makes its blockage
+  /// When every PE sleeps, the one with the greatest claim is released, which makes its condition
   /// over. If none has a claim, that is a deadlock.
   [[nodiscard]] virtual Claim claim() const { return {}; }
   virtual void release() const {}

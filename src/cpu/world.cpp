@@ -25,7 +25,7 @@ std::string message_of(const std::exception_ptr& error) {
 
 }  // namespace
 
-class World::State::GatheringBlockage final : public Blockage {
+class World::State::GatheringBlockage final : public WaitCondition {
  public:
   GatheringBlockage(const State& world, int pe, const Gathering& gathering, std::string_view what)
       : world_(world), pe_(pe), gathering_(gathering), what_(what) {}
@@ -52,18 +52,19 @@ class World::State::GatheringBlockage final : public Blockage {
   Clock::time_point since_ = Clock::now();
 };
 
-void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& poll) {
-  if (peers != nullptr) return peers->sleep(blockage, poll);
+void World::State::sleep(int pe, const WaitCondition& condition, const InterruptPoll& poll) {
+  if (peers != nullptr) return peers->sleep(condition, poll);
   Member& member = members_[pe];
   std::unique_lock lock(mutex_);
-  // Whoever ends the blockage does so before it reads this, so one of us sees the other's write.
-  member.blockage = &blockage;
+  // Whoever ends the condition does so before it reads this, so one of us sees the other's write.
+  member.condition = &condition;
   try {
-    for (auto polled = Clock::now(); !blockage.is_over();) {
+    for (auto polled = Clock::now(); !condition.is_over();) {
       throw_if_dead(pe);
       check_for_deadlock(pe);
-      if (!excuses_delay()) blockage.check_deadline();
-      if (examination == nullptr || !blockage.is_over()) member.woken.wait_for(lock, kLongestSleep);
+      if (!excuses_delay()) condition.check_deadline();
+      if (debug_state == nullptr || !condition.is_over())
+        member.woken.wait_for(lock, kLongestSleep);
       if (poll && Clock::now() - polled >= kInterruptPollInterval) {
         lock.unlock();
         poll();
@@ -73,49 +74,49 @@ void World::State::sleep(int pe, const Blockage& blockage, const InterruptPoll& 
     }
   } catch (...) {
     if (!lock) lock.lock();
-    member.blockage = nullptr;
+    member.condition = nullptr;
     mark_dead(pe, std::current_exception());
     throw;
   }
-  member.blockage = nullptr;
+  member.condition = nullptr;
 }
 
 void World::State::wake(int pe) {
   if (peers != nullptr) return peers->wake(pe);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (members_[pe].blockage == nullptr) return;
+  if (members_[pe].condition == nullptr) return;
   const std::lock_guard lock(mutex_);
   members_[pe].woken.notify_one();
 }
 
 void World::State::check_for_deadlock(int pe) {
-  const auto runs = [](const Member& member) { return !member.finished && !member.blockage; };
+  const auto runs = [](const Member& member) { return !member.finished && !member.condition; };
   if (std::ranges::any_of(members_, runs)) return;
 
-  // Nobody runs, so nothing that a blockage looks at can change under us.
+  // Nobody runs, so nothing that a condition looks at can change under us.
   for (Member& member : members_) {
-    const Blockage* blockage = member.blockage;
-    if (blockage != nullptr && blockage->is_over()) return member.woken.notify_one();
+    const WaitCondition* condition = member.condition;
+    if (condition != nullptr && condition->is_over()) return member.woken.notify_one();
   }
   if (release_one()) return;
-  Location location = members_[pe].blockage.load()->location();
-  std::vector<std::string> blockages;
+  Location location = members_[pe].condition.load()->location();
+  std::vector<std::string> conditions;
   for (const Member& member : members_) {
-    const Blockage* blockage = member.blockage;
-    blockages.push_back(blockage != nullptr ? blockage->describe() : "");
-    if (blockage != nullptr && !location) location = blockage->location();
+    const WaitCondition* condition = member.condition;
+    conditions.push_back(condition != nullptr ? condition->describe() : "");
+    if (condition != nullptr && !location) location = condition->location();
   }
-  throw Error(ErrorKind::deadlock, deadlock_message(blockages), location);
+  throw Error(ErrorKind::deadlock, deadlock_message(conditions), location);
 }
 
 bool World::State::release_one() {
   const auto claim_of = [](const Member& member) {
-    const Blockage* blockage = member.blockage;
-    return blockage != nullptr ? blockage->claim() : Claim{};
+    const WaitCondition* condition = member.condition;
+    return condition != nullptr ? condition->claim() : Claim{};
   };
   Member& first = *std::ranges::max_element(members_, {}, claim_of);
   if (claim_of(first).urgency == Urgency::none) return false;
-  first.blockage.load()->release();
+  first.condition.load()->release();
   first.woken.notify_one();
   return true;
 }
@@ -210,8 +211,8 @@ std::vector<std::string> World::all_gather(int pe, const ir::Team& team, std::st
 std::shared_ptr<void> World::note_compile() { return state_->note_compile(); }
 bool World::is_compiling() const { return state_->is_compiling(); }
 bool World::excuses_delay() const { return state_->excuses_delay(); }
-Examination& World::examine(Scrutiny scrutiny) {
-  return *(state_->examination = std::make_unique<Examination>(n_pes(), scrutiny));
+DebugState& World::examine(DebugOptions debug) {
+  return *(state_->debug_state = std::make_unique<DebugState>(n_pes(), debug));
 }
 void World::count_traffic(int pe, std::shared_ptr<Traffic> traffic) {
   state_->traffic.at(pe) = std::move(traffic);

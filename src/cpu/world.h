@@ -8,12 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "cpu/scrutiny.h"
+#include "cpu/debug_options.h"
 #include "ir/argument.h"
 
 namespace tilewire::cpu {
 
-class Examination;
+class DebugState;
 struct Traffic;
 
 /// Called on the thread that launched or waits, about every 50 ms and with no lock held, so that
@@ -60,7 +60,7 @@ class World {
 
   /// Puts every launch in the world to the test. It comes before the first, and all the PEs must be
   /// threads of this process.
-  Examination& examine(Scrutiny scrutiny);
+  DebugState& examine(DebugOptions debug);
   /// Adds what the later launches of `pe` move to `traffic`; null ends that. Called by that PE.
   void count_traffic(int pe, std::shared_ptr<Traffic> traffic);
 

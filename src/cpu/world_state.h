@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "cpu/block.h"
-#include "cpu/examination.h"
-#include "cpu/meetings.h"
+#include "cpu/debug_state.h"
 #include "cpu/peers.h"
+#include "cpu/steps/collective_matcher.h"
 #include "cpu/waiting.h"
 #include "cpu/world.h"
 
@@ -21,9 +21,9 @@ class World::State {
   State(int n_pes, double timeout_seconds)
       : n_pes(n_pes), timeout_seconds(timeout_seconds), traffic(n_pes), members_(n_pes) {}
 
-  /// Sleeps until `blockage` is over. Throws on a deadlock, on its deadline, and in a dead world.
-  void sleep(int pe, const Blockage& blockage, const InterruptPoll& poll);
-  /// Makes `pe` look at its blockage again. Costs next to nothing if it is awake.
+  /// Sleeps until `condition` is over. Throws on a deadlock, on its deadline, and in a dead world.
+  void sleep(int pe, const WaitCondition& condition, const InterruptPoll& poll);
+  /// Makes `pe` look at its condition again. Costs next to nothing if it is awake.
   void wake(int pe);
 
   std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
@@ -42,14 +42,14 @@ class World::State {
   void quiet() const {
     if (peers != nullptr) peers->quiet();
   }
-  Meetings& meetings() { return meetings_; }
+  CollectiveMatcher& meetings() { return meetings_; }
 
   /// Set before the first launch if the other PEs are processes, and otherwise null.
   Peers* peers = nullptr;
   const int n_pes;
   const double timeout_seconds;
   /// Set before the first launch if the world is checked or seeded, and otherwise null.
-  std::unique_ptr<Examination> examination;
+  std::unique_ptr<DebugState> debug_state;
   /// By PE; null unless that PE counts. Only its own thread touches an entry.
   std::vector<std::shared_ptr<Traffic>> traffic;
 
@@ -63,7 +63,7 @@ class World::State {
   };
 
   struct Member {
-    std::atomic<const Blockage*> blockage = nullptr;  // null while it runs
+    std::atomic<const WaitCondition*> condition = nullptr;  // null while it runs
     std::condition_variable woken;
     bool finished = false;
   };
@@ -81,7 +81,7 @@ class World::State {
   std::atomic<Clock::time_point> last_compile_end_{};
   std::atomic<bool> dead_ = false;
   Failure failure_{};  // never changes once `dead_` is set
-  Meetings meetings_;
+  CollectiveMatcher meetings_;
 };
 
 }  // namespace tilewire::cpu

@@ -27,7 +27,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr auto kPollPeriod = 10ms;
 
 /// A process that holds a claim may be stopped, so nobody waits for it longer than this.
-constexpr auto kClaimPatience = 30s;
+constexpr auto kClaimTimeout = 30s;
 
 /// One compile. It runs on a thread of its own, since NVRTC can be cancelled only between phases,
 /// and whoever waits for it must be able to leave at any time.
@@ -80,7 +80,7 @@ cuda::Binary compile(const Job& job) {
 cuda::Binary compile_and_store(Job& job) {
   if (!job.cache) return compile(job);
   DiskCache::Claim claim(*job.cache, job.key);
-  const Clock::time_point deadline = Clock::now() + kClaimPatience;
+  const Clock::time_point deadline = Clock::now() + kClaimTimeout;
   while (!claim.try_take() && !job.cancelled && Clock::now() < deadline) {
     std::this_thread::sleep_for(kPollPeriod);
   }

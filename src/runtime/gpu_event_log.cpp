@@ -17,32 +17,32 @@ constexpr std::size_t kCapacity = (kLogBytes / sizeof(Event) - 1) / 16 * 16;
 
 /// Thread blocks that each run one block come and go, so each takes the first track that is free.
 void pack_into_tracks(std::vector<Span>& spans) {
-  struct Life {
+  struct Lifetime {
     std::int64_t begin;
     std::int64_t end;
     std::int64_t track;
   };
-  std::map<std::int64_t, Life> lives;
+  std::map<std::int64_t, Lifetime> lifetimes;
   for (const Span& span : spans) {
-    Life& life = lives.try_emplace(span.block, span.begin, span.end, 0).first->second;
-    life.end = std::max(life.end, span.end);
+    Lifetime& lifetime = lifetimes.try_emplace(span.block, span.begin, span.end, 0).first->second;
+    lifetime.end = std::max(lifetime.end, span.end);
   }
-  std::vector<Life*> by_start;
-  by_start.reserve(lives.size());
-  for (auto& [block, life] : lives) by_start.push_back(&life);
-  std::ranges::sort(by_start, {}, &Life::begin);
+  std::vector<Lifetime*> by_start;
+  by_start.reserve(lifetimes.size());
+  for (auto& [block, lifetime] : lifetimes) by_start.push_back(&lifetime);
+  std::ranges::sort(by_start, {}, &Lifetime::begin);
 
   using Busy = std::pair<std::int64_t, std::int64_t>;  // until, and the track
   std::priority_queue<Busy, std::vector<Busy>, std::greater<>> busy;
-  for (Life* life : by_start) {
-    life->track = std::ssize(busy);
-    if (!busy.empty() && busy.top().first <= life->begin) {
-      life->track = busy.top().second;
+  for (Lifetime* lifetime : by_start) {
+    lifetime->track = std::ssize(busy);
+    if (!busy.empty() && busy.top().first <= lifetime->begin) {
+      lifetime->track = busy.top().second;
       busy.pop();
     }
-    busy.emplace(life->end, life->track);
+    busy.emplace(lifetime->end, lifetime->track);
   }
-  for (Span& span : spans) span.worker = lives.at(span.block).track;
+  for (Span& span : spans) span.worker = lifetimes.at(span.block).track;
 }
 
 /// `events` are those of one launch, in the log's order, which for each role is that of time.
@@ -55,14 +55,14 @@ std::vector<Span> spans_of(std::span<const Event> events, const trace::Recording
     sources.push_back(mark.source ? recording.recorder->number_of(*mark.source) : -1);
   }
   const bool is_direct = program.schedule == ir::Schedule::direct;
-  std::map<std::pair<std::uint32_t, ir::Role>, std::int64_t> latest;  // by worker and role
+  std::map<std::pair<std::uint32_t, ir::Role>, std::int64_t> latest;  // by CTA and role
   std::vector<Span> spans;
   for (const Event& event : events) {
     const ir::Role role = marks.at(event.mark).role;
     const auto end = static_cast<std::int64_t>(event.time_ns);
-    const std::uint32_t worker = is_direct ? event.block : event.cta;
+    const std::uint32_t cta = is_direct ? event.block : event.cta;
     const std::int64_t begin =
-        std::exchange(latest.try_emplace({worker, role}, end).first->second, end);
+        std::exchange(latest.try_emplace({cta, role}, end).first->second, end);
     if (sources[event.mark] < 0) continue;
     Span& span = spans.emplace_back(
         Span{.begin = begin,
@@ -70,7 +70,7 @@ std::vector<Span> spans_of(std::span<const Event> events, const trace::Recording
              .since = begin,
              .source = sources[event.mark],
              .pe = pe,
-             .worker = worker,
+             .worker = cta,
              .role = static_cast<int>(role) - static_cast<int>(ir::Role::consumer),
              .launch = recording.launch,
              .block = event.block,

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "cuda/launch/interface.h"
-#include "runtime/contacts.h"
+#include "runtime/channel_uses.h"
 #include "runtime/gpu_resources.h"
 #include "runtime/timeline.h"
 #include "support/format.h"
@@ -112,16 +112,16 @@ class GpuLaunch {
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
-    std::pmr::vector<comm::Contact> contacts(arguments_.arena());
+    std::pmr::vector<comm::ChannelUse> uses(arguments_.arena());
     if (world_->holds_launches() && (variant_.usage.needs_world || variant_.usage.can_wait)) {
-      find_contacts(variant_, place_.pe, arguments_, contacts);
+      find_channel_uses(variant_, place_.pe, arguments_, uses);
     }
     world_->submit(pe_,
                    {.stream = options_.stream,
                     .graph = graph_,
                     .can_wait = variant_.usage.can_wait,
-                    .takes_turns = takes_turns(),
-                    .contacts = contacts,
+                    .is_serialized = is_serialized(),
+                    .uses = uses,
                     .kernel = variant_.id},
                    [this] { enqueue(); });
   }
@@ -174,10 +174,10 @@ class GpuLaunch {
   /// where the kernel reads what the runtime orders for it: a list, an epoch, any scratch.
   [[nodiscard]] bool may_start_early() const {
     return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
-           uploads_.empty() && !has_workspace_ && !takes_turns();
+           uploads_.empty() && !has_workspace_ && !is_serialized();
   }
 
-  [[nodiscard]] bool takes_turns() const {
+  [[nodiscard]] bool is_serialized() const {
     return variant_.usage.has_collectives ||
            std::ranges::any_of(variant_.usage.parameters, &passes::ParameterUsage::counts_epoch);
   }

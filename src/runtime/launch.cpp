@@ -1,6 +1,6 @@
 #include "runtime/launch.h"
 
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "runtime/gpu_launch.h"
 #include "runtime/nvshmem_link.h"
 #include "runtime/timeline.h"
@@ -68,7 +68,7 @@ Place Place::on(Device device) {
 
 std::optional<std::uint64_t> Place::delay_seed() const {
   return pe.world ? static_cast<const comm::GpuWorld*>(pe.world)->delay_seed
-                  : scrutiny_requested().seed;
+                  : debug_options_requested().seed;
 }
 
 std::optional<cuda::Target> Place::target() const {
@@ -117,7 +117,7 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
   if (world) world->throw_if_failed(place.pe.index);
   check_and_find_symmetric(variant, place, arguments);
   if (place.device.is_gpu()) {
-    if (scrutiny_requested().check) {
+    if (debug_options_requested().check) {
       throw Error(
           ErrorKind::argument_value,
           format("The checker runs on the CPU, but {}() has CUDA arrays", variant.kernel.name));
@@ -131,7 +131,7 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
                               {.world = world ? &world->threads() : nullptr,
                                .pe = place.pe.index,
                                .poll = options.poll,
-                               .scrutiny = scrutiny_requested(),
+                               .debug = debug_options_requested(),
                                .recording = recording ? &*recording : nullptr});
 }
 

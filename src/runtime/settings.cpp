@@ -88,11 +88,11 @@ Settings Settings::from_environment() {
   return settings;
 }
 
-const cpu::Scrutiny& scrutiny_requested() {
-  static const cpu::Scrutiny scrutiny{
+const cpu::DebugOptions& debug_options_requested() {
+  static const cpu::DebugOptions debug{
       is_on("TILEWIRE_CHECK"),
       positive_number<std::uint64_t>("TILEWIRE_SEED", "a positive integer")};
-  return scrutiny;
+  return debug;
 }
 
 bool portable_requested() { return is_on("TILEWIRE_PORTABLE"); }

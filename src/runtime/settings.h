@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "cpu/scrutiny.h"
+#include "cpu/debug_options.h"
 
 namespace tilewire::runtime {
 
@@ -31,7 +31,7 @@ bool portable_requested();
 bool system_scope_requested();
 
 /// What TILEWIRE_CHECK and TILEWIRE_SEED ask for. Every launch asks, so they are read only once.
-const cpu::Scrutiny& scrutiny_requested();
+const cpu::DebugOptions& debug_options_requested();
 
 /// Whether worlds are to make no multicast objects, even where the driver offers them.
 bool multicast_forbidden();

@@ -1,24 +1,24 @@
 #include "runtime/worlds.h"
 
 #include "comm/examined_world.h"
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "cuda/launch/invocation.h"
 #include "runtime/settings.h"
 
 namespace tilewire::runtime {
 
 std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds,
-                                        cpu::Scrutiny scrutiny,
+                                        cpu::DebugOptions debug,
                                         std::function<Location()> host_line) {
   if (on_gpu) {
-    if (scrutiny.check) {
+    if (debug.check) {
       throw Error(ErrorKind::argument_value,
                   "The checker runs on the CPU, but this world is on the GPU");
     }
-    return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds), scrutiny.seed);
+    return make_gpu_world(comm::make_thread_rendezvous(n_pes, timeout_seconds), debug.seed);
   }
-  if (!scrutiny) return comm::make_host_world(n_pes, timeout_seconds);
-  return comm::make_examined_world(n_pes, timeout_seconds, scrutiny, std::move(host_line));
+  if (!debug) return comm::make_host_world(n_pes, timeout_seconds);
+  return comm::make_examined_world(n_pes, timeout_seconds, debug, std::move(host_line));
 }
 
 std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous,

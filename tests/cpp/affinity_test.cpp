@@ -1,4 +1,4 @@
-#include "comm/affinity.h"
+#include "comm/gpu/affinity.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>

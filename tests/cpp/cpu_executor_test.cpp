@@ -1,4 +1,4 @@
-#include "cpu/lower.h"
+#include "cpu/compile/lower.h"
 #include "cpu_harness.h"
 #include "support/format.h"
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/loops.h"
+#include "cpu/simd/loops.h"
 #include "support/float_formats.h"
 #include "tilewire/error.h"
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <random>
 
-#include "comm/dependencies.h"
+#include "comm/gpu/dependencies.h"
 
 namespace tilewire::comm {
 namespace {
@@ -29,7 +29,7 @@ struct Call {
   enum Kind { launch, load, synchronize } kind = launch;
   std::uint32_t kernel = 0;
   std::vector<Access> accesses;
-  std::vector<Contact> contacts;
+  std::vector<ChannelUse> uses;
 };
 
 using Program = std::array<std::vector<Call>, kPes>;
@@ -102,13 +102,13 @@ class Writer {
     return calls.emplace_back(Call{Call::launch, static_cast<std::uint32_t>(++kernels_)});
   }
 
-  static void add(Call& call, Access access, Contact contact) {
+  static void add(Call& call, Access access, ChannelUse use) {
     call.accesses.push_back(access);
-    const auto found = std::ranges::find(call.contacts, contact.channel, &Contact::channel);
-    if (found == call.contacts.end()) return call.contacts.push_back(contact);
-    found->targets |= contact.targets;
-    found->waits = found->waits || contact.waits;
-    found->count = std::max(found->count, contact.count);
+    const auto found = std::ranges::find(call.uses, use.channel, &ChannelUse::channel);
+    if (found == call.uses.end()) return call.uses.push_back(use);
+    found->targets |= use.targets;
+    found->waits = found->waits || use.waits;
+    found->count = std::max(found->count, use.count);
   }
 
   std::mt19937 random_;
@@ -159,8 +159,8 @@ class Machine {
     if (((held_ | those_at(std::nullopt)) & only(pe)) != 0) return false;
     const Call& call = program_[pe][next_[pe]];
     if (call.kind == Call::launch) {
-      dependencies_.propose(pe, call.kernel, call.contacts);
-      if (std::ranges::any_of(call.contacts, &Contact::waits)) {
+      dependencies_.propose(pe, call.kernel, call.uses);
+      if (std::ranges::any_of(call.uses, &ChannelUse::waits)) {
         held_ |= only(pe);
         return true;
       }

@@ -1,27 +1,27 @@
-#include "comm/dependencies.h"
+#include "comm/gpu/dependencies.h"
 
 #include <gtest/gtest.h>
 
 namespace tilewire::comm {
 namespace {
 
-constexpr Contact kReceive{.channel = 1, .waits = true};
+constexpr ChannelUse kReceive{.channel = 1, .waits = true};
 
-constexpr Contact collective(std::int64_t team, PeSet members) { return {-team, members, true}; }
-constexpr Contact send(PeSet targets) { return {kReceive.channel, targets}; }
+constexpr ChannelUse collective(std::int64_t team, PeSet members) { return {-team, members, true}; }
+constexpr ChannelUse send(PeSet targets) { return {kReceive.channel, targets}; }
 
 class DependenciesTest : public testing::Test {
  protected:
-  void submit(int pe, Contact contact) {
-    dependencies_.propose(pe, 0, {&contact, 1});
+  void submit(int pe, ChannelUse use) {
+    dependencies_.propose(pe, 0, {&use, 1});
     dependencies_.note_submitted({only(pe), true}, 0);
   }
 
   /// Holds a launch of each PE that is named, and submits the chosen.
-  std::pair<PeSet, bool> choose(const std::map<int, std::vector<Contact>>& launches) {
+  std::pair<PeSet, bool> choose(const std::map<int, std::vector<ChannelUse>>& launches) {
     PeSet held = 0;
-    for (const auto& [pe, contacts] : launches) {
-      dependencies_.propose(pe, 0, contacts);
+    for (const auto& [pe, uses] : launches) {
+      dependencies_.propose(pe, 0, uses);
       held |= only(pe);
     }
     const Dependencies::Choice choice = dependencies_.choose(held);
@@ -37,16 +37,16 @@ class DependenciesTest : public testing::Test {
 };
 
 TEST_F(DependenciesTest, ATeamGoesOnlyWithAllItsMembers) {
-  const Contact first = collective(1, 0b0011);
-  const Contact second = collective(2, 0b1110);
+  const ChannelUse first = collective(1, 0b0011);
+  const ChannelUse second = collective(2, 0b1110);
   EXPECT_EQ(choose({{0, {first}}, {1, {first}}, {2, {second}}, {3, {second}}}), can_end(0b0011));
   EXPECT_EQ(choose({{1, {second}}, {2, {second}}, {3, {second}}}), can_end(0b1110));
 }
 
 TEST_F(DependenciesTest, AMemberThatAlsoNeedsAnotherTeamHoldsItsOwnBack) {
-  const Contact pair = collective(1, 0b0011);
-  const Contact across = collective(2, 0b0110);
-  const Contact rest = collective(3, 0b1100);
+  const ChannelUse pair = collective(1, 0b0011);
+  const ChannelUse across = collective(2, 0b0110);
+  const ChannelUse rest = collective(3, 0b1100);
   EXPECT_EQ(choose({{0, {pair}}, {1, {pair, across}}, {2, {rest}}, {3, {rest}}}), can_end(0b1100));
 }
 
@@ -61,7 +61,7 @@ TEST_F(DependenciesTest, EachWaitReadsOneSignalOfEverySender) {
 }
 
 TEST_F(DependenciesTest, AWaitThatLacksSomeOfItsSignalsGoesAfterTheOthers) {
-  const Contact gather{.channel = kReceive.channel, .waits = true, .count = 2};
+  const ChannelUse gather{.channel = kReceive.channel, .waits = true, .count = 2};
   submit(1, send(0b0101));
   EXPECT_EQ(choose({{0, {gather}}, {2, {kReceive}}}), can_end(0b0100));
   submit(2, send(0b1001));
@@ -69,7 +69,7 @@ TEST_F(DependenciesTest, AWaitThatLacksSomeOfItsSignalsGoesAfterTheOthers) {
 }
 
 TEST_F(DependenciesTest, OnlyALaunchWhoseNeedsAreKnownOvertakesADeferredOne) {
-  const Contact counted{.channel = kReceive.channel, .waits = true, .count = 2};
+  const ChannelUse counted{.channel = kReceive.channel, .waits = true, .count = 2};
   for (int signal = 0; signal < 3; ++signal) submit(0, send(0b0100));
   EXPECT_EQ(choose({{2, {kReceive}}, {3, {kReceive}}}), can_end(0b0100));
   EXPECT_EQ(choose({{2, {counted}}, {3, {kReceive}}}), can_end(0b0100));
@@ -78,13 +78,13 @@ TEST_F(DependenciesTest, OnlyALaunchWhoseNeedsAreKnownOvertakesADeferredOne) {
 
 TEST_F(DependenciesTest, AHeldSenderGoesWithItsReceiver) {
   submit(0, send(0b0010));
-  const Contact unanswered{.channel = 2, .waits = true};
+  const ChannelUse unanswered{.channel = 2, .waits = true};
   EXPECT_EQ(choose({{1, {kReceive}}, {2, {send(0b0010), unanswered}}, {3, {kReceive}}}),
             can_end(0b0110));
 }
 
 TEST_F(DependenciesTest, ALaunchThatLacksAPartnerGoesLast) {
-  const Contact pair = collective(1, 0b0011);
+  const ChannelUse pair = collective(1, 0b0011);
   EXPECT_EQ(choose({{0, {pair}}, {1, {kReceive}}}), guessed(0b0010));
   EXPECT_EQ(choose({{0, {pair}}}), guessed(0b0001));
 }

@@ -3,9 +3,9 @@
 #include <array>
 #include <random>
 
-#include "comm/allocation_table.h"
-#include "comm/range_pool.h"
-#include "comm/segments.h"
+#include "comm/heap/allocation_table.h"
+#include "comm/heap/range_pool.h"
+#include "comm/heap/segments.h"
 
 namespace tilewire::comm {
 namespace {

@@ -1,4 +1,4 @@
-#include "comm/launch_gate.h"
+#include "comm/gpu/launch_gate.h"
 
 #include <gtest/gtest.h>
 
@@ -42,27 +42,27 @@ TEST(LaunchGate, SubmitsEveryHeldLaunchBeforeAnyPeGoesOn) {
   first.finish();
 }
 
-TEST(LaunchGate, OpensOnceTheOthersHaveEndedOrWaitInALaterMeeting) {
+TEST(LaunchGate, OpensOnceTheOthersHaveEndedOrWaitInALaterCollective) {
   LaunchGate gate(3, 1h);
-  for (int pe = 0; pe < 3; ++pe) gate.note_meeting(pe, 0, 3);
+  for (int pe = 0; pe < 3; ++pe) gate.note_host_collective(pe, 0, 3);
   std::atomic<bool> submitted = false;
   HeldLaunch launch(gate, 0, [&] { submitted = true; });
   gate.note_end(1);
   EXPECT_FALSE(submitted);
-  gate.note_meeting(2, 0, 3);
+  gate.note_host_collective(2, 0, 3);
   EXPECT_TRUE(submitted);
   launch.finish();
 }
 
-TEST(LaunchGate, StaysShutWhileAnotherTeamCanLeaveItsMeeting) {
+TEST(LaunchGate, StaysShutWhileAnotherTeamCanLeaveItsCollective) {
   LaunchGate gate(3, 1h);
-  gate.note_meeting(1, 7, 2);
-  gate.note_meeting(2, 7, 2);
+  gate.note_host_collective(1, 7, 2);
+  gate.note_host_collective(2, 7, 2);
   std::atomic<bool> submitted = false;
   HeldLaunch launch(gate, 0, [&] { submitted = true; });
-  gate.note_meeting(1, 7, 2);
+  gate.note_host_collective(1, 7, 2);
   EXPECT_FALSE(submitted);
-  gate.note_meeting(2, 0, 3);
+  gate.note_host_collective(2, 0, 3);
   EXPECT_TRUE(submitted);
   launch.finish();
 }
@@ -78,7 +78,7 @@ TEST(LaunchGate, OpensForAPeThatIsStuckBehindItsStream) {
 
 TEST(LaunchGate, HoldsALaunchThatLacksItsPartnerBehindAStreamThatIsMerelySlow) {
   LaunchGate gate(2, 1h);
-  const Contact collective{.targets = 0b11, .waits = true};
+  const ChannelUse collective{.targets = 0b11, .waits = true};
   gate.note_draining(1, true);
   int polls = 0;
   int submitted_after = 0;
@@ -106,7 +106,7 @@ class DeferredLaunch : public testing::Test {
     return first;
   }
 
-  static constexpr Contact kReceive{.channel = 1, .waits = true};
+  static constexpr ChannelUse kReceive{.channel = 1, .waits = true};
   std::atomic<int> submitted_ = 0;
   std::atomic<int> polls_ = 0;
 };
@@ -115,7 +115,7 @@ TEST_F(DeferredLaunch, GoesWithItsSignalWhileTheSenderIsStillBusy) {
   LaunchGate gate(2, 1h, {}, [] { return true; });
   std::future<void> first = launch_both(gate);
   EXPECT_EQ(submitted_, 0);
-  const Contact send{.channel = 1, .targets = only(0)};
+  const ChannelUse send{.channel = 1, .targets = only(0)};
   gate.note_signals(1, {&send, 1});
   EXPECT_EQ(submitted_, 1);
   first.get();
@@ -132,7 +132,7 @@ TEST_F(DeferredLaunch, GoesWhenNoPeCompilesOrComesAndIsNotDeferredAgain) {
   again.get();
 }
 
-TEST(LaunchGate, LosesPatience) {
+TEST(LaunchGate, TimesOut) {
   LaunchGate gate(2, 1ms);
   bool submitted = false;
   gate.pass(

@@ -6,10 +6,10 @@
 
 namespace tilewire::comm {
 
-void require_same_terms(const Job& job, int pe, std::string_view terms) {
-  if (terms == job.terms) return;
+void require_same_signature(const Job& job, int pe, std::string_view signature) {
+  if (signature == job.signature) return;
   throw Error(ErrorKind::comm, format("The PEs cannot form a world: PE {} has {}, but PE {} has {}",
-                                      job.pe, job.terms, pe, terms));
+                                      job.pe, job.signature, pe, signature));
 }
 
 void throw_timeout(const Job& job, const std::string& awaited) {

@@ -19,7 +19,7 @@ struct Job {
   /// The PEs on this machine, this one too, in order.
   std::vector<int> neighbours;
   /// All that they must have in common, such as Tilewire's version, in words for an error.
-  std::string terms;
+  std::string signature;
   /// Bounds each wait, that for the others to start too.
   double timeout_seconds = 60;
   /// Whether a PE leaves the world only as its process exits.
@@ -27,19 +27,19 @@ struct Job {
 
   /// Bounds the waits that end by giving up on a process or on MPI, which a busy machine and a
   /// short timeout must not bring about.
-  [[nodiscard]] double patience_seconds() const { return std::max(timeout_seconds, 10.0); }
+  [[nodiscard]] double give_up_seconds() const { return std::max(timeout_seconds, 10.0); }
 };
 
-/// Throws unless `terms`, which are those of `pe`, are the job's.
-void require_same_terms(const Job& job, int pe, std::string_view terms);
+/// Throws unless `signature`, which are those of `pe`, are the job's.
+void require_same_signature(const Job& job, int pe, std::string_view signature);
 
 /// The error of a PE that has waited for `awaited` until the job's timeout.
 [[noreturn]] void throw_timeout(const Job& job, const std::string& awaited);
 
 /// What a message between two processes is about.
-enum class Topic : std::uint8_t {
+enum class MessageKind : std::uint8_t {
   // These three can end a wait.
-  gathering,   // a part of an all-gather on the host
+  all_gather,  // a part of an all-gather on the host
   collective,  // a block's part in a tile collective
   descriptor,
 
@@ -52,7 +52,7 @@ enum class Topic : std::uint8_t {
   idle,
 
   compiling,
-  alive,
+  heartbeat,
   failed,
   abandoned,
   finished,
@@ -60,7 +60,7 @@ enum class Topic : std::uint8_t {
 
 struct Message {
   int from;
-  Topic topic;
+  MessageKind kind;
   std::string bytes;
   Descriptor descriptor;
 };

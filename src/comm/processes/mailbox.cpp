@@ -10,7 +10,7 @@
 namespace tilewire::comm {
 namespace {
 
-/// A message starts with one word: its length, above its topic.
+/// A message starts with one word: its length, above its kind.
 using Label = std::uint64_t;
 constexpr int kTopicBits = 8;
 
@@ -22,8 +22,8 @@ void Doorbell::listen() {
 }
 
 // `std::atomic::wait` has no timeout, and does not reach other processes.
-void Doorbell::wait(std::chrono::microseconds patience) {
-  const timespec limit{patience.count() / 1'000'000, patience.count() % 1'000'000 * 1000};
+void Doorbell::wait(std::chrono::microseconds timeout) {
+  const timespec limit{timeout.count() / 1'000'000, timeout.count() % 1'000'000 * 1000};
   syscall(SYS_futex, &listening_, FUTEX_WAIT, 1, &limit);
 }
 
@@ -35,9 +35,10 @@ void Doorbell::ring() {
 
 void Outbox::write(std::string_view& bytes) {
   while (!bytes.empty()) {
-    if (written_ - known_read_ == Ring::kBytes) known_read_ = ring_.read;
-    const std::size_t at = written_ % Ring::kBytes;
-    const std::size_t room = std::min(Ring::kBytes - (written_ - known_read_), Ring::kBytes - at);
+    if (written_ - known_read_ == RingBuffer::kBytes) known_read_ = ring_.read;
+    const std::size_t at = written_ % RingBuffer::kBytes;
+    const std::size_t room =
+        std::min(RingBuffer::kBytes - (written_ - known_read_), RingBuffer::kBytes - at);
     if (room == 0) return;
     const std::size_t count = bytes.copy(ring_.bytes.data() + at, room);
     bytes.remove_prefix(count);
@@ -52,9 +53,9 @@ void Outbox::publish() {
   reader_.ring();
 }
 
-void Outbox::send(Topic topic, std::string_view head, std::string_view tail) {
+void Outbox::send(MessageKind kind, std::string_view head, std::string_view tail) {
   const std::string label =
-      pack(Label{(head.size() + tail.size()) << kTopicBits | static_cast<Label>(topic)});
+      pack(Label{(head.size() + tail.size()) << kTopicBits | static_cast<Label>(kind)});
   const std::lock_guard lock(mutex_);
   for (std::string_view part : {std::string_view(label), head, tail}) {
     if (backlog_.empty()) write(part);
@@ -78,8 +79,8 @@ bool Outbox::flush() {
 }
 
 void Inbox::read(std::string& into, std::size_t count) {
-  const std::size_t at = read_ % Ring::kBytes;
-  const std::size_t before_end = std::min(count, Ring::kBytes - at);
+  const std::size_t at = read_ % RingBuffer::kBytes;
+  const std::size_t before_end = std::min(count, RingBuffer::kBytes - at);
   into.append(ring_.bytes.data() + at, before_end).append(ring_.bytes.data(), count - before_end);
   read_ += count;
 }
@@ -92,7 +93,7 @@ std::optional<Message> Inbox::take() {
     read(bytes, sizeof(Label));
     const auto label = Unpacker(bytes).value<Label>();
     missing_ = label >> kTopicBits;
-    partial_ = Message{from_, static_cast<Topic>(label)};
+    partial_ = Message{from_, static_cast<MessageKind>(label)};
     partial_->bytes.reserve(missing_);
   }
   const std::size_t count = std::min(missing_, written - read_);

@@ -22,7 +22,7 @@ class alignas(kApartBytes) Doorbell {
   /// Call `listen`, look once more at what is awaited, and then `wait`. Whoever changes that
   /// rings afterwards, so one of the two sees the other's write.
   void listen();
-  void wait(std::chrono::microseconds patience);
+  void wait(std::chrono::microseconds timeout);
   void ignore() { listening_ = 0; }
 
   void ring();
@@ -32,7 +32,7 @@ class alignas(kApartBytes) Doorbell {
 };
 
 /// A stream of bytes from one process to one other.
-struct Ring {
+struct RingBuffer {
   static constexpr std::size_t kBytes = 128 << 10;
 
   alignas(kApartBytes) std::atomic<std::uint64_t> written;
@@ -45,10 +45,10 @@ struct Ring {
 /// The writing end of a ring. It never waits: what does not fit stays in a backlog. Thread-safe.
 class Outbox {
  public:
-  Outbox(Ring& ring, Doorbell& reader) : ring_(ring), reader_(reader) {}
+  Outbox(RingBuffer& ring, Doorbell& reader) : ring_(ring), reader_(reader) {}
 
   /// The two parts arrive as one message.
-  void send(Topic topic, std::string_view head, std::string_view tail);
+  void send(MessageKind kind, std::string_view head, std::string_view tail);
   /// Writes what now fits of the backlog, and says whether that was all.
   bool flush();
 
@@ -56,7 +56,7 @@ class Outbox {
   void write(std::string_view& bytes);
   void publish();
 
-  Ring& ring_;
+  RingBuffer& ring_;
   Doorbell& reader_;
   std::atomic<bool> has_backlog_ = false;
   std::mutex mutex_;  // guards all below
@@ -69,7 +69,7 @@ class Outbox {
 /// The reading end of a ring, for one thread at a time.
 class Inbox {
  public:
-  Inbox(Ring& ring, int from, Doorbell& writer) : ring_(ring), from_(from), writer_(writer) {}
+  Inbox(RingBuffer& ring, int from, Doorbell& writer) : ring_(ring), from_(from), writer_(writer) {}
 
   /// The next message, once all of it has arrived.
   std::optional<Message> take();
@@ -77,7 +77,7 @@ class Inbox {
  private:
   void read(std::string& into, std::size_t count);
 
-  Ring& ring_;
+  RingBuffer& ring_;
   int from_;
   Doorbell& writer_;
   std::uint64_t read_ = 0;

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 using driver::Mpi;
 using Handle = Mpi::Handle;
 
-constexpr int kLetterTag = 0;
+constexpr int kPacketTag = 0;
 /// Of an empty message, which says that its sender takes no part in closing the network.
 constexpr int kDesertionTag = 1;
 
@@ -23,7 +23,7 @@ class MpiNetwork final : public Network {
  public:
   MpiNetwork(const Job& job, const Mpi& mpi, Handle parent, const cpu::InterruptPoll& poll)
       : job_(job), mpi_(mpi) {
-    job_.timeout_seconds = job.patience_seconds();  // To give up on MPI spoils it for later worlds.
+    job_.timeout_seconds = job.give_up_seconds();  // To give up on MPI spoils it for later worlds.
     std::unique_lock lock(session_.calls);
     int rank = 0;
     int size = 0;
@@ -40,7 +40,7 @@ class MpiNetwork final : public Network {
     mpi.comm_set_errhandler(communicator_, mpi.errors_return);
   }
 
-  ~MpiNetwork() override { close(Parting::alone); }
+  ~MpiNetwork() override { close(Shutdown::alone); }
 
   [[nodiscard]] std::string describe() const override {
     return window_ ? "MPI one-sided operations" : "MPI messages";
@@ -48,31 +48,31 @@ class MpiNetwork final : public Network {
 
   void send(int pe, std::string bytes) override {
     const std::lock_guard lock(session_.calls);
-    start_sending(pe, kLetterTag, std::move(bytes));
+    start_sending(pe, kPacketTag, std::move(bytes));
   }
 
-  std::optional<Letter> receive(int from) override {
+  std::optional<Packet> receive(int from) override {
     const std::lock_guard lock(session_.calls);
     if (session_.is_stuck()) return std::nullopt;
     forget_what_has_left();
-    while (std::optional<Letter> letter = take(from)) {
-      if (!letter->bytes.empty()) return letter;
+    while (std::optional<Packet> packet = take(from)) {
+      if (!packet->bytes.empty()) return packet;
       ++farewells_;
     }
-    // Only now, since a PE's last letters may say why it has gone.
-    return from == kAnyone ? losses_.tell() : std::nullopt;
+    // Only now, since a PE's last packets may say why it has gone.
+    return from == kAnyone ? lost_peers_.tell() : std::nullopt;
   }
 
   Window* open_window() override {
-    const auto window = std::make_shared<MpiWindow>(job_, mpi_, losses_);
+    const auto window = std::make_shared<MpiWindow>(job_, mpi_, lost_peers_);
     if (window->open(communicator_)) window_ = window;
     return window_.get();
   }
 
-  void close(Parting parting) noexcept override {
+  void close(Shutdown how) noexcept override {
     if (std::exchange(closing_, true) || session_.is_inherited()) return;
     try {
-      if (parting != Parting::alone && say_farewell()) return release(parting);
+      if (how != Shutdown::alone && say_farewell()) return release(how);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it then stays open, as below
     }
     if (window_) window_->abandon();
@@ -124,13 +124,13 @@ class MpiNetwork final : public Network {
 
   void start_sending(int pe, int tag, std::string bytes) {
     const int count = as_mpi_count(bytes.size());
-    if (losses_.contains(pe) || session_.is_stuck()) return;
+    if (lost_peers_.contains(pe) || session_.is_stuck()) return;
     Sending& sending =
         *sendings_.emplace_back(std::make_shared<Sending>(Sending{pe, std::move(bytes)}));
     try {
       mpi_.isend(sending.bytes.data(), count, mpi_.byte, pe, tag, communicator_, &sending.request);
     } catch (const Error& error) {
-      losses_.add(pe, error.what());
+      lost_peers_.add(pe, error.what());
     }
   }
 
@@ -138,19 +138,19 @@ class MpiNetwork final : public Network {
     while (!sendings_.empty()) {
       Sending& first = *sendings_.front();
       try {
-        if (!losses_.contains(first.pe) && !is_done(first.request)) return;
+        if (!lost_peers_.contains(first.pe) && !is_done(first.request)) return;
       } catch (const Error& error) {
-        losses_.add(first.pe, error.what());
+        lost_peers_.add(first.pe, error.what());
       }
-      if (losses_.contains(first.pe)) session_.condemn(sendings_.front());
+      if (lost_peers_.contains(first.pe)) session_.condemn(sendings_.front());
       sendings_.pop_front();
     }
   }
 
-  std::optional<Letter> take(int from) {
+  std::optional<Packet> take(int from) {
     int found = 0;
     Mpi::Status status{};
-    mpi_.iprobe(from == kAnyone ? mpi_.any_source : from, kLetterTag, communicator_, &found,
+    mpi_.iprobe(from == kAnyone ? mpi_.any_source : from, kPacketTag, communicator_, &found,
                 &status);
     if (found == 0) return std::nullopt;
     int count = 0;
@@ -159,15 +159,15 @@ class MpiNetwork final : public Network {
     const auto bytes = std::make_shared<std::string>(count, 0);
     try {
       Handle request = 0;
-      mpi_.irecv(bytes->data(), count, mpi_.byte, pe, kLetterTag, communicator_, &request);
-      // The rest of a long letter is still with its sender.
+      mpi_.irecv(bytes->data(), count, mpi_.byte, pe, kPacketTag, communicator_, &request);
+      // The rest of a long packet is still with its sender.
       await(request, bytes, [&, since = cpu::Clock::now()] {
         if (!cpu::has_timed_out(since, job_.timeout_seconds)) return;
         throw Error(ErrorKind::comm, "its last message has broken off");
       });
-      return Letter{pe, std::move(*bytes)};
+      return Packet{pe, std::move(*bytes)};
     } catch (const Error& error) {
-      losses_.add(pe, error.what());
+      lost_peers_.add(pe, error.what());
       return std::nullopt;
     }
   }
@@ -184,14 +184,14 @@ class MpiNetwork final : public Network {
   /// Whether every PE may yet say farewell.
   bool is_whole() {
     const std::lock_guard lock(session_.calls);
-    if (session_.is_stuck() || !losses_.empty()) return false;
+    if (session_.is_stuck() || !lost_peers_.empty()) return false;
     int has_deserter = 0;
     Mpi::Status status{};
     mpi_.iprobe(mpi_.any_source, kDesertionTag, communicator_, &has_deserter, &status);
     return has_deserter == 0;
   }
 
-  /// An empty letter is a PE's last. Any left unread could reach a later communicator.
+  /// An empty packet is a PE's last. Any left unread could reach a later communicator.
   bool say_farewell() {
     for (int pe = 0; pe < job_.n_pes; ++pe) {
       if (pe != job_.pe) send(pe, {});
@@ -203,13 +203,13 @@ class MpiNetwork final : public Network {
     return true;
   }
 
-  void release(Parting parting) {
+  void release(Shutdown how) {
     if (window_) window_->close();
     const std::lock_guard lock(session_.calls);
     mpi_.comm_free(&communicator_);
     // Healthy PEs may each work on for any time, but one that has failed may never finalise MPI.
-    session_.close(parting == Parting::in_order ? std::numeric_limits<double>::infinity()
-                                                : job_.timeout_seconds);
+    session_.close(how == Shutdown::in_order ? std::numeric_limits<double>::infinity()
+                                             : job_.timeout_seconds);
   }
 
   MpiSession& session_ = MpiSession::get();
@@ -220,7 +220,7 @@ class MpiNetwork final : public Network {
   bool closing_ = false;
   int farewells_ = 0;
   std::list<std::shared_ptr<Sending>> sendings_;
-  Losses losses_;
+  LostPeers lost_peers_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <list>
 #include <mutex>
 
-#include "comm/process_mark.h"
+#include "comm/fork_detector.h"
 #include "comm/processes/job.h"
 #include "cpu/peers.h"
 #include "driver/mpi.h"
@@ -55,7 +55,7 @@ class MpiSession {
 
   const driver::Mpi* started_here_ = nullptr;
   std::shared_future<void> started_;
-  const ProcessMark process_;
+  const ForkDetector process_;
   double finalize_seconds_ = 0;
   std::atomic<int> unclosed_networks_ = 0;
   bool is_stuck_ = false;

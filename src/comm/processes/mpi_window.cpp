@@ -97,7 +97,7 @@ void MpiWindow::together(const char* step, std::function<void()> call) {
 
 void MpiWindow::require_answers(int pe) const {
   if (silent_pe_) throw Unanswered(*silent_pe_);
-  if (losses_.contains(pe)) throw Unanswered(pe);
+  if (lost_peers_.contains(pe)) throw Unanswered(pe);
 }
 
 void MpiWindow::access(int pe, std::function<void()> call) {
@@ -106,7 +106,7 @@ void MpiWindow::access(int pe, std::function<void()> call) {
     if (ends_in_time(std::move(call))) return;
     silent_pe_ = pe;
   } catch (const Error& error) {
-    losses_.add(pe, error.what());
+    lost_peers_.add(pe, error.what());
     // The operations before the one that failed may still be under way.
     session_.condemn(std::make_shared<std::vector<std::byte>>(std::exchange(staging_, {})));
   }

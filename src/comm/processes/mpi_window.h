@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/processes/losses.h"
+#include "comm/processes/lost_peers.h"
 #include "comm/processes/mpi_session.h"
 #include "comm/processes/network.h"
 
@@ -11,9 +11,9 @@ namespace tilewire::comm {
 /// MPI's one-sided operations. The window is dynamic because teams allocate without the other PEs.
 class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWindow> {
  public:
-  /// `losses` is used only during an access, and with the session's lock held.
-  MpiWindow(const Job& job, const driver::Mpi& mpi, Losses& losses)
-      : job_(job), mpi_(mpi), losses_(losses), unflushed_(job.n_pes) {}
+  /// `lost_peers` is used only during an access, and with the session's lock held.
+  MpiWindow(const Job& job, const driver::Mpi& mpi, LostPeers& lost_peers)
+      : job_(job), mpi_(mpi), lost_peers_(lost_peers), unflushed_(job.n_pes) {}
 
   /// Both are collective. The first says whether MPI offers such a window.
   bool open(driver::Mpi::Handle communicator);
@@ -55,7 +55,7 @@ class MpiWindow final : public Window, public std::enable_shared_from_this<MpiWi
   MpiSession& session_ = MpiSession::get();
   const Job job_;
   const driver::Mpi& mpi_;
-  Losses& losses_;
+  LostPeers& lost_peers_;
   driver::Mpi::Handle window_ = 0;
   State state_ = State::open;
   std::optional<int> silent_pe_;  // for which a call that was left behind waits

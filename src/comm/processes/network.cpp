@@ -37,10 +37,10 @@ std::string random_name() {
 
 }  // namespace
 
-void introduce(Job& job, Network& network, const cpu::InterruptPoll& poll) {
+void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& poll) {
   const std::string machine = this_machine();
-  // Every version must start with the terms, so that it can refuse the others.
-  std::map<int, std::string> greetings{{job.pe, pack(job.terms, machine, random_name())}};
+  // Every version must start with the signature, so that it can refuse the others.
+  std::map<int, std::string> greetings{{job.pe, pack(job.signature, machine, random_name())}};
   std::vector<int> absent(job.n_pes);
   std::iota(absent.begin(), absent.end(), 0);
   std::erase(absent, job.pe);
@@ -51,15 +51,15 @@ void introduce(Job& job, Network& network, const cpu::InterruptPoll& poll) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     if (poll) poll();
     std::erase_if(absent, [&](int pe) {
-      std::optional<Network::Letter> letter = network.receive(pe);
-      if (letter) greetings[pe] = std::move(letter->bytes);
-      return letter.has_value();
+      std::optional<Network::Packet> packet = network.receive(pe);
+      if (packet) greetings[pe] = std::move(packet->bytes);
+      return packet.has_value();
     });
   }
   job.neighbours.clear();
   for (const auto& [pe, greeting] : greetings) {
     Unpacker fields(greeting);
-    require_same_terms(job, pe, fields.text());
+    require_same_signature(job, pe, fields.text());
     if (fields.text() == machine) job.neighbours.push_back(pe);
     if (pe == 0) job.name = fields.text();
   }

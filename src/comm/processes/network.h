@@ -41,7 +41,7 @@ class Window {
 };
 
 /// How a PE leaves a network.
-enum class Parting : std::uint8_t {
+enum class Shutdown : std::uint8_t {
   in_order,     // every PE has finished
   after_error,  // likewise, but the program of one has ended in an error, and its process may too
   alone,        // some PE has not, so nothing may wait
@@ -53,10 +53,10 @@ class Network {
  public:
   static constexpr int kAnyone = -1;
 
-  struct Letter {
+  struct Packet {
     int from;
     std::string bytes;
-    /// Not a letter, but word that `from` cannot be reached. `bytes` says why.
+    /// Not a packet, but word that `from` cannot be reached. `bytes` says why.
     bool is_loss = false;
   };
 
@@ -65,20 +65,20 @@ class Network {
   /// Such as "MPI messages".
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call throws because a peer
-  /// has gone, or waits for one but for the rest of a letter that has begun to arrive. A loss comes
+  /// `bytes` is not empty. Packets to one PE arrive in order. Neither call throws because a peer
+  /// has gone, or waits for one but for the rest of a packet that has begun to arrive. A loss comes
   /// once, and only to a call for `kAnyone`.
   virtual void send(int pe, std::string bytes) = 0;
-  virtual std::optional<Letter> receive(int from) = 0;
+  virtual std::optional<Packet> receive(int from) = 0;
 
   /// Collective. Null if the library offers none.
   virtual Window* open_window() { return nullptr; }
 
-  virtual void close(Parting /*parting*/) noexcept {}
+  virtual void close(Shutdown /*how*/) noexcept {}
 };
 
-/// Gives `job` its name and neighbours, by a first letter from each PE to each. Throws if a PE is
-/// late, naming it, or has other terms.
-void introduce(Job& job, Network& network, const cpu::InterruptPoll& poll);
+/// Gives `job` its name and neighbours, by a first packet from each PE to each. Throws if a PE is
+/// late, naming it, or has other signature.
+void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& poll);
 
 }  // namespace tilewire::comm

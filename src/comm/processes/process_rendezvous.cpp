@@ -25,7 +25,7 @@ constexpr auto kSuspiciousWait = 20ms;
 /// How long the PEs of an abandoned world wait for each other. A launcher kills them all when the
 /// first exits, and each should have raised its own error by then.
 constexpr auto kGrace = 2s;
-constexpr int kTicksBetweenSignsOfLife = 10;
+constexpr int kTicksBetweenHeartbeats = 10;
 
 std::exception_ptr comm_error(const std::string& message) {
   return std::make_exception_ptr(Error(ErrorKind::comm, message));
@@ -54,11 +54,11 @@ std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
 
 }  // namespace
 
-class ProcessRendezvous::Gathering final : public cpu::Blockage {
+class ProcessRendezvous::AllGatherWait final : public cpu::WaitCondition {
  public:
-  Gathering(ProcessRendezvous& owner, Topic topic, std::int32_t team,
-            const std::vector<int>& senders, std::string_view what)
-      : owner_(owner), topic_(topic), team_(team), senders_(senders), what_(what) {}
+  AllGatherWait(ProcessRendezvous& owner, MessageKind kind, std::int32_t team,
+                const std::vector<int>& senders, std::string_view what)
+      : owner_(owner), kind_(kind), team_(team), senders_(senders), what_(what) {}
 
   [[nodiscard]] bool is_over() const override { return absent().empty(); }
   [[nodiscard]] std::string describe() const override {
@@ -74,7 +74,7 @@ class ProcessRendezvous::Gathering final : public cpu::Blockage {
   [[nodiscard]] std::vector<int> absent() const {
     const std::lock_guard lock(owner_.mutex_);
     std::vector<int> pes = senders_;
-    std::erase_if(pes, [&](int pe) { return owner_.parts_.contains({topic_, team_, pe}); });
+    std::erase_if(pes, [&](int pe) { return owner_.parts_.contains({kind_, team_, pe}); });
     return pes;
   }
   [[nodiscard]] std::string awaited() const {
@@ -82,7 +82,7 @@ class ProcessRendezvous::Gathering final : public cpu::Blockage {
   }
 
   ProcessRendezvous& owner_;
-  Topic topic_;
+  MessageKind kind_;
   std::int32_t team_;
   const std::vector<int>& senders_;
   std::string_view what_;
@@ -95,9 +95,9 @@ std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
   job.neighbours.resize(job.n_pes);
   std::iota(job.neighbours.begin(), job.neighbours.end(), 0);
   if (network) {
-    introduce(job, *network, poll);
+    exchange_greetings(job, *network, poll);
     if (std::ssize(job.neighbours) == job.n_pes)
-      std::exchange(network, nullptr)->close(Parting::in_order);
+      std::exchange(network, nullptr)->close(Shutdown::in_order);
   }
   return std::make_unique<ProcessRendezvous>(std::move(job), std::move(network), std::move(poll));
 }
@@ -107,17 +107,17 @@ ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
     : Rendezvous(job.n_pes, job.timeout_seconds),
       job_(std::move(job)),
       poll_(std::move(poll)),
-      post_(job_, std::move(network), poll_),
+      endpoint_(job_, std::move(network), poll_),
       others_(job_.n_pes) {
   occupy_launchers_place();
-  if (post_.network() != nullptr) distant_.emplace(job_, post_, threads());
+  if (endpoint_.network() != nullptr) network_memory_.emplace(job_, endpoint_, threads());
   threads().state().peers = this;
-  post_.start(*this);
+  endpoint_.start(*this);
 }
 
 std::string ProcessRendezvous::describe_transport() const {
-  if (post_.network() == nullptr) return "shared memory";
-  return (job_.neighbours.size() > 1 ? "shared memory and " : "") + post_.network()->describe();
+  if (endpoint_.network() == nullptr) return "shared memory";
+  return (job_.neighbours.size() > 1 ? "shared memory and " : "") + endpoint_.network()->describe();
 }
 
 std::optional<int> ProcessRendezvous::agree_on_local_rank() {
@@ -140,13 +140,14 @@ std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& t
                                                        const cpu::InterruptPoll& poll) {
   throw_if_dead(pe);
   const std::vector<int> others = others_in(team, pe, [](int) { return true; });
-  for (const int other : others) post_.send(other, Topic::gathering, bytes, pack(team.id));
+  for (const int other : others)
+    endpoint_.send(other, MessageKind::all_gather, bytes, pack(team.id));
   std::vector<std::string> given(team.size);
   given[cpu::rank_of(team, pe)] = std::move(bytes);
-  for (Message& part : collect(Topic::gathering, team, others, what, poll)) {
+  for (Message& part : collect(MessageKind::all_gather, team, others, what, poll)) {
     given[cpu::rank_of(team, part.from)] = std::move(part.bytes);
   }
-  if (team.id == 0) ++gatherings_ended_;
+  if (team.id == 0) ++all_gathers_ended_;
   return given;
 }
 
@@ -154,15 +155,16 @@ std::vector<Descriptor> ProcessRendezvous::exchange_descriptors(int pe, const ir
                                                                 const Descriptor& mine) {
   throw_if_dead(pe);
   const std::vector<int> others = others_in(team, pe, [&](int to) { return is_neighbour(to); });
-  for (const int other : others) post_.send_descriptor(other, pack(team.id), mine);
+  for (const int other : others) endpoint_.send_descriptor(other, pack(team.id), mine);
   std::vector<Descriptor> given(team.size);
-  for (Message& part : collect(Topic::descriptor, team, others, "the exchange of memory", {})) {
+  for (Message& part :
+       collect(MessageKind::descriptor, team, others, "the exchange of memory", {})) {
     given[cpu::rank_of(team, part.from)] = std::move(part.descriptor);
   }
   return given;
 }
 
-std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& team,
+std::vector<Message> ProcessRendezvous::collect(MessageKind kind, const ir::Team& team,
                                                 const std::vector<int>& senders,
                                                 std::string_view what,
                                                 const cpu::InterruptPoll& poll) {
@@ -170,12 +172,12 @@ std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& tea
     if (poll) poll();
     if (poll_) poll_();
   };
-  sleep_on(Gathering(*this, topic, team.id, senders, what), poll_both,
-           topic == Topic::gathering && team.id == 0);
+  sleep_on(AllGatherWait(*this, kind, team.id, senders, what), poll_both,
+           kind == MessageKind::all_gather && team.id == 0);
   const std::lock_guard lock(mutex_);
   std::vector<Message> parts;
   for (const int sender : senders) {
-    const auto queue = parts_.find({topic, team.id, sender});
+    const auto queue = parts_.find({kind, team.id, sender});
     parts.push_back(std::move(queue->second.front()));
     queue->second.pop_front();
     if (queue->second.empty()) parts_.erase(queue);
@@ -184,22 +186,22 @@ std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& tea
 }
 
 void ProcessRendezvous::post(int pe, std::string_view header, std::span<const std::byte> tile) {
-  post_.send(pe, Topic::collective, header,
-             {reinterpret_cast<const char*>(tile.data()), tile.size()});
+  endpoint_.send(pe, MessageKind::collective, header,
+                 {reinterpret_cast<const char*>(tile.data()), tile.size()});
 }
 
 void ProcessRendezvous::quiet() {
-  if (distant_) distant_->quiet();
+  if (network_memory_) network_memory_->quiet();
 }
 
 cpu::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
-  return is_neighbour(pe) ? nullptr : distant_memory();
+  return is_neighbour(pe) ? nullptr : network_memory();
 }
 
-bool ProcessRendezvous::spin(const cpu::Blockage& blockage) {
+bool ProcessRendezvous::spin(const cpu::WaitCondition& condition) {
   for (const auto since = Clock::now();;) {
-    post_.progress();
-    if (blockage.is_over()) return true;
+    endpoint_.progress();
+    if (condition.is_over()) return true;
     const auto waited = Clock::now() - since;
     if (waited > kSpinAndYield) return false;
     if (waited > kSpin) std::this_thread::yield();
@@ -208,37 +210,37 @@ bool ProcessRendezvous::spin(const cpu::Blockage& blockage) {
 
 template <class IsOver>
 bool ProcessRendezvous::doze(IsOver is_over) {
-  Doorbell& bell = post_.bell();
+  Doorbell& bell = endpoint_.bell();
   bell.listen();
-  post_.progress();
+  endpoint_.progress();
   const bool over = is_over();
   if (!over) bell.wait(kLongestDoze);
   bell.ignore();
   return over;
 }
 
-void ProcessRendezvous::sleep_on(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll,
-                                 bool gathers_world) {
+void ProcessRendezvous::sleep_on(const cpu::WaitCondition& condition,
+                                 const cpu::InterruptPoll& poll, bool gathers_world) {
   try {
-    if (spin(blockage)) return;
+    if (spin(condition)) return;
     quiet();  // The search for a deadlock cannot count puts.
-    search_.fall_asleep();
+    detector_.fall_asleep();
     const auto since = Clock::now();
-    for (auto polled = since, searched = since; !doze([&] { return blockage.is_over(); });) {
+    for (auto polled = since, searched = since; !doze([&] { return condition.is_over(); });) {
       if (failure()) {
-        if (blockage.is_over()) return;  // What ended the wait came just ahead of the failure.
+        if (condition.is_over()) return;  // What ended the wait came just ahead of the failure.
         // A failure may overtake the last part of a gathering that has ended on another PE. If
         // that is the start of the world, this PE's `main` must still run, to catch the error.
-        const bool will_end = gathers_world && gatherings_ended_ < gatherings_before_failure_;
+        const bool will_end = gathers_world && all_gathers_ended_ < all_gathers_before_failure_;
         if (!will_end || abandoned_) throw_if_dead(job_.pe);
       }
       const auto now = Clock::now();
-      if (now - since > kSuspiciousWait) search_.answer(&blockage);
+      if (now - since > kSuspiciousWait) detector_.answer(&condition);
       if (now - searched > kSuspiciousWait) {
-        search_.search(blockage);
+        detector_.search(condition);
         searched = now;
       }
-      if (!threads().excuses_delay()) blockage.check_deadline();
+      if (!threads().excuses_delay()) condition.check_deadline();
       if (poll && now - polled >= cpu::kInterruptPollInterval) {
         poll();
         polled = Clock::now();
@@ -255,51 +257,52 @@ void ProcessRendezvous::announce(const cpu::World::Failure& failure) noexcept {
     // What was heard is passed on too: only its neighbours see a process end.
     const std::int32_t culprit = failure.pe < 0 ? job_.pe : failure.pe;
     const std::int64_t ended =
-        std::max(gatherings_ended_.load(), gatherings_before_failure_.load());
-    post_.send_to_all(Topic::failed, pack(culprit, ended, message_of(failure.error)));
+        std::max(all_gathers_ended_.load(), all_gathers_before_failure_.load());
+    endpoint_.send_to_all(MessageKind::failed, pack(culprit, ended, message_of(failure.error)));
   } catch (...) {
     abandoned_ = true;
   }
-  post_.bell().ring();
+  endpoint_.bell().ring();
 }
 
 void ProcessRendezvous::abandon() {
-  if (!abandoned_.exchange(true)) post_.send_to_all(Topic::abandoned);
-  post_.bell().ring();
+  if (!abandoned_.exchange(true)) endpoint_.send_to_all(MessageKind::abandoned);
+  endpoint_.bell().ring();
 }
 
-void ProcessRendezvous::hear(Message message) {
-  switch (message.topic) {
-    case Topic::gathering:
-    case Topic::descriptor: {
+void ProcessRendezvous::on_message(Message message) {
+  switch (message.kind) {
+    case MessageKind::all_gather:
+    case MessageKind::descriptor: {
       const std::size_t length = message.bytes.size() - sizeof(std::int32_t);
       const auto team = Unpacker(std::string_view(message.bytes).substr(length)).value<int32_t>();
       message.bytes.resize(length);
       const std::lock_guard lock(mutex_);
-      return parts_[{message.topic, team, message.from}].push_back(std::move(message));
+      return parts_[{message.kind, team, message.from}].push_back(std::move(message));
     }
-    case Topic::collective: return threads().state().meetings().receive(std::move(message.bytes));
-    case Topic::put:
-    case Topic::get:
-    case Topic::update:
-    case Topic::served: return distant_memory()->hear(std::move(message));
-    case Topic::probe:
-    case Topic::idle: return search_.hear(message);
-    case Topic::compiling: return threads().state().note_distant_compile();
-    case Topic::alive: others_[message.from].last_alive = Clock::now(); return;
-    case Topic::failed: {
+    case MessageKind::collective:
+      return threads().state().meetings().receive(std::move(message.bytes));
+    case MessageKind::put:
+    case MessageKind::get:
+    case MessageKind::update:
+    case MessageKind::served: return network_memory()->on_message(std::move(message));
+    case MessageKind::probe:
+    case MessageKind::idle: return detector_.on_message(message);
+    case MessageKind::compiling: return threads().state().note_distant_compile();
+    case MessageKind::heartbeat: others_[message.from].last_heartbeat = Clock::now(); return;
+    case MessageKind::failed: {
       Unpacker fields(message.bytes);
       const int culprit = fields.value<std::int32_t>();
       const auto ended = fields.value<std::int64_t>();
-      gatherings_before_failure_ = std::max(gatherings_before_failure_.load(), ended);
+      all_gathers_before_failure_ = std::max(all_gathers_before_failure_.load(), ended);
       return fail(culprit, comm_error(std::string(fields.text())));
     }
-    case Topic::abandoned: return abandon();  // passed on, since its sender may not reach all
-    case Topic::finished: others_[message.from].finished = true; return;
+    case MessageKind::abandoned: return abandon();  // passed on, since its sender may not reach all
+    case MessageKind::finished: others_[message.from].finished = true; return;
   }
 }
 
-void ProcessRendezvous::lose(int pe, const std::string& reason) {
+void ProcessRendezvous::on_peer_lost(int pe, const std::string& reason) {
   others_[pe].lost = true;
   // A neighbour's memory outlives it, but a distant PE must serve its own while this one runs.
   if (others_[pe].finished && (is_neighbour(pe) || others_[job_.pe].finished)) return;
@@ -313,25 +316,25 @@ void ProcessRendezvous::break_down(std::exception_ptr error) noexcept {
 }
 
 void ProcessRendezvous::tick() {
-  if (threads().state().is_compiling()) post_.send_to_all(Topic::compiling);
-  if (++ticks_ % kTicksBetweenSignsOfLife != 0) return;
+  if (threads().state().is_compiling()) endpoint_.send_to_all(MessageKind::compiling);
+  if (++ticks_ % kTicksBetweenHeartbeats != 0) return;
   for (int pe = 0; pe < job_.n_pes; ++pe) {
-    if (others_[pe].finished && !is_neighbour(pe)) post_.send(pe, Topic::alive);
+    if (others_[pe].finished && !is_neighbour(pe)) endpoint_.send(pe, MessageKind::heartbeat);
   }
 }
 
 void ProcessRendezvous::finish(int pe) noexcept {
   try {
     others_[pe].finished = true;
-    post_.send_to_all(Topic::finished);
+    endpoint_.send_to_all(MessageKind::finished);
     await_others();
   } catch (...) {
     break_down(std::current_exception());
   }
   if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
-    return post_.stop(Parting::alone);
+    return endpoint_.stop(Shutdown::alone);
   }
-  post_.stop(abandoned_ ? Parting::after_error : Parting::in_order);
+  endpoint_.stop(abandoned_ ? Shutdown::after_error : Shutdown::in_order);
 }
 
 /// A PE may work on for any time after the others have finished, so this has no timeout. It ends
@@ -339,24 +342,24 @@ void ProcessRendezvous::finish(int pe) noexcept {
 void ProcessRendezvous::await_others() {
   const auto is_gone = [](const Peer& peer) { return peer.finished || peer.lost; };
   const auto is_over = [&] {
-    return std::ranges::all_of(others_, is_gone) && post_.has_sent_all();
+    return std::ranges::all_of(others_, is_gone) && endpoint_.has_sent_all();
   };
-  const double patience = job_.patience_seconds();
+  const double timeout = job_.give_up_seconds();
   auto hopeful_until = Clock::now();
-  for (Peer& peer : others_) peer.last_alive = hopeful_until;
-  search_.fall_asleep();
+  for (Peer& peer : others_) peer.last_heartbeat = hopeful_until;
+  detector_.fall_asleep();
   while (!doze(is_over)) {
-    search_.answer(nullptr);
+    detector_.answer(nullptr);
     if (poll_) poll_();
     if (!abandoned_) hopeful_until = Clock::now();
     if (Clock::now() - hopeful_until > kGrace) return;
     for (int pe = 0; pe < job_.n_pes; ++pe) {
       const Peer& peer = others_[pe];
-      if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_alive, patience)) {
+      if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_heartbeat, timeout)) {
         continue;
       }
       fail(pe, comm_error(format("PE {} has had no sign of life from PE {} for {:g} s", job_.pe, pe,
-                                 patience)));
+                                 timeout)));
       abandon();
     }
   }

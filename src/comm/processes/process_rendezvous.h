@@ -4,27 +4,27 @@
 #include <map>
 #include <tuple>
 
-#include "comm/processes/deadlock_search.h"
-#include "comm/processes/distant_memory.h"
+#include "comm/processes/deadlock_detector.h"
+#include "comm/processes/endpoint.h"
 #include "comm/processes/launchers.h"
-#include "comm/processes/post.h"
+#include "comm/processes/network_memory.h"
 #include "comm/rendezvous.h"
 
 namespace tilewire::comm {
 
 /// For a world in which this process is one PE. It serves that PE's host, and its kernels on the
 /// CPU.
-class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
+class ProcessRendezvous final : public Rendezvous, cpu::Peers, Endpoint::Listener {
  public:
   /// Collective. Without a network all the PEs are on this machine, and `job` has a name. `poll` is
   /// for every wait on the host.
   static std::unique_ptr<ProcessRendezvous> join(Job job, std::shared_ptr<Network> network,
                                                  cpu::InterruptPoll poll);
   ProcessRendezvous(Job job, std::shared_ptr<Network> network, cpu::InterruptPoll poll);
-  ~ProcessRendezvous() override { post_.stop(Parting::alone); }
+  ~ProcessRendezvous() override { endpoint_.stop(Shutdown::alone); }
 
   [[nodiscard]] bool is_local(int pe) const override { return pe == job_.pe; }
-  [[nodiscard]] bool is_neighbour(int pe) const override { return post_.is_neighbour(pe); }
+  [[nodiscard]] bool is_neighbour(int pe) const override { return endpoint_.is_neighbour(pe); }
 
   std::optional<int> agree_on_local_rank() override;
   std::vector<std::string> all_gather(int pe, const ir::Team& team, std::string_view what,
@@ -48,39 +48,43 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
 
   [[nodiscard]] const Job& job() const { return job_; }
   /// Null if all the PEs are on this machine.
-  [[nodiscard]] DistantMemory* distant_memory() { return distant_ ? &*distant_ : nullptr; }
+  [[nodiscard]] NetworkMemory* network_memory() {
+    return network_memory_ ? &*network_memory_ : nullptr;
+  }
   /// Such as "shared memory and MPI one-sided operations".
   [[nodiscard]] std::string describe_transport() const;
 
  private:
-  class Gathering;
+  class AllGatherWait;
 
   struct Peer {
     std::atomic<bool> finished = false;
     std::atomic<bool> lost = false;
-    std::atomic<cpu::Clock::time_point> last_alive{};
+    std::atomic<cpu::Clock::time_point> last_heartbeat{};
   };
 
   void post(int pe, std::string_view header, std::span<const std::byte> tile) override;
-  void progress() override { post_.progress(); }
-  void sleep(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll) override {
-    sleep_on(blockage, poll, /*gathers_world=*/false);
+  void progress() override { endpoint_.progress(); }
+  void sleep(const cpu::WaitCondition& condition, const cpu::InterruptPoll& poll) override {
+    sleep_on(condition, poll, /*gathers_world=*/false);
   }
-  void wake(int pe) override { post_.wake(pe); }
+  void wake(int pe) override { endpoint_.wake(pe); }
   void quiet() override;
   void announce(const cpu::World::Failure& failure) noexcept override;
   cpu::RemoteMemory* memory_of(int pe) override;
 
-  void hear(Message message) override;
-  void lose(int pe, const std::string& reason) override;
+  void on_message(Message message) override;
+  void on_peer_lost(int pe, const std::string& reason) override;
   void break_down(std::exception_ptr error) noexcept override;
   void tick() override;
 
-  /// Takes the next message on `topic` for the team from each of `senders`, in their order.
-  std::vector<Message> collect(Topic topic, const ir::Team& team, const std::vector<int>& senders,
-                               std::string_view what, const cpu::InterruptPoll& poll);
-  void sleep_on(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll, bool gathers_world);
-  bool spin(const cpu::Blockage& blockage);
+  /// Takes the next message on `kind` for the team from each of `senders`, in their order.
+  std::vector<Message> collect(MessageKind kind, const ir::Team& team,
+                               const std::vector<int>& senders, std::string_view what,
+                               const cpu::InterruptPoll& poll);
+  void sleep_on(const cpu::WaitCondition& condition, const cpu::InterruptPoll& poll,
+                bool gathers_world);
+  bool spin(const cpu::WaitCondition& condition);
   /// Sleeps for a short while, unless `is_over` or a message comes.
   template <class IsOver>
   bool doze(IsOver is_over);
@@ -88,20 +92,20 @@ class ProcessRendezvous final : public Rendezvous, cpu::Peers, Post::Listener {
 
   const Job job_;
   const cpu::InterruptPoll poll_;
-  Post post_;
-  DeadlockSearch search_{job_, post_};
-  std::optional<DistantMemory> distant_;
+  Endpoint endpoint_;
+  DeadlockDetector detector_{job_, endpoint_};
+  std::optional<NetworkMemory> network_memory_;
   std::vector<Peer> others_;  // by PE
   std::atomic<bool> abandoned_ = false;
   std::int64_t ticks_ = 0;
   /// Of the gatherings of the whole world: how many have ended here, and how many had ended on the
   /// PEs that have announced a failure.
-  std::atomic<std::int64_t> gatherings_ended_ = 0;
-  std::atomic<std::int64_t> gatherings_before_failure_ = 0;
+  std::atomic<std::int64_t> all_gathers_ended_ = 0;
+  std::atomic<std::int64_t> all_gathers_before_failure_ = 0;
 
   std::mutex mutex_;
-  /// What has come for the host's collectives, by topic, team and sender.
-  std::map<std::tuple<Topic, std::int32_t, int>, std::deque<Message>> parts_;
+  /// What has come for the host's collectives, by kind, team and sender.
+  std::map<std::tuple<MessageKind, std::int32_t, int>, std::deque<Message>> parts_;
 };
 
 }  // namespace tilewire::comm

@@ -34,7 +34,7 @@ class ProcessWorld final : public HostWorld {
   Offer allocate_memory(int /*pe*/, std::size_t bytes) override {
     Descriptor descriptor = make_shared_memory(bytes);
     std::shared_ptr<std::byte> memory = map_shared_memory(descriptor, bytes);
-    if (DistantMemory* distant = processes().distant_memory()) {
+    if (NetworkMemory* distant = processes().network_memory()) {
       memory = distant->expose(memory, bytes);
     }
     return {memory, pack(memory.get()), std::move(descriptor)};
@@ -52,7 +52,7 @@ class ProcessWorld final : public HostWorld {
         copies[rank] = map_shared_memory(descriptors[rank], bytes);
       } else {
         const auto address = Unpacker(handles[rank]).value<std::uintptr_t>();
-        copies[rank] = {std::shared_ptr<void>(), DistantMemory::disguise(address)};
+        copies[rank] = {std::shared_ptr<void>(), NetworkMemory::tag_address(address)};
       }
     }
     return copies;

@@ -12,7 +12,7 @@
 
 namespace tilewire::comm {
 
-/// A network whose letters another thread carries, for a library that only Python can call. The
+/// A network whose packets another thread carries, for a library that only Python can call. The
 /// two queues keep the runtime's threads from ever needing Python's lock.
 class Relay final : public Network {
  public:
@@ -27,20 +27,20 @@ class Relay final : public Network {
     outgoing_.emplace_back(pe, std::move(bytes));
   }
 
-  std::optional<Letter> receive(int from) override {
+  std::optional<Packet> receive(int from) override {
     const std::lock_guard lock(mutex_);
     const auto place =
-        from == kAnyone ? incoming_.begin() : std::ranges::find(incoming_, from, &Letter::from);
+        from == kAnyone ? incoming_.begin() : std::ranges::find(incoming_, from, &Packet::from);
     if (place == incoming_.end()) {
       if (!breakdown_.empty()) throw Error(ErrorKind::comm, breakdown_);
       return std::nullopt;
     }
-    Letter letter = std::move(*place);
+    Packet packet = std::move(*place);
     incoming_.erase(place);
-    return letter;
+    return packet;
   }
 
-  void close(Parting /*parting*/) noexcept override { closed_ = true; }
+  void close(Shutdown /*how*/) noexcept override { closed_ = true; }
 
   // The carrier's side.
 
@@ -48,9 +48,9 @@ class Relay final : public Network {
     const std::lock_guard lock(mutex_);
     return std::exchange(outgoing_, {});
   }
-  void deliver(Letter letter) {
+  void deliver(Packet packet) {
     const std::lock_guard lock(mutex_);
-    incoming_.push_back(std::move(letter));
+    incoming_.push_back(std::move(packet));
   }
   void break_down(std::string reason) {
     const std::lock_guard lock(mutex_);
@@ -63,7 +63,7 @@ class Relay final : public Network {
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;
   Outgoing outgoing_;
-  std::deque<Letter> incoming_;
+  std::deque<Packet> incoming_;
   std::string breakdown_;
 };
 

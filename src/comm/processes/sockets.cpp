@@ -113,14 +113,14 @@ std::optional<Packet> take_packet(const Descriptor& socket) {
 }
 
 /// Each PE calls those below it and is called by those above, and both ends say who they are.
-class Introductions {
+class Handshake {
  public:
   struct Peer {
     Descriptor socket;
-    std::string terms;
+    std::string signature;
   };
 
-  explicit Introductions(const Job& job) : job_(job), listener_(make_socket()) {
+  explicit Handshake(const Job& job) : job_(job), listener_(make_socket()) {
     if (!use_address(bind, listener_, job, job.pe)) {
       if (errno != EADDRINUSE) throw_system_error("name");
       throw Error(ErrorKind::comm,
@@ -142,7 +142,7 @@ class Introductions {
       Descriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (caller && peer_of(caller).uid == geteuid()) greet(std::move(caller));
     }
-    std::erase_if(strangers_, [&](Descriptor& socket) { return hear_greeting(socket); });
+    std::erase_if(strangers_, [&](Descriptor& socket) { return receive_greeting(socket); });
   }
 
   [[nodiscard]] std::vector<int> absent() const {
@@ -170,11 +170,11 @@ class Introductions {
   /// Every version must keep this form, so that it can refuse the others.
   void greet(Descriptor socket) {
     limit_sends(socket, job_.timeout_seconds);
-    send_packet(socket, pack(std::int32_t{job_.pe}, job_.terms));
+    send_packet(socket, pack(std::int32_t{job_.pe}, job_.signature));
     strangers_.push_back(std::move(socket));
   }
 
-  bool hear_greeting(Descriptor& socket) {
+  bool receive_greeting(Descriptor& socket) {
     const std::optional<Packet> packet = take_packet(socket);
     if (!packet) return false;
     if (packet->bytes.empty()) return true;
@@ -193,19 +193,19 @@ class Introductions {
 }  // namespace
 
 Sockets::Sockets(const Job& job, const cpu::InterruptPoll& poll) {
-  Introductions introductions(job);
+  Handshake handshake(job);
   const auto since = cpu::Clock::now();
   // Terms are compared last, so that every PE hears of a difference.
-  while (!introductions.absent().empty() && !cpu::has_timed_out(since, job.timeout_seconds)) {
-    introductions.advance();
+  while (!handshake.absent().empty() && !cpu::has_timed_out(since, job.timeout_seconds)) {
+    handshake.advance();
     if (poll) poll();
   }
-  for (auto& [pe, peer] : introductions.peers) {
-    require_same_terms(job, pe, peer.terms);
+  for (auto& [pe, peer] : handshake.peers) {
+    require_same_signature(job, pe, peer.signature);
     Descriptor process = open_process(peer_of(peer.socket).pid);
     connections_[pe] = {std::move(peer.socket), std::move(process)};
   }
-  if (const std::vector<int> absent = introductions.absent(); !absent.empty()) {
+  if (const std::vector<int> absent = handshake.absent(); !absent.empty()) {
     throw_timeout(job, cpu::describe_pes(absent) + " to start");
   }
 }
@@ -215,7 +215,7 @@ void Sockets::send(int pe, std::string_view bytes, const Descriptor& descriptor)
   send_packet(connections_.at(pe).socket, pack(bytes), descriptor.get());
 }
 
-void Sockets::receive(std::chrono::microseconds patience,
+void Sockets::receive(std::chrono::microseconds timeout,
                       const std::function<void(Message)>& deliver,
                       const std::function<void(int)>& lost) {
   std::vector<pollfd> events;
@@ -224,7 +224,7 @@ void Sockets::receive(std::chrono::microseconds patience,
       events.push_back({connection.lost ? -1 : watched->get(), POLLIN});
     }
   }
-  const timespec limit{patience.count() / 1'000'000, patience.count() % 1'000'000 * 1000};
+  const timespec limit{timeout.count() / 1'000'000, timeout.count() % 1'000'000 * 1000};
   if (ppoll(events.data(), events.size(), &limit, nullptr) <= 0) return;
 
   const pollfd* event = events.data();
@@ -237,7 +237,7 @@ void Sockets::receive(std::chrono::microseconds patience,
         ended = true;
         break;
       }
-      deliver({pe, Topic::descriptor, std::string(Unpacker(packet->bytes).text()),
+      deliver({pe, MessageKind::descriptor, std::string(Unpacker(packet->bytes).text()),
                std::move(packet->descriptor)});
     }
     if (!ended) continue;

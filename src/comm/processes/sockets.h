@@ -21,15 +21,15 @@ class Sockets {
   static constexpr std::size_t kLongestMessage = 1 << 10;
 
   /// Returns once all the job's neighbours are connected. Throws if one is late, naming it, or has
-  /// other terms.
+  /// other signature.
   Sockets(const Job& job, const cpu::InterruptPoll& poll);
 
   /// Thread-safe. A message to a PE that has gone is dropped: `receive` reports the loss.
   void send(int pe, std::string_view bytes, const Descriptor& descriptor) const;
 
-  /// Hands over what has arrived, waiting at most `patience` for something. After a PE's last
+  /// Hands over what has arrived, waiting at most `timeout` for something. After a PE's last
   /// message it calls `lost`, once. For one thread at a time.
-  void receive(std::chrono::microseconds patience, const std::function<void(Message)>& deliver,
+  void receive(std::chrono::microseconds timeout, const std::function<void(Message)>& deliver,
                const std::function<void(int pe)>& lost);
 
  private:

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/checker/vector_clock.h"
-#include "cpu/monitor.h"
+#include "cpu/monitors/monitor.h"
 
 namespace tilewire::cpu::check {
 

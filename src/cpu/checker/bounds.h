@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cpu/checker/access.h"
-#include "cpu/footprint.h"
+#include "cpu/monitors/footprint.h"
 
 /// Each throws if the step is about to leave its array in a way that the language leaves undefined.
 /// The CPU would forgive most of these, and a GPU would not.

@@ -48,14 +48,14 @@ void Checker::arrive(int pe, const ir::Team& team) {
   const std::lock_guard lock(history.mutex);
   History::Host& host = history.hosts[pe];
   const Point now{{.pe = pe, .tick = 0, .launch = host.next_launch}, host.known};
-  host.meeting = history.arrive(now, team, -1);
-  if (host.meeting->arrived.size() == history.hosts.size()) history.settle(host.meeting->known);
+  host.barrier = history.arrive(now, team, -1);
+  if (host.barrier->arrived.size() == history.hosts.size()) history.settle(host.barrier->known);
 }
 
 void Checker::depart(int pe) {
   const std::lock_guard lock(history_->mutex);
   History::Host& host = history_->hosts[pe];
-  host.known = std::exchange(host.meeting, {})->known;
+  host.known = std::exchange(host.barrier, {})->known;
 }
 
 void Checker::review() {

@@ -25,10 +25,10 @@ NamedArray with_extent(NamedArray array) {
 }
 
 /// One call of `touch`.
-class History::Toucher final : public Shadow::Listener {
+class History::AccessCheck final : public Shadow::Listener {
  public:
-  Toucher(History& history, Shadow::Region& region, std::span<const Run> runs,
-          const Ref<Access>& access, int owner, std::ptrdiff_t to_own_copy)
+  AccessCheck(History& history, Shadow::Region& region, std::span<const Run> runs,
+              const Ref<Access>& access, int owner, std::ptrdiff_t to_own_copy)
       : history_(history),
         region_(region),
         runs_(runs),
@@ -164,7 +164,7 @@ Elements History::touch(Watched& watched, std::span<const Run> runs, const Ref<A
                         int owner, std::ptrdiff_t to_own_copy) {
   if (!watched.region) return {};
   if (std::exchange(watched.is_settled, false)) unsettled_.insert(watched.memory.start);
-  return Toucher(*this, *watched.region, runs, access, owner, to_own_copy).run();
+  return AccessCheck(*this, *watched.region, runs, access, owner, to_own_copy).run();
 }
 
 Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int64_t block) {

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "cpu/checker/brief_mutex.h"
+#include "cpu/checker/adaptive_mutex.h"
 #include "cpu/checker/ordering.h"
 #include "cpu/checker/shadow.h"
 #include "cpu/checker/signal_budget.h"
@@ -45,7 +45,7 @@ class History {
   struct Host {
     std::int64_t next_launch = 0;
     Ref<Knowledge> known;
-    Ref<Barrier> meeting;
+    Ref<Barrier> barrier;
   };
 
   /// Symmetric memory, for as long as it has an owner. If it is `blank`, nothing has written it.
@@ -73,14 +73,14 @@ class History {
   /// Every PE has met on the host, and `known` is what all will know.
   void settle(const Ref<Knowledge>& known);
 
-  BriefMutex mutex;
+  AdaptiveMutex mutex;
   Shadow shadow;
   Ordering ordering;
   SignalBudget signal_budget;
   std::vector<Host> hosts;
 
  private:
-  class Toucher;
+  class AccessCheck;
 
   void check_reliances();
   void forget_freed_memory(std::size_t work);

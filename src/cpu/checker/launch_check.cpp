@@ -14,7 +14,7 @@ namespace {
 using ir::OpCode;
 
 /// Keeps a PE until no other can go on, or for two seconds.
-class Lull final : public Blockage {
+class QuiescenceWait final : public WaitCondition {
  public:
   [[nodiscard]] bool is_over() const override { return released_ || has_timed_out(since_, 2); }
   [[nodiscard]] std::string describe() const override { return ""; }
@@ -64,7 +64,7 @@ class LaunchCheck final : public Monitor {
   void finish() override {
     if (unwritten_) {
       // If the write is only late, its PE will find the race, and report both lines.
-      if (context_.world != nullptr) context_.world->sleep(context_.pe, Lull(), {});
+      if (context_.world != nullptr) context_.world->sleep(context_.pe, QuiescenceWait(), {});
       throw Error(*unwritten_);
     }
     const std::lock_guard lock(history_.mutex);
@@ -85,9 +85,9 @@ class LaunchCheck final : public Monitor {
   Outcome other_step(const Probe& probe) {
     const Site& site = probe.site;
     if (site.code == OpCode::slice) check_slice(probe);
-    if (site.is_judgement()) {
+    if (site.is_predicate()) {
       const std::lock_guard lock(history_.mutex);
-      synchroniser_.judge(probe, state_->threads[&probe.block]);
+      synchroniser_.apply_predicate(probe, state_->threads[&probe.block]);
     }
     const bool is_fence = site.code == OpCode::fence || site.code == OpCode::quiet;
     const bool bounds_block = site.code == OpCode::enter_block || site.code == OpCode::yield;

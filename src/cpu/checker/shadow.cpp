@@ -21,7 +21,7 @@ constexpr std::size_t kLeastPostponedBytes = std::size_t{16} << 20;
 constexpr std::size_t kBytesKeptByNote = 1024;
 
 /// For an access that has been checked already.
-class Deaf final : public Shadow::Listener {
+class NullListener final : public Shadow::Listener {
   void meets(Access& /*older*/, Run /*piece*/) override {}
   void reads_unwritten(Run /*piece*/) override {}
 };
@@ -257,7 +257,7 @@ void Shadow::Region::check_piece(Run piece, std::uint32_t number, const Access& 
 }
 
 void Shadow::Region::enter_postponed(AccessKind kind) {
-  Deaf deaf;
+  NullListener deaf;
   for (const Postponed& note : std::exchange(postponed_[static_cast<int>(kind)], {})) {
     postponed_bytes_ -= kBytesKeptByNote + std::span(note.offsets).size_bytes();
     for (const std::uint32_t offset : note.offsets) {

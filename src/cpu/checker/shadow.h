@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/checker/access.h"
-#include "cpu/footprint.h"
+#include "cpu/monitors/footprint.h"
 
 namespace tilewire::cpu::check {
 

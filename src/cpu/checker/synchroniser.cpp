@@ -74,7 +74,7 @@ Ref<Flag> flag_of(const Touch& touch, const Word& word, bool create) {
   return flags[word.address] = Ref(new Flag(touch.probe.width(), word.before, origin));
 }
 
-Sighting sight(const Touch& touch, const Word& word) {
+FlagRead sight(const Touch& touch, const Word& word) {
   Ref<Flag> flag = flag_of(touch, word, false);
   const std::size_t signals = flag ? flag->total() : 0;
   return {&touch.probe.site, touch.thread.point, word.address,       std::move(flag),
@@ -104,30 +104,30 @@ std::size_t seen_by(const Thread::Readings& readings, const std::byte* address,
   return found != readings.end() && found->second.flag == flag ? found->second.seen : 0;
 }
 
-/// What the comparison `asked` of `value` tells of a sighting. Absent if it is of another value.
-std::optional<Condition> told_by_comparison(const Sighting& sighting, std::int64_t value,
+/// What the comparison `asked` of `value` tells of a flag_read. Absent if it is of another value.
+std::optional<Condition> told_by_comparison(const FlagRead& flag_read, std::int64_t value,
                                             Condition asked) {
-  if (!sighting.exactly().is_met_by(value, sighting.width)) return std::nullopt;
-  const Condition told = asked.is_met_by(value, sighting.width) ? asked : asked.negated();
-  if (!sighting.told || sighting.told == told) return told;
+  if (!flag_read.exactly().is_met_by(value, flag_read.width)) return std::nullopt;
+  const Condition told = asked.is_met_by(value, flag_read.width) ? asked : asked.negated();
+  if (!flag_read.told || flag_read.told == told) return told;
   // Two bounds on a count say no more together than apart. Any other two facts may.
-  const bool are_bounds = told.compare != Compare::ne && sighting.told->compare != Compare::ne &&
-                          !sighting.told->is_masked();
-  return are_bounds && sighting.flag && sighting.flag->counts_up() ? told : sighting.exactly();
+  const bool are_bounds = told.compare != Compare::ne && flag_read.told->compare != Compare::ne &&
+                          !flag_read.told->is_masked();
+  return are_bounds && flag_read.flag && flag_read.flag->counts_up() ? told : flag_read.exactly();
 }
 
 /// Likewise for `value & mask`, where `value` may have been shifted.
-std::optional<Condition> told_by_mask(const Sighting& sighting, std::int64_t value,
+std::optional<Condition> told_by_mask(const FlagRead& flag_read, std::int64_t value,
                                       std::uint64_t mask) {
   std::uint64_t bits = 0;
-  for (std::uint64_t shifts = sighting.shifts; shifts != 0; shifts &= shifts - 1) {
+  for (std::uint64_t shifts = flag_read.shifts; shifts != 0; shifts &= shifts - 1) {
     const int shift = std::countr_zero(shifts);
-    const std::uint64_t differences = (sighting.value >> shift) ^ value;
-    if (wrapped(differences << shift, sighting.width) == 0) bits |= mask << shift;
+    const std::uint64_t differences = (flag_read.value >> shift) ^ value;
+    if (wrapped(differences << shift, flag_read.width) == 0) bits |= mask << shift;
   }
   if (bits == 0) return std::nullopt;
-  if (sighting.told) bits |= sighting.told->mask;
-  return sighting.exactly(wrapped(bits, sighting.width));
+  if (flag_read.told) bits |= flag_read.told->mask;
+  return flag_read.exactly(wrapped(bits, flag_read.width));
 }
 
 }  // namespace
@@ -170,24 +170,24 @@ void Synchroniser::end_wait(const Touch& touch) {
     word.address = probe.chosen_flag();
     word.before = read_word(word.address, probe.width());
   }
-  Sighting sighting = sight(touch, word);
+  FlagRead flag_read = sight(touch, word);
   // A block that is steered by the value may rely on all that the value says.
-  sighting.told =
+  flag_read.told =
       site.steers == Steers::freely
-          ? sighting.exactly()
+          ? flag_read.exactly()
           : Condition{site.attributes.get<Compare>(ir::Attr::compare), probe.flag_value()};
-  acquire(touch.thread, sighting, sighting.told);
-  if (site.steers == Steers::by_comparisons) await_judgements(touch.thread, std::move(sighting));
+  acquire(touch.thread, flag_read, flag_read.told);
+  if (site.steers == Steers::by_comparisons) await_predicates(touch.thread, std::move(flag_read));
 }
 
 void Synchroniser::end_atomic_read(const Touch& touch, const Word& word, bool only_looks) {
-  Sighting sighting = sight(touch, word);
-  if (!only_looks) return acquire(touch.thread, sighting, std::nullopt);
+  FlagRead flag_read = sight(touch, word);
+  if (!only_looks) return acquire(touch.thread, flag_read, std::nullopt);
   if (touch.probe.site.steers == Steers::by_comparisons) {
-    return await_judgements(touch.thread, std::move(sighting));
+    return await_predicates(touch.thread, std::move(flag_read));
   }
   // A load could have seen its value in any state that has it.
-  acquire(touch.thread, sighting, sighting.exactly());
+  acquire(touch.thread, flag_read, flag_read.exactly());
 }
 
 /// An acquire whose value steers nothing could have found any value that is no older than the last
@@ -196,58 +196,58 @@ void Synchroniser::end_atomic_read(const Touch& touch, const Word& word, bool on
 void Synchroniser::acquire_relaxed_reading(const Touch& touch, const Word& word) {
   const auto entry = touch.thread.relaxed.extract(word.address);
   if (entry.empty()) return;
-  Sighting sighting = sight(touch, word);
-  if (sighting.flag != entry.mapped().flag) return;
-  sighting.signals = entry.mapped().seen;
-  acquire(touch.thread, sighting, entry.mapped().condition);
+  FlagRead flag_read = sight(touch, word);
+  if (flag_read.flag != entry.mapped().flag) return;
+  flag_read.signals = entry.mapped().seen;
+  acquire(touch.thread, flag_read, entry.mapped().condition);
 }
 
-void Synchroniser::await_judgements(Thread& thread, Sighting sighting) {
-  const auto older = std::ranges::find(thread.sightings, sighting.site, &Sighting::site);
-  if (older != thread.sightings.end()) {
+void Synchroniser::await_predicates(Thread& thread, FlagRead flag_read) {
+  const auto older = std::ranges::find(thread.flag_reads, flag_read.site, &FlagRead::site);
+  if (older != thread.flag_reads.end()) {
     // Its value may yet be compared, and there will be no telling that it is.
-    if (!older->was_judged) acquire(thread, *older, older->exactly());
-    thread.sightings.erase(older);
+    if (!older->was_tested) acquire(thread, *older, older->exactly());
+    thread.flag_reads.erase(older);
   }
-  thread.sightings.push_back(std::move(sighting));
+  thread.flag_reads.push_back(std::move(flag_read));
 }
 
-void Synchroniser::judge(const Probe& probe, Thread& thread) {
+void Synchroniser::apply_predicate(const Probe& probe, Thread& thread) {
   const Site& site = probe.site;
   const std::int64_t value = probe.block.integer(probe.operand(0), probe.width());
   const std::int64_t other = probe.flag_value();
-  for (Sighting& sighting : thread.sightings) {
-    if (std::ranges::count(site.readers, sighting.site->readers.front()) == 0) continue;
+  for (FlagRead& flag_read : thread.flag_reads) {
+    if (std::ranges::count(site.readers, flag_read.site->readers.front()) == 0) continue;
     if (site.code == OpCode::shr) {
-      sighting.shifts |= std::uint64_t{1} << (other & (8 * sighting.width - 1));
+      flag_read.shifts |= std::uint64_t{1} << (other & (8 * flag_read.width - 1));
       continue;
     }
     const std::optional<Condition> told =
         site.code == OpCode::bit_and
-            ? told_by_mask(sighting, value, other)
-            : told_by_comparison(sighting, value,
+            ? told_by_mask(flag_read, value, other)
+            : told_by_comparison(flag_read, value,
                                  {site.attributes.get<Compare>(ir::Attr::compare), other});
     if (!told) continue;
-    sighting.was_judged = true;
-    if (std::exchange(sighting.told, told) != told) acquire(thread, sighting, told);
+    flag_read.was_tested = true;
+    if (std::exchange(flag_read.told, told) != told) acquire(thread, flag_read, told);
   }
 }
 
-void Synchroniser::acquire(Thread& thread, const Sighting& sighting,
+void Synchroniser::acquire(Thread& thread, const FlagRead& flag_read,
                            std::optional<Condition> condition) {
-  const Ref<Flag>& flag = sighting.flag;
-  if (!flag) return thread.note({condition ? Verdict::stale : Verdict::acquired, sighting.site});
-  Reading reading{flag, sighting.signals, condition};
-  Reading& last = thread.acquired[sighting.address];
+  const Ref<Flag>& flag = flag_read.flag;
+  if (!flag) return thread.note({condition ? Verdict::stale : Verdict::acquired, flag_read.site});
+  Reading reading{flag, flag_read.signals, condition};
+  Reading& last = thread.acquired[flag_read.address];
   if (last == reading) return;
   last = std::move(reading);
   Ordering& ordering = history_.ordering;
-  auto [known, verdict] = ordering.read_flag(sighting.point, flag, sighting.signals, condition);
-  if (sighting.point.known != thread.point.known) known = ordering.learn(known, thread.point);
+  auto [known, verdict] = ordering.read_flag(flag_read.point, flag, flag_read.signals, condition);
+  if (flag_read.point.known != thread.point.known) known = ordering.learn(known, thread.point);
   // That a comparison adds nothing to its wait says nothing of the wait.
   const bool adds_nothing =
-      verdict == Verdict::stale && sighting.was_judged && sighting.site->code == OpCode::wait;
-  thread.learn(std::move(known), adds_nothing ? thread.attempt : Attempt{verdict, sighting.site});
+      verdict == Verdict::stale && flag_read.was_tested && flag_read.site->code == OpCode::wait;
+  thread.learn(std::move(known), adds_nothing ? thread.attempt : Attempt{verdict, flag_read.site});
 }
 
 void Synchroniser::release(const Touch& touch, std::optional<std::int64_t> operand) {

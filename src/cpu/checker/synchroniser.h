@@ -14,16 +14,16 @@ class Synchroniser {
   /// Runs the access, and returns what `Probe::proceed` does.
   Outcome run(const Touch& touch, const Footprint& footprint);
 
-  /// The block learns what a step that `Site::is_judgement` makes of a flag's value, and nothing
+  /// The block learns what a step that `Site::is_predicate` makes of a flag's value, and nothing
   /// else of that value.
-  void judge(const Probe& probe, Thread& thread);
+  void apply_predicate(const Probe& probe, Thread& thread);
 
  private:
   void end_wait(const Touch& touch);
   void end_atomic_read(const Touch& touch, const Word& word, bool only_looks);
   void acquire_relaxed_reading(const Touch& touch, const Word& word);
-  void await_judgements(Thread& thread, Sighting sighting);
-  void acquire(Thread& thread, const Sighting& sighting, std::optional<Condition> condition);
+  void await_predicates(Thread& thread, FlagRead flag_read);
+  void acquire(Thread& thread, const FlagRead& flag_read, std::optional<Condition> condition);
   /// `operand` is absent unless the access is of one element.
   void release(const Touch& touch, std::optional<std::int64_t> operand);
 

@@ -10,7 +10,7 @@ void Thread::restart(Point start) {
   quieted = fenced = {};
   accesses.clear();
   arrivals.clear();
-  sightings.clear();
+  flag_reads.clear();
   if (!acquired.empty()) acquired = Readings();
   if (!relaxed.empty()) relaxed = Readings();
 }

@@ -19,7 +19,7 @@ struct Reading {
 };
 
 /// One look of a block at a flag.
-struct Sighting {
+struct FlagRead {
   const Site* site;
   Point point;
   const std::byte* address;
@@ -29,7 +29,7 @@ struct Sighting {
   int width;
   /// The latest thing that the block has found out about the value.
   std::optional<Condition> told;
-  bool was_judged = false;
+  bool was_tested = false;
   std::uint64_t shifts = 1;  // bit k: the block has shifted the value right by k
 
   [[nodiscard]] Condition exactly(std::int64_t mask = -1) const {
@@ -55,7 +55,7 @@ struct Thread {
   /// The latest relaxed one of each flag that steers it.
   Readings relaxed;
   /// The latest of each access that `Steers::by_comparisons`, the oldest first.
-  std::vector<Sighting> sightings;
+  std::vector<FlagRead> flag_reads;
 
   /// Becomes a new block, and keeps the memory that is cheap to keep.
   void restart(Point start);

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/footprint.h"
+#include "cpu/monitors/footprint.h"
 
 namespace tilewire::cpu::check {
 

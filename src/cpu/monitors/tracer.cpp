@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "cpu/footprint.h"
+#include "cpu/monitors/footprint.h"
 
 namespace tilewire::cpu {
 namespace {

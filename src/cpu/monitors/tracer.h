@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/monitor.h"
+#include "cpu/monitors/monitor.h"
 #include "trace/recorder.h"
 
 namespace tilewire::cpu {

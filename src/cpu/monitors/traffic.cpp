@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "cpu/footprint.h"
+#include "cpu/monitors/footprint.h"
 
 namespace tilewire::cpu {
 namespace {

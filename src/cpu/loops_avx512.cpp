@@ -1,6 +1,0 @@
-#ifdef __x86_64__
-#include "cpu/vector_loops.h"
-
-constinit const tilewire::cpu::VectorLoops tilewire::cpu::kAvx512Loops =
-    vector_loops_named("avx512");
-#endif

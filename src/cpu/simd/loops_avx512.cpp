@@ -1,0 +1,6 @@
+#ifdef __x86_64__
+#include "cpu/simd/vector_loops.h"
+
+constinit const tilewire::cpu::VectorLoops tilewire::cpu::kAvx512Loops =
+    vector_loops_named("avx512");
+#endif
