@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tarfile
 
 import numpy as np
 import pytest
@@ -159,8 +158,9 @@ def test_a_timeout_leaves_a_crash_dump(cache, tmp_path, monkeypatch):
         inspect()
     (dump,) = (tmp_path / "scratch").iterdir()
     assert str(dump) in str(caught.value)
-    with tarfile.open(dump) as archive:
-        assert inspect().entry in archive.extractfile("kernel.cu").read().decode()
+    assert dump.stat().st_mode & 0o077 == 0
+    assert inspect().entry in (dump / "kernel.cu").read_text()
+    assert (dump / "tilewire" / "device" / "abi.h").read_text()
 
 
 def test_a_process_ends_cleanly_after_a_timeout(cache):
