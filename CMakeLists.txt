@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tilewire VERSION 0.1.0 LANGUAGES CXX)
 
 option(TILEWIRE_PYTHON "Build the Python module" ON)
-option(TILEWIRE_TESTS "Build the C++ tests and the host version of the GPU" OFF)
+option(TILEWIRE_TESTS "Build the C++ tests and the GPU emulator" OFF)
 option(TILEWIRE_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

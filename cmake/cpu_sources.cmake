@@ -11,7 +11,8 @@ file(GLOB_RECURSE cpu_sources RELATIVE "${PROJECT_SOURCE_DIR}/src/cpu" "${PROJEC
 add_cpu_options(-fno-strict-aliasing ${cpu_sources})
 
 add_cpu_options(-O2 simd/loops.cpp steps/strided_copy.cpp steps/tile_steps.cpp steps/memory_steps.cpp
-                steps/control_steps.cpp interpreter.cpp atomics.cpp)
+                steps/control_steps.cpp interpreter.cpp)
+set_property(SOURCE "${PROJECT_SOURCE_DIR}/src/sync/atomics.cpp" APPEND PROPERTY COMPILE_OPTIONS -O2 -fno-strict-aliasing)
 
 # The last option lets the matrix product use fused multiply-adds.
 set(vector_options -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)

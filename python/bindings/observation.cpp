@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cpu/monitors/traffic.h"
+#include "runtime/cpu_world.h"
 #include "runtime/timeline.h"
 
 namespace nb = nanobind;
@@ -58,7 +59,7 @@ void bind_observation(nb::module_& module) {
   module.def(
       "count_traffic",
       [](comm::World& world, int pe, std::shared_ptr<cpu::Traffic> traffic) {
-        world.threads().count_traffic(pe, std::move(traffic));
+        dynamic_cast<runtime::CpuWorld&>(world).state().traffic.at(pe) = std::move(traffic);
       },
       "world"_a, "pe"_a, "traffic"_a.none());
 }

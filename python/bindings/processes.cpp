@@ -9,7 +9,7 @@
 #include "comm/processes/launchers.h"
 #include "comm/processes/mpi_library.h"
 #include "comm/processes/mpi_network.h"
-#include "comm/processes/process_world.h"
+#include "comm/processes/process_rendezvous.h"
 #include "comm/processes/relay.h"
 #include "gil.h"
 #include "runtime/worlds.h"
@@ -33,8 +33,7 @@ ProcessRendezvous& processes_of(const comm::World& world) {
 std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network> network,
                                         bool on_gpu, std::optional<std::uint64_t> delay_seed) {
   auto rendezvous = ProcessRendezvous::join(job, std::move(network), check_signals);
-  return on_gpu ? runtime::make_gpu_world(std::move(rendezvous), delay_seed)
-                : comm::make_process_world(std::move(rendezvous));
+  return runtime::make_process_world(std::move(rendezvous), on_gpu, delay_seed);
 }
 
 std::pair<std::string, std::string> name_and_path(const driver::Mpi& mpi) {

@@ -34,7 +34,7 @@ Array allocate(const Team& team, const std::string& call, Array layout, std::siz
                bool zeroed, std::optional<std::uintptr_t> values) {
   World& world = *team.world;
   layout.device = world.device(team.pe);
-  layout.owner = world.allocate(team, call, bytes, [&](std::byte* memory) {
+  layout.owner = world.heap(team.pe).allocate(team, call, bytes, [&](std::byte* memory) {
     layout.data = memory;
     if (zeroed) world.zero(team.pe, memory, bytes);
     if (values) world.write(team.pe, layout.view(), reinterpret_cast<const std::byte*>(*values));
@@ -43,7 +43,7 @@ Array allocate(const Team& team, const std::string& call, Array layout, std::siz
 }
 
 Array adopt(const Team& team, const std::string& call, Array array, nb::object owner) {
-  comm::Buffer buffer{comm::extent_of(array.view())};
+  comm::Buffer buffer{extent_of(array.view())};
   buffer.owner = {owner.release().ptr(), [](PyObject* object) {
                     if (!nb::is_alive()) return;
                     const nb::gil_scoped_acquire gil;
@@ -51,7 +51,7 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
                   }};
 
   const nb::gil_scoped_release released;
-  array.owner = team.world->adopt(team, call, [&] {
+  array.owner = team.world->heap(team.pe).register_buffer(team, call, [&] {
     const Device device = team.world->device(team.pe);
     const auto refuse = [](const std::string& reason) { throw Error(ErrorKind::comm, reason); };
     if (array.device != device) {
@@ -67,7 +67,7 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
 
 /// The id of the symmetric allocation that holds `array`, and the array's offset there in bytes.
 std::optional<std::pair<std::int64_t, std::int64_t>> locate(const Team& team, const Array& array) {
-  const comm::Allocation* allocation = team.world->find(team.pe, comm::extent_of(array.view()));
+  const comm::Allocation* allocation = team.world->heap(team.pe).find(extent_of(array.view()));
   if (allocation == nullptr) return std::nullopt;
   return std::pair(allocation->id, array.data - allocation->data);
 }
@@ -86,7 +86,7 @@ void bind_team(nb::module_& module) {
           "split",
           [](const Team& parent, const std::string& call, const std::string& colour) {
             const std::shared_ptr<Team> team =
-                for_python(parent.world->split(parent, call, colour));
+                for_python(parent.world->teams(parent.pe).split(parent, call, colour));
             return team ? std::optional(team) : std::nullopt;
           },
           "call"_a, "colour"_a, kBlocks)

@@ -139,7 +139,7 @@ class ExportedKernel final : public api::KernelCode {
       if (made.exported == &exported && made.aliasing == aliasing && made.target == target)
         return made.variant;
     }
-    const auto excuse = runtime::note_compile();
+    const auto no_timeouts = runtime::note_compile();
     made_.push_back(
         {&exported, aliasing, target, runtime::make_variant(exported, aliasing, target)});
     return made_.back().variant;

@@ -5,7 +5,7 @@
 #include "comm/processes/launchers.h"
 #include "comm/processes/mpi_library.h"
 #include "comm/processes/mpi_network.h"
-#include "comm/processes/process_world.h"
+#include "comm/processes/process_rendezvous.h"
 #include "driver/gpu.h"
 #include "runtime/settings.h"
 #include "runtime/worlds.h"
@@ -26,7 +26,7 @@ int count_gpus(Backend backend) {
   return backend == Backend::cuda || driver::has_gpu() ? driver::gpu_count() : 0;
 }
 
-/// The other PEs hear of an `Error` only.
+/// The other PEs learn of an `Error` only.
 std::exception_ptr as_error(const std::exception_ptr& thrown) {
   try {
     std::rethrow_exception(thrown);
@@ -84,8 +84,8 @@ void run_process(const comm::Launched& place, bool on_gpu, double timeout_second
     refuse(
         "The checker, and a seed on the CPU, need all the PEs in one process: run without a "
         "launcher");
-  if (place.n_pes > comm::kMaxPes)
-    refuse(format("A world has at most {} PEs, but this job has {} processes", comm::kMaxPes,
+  if (place.n_pes > sync::kMaxPes)
+    refuse(format("A world has at most {} PEs, but this job has {} processes", sync::kMaxPes,
                   place.n_pes));
   comm::Job job{.pe = place.pe,
                 .n_pes = place.n_pes,
@@ -105,8 +105,7 @@ void run_process(const comm::Launched& place, bool on_gpu, double timeout_second
   }
   auto rendezvous = comm::ProcessRendezvous::join(job, std::move(network), {});
   const comm::ProcessRendezvous& processes = *rendezvous;
-  const auto world = on_gpu ? runtime::make_gpu_world(std::move(rendezvous), debug.seed)
-                            : comm::make_process_world(std::move(rendezvous));
+  const auto world = runtime::make_process_world(std::move(rendezvous), on_gpu, debug.seed);
   const std::exception_ptr thrown = run_pe(world, place.pe, main);
   world->close();
   if (thrown) std::rethrow_exception(thrown);

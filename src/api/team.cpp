@@ -81,7 +81,7 @@ std::optional<Team> Team::split(int start, int stride, int size) const {
                 format("{} names no members of the PEs 0 to {}", call, n_pes() - 1));
   }
   const bool is_member = comm::Members{start, stride, size}.rank_of(my_pe()) >= 0;
-  auto team = world_->split(own(), call, is_member ? "member" : "");
+  auto team = world_->teams(team_->pe).split(own(), call, is_member ? "member" : "");
   return team ? std::optional(Team(world_, std::move(team))) : std::nullopt;
 }
 
@@ -90,7 +90,8 @@ std::pair<Team, Team> Team::split_2d(int x) const {
     throw Error(ErrorKind::argument_value,
                 format("split_2d needs rows of at least 1 PE, not {}", x));
   const auto split_by = [&](int colour) {
-    return Team(world_, world_->split(own(), format("split_2d({})", x), std::to_string(colour)));
+    return Team(world_, world_->teams(team_->pe).split(own(), format("split_2d({})", x),
+                                                       std::to_string(colour)));
   };
   return {split_by(my_pe() / x), split_by(my_pe() % x)};
 }
@@ -102,7 +103,7 @@ SymmetricArray Team::allocate(const Shape& shape, DType dtype,
     return SymmetricArray({data, dtype, shape, device()}, world_, team.pe, std::move(memory));
   };
   const std::size_t bytes = at(nullptr, nullptr).size() * byte_width(dtype);
-  const auto allocation = world_->allocate(
+  const auto allocation = world_->heap(team.pe).allocate(
       team, format("an allocation of shape ({}) and dtype {}", join(shape), name(dtype)), bytes,
       [&](std::byte* memory) { fill(at(memory, nullptr)); });
   return at(allocation->data, allocation);

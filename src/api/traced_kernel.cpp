@@ -106,13 +106,13 @@ class TracedKernel final : public api::KernelCode {
     // Threads that want the same variant compile it once.
     const std::lock_guard compiling(slot.mutex);
     if (!slot.traced) {
-      const auto excuse = runtime::note_compile();
+      const auto no_timeouts = runtime::note_compile();
       slot.traced.emplace(trace(described, setting.n_pes));
     }
     const ir::Aliasing aliasing = slot.traced->find_aliasing(*bound);
     std::shared_ptr<const runtime::Variant>& variant = slot.variants[aliasing];
     if (!variant) {
-      const auto excuse = runtime::note_compile();
+      const auto no_timeouts = runtime::note_compile();
       variant =
           std::make_shared<runtime::Variant>(ir::with_aliasing(slot.traced->kernel, aliasing),
                                              setting.target, runtime::Settings::from_environment());

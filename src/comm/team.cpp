@@ -1,30 +1,8 @@
 #include "comm/team.h"
 
-#include "comm/world.h"
-#include "cpu/waiting.h"
-#include "support/format.h"
-#include "support/packing.h"
+#include "comm/host_collectives.h"
 
 namespace tilewire::comm {
-namespace {
-
-/// The members of `parent` that share the colour of the one at `rank`.
-Members members_like(const Members& parent, const std::vector<std::string_view>& colours,
-                     int rank) {
-  std::vector<int> pes;
-  for (int other = 0; other < parent.size; ++other) {
-    if (colours[other] == colours[rank]) pes.push_back(parent[other]);
-  }
-  const Members members{pes[0], pes.size() > 1 ? pes[1] - pes[0] : 1, static_cast<int>(pes.size())};
-  for (int i = 0; i < members.size; ++i) {
-    if (pes[i] == members[i]) continue;
-    throw Error(ErrorKind::comm,
-                format("PEs {} cannot form a team, since they are not evenly spaced", join(pes)));
-  }
-  return members;
-}
-
-}  // namespace
 
 int Members::rank_of(int pe) const {
   const int offset = pe - start;
@@ -41,49 +19,14 @@ bool Members::contain(const Members& others) const {
 std::string Members::describe() const {
   std::vector<int> pes(size);
   for (int rank = 0; rank < size; ++rank) pes[rank] = (*this)[rank];
-  return cpu::describe_pes(pes);
+  return sync::describe_pes(pes);
 }
 
-std::shared_ptr<const Team> World::split(const Team& parent, const std::string& call,
-                                         const std::string& colour) {
-  // As an allocation does, since the new team's scratch is one.
-  synchronize(parent.pe);
-  reclaim(parent, call);
-  // Each PE proposes an id that no other can, and a team takes that of its first member.
-  const std::int32_t proposal = ++residents_[parent.pe].splits * n_pes() + parent.pe;
-  const std::vector<std::string> gathered =
-      together(parent, call, [&] { return pack(proposal) + colour; });
-  std::vector<std::int32_t> ids;
-  std::vector<std::string_view> colours;
-  for (const std::string& bytes : gathered) {
-    Unpacker fields(bytes);
-    ids.push_back(fields.value<std::int32_t>());
-    colours.push_back(fields.rest());
-  }
+sync::Rendezvous& Team::rendezvous() const { return collectives->rendezvous(); }
 
-  // Every PE checks every team, so that all throw or none does.
-  Members members;
-  for (int rank = 0; rank < parent.size; ++rank) {
-    if (colours[rank].empty()) continue;
-    const Members theirs = members_like(parent.members(), colours, rank);
-    if (rank == parent.rank()) members = theirs;
-  }
-  if (colour.empty()) return nullptr;
-
-  return make_team(parent.pe, members, ids[parent.members().rank_of(members.start)], call);
-}
-
-std::shared_ptr<const Team> World::make_team(int pe, const Members& members, std::int32_t id,
-                                             const std::string& call) {
-  Team team{{members.start, members.stride, members.size, id}, this, pe};
-  const std::size_t bytes = scratch_bytes(team);
-  if (bytes > 0) {
-    team.scratch_memory =
-        allocate(team, call, bytes, [&](std::byte* data) { zero(pe, data, bytes); });
-    team.scratch = team.scratch_memory->data;
-    team.scratch_copies = &team.scratch_memory->symmetric;
-  }
-  return std::make_shared<Team>(std::move(team));
+std::vector<std::string> Team::run_collective(const std::string& call,
+                                              const std::function<std::string()>& step) const {
+  return collectives->run(*this, call, step);
 }
 
 }  // namespace tilewire::comm

@@ -8,9 +8,8 @@
 #include <string>
 
 #include "cpu/code.h"
-#include "cpu/waiting.h"
-#include "cpu/world.h"
 #include "ir/argument.h"
+#include "sync/wait.h"
 
 namespace tilewire::cpu {
 
@@ -49,12 +48,13 @@ struct ListView {
 };
 
 class Monitor;
+struct WorldState;
 
 /// What the blocks of one launch have in common.
 struct LaunchContext {
   const Code* code;
   ir::Grid grid;
-  World::State* world;  // null outside a world
+  WorldState* world;  // null outside a world
   int pe;
   double timeout_seconds;
   /// Outermost first. Only code with probes calls them.
@@ -72,7 +72,7 @@ class Wait {
   /// Completes "waits for ...".
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  const Clock::time_point since = Clock::now();
+  const sync::Clock::time_point since = sync::Clock::now();
 };
 
 class PendingCollective;

@@ -5,7 +5,7 @@
 
 namespace tilewire::cpu {
 
-/// How a program's launches are to be put to the test.
+/// Whether a program's launches run under the race checker, or in a random schedule.
 struct DebugOptions {
   bool check = false;
   /// Chooses the order of blocks and PEs, and when puts land.

@@ -49,7 +49,8 @@ void count_epochs(const Code& code, std::span<const ir::Argument> arguments) {
   for (const auto& [epoch, value] : updates) *epoch = value;
 }
 
-void check_launch(const Code& code, std::size_t argument_count, ir::Grid grid, const World* world) {
+void check_launch(const Code& code, std::size_t argument_count, ir::Grid grid,
+                  const WorldState* world) {
   if (argument_count != code.parameters.size()) {
     throw Error(ErrorKind::argument_type,
                 format("kernel '{}' takes {} arguments, not {}", code.kernel_name,
@@ -89,10 +90,11 @@ Program::Program(const ir::Kernel& kernel)
 void Program::launch(std::span<const ir::Argument> arguments, ir::Grid grid,
                      const LaunchOptions& options) const {
   check_launch(*code_, arguments.size(), grid, options.world);
-  World::State* world = options.world != nullptr ? &options.world->state() : nullptr;
-  if (world != nullptr) world->throw_if_dead(options.pe);
-  const LaunchContext context{code_.get(), grid, world, options.pe,
-                              world != nullptr ? world->timeout_seconds : kDefaultTimeoutSeconds};
+  WorldState* const world = options.world;
+  if (world != nullptr) world->rendezvous.throw_if_dead(options.pe);
+  const LaunchContext context{
+      code_.get(), grid, world, options.pe,
+      world != nullptr ? world->rendezvous.timeout_seconds() : kDefaultTimeoutSeconds};
   const std::vector<std::byte> preamble = preamble_with(*code_, arguments, options.pe);
   if (is_monitored(context, options)) {
     std::call_once(probed_->made,

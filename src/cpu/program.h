@@ -4,9 +4,10 @@
 #include <memory>
 #include <span>
 
-#include "cpu/world.h"
+#include "cpu/debug_options.h"
 #include "ir/argument.h"
 #include "ir/ir.h"
+#include "sync/wait.h"
 
 namespace tilewire::trace {
 struct Recording;
@@ -15,12 +16,13 @@ struct Recording;
 namespace tilewire::cpu {
 
 struct Code;
+struct WorldState;
 
 struct LaunchOptions {
   /// The world of the calling thread and its PE in it; null outside a world.
-  World* world = nullptr;
+  WorldState* world = nullptr;
   int pe = 0;
-  InterruptPoll poll;
+  sync::InterruptPoll poll;
   /// For a launch outside a world. A world has its own.
   DebugOptions debug;
   const trace::Recording* recording = nullptr;
@@ -34,7 +36,7 @@ class Program {
 
   /// Runs every block, and returns when all have ended. There is one argument for each parameter,
   /// of the parameter's type. Throws the first error of any block; in a world that also marks the
-  /// world dead, and a launch in a dead world throws what `World::throw_if_dead` does.
+  /// world dead, and a launch in a dead world throws what `throw_if_dead` does.
   void launch(std::span<const ir::Argument> arguments, ir::Grid grid,
               const LaunchOptions& options = {}) const;
 

@@ -110,8 +110,7 @@ void find_channel_uses(const Variant& variant, const comm::Pe& pe, Arguments& ar
         site.is_remote ? owners_of(site.op->operands[0], values) : comm::only(pe.index);
     for (const std::size_t parameter : site.parameters) {
       for (const ir::ArrayArgument& array : arguments.arrays_of(parameter)) {
-        const comm::Allocation* flags =
-            pe.world->find(pe.index, {static_cast<std::byte*>(array.data), 1});
+        const comm::Allocation* flags = pe.heap().find({static_cast<std::byte*>(array.data), 1});
         if (flags != nullptr) add(flags->id, flags->members, targets);
       }
     }

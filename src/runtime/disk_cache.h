@@ -46,7 +46,7 @@ class DiskCache {
    private:
     const PrivateFolder& folder_;
     std::string name_;
-    comm::Descriptor file_;
+    Descriptor file_;
     bool taken_ = false;
   };
 

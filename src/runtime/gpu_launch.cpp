@@ -88,7 +88,7 @@ class GpuLaunch {
       // A PE's launches all come from one thread, so this gives each its own delays.
       thread_local std::uint64_t launches = 0;
       resources_.observation.delay_seed =
-          (*seed * comm::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);
+          (*seed * sync::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);
     }
   }
 

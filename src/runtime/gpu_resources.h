@@ -52,7 +52,8 @@ class GpuResources {
  private:
   explicit GpuResources(driver::Gpu& its_gpu);
 
-  /// With programmatic dependent launch the kernels of one stream overlap, so they take turns.
+  /// With programmatic dependent launch the kernels of one stream overlap, so they rotate through
+  /// several counters.
   struct CounterRing {
     driver::Block words;
     unsigned launches = 0;

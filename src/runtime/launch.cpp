@@ -1,6 +1,7 @@
 #include "runtime/launch.h"
 
 #include "comm/gpu/gpu_world.h"
+#include "runtime/cpu_world.h"
 #include "runtime/gpu_launch.h"
 #include "runtime/nvshmem_link.h"
 #include "runtime/timeline.h"
@@ -41,12 +42,11 @@ void check_and_find_symmetric(const Variant& variant, const Place& place, Argume
     if (!usage.needs_symmetric) continue;
     if (!pe.world) refuse_outside_world(variant, place, *usage.needs_symmetric);
     for (ir::ArrayArgument& array : arguments.arrays_of(i)) {
-      const comm::Extent extent =
-          comm::extent_of({.data = static_cast<std::byte*>(array.data),
-                           .dtype = variant.kernel.body->argument(i)->type.dtype,
-                           .shape = array.shape,
-                           .strides = array.strides});
-      if (const comm::Allocation* allocation = pe.world->find(pe.index, extent)) {
+      const Extent extent = extent_of({.data = static_cast<std::byte*>(array.data),
+                                       .dtype = variant.kernel.body->argument(i)->type.dtype,
+                                       .shape = array.shape,
+                                       .strides = array.strides});
+      if (const comm::Allocation* allocation = pe.heap().find(extent)) {
         array.symmetric = &allocation->symmetric;
         continue;
       }
@@ -108,7 +108,7 @@ std::int32_t grid_extent(int axis, std::int64_t extent) {
 
 std::shared_ptr<void> note_compile() {
   comm::World* world = comm::current_pe().world;  // wherever the kernel runs, it delays that PE
-  return world ? world->threads().note_compile() : nullptr;
+  return world ? world->rendezvous().compiles().begin() : nullptr;
 }
 
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
@@ -128,7 +128,7 @@ void launch(const Variant& variant, const Place& place, Arguments& arguments, co
   if (const auto timeline = Timeline::current())
     recording = timeline->begin_launch(place, arguments);
   variant.cpu_program->launch(arguments.values(), grid,
-                              {.world = world ? &world->threads() : nullptr,
+                              {.world = world ? &static_cast<CpuWorld*>(world)->state() : nullptr,
                                .pe = place.pe.index,
                                .poll = options.poll,
                                .debug = debug_options_requested(),

@@ -30,7 +30,7 @@ cuda::Target target_in_world(const std::string& architecture);
 struct LaunchOptions {
   driver::Stream stream = nullptr;
   bool programmatic_dependent_launch = false;
-  cpu::InterruptPoll poll;
+  sync::InterruptPoll poll;
 };
 
 /// Throws unless a grid can have that extent.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/flag_values.h"
-#include "cpu/world.h"
+#include "sync/flag_values.h"
+#include "sync/team_ranks.h"
 
 namespace tilewire::runtime {
 namespace {
@@ -33,7 +33,7 @@ std::optional<std::int64_t> apply(const ir::Op& op, std::int64_t x, std::int64_t
     case OpCode::shl: return x << (y & (kBits - 1));
     case OpCode::shr: return x >> (y & (kBits - 1));
     case OpCode::compare:
-      return cpu::flag_passes(x, op.attrs.get<ir::Compare>(ir::Attr::compare), y, sizeof x);
+      return sync::flag_passes(x, op.attrs.get<ir::Compare>(ir::Attr::compare), y, sizeof x);
     default: return std::nullopt;
   }
 }
@@ -46,7 +46,7 @@ std::optional<std::int64_t> LaunchValues::evaluate(const ir::Value* value, int d
   if (value->op == nullptr) return std::nullopt;
   const ir::Op& op = *value->op;
   if (op.code == OpCode::constant) return op.attrs.get(ir::Attr::value);
-  if (op.code == OpCode::my_pe) return cpu::rank_of(team_of(op), pe_);
+  if (op.code == OpCode::my_pe) return sync::rank_of(team_of(op), pe_);
   if (op.operands.empty()) return std::nullopt;
   const auto x = evaluate(op.operands[0], depth - 1);
   if (!x) return std::nullopt;

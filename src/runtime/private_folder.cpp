@@ -17,7 +17,6 @@ namespace tilewire::runtime {
 namespace {
 
 namespace fs = std::filesystem;
-using comm::Descriptor;
 using Status = struct stat;
 
 constexpr mode_t kFolderMode = 0700;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/descriptor.h"
+#include "support/descriptor.h"
 
 namespace tilewire::runtime {
 
@@ -36,7 +36,7 @@ class PrivateFolder {
   static constexpr std::string_view kPartialSuffix = ".partial";
 
   /// For writing. It is made if need be.
-  [[nodiscard]] comm::Descriptor open(const std::string& name) const;
+  [[nodiscard]] Descriptor open(const std::string& name) const;
   void touch(const std::string& name) const;
   void remove(const std::string& name) const;
 
@@ -48,7 +48,7 @@ class PrivateFolder {
   [[nodiscard]] std::vector<File> files() const;
 
  private:
-  comm::Descriptor folder_;
+  Descriptor folder_;
   bool was_shared_ = false;
 };
 

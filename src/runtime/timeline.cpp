@@ -50,8 +50,7 @@ trace::Recording Timeline::begin_launch(const Place& place, Arguments& arguments
   for (std::size_t i = 0; i < arguments.values().size(); ++i) {
     for (const ir::ArrayArgument& array : arguments.arrays_of(i)) {
       if (array.symmetric == nullptr) continue;
-      const comm::Allocation* found =
-          place.pe.world->find(place.pe.index, {static_cast<std::byte*>(array.data)});
+      const comm::Allocation* found = place.pe.heap().find({static_cast<std::byte*>(array.data)});
       if (found == nullptr) continue;
       const std::int64_t id = place.pe.world->serial() << 32 | found->id;
       recording.allocations.push_back({found->data, found->bytes, id, found->peer_offsets});

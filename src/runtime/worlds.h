@@ -11,14 +11,15 @@
 
 namespace tilewire::runtime {
 
-/// A world for kernels of this runtime, on the GPU or on the CPU. `host_line` is as in
-/// `comm::make_examined_world`.
+/// A world of threads, on the GPU or on the CPU. `host_line` is as in
+/// `make_checked_world`.
 std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_seconds,
                                         cpu::DebugOptions debug = {},
                                         std::function<Location()> host_line = {});
 
-/// A world on GPUs, for PEs that are threads or processes.
-std::shared_ptr<comm::World> make_gpu_world(std::unique_ptr<comm::Rendezvous> rendezvous,
-                                            std::optional<std::uint64_t> delay_seed = {});
+/// A world in which this process is one PE. `delay_seed` is for GPUs.
+std::shared_ptr<comm::World> make_process_world(std::unique_ptr<sync::Rendezvous> processes,
+                                                bool on_gpu,
+                                                std::optional<std::uint64_t> delay_seed);
 
 }  // namespace tilewire::runtime

@@ -33,7 +33,8 @@ struct Source {
   auto operator<=>(const Source&) const = default;
 };
 
-/// What one worker did for a while. All fields are 64 bits wide, so that NumPy reads it as a row.
+/// What one worker, a CPU thread or a CTA, did for a while. All fields are 64 bits wide, so that
+/// NumPy reads it as a row.
 struct Span {
   std::int64_t begin = 0;  // in nanoseconds since 1970
   std::int64_t end = 0;
@@ -42,7 +43,7 @@ struct Span {
   std::int64_t source = 0;
   std::int64_t pe = 0;
   std::int64_t worker = 0;
-  /// 1 for the warps that only fetch for a GPU's worker.
+  /// 1 for a CTA's producer warps.
   std::int64_t role = 0;
   std::int64_t launch = 0;
   std::int64_t block = 0;

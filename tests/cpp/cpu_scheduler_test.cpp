@@ -1,6 +1,7 @@
 #include <chrono>
 #include <thread>
 
+#include "cpu/world_state.h"
 #include "cpu_harness.h"
 #include "support/format.h"
 
@@ -17,7 +18,10 @@ using Errors = std::vector<std::optional<Error>>;
 class Pes {
  public:
   Pes(int n_pes, std::size_t flags, double timeout_seconds = 60)
-      : world(n_pes, timeout_seconds), copies(n_pes, Ints(flags)), epochs(n_pes) {}
+      : world(sync::make_thread_rendezvous(n_pes, timeout_seconds)),
+        state(*world),
+        copies(n_pes, Ints(flags)),
+        epochs(n_pes) {}
 
   void launch(int pe, const Program& program, std::int32_t blocks, std::int32_t number = 0) {
     const auto address = [](const Ints& copy) {
@@ -26,20 +30,20 @@ class Pes {
     std::vector<std::int64_t> offsets;
     for (const Ints& copy : copies) offsets.push_back(address(copy) - address(copies[pe]));
     const ir::Symmetric symmetric{offsets, &epochs[pe]};
-    cpu::launch(program, {copies[pe].argument(&symmetric), scalar(number)}, blocks, {&world, pe});
+    cpu::launch(program, {copies[pe].argument(&symmetric), scalar(number)}, blocks, {&state, pe});
   }
 
   void barrier(int pe, std::string_view what) {
-    world.all_gather(pe, {.size = world.n_pes()}, what, "");
+    world->all_gather(pe, {.size = world->n_pes()}, what, "", {});
   }
 
   Errors run(const std::function<void(int)>& main) {
     Errors errors(copies.size());
     std::vector<std::thread> threads;
-    for (int pe = 0; pe < world.n_pes(); ++pe) {
+    for (int pe = 0; pe < world->n_pes(); ++pe) {
       threads.emplace_back([&, pe] {
         errors[pe] = error_of([&] { main(pe); });
-        world.finish(pe);
+        world->finish(pe);
       });
     }
     for (std::thread& thread : threads) thread.join();
@@ -49,10 +53,11 @@ class Pes {
   /// Runs, and gives the error that killed the world.
   std::optional<Error> first_error(const std::function<void(int)>& main) {
     const Errors errors = run(main);
-    return world.failure() ? errors[world.failure()->pe] : std::nullopt;
+    return world->failure() ? errors[world->failure()->pe] : std::nullopt;
   }
 
-  World world;
+  std::unique_ptr<sync::Rendezvous> world;
+  WorldState state;
   std::vector<Ints> copies;
   std::vector<std::uint32_t> epochs;
 };
@@ -195,7 +200,7 @@ TEST(CpuWorld, AWaitForARunningPeTimesOutAndStopsIt) {
   const Program program = program_of(kExchange);
   Pes pes(2, 1, 0.05);
   const Errors errors = pes.run([&](int pe) {
-    while (pe == 1 && !pes.world.failure()) std::this_thread::sleep_for(1ms);
+    while (pe == 1 && !pes.world->failure()) std::this_thread::sleep_for(1ms);
     pes.launch(pe, program, 1, 1 - pe);
   });
   EXPECT_THAT(errors[0],

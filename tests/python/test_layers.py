@@ -10,6 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "tilewire"
 
+BACK_ENDS = {"cpu", "cuda", "device"}
+
 # What each part may include. Every part of the host also has `shared`.
 USES = {
     "device": set(),
@@ -19,10 +21,11 @@ USES = {
     "passes": {"support", "ir"},
     "trace": {"support", "ir"},
     "driver": {"support"},
-    "cpu": {"support", "ir", "passes", "trace"},
+    "sync": {"support", "ir", "trace"},
+    "cpu": {"support", "ir", "passes", "trace", "sync"},
     "cuda": {"support", "ir", "passes", "trace", "device"},
-    "comm": {"support", "ir", "driver", "cpu", "device"},
-    "runtime": {"support", "ir", "passes", "trace", "driver", "cpu", "cuda", "comm", "device"},
+    "comm": {"support", "ir", "driver", "sync", "device"},
+    "runtime": {"support", "ir", "passes", "trace", "driver", "sync", "comm", *BACK_ENDS},
     "public": set(),
     "api": {"support", "ir", "passes", "driver", "comm", "runtime", "public"},
     "bindings": {"support", "ir", "passes", "driver", "cpu", "comm", "runtime"},
@@ -54,6 +57,25 @@ def test_a_part_includes_only_those_below_it(folder):
         return USES[part] | {part} | (set() if part == "device" else {"shared"})
 
     assert [pair for pair in pairs if part_of(pair[1]) not in allowed(part_of(pair[0]))] == []
+
+
+@pytest.mark.parametrize(
+    ("files", "forbidden"),
+    [
+        ("sync/*", r"\b(cpu|cuda|comm)(::| \{)"),
+        ("comm/**/*.*", r"\b(cpu|cuda)(::| \{)"),
+        ("cpu/**/*.*", r"\b(cuda|comm)(::| \{)"),
+        ("comm/*.*", r'"(comm/gpu|comm/processes|driver)/'),
+        ("comm/heap/*", r'"(comm/gpu/|comm/processes/|driver/|comm/world\.h)|[.>]world\b'),
+        ("comm/gpu/*", r'"comm/processes/'),
+        ("comm/processes/*", r'"comm/(gpu/|world\.h)'),
+    ],
+)
+def test_a_folder_does_not_name_its_siblings_or_its_users(files, forbidden):
+    """A forward declaration would get past the includes, and so would a folder within comm/."""
+    texts = {file: file.read_text() for file in (ROOT / "src").glob(files)}
+    assert texts
+    assert [file for file, text in texts.items() if re.search(forbidden, text)] == []
 
 
 def imported_by(file):

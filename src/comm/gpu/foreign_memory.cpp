@@ -48,7 +48,7 @@ Placement retain_pieces(driver::Gpu& gpu, Extent buffer, Pieces& pieces) {
 /// A descriptor comes first, since a fabric handle also needs an IMEX channel at both ends.
 HandleType choose_handle_type(const VirtualMemory& memory, const Team& team) {
   const bool has_descriptor = memory.can_export(HandleType::descriptor);
-  const bool one_machine = team.world->rendezvous().are_neighbours(team);
+  const bool one_machine = team.rendezvous().are_neighbours(team);
   if (has_descriptor && one_machine) return HandleType::descriptor;
   if (memory.can_export(HandleType::fabric)) return HandleType::fabric;
   refuse(has_descriptor ? "the buffer was created without fabric handles, which other machines need"
@@ -58,15 +58,14 @@ HandleType choose_handle_type(const VirtualMemory& memory, const Team& team) {
 /// Collective: adds to each peer's pieces the one that it gives, if it gives one.
 void trade_piece(const Team& team, const std::string& call, driver::Gpu& gpu,
                  const VirtualMemory* mine, std::vector<Pieces>& pieces) {
-  World& world = *team.world;
-  World::Offer offer;
-  const std::vector<std::string> handles = world.together(team, call, [&] {
-    if (mine != nullptr) offer = export_memory(*mine, choose_handle_type(*mine, team));
-    return offer.handle;
+  ExportedMemory exported;
+  const std::vector<std::string> handles = team.run_collective(call, [&] {
+    if (mine != nullptr) exported = export_memory(*mine, choose_handle_type(*mine, team));
+    return exported.handle;
   });
-  world.together(team, call, [&] {
+  team.run_collective(call, [&] {
     const std::vector<Descriptor> descriptors =
-        world.rendezvous().exchange_descriptors(team.pe, team, offer.descriptor);
+        team.rendezvous().exchange_descriptors(team.pe, team, exported.descriptor);
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank == team.rank() || handles[rank].empty()) continue;
       pieces[rank].push_back(import_memory(gpu, handles[rank], descriptors[rank]));
@@ -77,14 +76,12 @@ void trade_piece(const Team& team, const std::string& call, driver::Gpu& gpu,
 
 }  // namespace
 
-std::vector<std::shared_ptr<std::byte>> map_foreign_memory(const Team& team,
-                                                           const std::string& call,
-                                                           driver::Gpu& gpu, Extent mine) {
-  World& world = *team.world;
+Copies map_foreign_memory(const Team& team, const std::string& call, driver::Gpu& gpu,
+                          Extent mine) {
   Pieces own;
   std::vector<Placement> placements;
   for (const std::string& bytes :
-       world.together(team, call, [&] { return pack(retain_pieces(gpu, mine, own)); })) {
+       team.run_collective(call, [&] { return pack(retain_pieces(gpu, mine, own)); })) {
     placements.push_back(unpack<Placement>(bytes));
   }
 
@@ -95,8 +92,8 @@ std::vector<std::shared_ptr<std::byte>> map_foreign_memory(const Team& team,
     trade_piece(team, call, gpu, piece < own.size() ? own[piece].get() : nullptr, theirs);
   }
 
-  std::vector<std::shared_ptr<std::byte>> copies(team.size);
-  world.together(team, call, [&] {
+  Copies copies(team.size);
+  team.run_collective(call, [&] {
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank == team.rank()) continue;
       const std::shared_ptr<std::byte> whole = VirtualMemory::map_in_a_row(theirs[rank]);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/world.h"
+#include "comm/heap/allocator.h"
 #include "driver/gpu.h"
 
 namespace tilewire::comm {
@@ -13,8 +13,6 @@ namespace tilewire::comm {
 /// the driver can be asked for the handles behind an address, and no library need be known. The
 /// PE's own entry is null: its kernels keep the library's address, since two addresses for one
 /// location would need a proxy fence between them.
-std::vector<std::shared_ptr<std::byte>> map_foreign_memory(const Team& team,
-                                                           const std::string& call,
-                                                           driver::Gpu& gpu, Extent mine);
+Copies map_foreign_memory(const Team& team, const std::string& call, driver::Gpu& gpu, Extent mine);
 
 }  // namespace tilewire::comm

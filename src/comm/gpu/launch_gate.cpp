@@ -46,7 +46,7 @@ void LaunchGate::pass(int pe, const std::function<void()>& submit,
     const PeSet deferred = dependencies_.deferred(held());
     if ((deferred & only(pe)) != 0) {
       if (is_overdue(me, elapsed)) open({deferred});
-    } else if (me.held && now >= deadline && !(is_excused_ && is_excused_())) {
+    } else if (me.held && now >= deadline && !(suspends_timeout_ && suspends_timeout_())) {
       open({held()});
     }
     open_if_due();
@@ -98,7 +98,7 @@ void LaunchGate::note_end(int pe) {
 void LaunchGate::open_if_due() {
   const PeSet pes = held();
   if (pes == 0) return;
-  // These have had their turn, so they need not wait for the other PEs again.
+  // These have had their round, so they need not wait for the other PEs again.
   if (const auto choice = dependencies_.choose_deferred(pes); choice.pes != 0) return open(choice);
 
   const auto is_idle = [](const Member& pe) { return pe.held || pe.ended || pe.waits_for_team; };

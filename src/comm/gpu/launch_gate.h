@@ -31,13 +31,15 @@ class LaunchGate {
 
   using Query = std::function<bool()>;
 
-  /// A launch goes ahead alone once it has been held for `timeout`, unless `is_excused` says that
-  /// there is a reason for the delay. No time counts against a deferred one while a PE compiles.
-  LaunchGate(int n_pes, Clock::duration timeout, Query is_excused = {}, Query is_compiling = {})
+  /// A launch goes ahead alone once it has been held for `timeout`, unless `suspends_timeout` says
+  /// that there is a reason for the delay. No time counts against a deferred one while a PE
+  /// compiles.
+  LaunchGate(int n_pes, Clock::duration timeout, Query suspends_timeout = {},
+             Query is_compiling = {})
       : members_(n_pes),
         dependencies_(n_pes),
         timeout_(timeout),
-        is_excused_(std::move(is_excused)),
+        suspends_timeout_(std::move(suspends_timeout)),
         is_compiling_(std::move(is_compiling)) {}
 
   /// Returns when `submit` has run, on this thread or another, and throws what it threw. `poll` is
@@ -84,7 +86,7 @@ class LaunchGate {
   Dependencies dependencies_;
   bool has_graphs_ = false;
   Clock::duration timeout_;
-  Query is_excused_;
+  Query suspends_timeout_;
   Query is_compiling_;
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "comm/gpu/nvshmem_allocator.h"
+#include "comm/world.h"
 #include "driver/nvml.h"
 #include "support/format.h"
 #include "support/packing.h"
@@ -29,7 +30,7 @@ struct GpuInfo {
 std::vector<GpuInfo> gather_gpus(const Team& everyone, const driver::Gpu& gpu, int sm_count,
                                  const LinkOptions& options) {
   std::vector<GpuInfo> gpus;
-  for (const std::string& bytes : everyone.world->together(everyone, kStart, [&] {
+  for (const std::string& bytes : everyone.run_collective(kStart, [&] {
          return pack(GpuInfo{driver::uuid_of(gpu.ordinal), sm_count,
                              gpu.offers(DeviceAttribute::descriptor_handles),
                              gpu.offers(DeviceAttribute::fabric_handles),
@@ -68,9 +69,9 @@ bool reaches_with_atomics(const driver::Gpu& gpu, const driver::Uuid& theirs, in
 /// Only NVLink maps that of another machine.
 void require_atomics(const Team& everyone, const driver::Gpu& gpu,
                      const std::vector<GpuInfo>& gpus) {
-  everyone.world->together(everyone, "a check of the links", [&] {
+  everyone.run_collective("a check of the links", [&] {
     for (int pe = 0; pe < everyone.size; ++pe) {
-      if (!everyone.world->rendezvous().is_neighbour(pe)) continue;
+      if (!everyone.rendezvous().is_neighbour(pe)) continue;
       if (reaches_with_atomics(gpu, gpus[pe].uuid, pe)) continue;
       throw Error(ErrorKind::comm, format("its GPU cannot run atomics on the memory of PE {}", pe));
     }
@@ -120,16 +121,15 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
   const std::vector<GpuInfo> gpus =
       gather_gpus(everyone, gpu, gpu.sm_count_of(stream, false), options);
   const bool multicast = can_multicast(gpus);
-  const Rendezvous& rendezvous = everyone.world->rendezvous();
-  bool one_process = true;
-  for (int pe = 0; pe < everyone.size; ++pe) one_process = one_process && rendezvous.is_local(pe);
-  const bool one_machine = rendezvous.are_neighbours(everyone);
+  const bool one_process = everyone.rendezvous().are_local(everyone);
+  const bool one_machine = everyone.rendezvous().are_neighbours(everyone);
 
-  Links links{.smallest_sm_count = std::ranges::min(gpus, {}, &GpuInfo::sm_count).sm_count};
+  Links links{.allocator = std::make_unique<GpuAllocator>(gpu),
+              .smallest_sm_count = std::ranges::min(gpus, {}, &GpuInfo::sm_count).sm_count};
   Attempts attempts(everyone);
   const auto can_share_by = [&](HandleType type, bool GpuInfo::*offered) {
     return std::ranges::all_of(gpus, offered) && attempts.succeeds([&] {
-      links.heap = make_vmm_allocator(everyone, gpu, type, multicast);
+      links.allocator = make_vmm_allocator(everyone, gpu, type, multicast);
     });
   };
   if (one_process) {
@@ -146,8 +146,8 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
   if (!one_machine) attempts.note("they are on several machines");
   // Where GPUs have no atomics NVSHMEM needs a NIC for them, and one machine may have none.
   if ((!one_machine || (!maps_peers && has_atomics)) && attempts.succeeds([&] {
-        links.heap = std::make_unique<NvshmemAllocator>(everyone, gpu, stream, maps_peers,
-                                                        options.team_heap_bytes);
+        links.allocator = std::make_unique<NvshmemAllocator>(everyone, gpu, stream, maps_peers,
+                                                             options.team_heap_bytes);
       })) {
     return links;
   }

@@ -16,8 +16,7 @@ struct LinkOptions {
 
 /// How one PE's GPU reaches the others'. Every PE of a world comes to the same answers.
 struct Links {
-  /// Null where what `cuMemAlloc` gives will do.
-  std::unique_ptr<GpuAllocator> heap;
+  std::unique_ptr<GpuAllocator> allocator;
   int smallest_sm_count = 0;
 };
 

@@ -6,14 +6,14 @@ namespace tilewire::comm {
 
 using driver::VirtualMemory;
 
-World::Offer export_memory(const VirtualMemory& memory, driver::HandleType shared_by) {
-  World::Offer offer{.handle = pack(memory.bytes())};
+ExportedMemory export_memory(const VirtualMemory& memory, driver::HandleType shared_by) {
+  ExportedMemory exported{.handle = pack(memory.bytes())};
   if (shared_by == driver::HandleType::fabric) {
-    offer.handle += pack(memory.export_fabric_handle());
+    exported.handle += pack(memory.export_fabric_handle());
   } else {
-    offer.descriptor = Descriptor(memory.export_descriptor());
+    exported.descriptor = Descriptor(memory.export_descriptor());
   }
-  return offer;
+  return exported;
 }
 
 VirtualMemory::Pointer import_memory(driver::Gpu& gpu, std::string_view handle,

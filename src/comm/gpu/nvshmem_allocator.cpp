@@ -7,6 +7,7 @@
 #include "comm/gpu/nvshmem_job.h"
 #include "comm/gpu/nvshmem_transport.h"
 #include "comm/heap/range_pool.h"
+#include "comm/world.h"
 #include "driver/nvshmem.h"
 #include "support/format.h"
 #include "support/packing.h"
@@ -58,10 +59,9 @@ void require_free_memory(std::size_t bytes) {
 /// Collective, among all.
 std::byte* take_from_nvshmem(const Team& everyone, const driver::Gpu& gpu, const std::string& call,
                              std::size_t bytes) {
-  World& world = *everyone.world;
   const driver::OutsideCapture scope(gpu);
   // NVSHMEM does not check that the sizes agree, nor that all have come.
-  for (const std::string& size : world.together(everyone, call, [&] {
+  for (const std::string& size : everyone.run_collective(call, [&] {
          require_free_memory(bytes);
          return pack(bytes);
        })) {
@@ -74,7 +74,7 @@ std::byte* take_from_nvshmem(const Team& everyone, const driver::Gpu& gpu, const
       format("PE {}: {}: NVSHMEM could not allocate {} bytes, and its heap is lost; "
              "raise NVSHMEM_MAX_MEMORY_PER_GPU, or without VMM NVSHMEM_SYMMETRIC_SIZE",
              everyone.pe, call, bytes));
-  world.fail(everyone.pe, std::make_exception_ptr(error));
+  everyone.world->fail(everyone.pe, std::make_exception_ptr(error));
   throw Error(error);
 }
 
@@ -102,7 +102,7 @@ std::string handle_of(const std::byte* address) {
 
 NvshmemAllocator::NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
                                    bool maps_peers, std::size_t team_bytes)
-    : gpu_(gpu), numbers_(join_nvshmem(everyone, gpu)) {
+    : GpuAllocator(gpu), numbers_(join_nvshmem(everyone, gpu)) {
   const std::string call = "the start of NVSHMEM's heap";
   ProcessHeap& held = process_heap();
   if (held.is_lost) throw Error(ErrorKind::comm, "NVSHMEM lost its heap in an earlier world");
@@ -112,7 +112,7 @@ NvshmemAllocator::NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, drive
   driver::cuda().fill_bytes(held.staging, 0, kLockBytes, stream);
   network_ = {numbers_[everyone.pe], reinterpret_cast<std::uint32_t*>(held.staging),
               reinterpret_cast<char*>(held.staging + kLockBytes)};
-  const std::vector<std::string> needs = everyone.world->together(everyone, call, [&] {
+  const std::vector<std::string> needs = everyone.run_collective(call, [&] {
     int near = 0;
     for (int pe = 0; pe < everyone.size; ++pe) {
       const bool is_near = nvshmem().address_on(held.staging, numbers_[pe]) != nullptr;
@@ -127,36 +127,36 @@ NvshmemAllocator::NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, drive
   }
 }
 
-void NvshmemAllocator::make_room(const Team& team, const std::string& call, std::size_t bytes) {
+void NvshmemAllocator::reserve(const Team& team, const std::string& call, std::size_t bytes) {
   const auto& arenas = process_heap().arenas;
   bytes = aligned(bytes);
-  room_ = nullptr;
+  reserved_ = nullptr;
   if (team.size < std::ssize(numbers_)) {
-    room_ = arenas.front()->take(bytes);
+    reserved_ = arenas.front()->take(bytes);
     return;
   }
-  for (std::size_t i = 1; i < arenas.size() && !room_; ++i) room_ = arenas[i]->take(bytes);
+  for (std::size_t i = 1; i < arenas.size() && !reserved_; ++i) reserved_ = arenas[i]->take(bytes);
   const std::vector<std::string> needs =
-      team.world->together(team, call, [&] { return room_ ? "" : "more"; });
+      team.run_collective(call, [&] { return reserved_ ? "" : "more"; });
   if (std::ranges::count(needs, "more") == 0) return;
-  add_arena(team, gpu_, call, std::max(bytes, kLeastArenaBytes));
-  if (!room_) room_ = arenas.back()->take(bytes);
+  add_arena(team, gpu(), call, std::max(bytes, kLeastArenaBytes));
+  if (!reserved_) reserved_ = arenas.back()->take(bytes);
 }
 
-World::Offer NvshmemAllocator::allocate(std::size_t bytes) {
-  if (!room_) {
+ExportedMemory NvshmemAllocator::allocate(std::size_t bytes) {
+  if (!reserved_) {
     throw Error(ErrorKind::out_of_memory,
                 format("the teams' share of NVSHMEM's heap has no room for {} bytes; raise "
                        "TILEWIRE_TEAM_HEAP_BYTES, or allocate among all PEs",
                        bytes));
   }
-  std::string handle = handle_of(room_.get());
-  return {std::exchange(room_, nullptr), std::move(handle)};
+  std::string handle = handle_of(reserved_.get());
+  return {std::exchange(reserved_, nullptr), std::move(handle)};
 }
 
-std::vector<std::shared_ptr<std::byte>> NvshmemAllocator::map(
-    const Team& team, const World::Offer& /*mine*/, const std::vector<std::string>& handles) {
-  std::vector<std::shared_ptr<std::byte>> copies;
+Copies NvshmemAllocator::map(const Team& team, const ExportedMemory& /*mine*/,
+                             const std::vector<std::string>& handles, std::size_t /*bytes*/) {
+  Copies copies;
   for (int rank = 0; rank < team.size; ++rank) {
     const int pe = team.members()[rank];
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(process_heap().staging) +
@@ -167,15 +167,15 @@ std::vector<std::shared_ptr<std::byte>> NvshmemAllocator::map(
   return copies;
 }
 
-std::vector<std::shared_ptr<std::byte>> NvshmemAllocator::map_buffers(const Team& team,
-                                                                      const std::string& call,
-                                                                      Extent mine) {
-  return map(team, {}, team.world->together(team, call, [&] {
+Copies NvshmemAllocator::map_remote_buffers(const Team& team, const std::string& call,
+                                            Extent mine) {
+  const std::vector<std::string> handles = team.run_collective(call, [&] {
     if (nvshmem().address_on(mine.start, network_.my_pe)) return handle_of(mine.start);
     throw Error(ErrorKind::comm,
                 "the PEs talk through NVSHMEM, and the buffer is outside its heap; allocate the "
                 "array with world.empty or nvshmem_malloc");
-  }));
+  });
+  return map(team, {}, handles, mine.bytes);
 }
 
 std::string NvshmemAllocator::memory_domain() const {

@@ -16,23 +16,21 @@ class NvshmemAllocator final : public GpuAllocator {
   NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, driver::Stream stream, bool maps_peers,
                    std::size_t team_bytes);
 
-  void make_room(const Team& team, const std::string& call, std::size_t bytes) override;
-  World::Offer allocate(std::size_t bytes) override;
-  std::vector<std::shared_ptr<std::byte>> map(const Team& team, const World::Offer& mine,
-                                              const std::vector<std::string>& handles) override;
-  std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
-                                                      Extent mine) override;
+  void reserve(const Team& team, const std::string& call, std::size_t bytes) override;
+  ExportedMemory allocate(std::size_t bytes) override;
+  Copies map(const Team& team, const ExportedMemory& mine, const std::vector<std::string>& handles,
+             std::size_t bytes) override;
+  Copies map_remote_buffers(const Team& team, const std::string& call, Extent mine) override;
 
   [[nodiscard]] std::string memory_domain() const override;
   [[nodiscard]] const device::Network* network() const override { return &network_; }
   [[nodiscard]] std::string transport() const override { return "NVSHMEM"; }
 
  private:
-  const driver::Gpu& gpu_;
   std::vector<int> numbers_;     // NVSHMEM's, by PE
   std::vector<bool> is_mapped_;  // by PE
   device::Network network_{};
-  std::shared_ptr<std::byte> room_;  // from `make_room` to `allocate`
+  std::shared_ptr<std::byte> reserved_;  // from `reserve` to `allocate`
 };
 
 }  // namespace tilewire::comm

@@ -27,7 +27,7 @@ bool has_own_bootstrap() { return !is_set_to("NVSHMEM_BOOTSTRAP", "UID", true); 
 
 /// NVSHMEM's own start waits for ever for a PE that is not at the same step, so they meet first.
 bool is_running(const Team& everyone) {
-  const std::vector<std::string> states = everyone.world->together(everyone, kStart, [] {
+  const std::vector<std::string> states = everyone.run_collective(kStart, [] {
     driver::linker();
     if (nvshmem().status() >= driver::Nvshmem::kInitialised) return nvshmem().version + ", running";
     return nvshmem().version + (has_own_bootstrap() ? " with NVSHMEM_BOOTSTRAP" : "");
@@ -41,9 +41,8 @@ bool is_running(const Team& everyone) {
 }
 
 void start(const Team& everyone) {
-  World& world = *everyone.world;
   // Otherwise it looks for an interface with an outside address, which a machine may not have.
-  if (world.rendezvous().are_neighbours(everyone)) {
+  if (everyone.rendezvous().are_neighbours(everyone)) {
     setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", /*overwrite=*/0);
   } else {
     choose_network_transport(everyone, kStart);
@@ -52,15 +51,15 @@ void start(const Team& everyone) {
   // A start that has failed leaves it half built, and it cannot be ended.
   static bool is_half_built = false;
   const bool uses_id = !has_own_bootstrap();
-  const std::vector<std::string> ids = world.together(everyone, kStart, [&] {
+  const std::vector<std::string> ids = everyone.run_collective(kStart, [&] {
     if (is_half_built) throw Error(ErrorKind::comm, "NVSHMEM failed to start in an earlier world");
     driver::NvshmemId id;
     if (uses_id && everyone.pe == 0) check(nvshmem().make_id(&id), "nvshmemx_get_uniqueid");
     return pack(id);
   });
-  world.together(everyone, kStart, [&] {
+  everyone.run_collective(kStart, [&] {
     // Opening every NIC takes long enough to look like a PE that is late.
-    const std::shared_ptr<void> excuse = world.threads().note_compile();
+    const std::shared_ptr<void> no_timeouts = everyone.rendezvous().compiles().begin();
     static driver::NvshmemId id;  // NVSHMEM keeps its address
     driver::NvshmemAttributes attributes;
     id = unpack<driver::NvshmemId>(ids.front());
@@ -92,7 +91,7 @@ std::vector<int> join_nvshmem(const Team& everyone, const driver::Gpu& gpu) {
   }
   is_held = true;
   std::vector<int> numbers;
-  for (const std::string& number : everyone.world->together(everyone, kStart, [&] {
+  for (const std::string& number : everyone.run_collective(kStart, [&] {
          static const int first_gpu = gpu.ordinal;
          if (gpu.ordinal != first_gpu)
            throw Error(ErrorKind::comm, format("NVSHMEM already runs on cuda:{}", first_gpu));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/world.h"
+#include "comm/team.h"
 #include "driver/gpu.h"
 
 namespace tilewire::comm {

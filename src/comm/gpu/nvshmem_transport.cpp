@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "comm/world.h"
 #include "driver/library.h"
 #include "driver/nvshmem.h"
 #include "driver/search.h"
@@ -65,8 +64,8 @@ bool is_set_to(const char* variable, const char* value, bool by_default) {
 }
 
 void choose_network_transport(const Team& everyone, const std::string& call) {
-  const std::vector<std::string> lacks = everyone.world->together(
-      everyone, call, [] { return uses_ibrc_without_atomics() ? "atomics" : ""; });
+  const std::vector<std::string> lacks =
+      everyone.run_collective(call, [] { return uses_ibrc_without_atomics() ? "atomics" : ""; });
   if (std::ranges::count(lacks, "atomics") > 0) setenv(kTransport, "ibdevx", /*overwrite=*/0);
 }
 

@@ -4,6 +4,7 @@
 #include "comm/gpu/foreign_memory.h"
 #include "comm/gpu/gpu_allocator.h"
 #include "comm/gpu/memory_handles.h"
+#include "comm/world.h"
 #include "support/format.h"
 #include "support/warning.h"
 #include "tilewire/error.h"
@@ -36,34 +37,33 @@ std::shared_ptr<void> take_multicast_permit(const driver::Gpu& gpu, int team_siz
 class VmmAllocator final : public GpuAllocator {
  public:
   VmmAllocator(driver::Gpu& gpu, HandleType shared_by, int multicast_gpus)
-      : gpu_(gpu),
+      : GpuAllocator(gpu),
         shared_by_(shared_by),
         multicast_(multicast_gpus > 0),
         granularity_(VirtualMemory::granularity(gpu, shared_by, multicast_gpus)) {}
 
-  World::Offer allocate(std::size_t bytes) override {
+  ExportedMemory allocate(std::size_t bytes) override {
     const std::size_t rounded = (bytes + granularity_ - 1) / granularity_ * granularity_;
-    const VirtualMemory::Pointer memory = VirtualMemory::create(gpu_, rounded, shared_by_);
-    World::Offer offer = export_memory(*memory, shared_by_);
-    offer.memory = memory->map();
+    const VirtualMemory::Pointer memory = VirtualMemory::create(gpu(), rounded, shared_by_);
+    ExportedMemory exported = export_memory(*memory, shared_by_);
+    exported.memory = memory->map();
     latest_ = memory;
-    return offer;
+    return exported;
   }
 
-  std::vector<std::shared_ptr<std::byte>> map(const Team& team, const World::Offer& mine,
-                                              const std::vector<std::string>& handles) override {
+  Copies map(const Team& team, const ExportedMemory& mine, const std::vector<std::string>& handles,
+             std::size_t /*bytes*/) override {
     const std::vector<Descriptor> descriptors = exchange(team, mine.descriptor);
-    std::vector<std::shared_ptr<std::byte>> mappings(team.size);
+    Copies mappings(team.size);
     for (int rank = 0; rank < team.size; ++rank) {
       if (rank == team.rank()) continue;
-      mappings[rank] = import_memory(gpu_, handles[rank], descriptors[rank])->map();
+      mappings[rank] = import_memory(gpu(), handles[rank], descriptors[rank])->map();
     }
     return mappings;
   }
 
-  std::vector<std::shared_ptr<std::byte>> map_buffers(const Team& team, const std::string& call,
-                                                      Extent mine) override {
-    return map_foreign_memory(team, call, gpu_, mine);
+  Copies map_remote_buffers(const Team& team, const std::string& call, Extent mine) override {
+    return map_foreign_memory(team, call, gpu(), mine);
   }
 
   void complete(const Team& team, const std::string& call, Allocation& allocation) override {
@@ -84,6 +84,8 @@ class VmmAllocator final : public GpuAllocator {
 
   [[nodiscard]] std::size_t segment_bytes() const override { return kSegmentBytes; }
 
+  [[nodiscard]] std::string memory_domain() const override { return "every PE"; }
+
   [[nodiscard]] std::string transport() const override {
     return shared_by_ == HandleType::fabric ? "fabric handles" : "VMM handles";
   }
@@ -91,32 +93,32 @@ class VmmAllocator final : public GpuAllocator {
  private:
   [[nodiscard]] std::vector<Descriptor> exchange(const Team& team, const Descriptor& mine) const {
     if (shared_by_ == HandleType::fabric) return std::vector<Descriptor>(team.size);
-    return team.world->rendezvous().exchange_descriptors(team.pe, team, mine);
+    return team.rendezvous().exchange_descriptors(team.pe, team, mine);
   }
 
-  /// The driver blocks a step until all have made the one before, so each ends in a meeting, where
-  /// a member's failure reaches the rest.
+  /// The driver blocks a step until all have made the one before, so each ends in a collective,
+  /// where a member's failure reaches the rest.
   [[nodiscard]] std::shared_ptr<std::byte> map_multicast(const Team& team, const std::string& call,
                                                          const VirtualMemory::Pointer& copy) const {
     VirtualMemory::Pointer object;
-    World::Offer offer;
+    ExportedMemory exported;
     std::shared_ptr<std::byte> mapping;
     const auto step = [&](const auto& work) {
-      return team.world->together(team, call, [&] {
+      return team.run_collective(call, [&] {
         work();
-        return offer.handle;
+        return exported.handle;
       });
     };
     std::shared_ptr<void> permit;
     const std::vector<std::string> handles = step([&] {
-      permit = take_multicast_permit(gpu_, team.size);
+      permit = take_multicast_permit(gpu(), team.size);
       if (team.rank() > 0) return;
-      object = VirtualMemory::create_multicast(gpu_, copy->bytes(), shared_by_, team.size);
-      offer = export_memory(*object, shared_by_);
+      object = VirtualMemory::create_multicast(gpu(), copy->bytes(), shared_by_, team.size);
+      exported = export_memory(*object, shared_by_);
     });
     step([&] {
-      const std::vector<Descriptor> descriptors = exchange(team, offer.descriptor);
-      if (!object) object = import_memory(gpu_, handles.front(), descriptors.front());
+      const std::vector<Descriptor> descriptors = exchange(team, exported.descriptor);
+      if (!object) object = import_memory(gpu(), handles.front(), descriptors.front());
       object->join(permit);
     });
     step([&] { object->bind(copy); });
@@ -124,7 +126,6 @@ class VmmAllocator final : public GpuAllocator {
     return mapping;
   }
 
-  driver::Gpu& gpu_;
   HandleType shared_by_;
   bool multicast_;
   std::size_t granularity_;
@@ -138,18 +139,18 @@ std::unique_ptr<GpuAllocator> make_vmm_allocator(const Team& everyone, driver::G
   // Only trying shows whether there is an IMEX channel, and a link between each pair of GPUs.
   const std::string call =
       shared_by == HandleType::fabric ? "a trial of fabric handles" : "a trial of VMM handles";
-  std::unique_ptr<GpuAllocator> heap;
-  World::Offer trial;
-  const std::vector<std::string> handles = everyone.world->together(everyone, call, [&] {
-    heap = std::make_unique<VmmAllocator>(gpu, shared_by, multicast ? everyone.size : 0);
-    trial = heap->allocate(1);
+  std::unique_ptr<GpuAllocator> allocator;
+  ExportedMemory trial;
+  const std::vector<std::string> handles = everyone.run_collective(call, [&] {
+    allocator = std::make_unique<VmmAllocator>(gpu, shared_by, multicast ? everyone.size : 0);
+    trial = allocator->allocate(1);
     return trial.handle;
   });
-  everyone.world->together(everyone, call, [&] {
-    heap->map(everyone, trial, handles);
+  everyone.run_collective(call, [&] {
+    allocator->map(everyone, trial, handles, 1);
     return "";
   });
-  return heap;
+  return allocator;
 }
 
 }  // namespace tilewire::comm

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "comm/heap/extent.h"
-#include "comm/team.h"
+#include "comm/heap/allocation.h"
+#include "support/extent.h"
 
 namespace tilewire::comm {
 
@@ -29,7 +29,7 @@ class AllocationTable {
 
   /// The ids that this PE has dropped and not yet reported, of allocations within `team`.
   std::vector<std::int64_t> drops_to_report(const Members& team);
-  /// Takes what all members of `team` have reported at one meeting, this PE too.
+  /// Takes what all members of `team` have reported in one collective, this PE too.
   void note_reports(const Members& team, std::span<const std::int64_t> ids);
 
  private:

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "comm/heap/extent.h"
+#include "support/extent.h"
 
 namespace tilewire::comm {
 

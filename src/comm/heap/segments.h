@@ -3,8 +3,8 @@
 #include <map>
 #include <memory>
 
+#include "comm/heap/allocation.h"
 #include "comm/heap/range_pool.h"
-#include "comm/team.h"
 
 namespace tilewire::comm {
 

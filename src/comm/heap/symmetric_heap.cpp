@@ -1,8 +1,7 @@
-// The symmetric heap: how the members of a team come by each other's memory, and give it back.
+#include "comm/heap/symmetric_heap.h"
 
 #include <algorithm>
 
-#include "comm/world.h"
 #include "support/format.h"
 #include "support/packing.h"
 
@@ -33,55 +32,59 @@ void check_peer_offset(std::int64_t offset, std::size_t bytes, int peer) {
 
 }  // namespace
 
-std::shared_ptr<const Allocation> World::allocate(const Team& team, const std::string& call,
-                                                  std::size_t bytes,
-                                                  const std::function<void(std::byte*)>& fill) {
-  synchronize(team.pe);
+std::shared_ptr<const Allocation> SymmetricHeap::allocate(const Team& team, const std::string& call,
+                                                          std::size_t bytes, const Fill& fill) {
   reclaim(team, call);
   const std::size_t epoch_at = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
   const std::size_t with_epoch = epoch_at + kLineBytes;
   const auto prepare = [&](std::byte* memory) {
-    zero(team.pe, memory + epoch_at, kLineBytes);
+    backend_.zero(team.pe, memory + epoch_at, kLineBytes);
     fill(memory);
-    synchronize(team.pe);
+    backend_.synchronize(team.pe);
   };
   const std::shared_ptr<Allocation> allocation =
-      with_epoch <= segment_bytes(team.pe) / kLeastPartsInSegment
+      with_epoch <= allocator_->segment_bytes() / kLeastPartsInSegment
           ? allocate_part(team, call, with_epoch, prepare)
           : allocate_whole(team, call, with_epoch, prepare);
   allocation->bytes = bytes;
   allocation->symmetric.epoch = reinterpret_cast<std::uint32_t*>(allocation->data + epoch_at);
-  return residents_[team.pe].allocations.add(allocation);
+  return allocations_.add(allocation);
 }
 
-std::shared_ptr<Allocation> World::allocate_whole(const Team& team, const std::string& call,
-                                                  std::size_t bytes, const Fill& fill) {
-  make_room(team, call, bytes);
+std::shared_ptr<const Allocation> SymmetricHeap::allocate_zeroed(const Team& team,
+                                                                 const std::string& call,
+                                                                 std::size_t bytes) {
+  return allocate(team, call, bytes, [&](std::byte* data) { backend_.zero(team.pe, data, bytes); });
+}
+
+std::shared_ptr<Allocation> SymmetricHeap::allocate_whole(const Team& team, const std::string& call,
+                                                          std::size_t bytes, const Fill& fill) {
+  allocator_->reserve(team, call, bytes);
   const std::shared_ptr<Allocation> allocation = share(team, call, bytes, [&] {
-    Offer offer = allocate_memory(team.pe, bytes);
-    fill(offer.memory.get());
-    return offer;
+    ExportedMemory exported = allocator_->allocate(bytes);
+    fill(exported.memory.get());
+    return exported;
   });
-  complete_allocation(team, call, *allocation);
+  allocator_->complete(team, call, *allocation);
   return allocation;
 }
 
 /// The members give up an allocation at the same call, so each finds the same place for the next.
-std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::string& call,
-                                                 std::size_t bytes, const Fill& fill) {
-  Segments& segments = residents_[team.pe].segments[team.members()];
+std::shared_ptr<Allocation> SymmetricHeap::allocate_part(const Team& team, const std::string& call,
+                                                         std::size_t bytes, const Fill& fill) {
+  Segments& segments = segments_[team.members()];
   Segments::Part found = segments.take(bytes);
   if (!found.memory) {
     found = segments.take_from_new(
-        allocate_whole(team, call, segment_bytes(team.pe), [](std::byte*) {}), bytes);
+        allocate_whole(team, call, allocator_->segment_bytes(), [](std::byte*) {}), bytes);
   }
   const Allocation* whole = found.segment.get();
   const std::shared_ptr<std::byte>& part = found.memory;
 
   const std::string place = pack(whole->id, distance(whole->data, part.get()));
-  const std::vector<std::string> gathered = together(team, call, [&] {
+  const std::vector<std::string> gathered = team.run_collective(call, [&] {
     fill(part.get());
-    return propose_allocation_id(team.pe) + place;
+    return propose_allocation_id(team) + place;
   });
   if (!std::ranges::all_of(gathered, [&](const auto& bytes) { return bytes.ends_with(place); })) {
     throw Error(ErrorKind::internal, "The PEs chose different places for " + call);
@@ -95,15 +98,15 @@ std::shared_ptr<Allocation> World::allocate_part(const Team& team, const std::st
 }
 
 /// No other PE can propose it, and an allocation takes that of its first member.
-std::string World::propose_allocation_id(int pe) {
-  return pack<std::int64_t>(++residents_[pe].offers * n_pes() + pe);
+std::string SymmetricHeap::propose_allocation_id(const Team& team) {
+  return pack<std::int64_t>(++proposals_ * team.rendezvous().n_pes() + team.pe);
 }
 
-std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::string& call,
-                                               const std::function<Buffer()>& describe) {
-  synchronize(team.pe);
+std::shared_ptr<const Allocation> SymmetricHeap::register_buffer(
+    const Team& team, const std::string& call, const std::function<Buffer()>& describe) {
+  backend_.synchronize(team.pe);
   Buffer buffer;
-  const std::vector<std::string> earlier = together(team, call, [&] {
+  const std::vector<std::string> earlier = team.run_collective(call, [&] {
     buffer = describe();
     return earlier_registration(team, buffer.extent);
   });
@@ -114,70 +117,78 @@ std::shared_ptr<const Allocation> World::adopt(const Team& team, const std::stri
                        team.pe, call));
   }
   if (!earlier.front().empty()) {
-    const Allocation& known = *find(team.pe, buffer.extent);
-    keep(team.pe, known);
+    const Allocation& known = *find(buffer.extent);
+    keep(known);
     return known.shared_from_this();
   }
 
-  std::vector<std::shared_ptr<std::byte>> copies = map_buffers(team, call, buffer.extent);
+  Copies copies;
+  if (team.rendezvous().are_local(team)) {
+    allocator_->admit_local_buffer(team, call, buffer.extent);
+  } else {
+    copies = allocator_->map_remote_buffers(team, call, buffer.extent);
+  }
   // The buffer has no room for an epoch word, so an empty array lends its own.
   const std::shared_ptr<const Allocation> empty = allocate(team, call, 0, [](std::byte*) {});
-  const auto offer = [&] { return Offer{{buffer.owner, buffer.extent.start}}; };
+  const auto export_mine = [&] { return ExportedMemory{{buffer.owner, buffer.extent.start}}; };
   const std::shared_ptr<Allocation> allocation =
-      share(team, call, buffer.extent.bytes, offer, std::move(copies));
+      share(team, call, buffer.extent.bytes, export_mine, std::move(copies));
   allocation->holds.push_back(empty);
   allocation->symmetric.epoch = empty->symmetric.epoch;
   std::shared_ptr<const void> claim;
-  together(team, call, [&] {
-    claim = registered_->claim(team.pe, buffer.extent);
+  team.run_collective(call, [&] {
+    claim = shared_.registered->claim(team.pe, buffer.extent);
     return "";
   });
-  residents_[team.pe].claims.push_back(claim);
-  std::shared_ptr<const Allocation> added = residents_[team.pe].allocations.add(allocation);
-  keep(team.pe, *added);
+  claims_.push_back(claim);
+  std::shared_ptr<const Allocation> added = allocations_.add(allocation);
+  keep(*added);
   return added;
 }
 
 /// Names the place in a symmetric array that `extent` already has; empty if it has none.
-std::string World::earlier_registration(const Team& team, Extent extent) const {
-  if (const Allocation* known = find(team.pe, extent)) {
+std::string SymmetricHeap::earlier_registration(const Team& team, Extent extent) const {
+  if (const Allocation* known = find(extent)) {
     if (known->members.contain(team.members())) {
       return pack(known->id, distance(known->data, extent.start));
     }
     throw Error(ErrorKind::comm,
                 format("the buffer is already symmetric among {}", known->members.describe()));
   }
-  if (residents_[team.pe].allocations.overlaps(extent)) {
+  if (allocations_.overlaps(extent)) {
     throw Error(ErrorKind::comm, "a part of the buffer is already symmetric");
   }
   return "";
 }
 
-std::shared_ptr<Allocation> World::share(const Team& team, const std::string& call,
-                                         std::size_t bytes,
-                                         const std::function<Offer()>& make_offer,
-                                         std::vector<std::shared_ptr<std::byte>> copies) {
+std::shared_ptr<Allocation> SymmetricHeap::share(const Team& team, const std::string& call,
+                                                 std::size_t bytes,
+                                                 const std::function<ExportedMemory()>& export_mine,
+                                                 Copies copies) {
   const auto allocation = std::make_shared<Allocation>();
   allocation->members = team.members();
   allocation->bytes = bytes;
-  allocation->peer_offsets.assign(n_pes(), ir::kNoCopy);
+  allocation->peer_offsets.assign(team.rendezvous().n_pes(), ir::kNoCopy);
   allocation->peer_offsets[team.pe] = 0;
   allocation->symmetric.peer_offsets = allocation->peer_offsets;
 
-  const std::shared_ptr<void> withdraw(nullptr, [&](void*) { set_offered(team.pe, nullptr); });
-  Offer offer;
-  std::vector<std::string> handles = together(team, call, [&] {
-    offer = make_offer();
-    set_offered(team.pe, offer.memory);
-    return propose_allocation_id(team.pe) + offer.handle;
+  std::shared_ptr<void> published;
+  ExportedMemory exported;
+  std::vector<std::string> handles = team.run_collective(call, [&] {
+    exported = export_mine();
+    published = shared_.copies.publish(team.pe, exported.memory);
+    return propose_allocation_id(team) + exported.handle;
   });
   allocation->id = unpack<std::int64_t>(handles.front());
   for (std::string& handle : handles) handle.erase(0, sizeof(allocation->id));
-  allocation->data = offer.memory.get();
-  allocation->holds.push_back(offer.memory);
+  allocation->data = exported.memory.get();
+  allocation->holds.push_back(exported.memory);
 
-  together(team, call, [&] {
-    if (copies.empty()) copies = map_memory(team, offer, handles, bytes);
+  team.run_collective(call, [&] {
+    if (copies.empty()) {
+      copies = exported.handle.empty() ? local_copies(team)
+                                       : allocator_->map(team, exported, handles, bytes);
+    }
     allocation->holds.insert(allocation->holds.end(), copies.begin(), copies.end());
     for (int rank = 0; rank < team.size; ++rank) {
       const int peer = allocation->members[rank];
@@ -190,54 +201,34 @@ std::shared_ptr<Allocation> World::share(const Team& team, const std::string& ca
   return allocation;
 }
 
-void World::set_offered(int pe, std::shared_ptr<std::byte> memory) {
-  const std::lock_guard lock(offers_mutex_);
-  residents_[pe].offered.swap(memory);
+Copies SymmetricHeap::local_copies(const Team& team) {
+  Copies copies = shared_.copies.of(team.members());
+  backend_.throw_if_failed(team.pe);  // A PE withdraws its copy early only in a failed world.
+  return copies;
 }
 
-std::vector<std::shared_ptr<std::byte>> World::map_buffers(const Team& team,
-                                                           const std::string& call,
-                                                           Extent /*mine*/) {
-  for (int rank = 0; rank < team.size; ++rank) {
-    if (rendezvous_->is_local(team.members()[rank])) continue;
-    throw Error(ErrorKind::comm,
-                format("PE {}: {}: PE {} is another process, and cannot map this one's private "
-                       "memory; allocate the array with world.empty",
-                       team.pe, call, team.members()[rank]));
-  }
-  return {};
-}
-
-std::vector<std::shared_ptr<std::byte>> World::map_memory(
-    const Team& team, const Offer& /*mine*/, const std::vector<std::string>& /*handles*/,
-    std::size_t /*bytes*/) {
-  std::vector<std::shared_ptr<std::byte>> mappings;
-  {
-    const std::lock_guard lock(offers_mutex_);
-    for (int rank = 0; rank < team.size; ++rank) {
-      mappings.push_back(residents_[team.members()[rank]].offered);
-    }
-  }
-  throw_if_failed(team.pe);  // A PE withdraws its offer early only in a world that has failed.
-  return mappings;
-}
-
-/// Forgets the allocations that all their members have given up. The PE's launches have ended.
-void World::reclaim(const Team& team, const std::string& call) {
-  AllocationTable& allocations = residents_[team.pe].allocations;
+void SymmetricHeap::reclaim(const Team& team, const std::string& call) {
+  backend_.synchronize(team.pe);
   std::string mine;
-  for (const std::int64_t id : allocations.drops_to_report(team.members())) mine += pack(id);
+  for (const std::int64_t id : allocations_.drops_to_report(team.members())) mine += pack(id);
   std::vector<std::int64_t> ids;
-  for (std::string_view theirs : together(team, call, [&] { return mine; })) {
+  for (std::string_view theirs : team.run_collective(call, [&] { return mine; })) {
     for (Unpacker fields(theirs); !fields.rest().empty();) {
       ids.push_back(fields.value<std::int64_t>());
     }
   }
-  allocations.note_reports(team.members(), ids);
-  note_drops(team.pe, ids);
-  if (team.size < n_pes()) return;
-  if (!ids.empty()) together(team, call);  // peers' mappings hold the memory too
-  free_dropped_memory(team.pe);
+  allocations_.note_reports(team.members(), ids);
+  backend_.note_drops(team.pe, ids);
+  if (team.size < team.rendezvous().n_pes()) return;
+  if (!ids.empty()) team.run_collective(call);  // peers' mappings hold the memory too
+  allocator_->free_dropped();
+}
+
+void SymmetricHeap::clear() {
+  // The segments go first, since any thread may free a part once the table has let go of it.
+  segments_.clear();
+  allocations_ = {};
+  claims_.clear();
 }
 
 }  // namespace tilewire::comm

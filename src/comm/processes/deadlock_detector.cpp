@@ -23,7 +23,7 @@ void DeadlockDetector::fall_asleep() {
 }
 
 std::optional<DeadlockDetector::Report> DeadlockDetector::report(
-    const cpu::WaitCondition* condition) const {
+    const sync::WaitCondition* condition) const {
   // In this order, so that the condition has seen every message that is counted.
   const Endpoint::Counts counts = endpoint_.counts();
   if (condition == nullptr) return Report{sleep_, counts};
@@ -31,7 +31,7 @@ std::optional<DeadlockDetector::Report> DeadlockDetector::report(
   return Report{sleep_, counts, condition->describe()};
 }
 
-void DeadlockDetector::answer(const cpu::WaitCondition* condition) {
+void DeadlockDetector::answer(const sync::WaitCondition* condition) {
   std::unique_lock lock(mutex_);
   std::map<int, std::int64_t> probes = std::exchange(probes_, {});
   lock.unlock();
@@ -46,7 +46,7 @@ void DeadlockDetector::answer(const cpu::WaitCondition* condition) {
   }
 }
 
-void DeadlockDetector::search(const cpu::WaitCondition& condition) {
+void DeadlockDetector::search(const sync::WaitCondition& condition) {
   std::unique_lock lock(mutex_);
   if (has_probed_ && std::ssize(answers_) < job_.n_pes - 1) return;
   Reports reports = std::exchange(answers_, {});
@@ -83,7 +83,7 @@ void DeadlockDetector::throw_deadlock(const Reports& reports, Location location)
   }
   const bool some_exited = some_finished && job_.lasts_until_exit;
   throw Error(some_exited ? ErrorKind::peer_failed : ErrorKind::deadlock,
-              cpu::deadlock_message(conditions), std::move(location));
+              sync::deadlock_message(conditions), std::move(location));
 }
 
 }  // namespace tilewire::comm

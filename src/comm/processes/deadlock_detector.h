@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/processes/endpoint.h"
-#include "cpu/waiting.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -13,7 +13,7 @@ namespace tilewire::comm {
 ///
 /// A PE that has slept for a while probes the others, and each answers once it has too. If two
 /// rounds of answers find every PE in the same sleep, all slept at once between the rounds, so
-/// nothing was written since. If as many messages were heard as sent, none is on its way either.
+/// nothing was written since. If as many messages were received as sent, none is on its way either.
 /// Each PE looked at its condition after that, and found it not over.
 class DeadlockDetector {
  public:
@@ -27,9 +27,9 @@ class DeadlockDetector {
   /// Each sleep, and the wait after the PE has finished, starts with this.
   void fall_asleep();
   /// Answers the probes that have come. `condition` is null if the PE has finished.
-  void answer(const cpu::WaitCondition* condition);
+  void answer(const sync::WaitCondition* condition);
   /// Goes on with this PE's own search, and throws if it finds a deadlock.
-  void search(const cpu::WaitCondition& condition);
+  void search(const sync::WaitCondition& condition);
 
  private:
   struct Report {
@@ -40,7 +40,7 @@ class DeadlockDetector {
   using Reports = std::map<int, Report>;
 
   /// None if the condition is over.
-  [[nodiscard]] std::optional<Report> report(const cpu::WaitCondition* condition) const;
+  [[nodiscard]] std::optional<Report> report(const sync::WaitCondition* condition) const;
   [[nodiscard]] bool proves_deadlock(const Reports& reports) const;
   [[noreturn]] void throw_deadlock(const Reports& reports, Location location) const;
 

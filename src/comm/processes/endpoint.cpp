@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "comm/processes/shared_memory.h"
-#include "cpu/waiting.h"
 #include "support/format.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 namespace {
@@ -34,7 +34,8 @@ RingBuffer& ring_in(std::byte* mailbox, const Job& job, int from) {
 
 }  // namespace
 
-Endpoint::Endpoint(const Job& job, std::shared_ptr<Network> network, const cpu::InterruptPoll& poll)
+Endpoint::Endpoint(const Job& job, std::shared_ptr<Network> network,
+                   const sync::InterruptPoll& poll)
     : job_(job),
       network_(std::move(network)),
       sockets_(std::in_place, job, poll),
@@ -43,7 +44,7 @@ Endpoint::Endpoint(const Job& job, std::shared_ptr<Network> network, const cpu::
   exchange_mailboxes(poll);
 }
 
-void Endpoint::exchange_mailboxes(const cpu::InterruptPoll& poll) {
+void Endpoint::exchange_mailboxes(const sync::InterruptPoll& poll) {
   const Descriptor mine = make_shared_memory(mailbox_bytes(job_));
   mailbox_ = map_shared_memory(mine, mailbox_bytes(job_));
   bells_[job_.pe] = &bell_in(mailbox_.get());
@@ -66,11 +67,11 @@ void Endpoint::exchange_mailboxes(const cpu::InterruptPoll& poll) {
     throw Error(ErrorKind::peer_failed,
                 format("PE {} stops because PE {} ended as the world started", job_.pe, pe));
   };
-  for (const auto since = cpu::Clock::now(); !absent.empty();) {
-    if (cpu::has_timed_out(since, job_.timeout_seconds)) {
-      throw_timeout(job_, cpu::describe_pes(absent) + " to start");
+  for (const auto since = sync::Clock::now(); !absent.empty();) {
+    if (sync::has_timed_out(since, job_.timeout_seconds)) {
+      throw_timeout(job_, sync::describe_pes(absent) + " to start");
     }
-    sockets_->receive(cpu::kInterruptPollInterval, link, on_peer_lost);
+    sockets_->receive(sync::kInterruptPollInterval, link, on_peer_lost);
     if (poll) poll();
   }
 }
@@ -109,15 +110,15 @@ void Endpoint::pump() noexcept {
   try {
     for (Message& message : early_) on_message(std::move(message));
     for (const int pe : early_losses_) on_peer_lost(pe);
-    for (auto ticked = cpu::Clock::now(); !stopped_;) {
+    for (auto ticked = sync::Clock::now(); !stopped_;) {
       sockets_->receive(network_ ? kRestOnNetwork : kRestOnOneMachine, on_message, on_peer_lost);
       progress();
-      if (cpu::Clock::now() - ticked < kTick) continue;
-      ticked = cpu::Clock::now();
+      if (sync::Clock::now() - ticked < kTick) continue;
+      ticked = sync::Clock::now();
       listener_->tick();
     }
   } catch (...) {
-    listener_->break_down(std::current_exception());
+    listener_->on_error(std::current_exception());
   }
 }
 

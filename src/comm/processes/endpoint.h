@@ -15,7 +15,7 @@
 namespace tilewire::comm {
 
 /// Messages between the processes of a job: through shared memory to a neighbour, and through the
-/// network to any other. A thread of its own takes them in while the PE is busy, so no sender
+/// network to any other. A progress thread receives them while the PE is busy, so no sender
 /// depends on the receiver's making a call. Thread-safe, but for `start` and `stop`.
 class Endpoint {
  public:
@@ -23,10 +23,10 @@ class Endpoint {
   class Listener {
    public:
     virtual void on_message(Message message) = 0;
-    /// A PE is gone, and all that has come from it has been heard.
+    /// A PE is gone, and all that has come from it has been received.
     virtual void on_peer_lost(int pe, const std::string& reason) = 0;
-    /// Nothing more can be heard.
-    virtual void break_down(std::exception_ptr error) noexcept = 0;
+    /// Nothing more can be received.
+    virtual void on_error(std::exception_ptr error) noexcept = 0;
     /// About ten times a second.
     virtual void tick() = 0;
 
@@ -34,14 +34,15 @@ class Endpoint {
     ~Listener() = default;
   };
 
-  /// Of the messages that can end a wait. One counts as heard once the listener has dealt with it.
+  /// Of the messages that can end a wait. One counts as received once the listener has dealt with
+  /// it.
   struct Counts {
     std::int64_t sent;
     std::int64_t received;
   };
 
   /// Connects to the neighbours. `network` is null if they are all the PEs.
-  Endpoint(const Job& job, std::shared_ptr<Network> network, const cpu::InterruptPoll& poll);
+  Endpoint(const Job& job, std::shared_ptr<Network> network, const sync::InterruptPoll& poll);
   ~Endpoint() { stop(Shutdown::alone); }
 
   void start(Listener& listener);
@@ -77,7 +78,7 @@ class Endpoint {
     std::atomic<bool> lost = false;
   };
 
-  void exchange_mailboxes(const cpu::InterruptPoll& poll);
+  void exchange_mailboxes(const sync::InterruptPoll& poll);
   void pump() noexcept;
   /// These two need `receive_mutex_`.
   void receive_all();

@@ -1,7 +1,7 @@
 #include "comm/processes/job.h"
 
-#include "cpu/waiting.h"
 #include "support/format.h"
+#include "sync/wait.h"
 #include "tilewire/error.h"
 
 namespace tilewire::comm {
@@ -14,7 +14,7 @@ void require_same_signature(const Job& job, int pe, std::string_view signature) 
 
 void throw_timeout(const Job& job, const std::string& awaited) {
   throw Error(ErrorKind::comm_timeout,
-              format("PE {}: {}", job.pe, cpu::timeout_message(job.timeout_seconds, awaited)));
+              format("PE {}: {}", job.pe, sync::timeout_message(job.timeout_seconds, awaited)));
 }
 
 }  // namespace tilewire::comm

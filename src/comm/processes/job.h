@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/descriptor.h"
+#include "support/descriptor.h"
 
 namespace tilewire::comm {
 
@@ -30,7 +30,7 @@ struct Job {
   [[nodiscard]] double give_up_seconds() const { return std::max(timeout_seconds, 10.0); }
 };
 
-/// Throws unless `signature`, which are those of `pe`, are the job's.
+/// Throws unless `signature`, which is that of `pe`, is the job's.
 void require_same_signature(const Job& job, int pe, std::string_view signature);
 
 /// The error of a PE that has waited for `awaited` until the job's timeout.
@@ -40,7 +40,7 @@ void require_same_signature(const Job& job, int pe, std::string_view signature);
 enum class MessageKind : std::uint8_t {
   // These three can end a wait.
   all_gather,  // a part of an all-gather on the host
-  collective,  // a block's part in a tile collective
+  active,      // for the receiver of `sync::Transport`
   descriptor,
 
   put,  // requests for memory that the sender cannot map
@@ -48,7 +48,7 @@ enum class MessageKind : std::uint8_t {
   update,
   served,
 
-  probe,  // the search for a deadlock
+  probe,  // deadlock detection
   idle,
 
   compiling,

@@ -11,8 +11,8 @@ namespace tilewire::comm {
 namespace {
 
 /// A message starts with one word: its length, above its kind.
-using Label = std::uint64_t;
-constexpr int kTopicBits = 8;
+using Header = std::uint64_t;
+constexpr int kKindBits = 8;
 
 }  // namespace
 
@@ -54,10 +54,10 @@ void Outbox::publish() {
 }
 
 void Outbox::send(MessageKind kind, std::string_view head, std::string_view tail) {
-  const std::string label =
-      pack(Label{(head.size() + tail.size()) << kTopicBits | static_cast<Label>(kind)});
+  const std::string header =
+      pack(Header{(head.size() + tail.size()) << kKindBits | static_cast<Header>(kind)});
   const std::lock_guard lock(mutex_);
-  for (std::string_view part : {std::string_view(label), head, tail}) {
+  for (std::string_view part : {std::string_view(header), head, tail}) {
     if (backlog_.empty()) write(part);
     if (!part.empty()) backlog_.emplace_back(part);
   }
@@ -87,13 +87,13 @@ void Inbox::read(std::string& into, std::size_t count) {
 
 std::optional<Message> Inbox::take() {
   const std::uint64_t written = ring_.written.load(std::memory_order_acquire);
-  if (written - read_ < (partial_ ? 1 : sizeof(Label))) return std::nullopt;
+  if (written - read_ < (partial_ ? 1 : sizeof(Header))) return std::nullopt;
   if (!partial_) {
     std::string bytes;
-    read(bytes, sizeof(Label));
-    const auto label = Unpacker(bytes).value<Label>();
-    missing_ = label >> kTopicBits;
-    partial_ = Message{from_, static_cast<MessageKind>(label)};
+    read(bytes, sizeof(Header));
+    const auto header = Unpacker(bytes).value<Header>();
+    missing_ = header >> kKindBits;
+    partial_ = Message{from_, static_cast<MessageKind>(header)};
     partial_->bytes.reserve(missing_);
   }
   const std::size_t count = std::min(missing_, written - read_);

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "comm/processes/mpi_window.h"
-#include "cpu/waiting.h"
 #include "support/format.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 namespace {
@@ -21,7 +21,7 @@ constexpr int kDesertionTag = 1;
 
 class MpiNetwork final : public Network {
  public:
-  MpiNetwork(const Job& job, const Mpi& mpi, Handle parent, const cpu::InterruptPoll& poll)
+  MpiNetwork(const Job& job, const Mpi& mpi, Handle parent, const sync::InterruptPoll& poll)
       : job_(job), mpi_(mpi) {
     job_.timeout_seconds = job.give_up_seconds();  // To give up on MPI spoils it for later worlds.
     std::unique_lock lock(session_.calls);
@@ -57,10 +57,10 @@ class MpiNetwork final : public Network {
     forget_what_has_left();
     while (std::optional<Packet> packet = take(from)) {
       if (!packet->bytes.empty()) return packet;
-      ++farewells_;
+      ++last_packets_;
     }
     // Only now, since a PE's last packets may say why it has gone.
-    return from == kAnyone ? lost_peers_.tell() : std::nullopt;
+    return from == kAnyone ? lost_peers_.take_report() : std::nullopt;
   }
 
   Window* open_window() override {
@@ -72,7 +72,7 @@ class MpiNetwork final : public Network {
   void close(Shutdown how) noexcept override {
     if (std::exchange(closing_, true) || session_.is_inherited()) return;
     try {
-      if (how != Shutdown::alone && say_farewell()) return release(how);
+      if (how != Shutdown::alone && exchange_last_packets()) return release(how);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it then stays open, as below
     }
     if (window_) window_->abandon();
@@ -88,16 +88,16 @@ class MpiNetwork final : public Network {
     Handle request = 0;
   };
 
-  Handle duplicate(Handle parent, const Job& job, const cpu::InterruptPoll& poll,
+  Handle duplicate(Handle parent, const Job& job, const sync::InterruptPoll& poll,
                    std::unique_lock<std::mutex>& lock) {
     const auto copy = std::make_shared<Handle>();
     Handle request = 0;
     mpi_.comm_idup(parent, copy.get(), &request);
-    await(request, copy, [&, since = cpu::Clock::now()] {
+    await(request, copy, [&, since = sync::Clock::now()] {
       lock.unlock();  // The poll may wait for a thread that wants it.
       const std::shared_ptr<void> relock(nullptr, [&](void*) { lock.lock(); });
       if (poll) poll();
-      if (cpu::has_timed_out(since, job.timeout_seconds)) {
+      if (sync::has_timed_out(since, job.timeout_seconds)) {
         throw_timeout(job, "the communicator's other processes to join the world");
       }
       std::this_thread::sleep_for(100us);
@@ -161,8 +161,8 @@ class MpiNetwork final : public Network {
       Handle request = 0;
       mpi_.irecv(bytes->data(), count, mpi_.byte, pe, kPacketTag, communicator_, &request);
       // The rest of a long packet is still with its sender.
-      await(request, bytes, [&, since = cpu::Clock::now()] {
-        if (!cpu::has_timed_out(since, job_.timeout_seconds)) return;
+      await(request, bytes, [&, since = sync::Clock::now()] {
+        if (!sync::has_timed_out(since, job_.timeout_seconds)) return;
         throw Error(ErrorKind::comm, "its last message has broken off");
       });
       return Packet{pe, std::move(*bytes)};
@@ -192,12 +192,13 @@ class MpiNetwork final : public Network {
   }
 
   /// An empty packet is a PE's last. Any left unread could reach a later communicator.
-  bool say_farewell() {
+  bool exchange_last_packets() {
     for (int pe = 0; pe < job_.n_pes; ++pe) {
       if (pe != job_.pe) send(pe, {});
     }
-    for (const auto since = cpu::Clock::now(); farewells_ < job_.n_pes - 1 || !sendings_.empty();) {
-      if (!is_whole() || cpu::has_timed_out(since, job_.timeout_seconds)) return false;
+    for (const auto since = sync::Clock::now();
+         last_packets_ < job_.n_pes - 1 || !sendings_.empty();) {
+      if (!is_whole() || sync::has_timed_out(since, job_.timeout_seconds)) return false;
       if (!receive(kAnyone)) std::this_thread::sleep_for(100us);
     }
     return true;
@@ -218,7 +219,7 @@ class MpiNetwork final : public Network {
   Handle communicator_ = 0;
   std::shared_ptr<MpiWindow> window_;
   bool closing_ = false;
-  int farewells_ = 0;
+  int last_packets_ = 0;
   std::list<std::shared_ptr<Sending>> sendings_;
   LostPeers lost_peers_;
 };
@@ -227,7 +228,7 @@ class MpiNetwork final : public Network {
 
 std::shared_ptr<Network> make_mpi_network(const Job& job, const Mpi& mpi,
                                           std::optional<Handle> communicator,
-                                          const cpu::InterruptPoll& poll) {
+                                          const sync::InterruptPoll& poll) {
   MpiSession::get().open(job, mpi, poll);
   return std::make_shared<MpiNetwork>(job, mpi, communicator.value_or(mpi.comm_world), poll);
 }

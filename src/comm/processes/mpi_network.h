@@ -9,7 +9,7 @@ namespace tilewire::comm {
 /// Without one it takes all the processes, and starts MPI if the program has not.
 std::shared_ptr<Network> make_mpi_network(const Job& job, const driver::Mpi& mpi,
                                           std::optional<driver::Mpi::Handle> communicator,
-                                          const cpu::InterruptPoll& poll);
+                                          const sync::InterruptPoll& poll);
 
 /// Finalises MPI if a network started it. That waits for every process, so it is left undone once a
 /// network has lost a PE; the launcher then ends the job as this process exits. If the last network

@@ -4,8 +4,8 @@
 #include <thread>
 #include <tuple>
 
-#include "cpu/waiting.h"
 #include "support/format.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 namespace {
@@ -13,16 +13,16 @@ namespace {
 using namespace std::chrono_literals;
 using driver::Mpi;
 
-bool is_ready_within(double seconds, const auto& future, const cpu::InterruptPoll& poll = {}) {
-  const auto since = cpu::Clock::now();
-  while (future.wait_for(cpu::kInterruptPollInterval) != std::future_status::ready) {
+bool is_ready_within(double seconds, const auto& future, const sync::InterruptPoll& poll = {}) {
+  const auto since = sync::Clock::now();
+  while (future.wait_for(sync::kInterruptPollInterval) != std::future_status::ready) {
     if (poll) poll();
-    if (cpu::has_timed_out(since, seconds)) return false;
+    if (sync::has_timed_out(since, seconds)) return false;
   }
   return true;
 }
 
-/// The post's thread calls MPI while the program may.
+/// The endpoint's progress thread calls MPI while the program may.
 void require_threads(const Mpi& mpi) {
   int level = 0;
   mpi.query_thread(&level);
@@ -39,7 +39,7 @@ MpiSession& MpiSession::get() {
   return *only;
 }
 
-void MpiSession::open(const Job& job, const Mpi& mpi, const cpu::InterruptPoll& poll) {
+void MpiSession::open(const Job& job, const Mpi& mpi, const sync::InterruptPoll& poll) {
   throw_if_stuck();
   int is_finalized = 0;
   mpi.finalized(&is_finalized);

@@ -10,8 +10,8 @@
 
 #include "comm/fork_detector.h"
 #include "comm/processes/job.h"
-#include "cpu/peers.h"
 #include "driver/mpi.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -23,7 +23,7 @@ class MpiSession {
   static MpiSession& get();
 
   /// For each network: starts MPI unless it runs.
-  void open(const Job& job, const driver::Mpi& mpi, const cpu::InterruptPoll& poll);
+  void open(const Job& job, const driver::Mpi& mpi, const sync::InterruptPoll& poll);
   /// `finalize` waits no longer than the last network says here.
   void close(double finalize_seconds);
   /// As `finalize_mpi`.

@@ -9,9 +9,9 @@
 #include <random>
 #include <thread>
 
-#include "cpu/waiting.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 namespace {
@@ -37,7 +37,7 @@ std::string random_name() {
 
 }  // namespace
 
-void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& poll) {
+void exchange_greetings(Job& job, Network& network, const sync::InterruptPoll& poll) {
   const std::string machine = this_machine();
   // Every version must start with the signature, so that it can refuse the others.
   std::map<int, std::string> greetings{{job.pe, pack(job.signature, machine, random_name())}};
@@ -46,8 +46,8 @@ void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& po
   std::erase(absent, job.pe);
   for (const int pe : absent) network.send(pe, greetings[job.pe]);
 
-  const auto since = cpu::Clock::now();
-  while (!absent.empty() && !cpu::has_timed_out(since, job.timeout_seconds)) {
+  const auto since = sync::Clock::now();
+  while (!absent.empty() && !sync::has_timed_out(since, job.timeout_seconds)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     if (poll) poll();
     std::erase_if(absent, [&](int pe) {
@@ -63,7 +63,7 @@ void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& po
     if (fields.text() == machine) job.neighbours.push_back(pe);
     if (pe == 0) job.name = fields.text();
   }
-  if (!absent.empty()) throw_timeout(job, cpu::describe_pes(absent) + " to start");
+  if (!absent.empty()) throw_timeout(job, sync::describe_pes(absent) + " to start");
 }
 
 }  // namespace tilewire::comm

@@ -9,7 +9,8 @@
 #include <string>
 
 #include "comm/processes/job.h"
-#include "cpu/peers.h"
+#include "sync/transport.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -17,7 +18,7 @@ namespace tilewire::comm {
 /// is thread-safe.
 class Window {
  public:
-  using Runs = std::span<const cpu::RemoteMemory::Run>;
+  using Runs = std::span<const sync::RemoteMemory::Run>;
 
   /// What an access throws once the job's timeout has passed, or its network has a loss to tell.
   struct Unanswered : std::exception {
@@ -30,7 +31,7 @@ class Window {
   virtual std::shared_ptr<std::byte> expose(std::shared_ptr<std::byte> memory,
                                             std::size_t bytes) = 0;
 
-  /// As in `cpu::RemoteMemory`.
+  /// As in `sync::RemoteMemory`.
   virtual void put(int pe, Runs runs) = 0;
   virtual void get(int pe, Runs runs) = 0;
   /// Returns once this process's puts to `pe` have landed.
@@ -78,7 +79,7 @@ class Network {
 };
 
 /// Gives `job` its name and neighbours, by a first packet from each PE to each. Throws if a PE is
-/// late, naming it, or has other signature.
-void exchange_greetings(Job& job, Network& network, const cpu::InterruptPoll& poll);
+/// late, naming it, or has another signature.
+void exchange_greetings(Job& job, Network& network, const sync::InterruptPoll& poll);
 
 }  // namespace tilewire::comm

@@ -9,7 +9,7 @@ namespace tilewire::comm {
 namespace {
 
 using namespace std::chrono_literals;
-using Run = cpu::RemoteMemory::Run;
+using Run = sync::RemoteMemory::Run;
 
 constexpr std::uintptr_t kAddressTag = std::uintptr_t{1} << 61;
 /// Bounds the copies that puts leave in the network's queues.
@@ -43,11 +43,11 @@ std::string_view text_at(const std::byte* address, std::size_t bytes) {
 std::string serve(MessageKind kind, Unpacker fields) {
   std::string answer;
   if (kind == MessageKind::update) {
-    const auto operation = fields.value<cpu::Atomic>();
+    const auto operation = fields.value<sync::Atomic>();
     const auto dtype = fields.value<DType>();
     while (!fields.rest().empty()) {
-      auto access = fields.value<cpu::AtomicAccess>();
-      cpu::apply(operation, dtype, {&access, 1});
+      auto access = fields.value<sync::AtomicAccess>();
+      sync::apply(operation, dtype, {&access, 1});
       answer += pack(access.operand);
     }
   }
@@ -75,25 +75,25 @@ std::shared_ptr<std::byte> NetworkMemory::expose(std::shared_ptr<std::byte> memo
 }
 
 template <class Holdout>
-void NetworkMemory::await(Holdout holdout, cpu::Clock::time_point since) {
+void NetworkMemory::await(Holdout holdout, sync::Clock::time_point since) {
   for (;; endpoint_.progress()) {
     std::unique_lock lock(mutex_);
     const int pe = holdout();
     lock.unlock();
     if (pe < 0) return;
     world_.throw_if_dead(job_.pe);
-    if (cpu::has_timed_out(since, job_.timeout_seconds)) {
+    if (sync::has_timed_out(since, job_.timeout_seconds)) {
       const std::string awaited = format("PE {} to answer an access to its memory", pe);
-      throw Error(ErrorKind::comm_timeout, cpu::timeout_message(job_.timeout_seconds, awaited));
+      throw Error(ErrorKind::comm_timeout, sync::timeout_message(job_.timeout_seconds, awaited));
     }
-    cpu::Clock::now() - since < 200us ? std::this_thread::yield()
-                                      : std::this_thread::sleep_for(50us);
+    sync::Clock::now() - since < 200us ? std::this_thread::yield()
+                                       : std::this_thread::sleep_for(50us);
   }
 }
 
 template <class Access>
 void NetworkMemory::through_window(Access access) {
-  const auto since = cpu::Clock::now();
+  const auto since = sync::Clock::now();
   try {
     access();
   } catch (const Window::Unanswered& silence) {
@@ -159,18 +159,18 @@ void NetworkMemory::get(int pe, std::span<const Run> runs) {
   }
 }
 
-void NetworkMemory::update(int pe, cpu::Atomic operation, DType dtype,
-                           std::span<cpu::AtomicAccess> accesses) {
+void NetworkMemory::update(int pe, sync::Atomic operation, DType dtype,
+                           std::span<sync::AtomicAccess> accesses) {
   if (accesses.empty()) return;
   complete(pe);
   std::string bytes = pack(operation, dtype);
-  for (cpu::AtomicAccess access : accesses) {
+  for (sync::AtomicAccess access : accesses) {
     access.address = untag(access.address);
     bytes += pack(access);
   }
   const std::string answer = await_answer(request(pe, MessageKind::update, bytes));
   Unpacker old_values(answer);
-  for (cpu::AtomicAccess& access : accesses) access.operand = old_values.value<std::uint64_t>();
+  for (sync::AtomicAccess& access : accesses) access.operand = old_values.value<std::uint64_t>();
 }
 
 void NetworkMemory::quiet() {

@@ -4,20 +4,21 @@
 #include <mutex>
 
 #include "comm/processes/endpoint.h"
-#include "cpu/peers.h"
-#include "cpu/waiting.h"
+#include "sync/rendezvous.h"
+#include "sync/transport.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
 /// The memory of PEs on other machines. Puts and gets are one-sided where the network has a
-/// window and their runs are long or few, and otherwise requests that the owner's post serves.
+/// window and their runs are long or few, and otherwise requests that the owner's endpoint serves.
 ///
 /// Atomics are always requests. A network's own are not atomic against a processor's, and lack
 /// half of the types, so this is what lets a flag's owner and its neighbours keep plain atomics.
-class NetworkMemory final : public cpu::RemoteMemory {
+class NetworkMemory final : public sync::RemoteMemory {
  public:
   /// Collective. `world` is asked whether it is dead.
-  NetworkMemory(const Job& job, Endpoint& endpoint, const cpu::World& world)
+  NetworkMemory(const Job& job, Endpoint& endpoint, const sync::Rendezvous& world)
       : job_(job), endpoint_(endpoint), world_(world), window_(endpoint.network()->open_window()) {}
 
   /// As in `Window`.
@@ -28,8 +29,8 @@ class NetworkMemory final : public cpu::RemoteMemory {
 
   void put(int pe, std::span<const Run> runs) override;
   void get(int pe, std::span<const Run> runs) override;
-  void update(int pe, cpu::Atomic operation, DType dtype,
-              std::span<cpu::AtomicAccess> accesses) override;
+  void update(int pe, sync::Atomic operation, DType dtype,
+              std::span<sync::AtomicAccess> accesses) override;
   /// Returns once every put so far has landed.
   void quiet();
 
@@ -48,14 +49,14 @@ class NetworkMemory final : public cpu::RemoteMemory {
   void await_requested_puts();
   /// `holdout` is called with the lock held, and gives a PE that is still awaited, or -1.
   template <class Holdout>
-  void await(Holdout holdout, cpu::Clock::time_point since = cpu::Clock::now());
+  void await(Holdout holdout, sync::Clock::time_point since = sync::Clock::now());
   template <class Access>
   void through_window(Access access);
   void complete(int pe);
 
   const Job& job_;
   Endpoint& endpoint_;
-  const cpu::World& world_;
+  const sync::Rendezvous& world_;
   Window* const window_;
 
   std::mutex mutex_;  // guards all below

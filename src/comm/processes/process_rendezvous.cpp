@@ -4,23 +4,23 @@
 #include <numeric>
 #include <set>
 
-#include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "sync/team_ranks.h"
 
 namespace tilewire::comm {
 namespace {
 
 using namespace std::chrono_literals;
-using cpu::Clock;
+using sync::Clock;
 
 /// A wait first spins, then gives its core to whoever wants it, and only then sleeps, since being
 /// woken takes tens of microseconds.
 constexpr auto kSpin = 4us;
 constexpr auto kSpinAndYield = 200us;
 /// A flag may also be written by a plain store, or by the host, and neither wakes anyone.
-constexpr auto kLongestDoze = 10ms;
-/// Shorter waits take no part in the search for a deadlock.
+constexpr auto kLongestNap = 10ms;
+/// Shorter waits take no part in deadlock detection.
 constexpr auto kSuspiciousWait = 20ms;
 /// How long the PEs of an abandoned world wait for each other. A launcher kills them all when the
 /// first exits, and each should have raised its own error by then.
@@ -46,7 +46,7 @@ template <class Keep>
 std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
   std::vector<int> pes;
   for (int rank = 0; rank < team.size; ++rank) {
-    const int member = cpu::member_of(team, rank);
+    const int member = sync::member_of(team, rank);
     if (member != pe && keep(member)) pes.push_back(member);
   }
   return pes;
@@ -54,7 +54,7 @@ std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
 
 }  // namespace
 
-class ProcessRendezvous::AllGatherWait final : public cpu::WaitCondition {
+class ProcessRendezvous::AllGatherWait final : public sync::WaitCondition {
  public:
   AllGatherWait(ProcessRendezvous& owner, MessageKind kind, std::int32_t team,
                 const std::vector<int>& senders, std::string_view what)
@@ -65,7 +65,7 @@ class ProcessRendezvous::AllGatherWait final : public cpu::WaitCondition {
     return format("PE {} waits for {}", owner_.job_.pe, awaited());
   }
   void check_deadline() const override {
-    if (cpu::has_timed_out(since_, owner_.job_.timeout_seconds) && !is_over()) {
+    if (sync::has_timed_out(since_, owner_.job_.timeout_seconds) && !is_over()) {
       throw_timeout(owner_.job_, awaited());
     }
   }
@@ -78,7 +78,7 @@ class ProcessRendezvous::AllGatherWait final : public cpu::WaitCondition {
     return pes;
   }
   [[nodiscard]] std::string awaited() const {
-    return format("{} to reach {}", cpu::describe_pes(absent()), what_);
+    return format("{} to reach {}", sync::describe_pes(absent()), what_);
   }
 
   ProcessRendezvous& owner_;
@@ -91,7 +91,7 @@ class ProcessRendezvous::AllGatherWait final : public cpu::WaitCondition {
 
 std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
                                                            std::shared_ptr<Network> network,
-                                                           cpu::InterruptPoll poll) {
+                                                           sync::InterruptPoll poll) {
   job.neighbours.resize(job.n_pes);
   std::iota(job.neighbours.begin(), job.neighbours.end(), 0);
   if (network) {
@@ -103,15 +103,14 @@ std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
 }
 
 ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
-                                     cpu::InterruptPoll poll)
-    : Rendezvous(job.n_pes, job.timeout_seconds),
+                                     sync::InterruptPoll poll)
+    : sync::Rendezvous(job.n_pes, job.timeout_seconds),
       job_(std::move(job)),
       poll_(std::move(poll)),
       endpoint_(job_, std::move(network), poll_),
       others_(job_.n_pes) {
   occupy_launchers_place();
-  if (endpoint_.network() != nullptr) network_memory_.emplace(job_, endpoint_, threads());
-  threads().state().peers = this;
+  if (endpoint_.network() != nullptr) network_memory_.emplace(job_, endpoint_, *this);
   endpoint_.start(*this);
 }
 
@@ -137,15 +136,15 @@ std::optional<int> ProcessRendezvous::agree_on_local_rank() {
 
 std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& team,
                                                        std::string_view what, std::string bytes,
-                                                       const cpu::InterruptPoll& poll) {
+                                                       const sync::InterruptPoll& poll) {
   throw_if_dead(pe);
   const std::vector<int> others = others_in(team, pe, [](int) { return true; });
   for (const int other : others)
     endpoint_.send(other, MessageKind::all_gather, bytes, pack(team.id));
   std::vector<std::string> given(team.size);
-  given[cpu::rank_of(team, pe)] = std::move(bytes);
+  given[sync::rank_of(team, pe)] = std::move(bytes);
   for (Message& part : collect(MessageKind::all_gather, team, others, what, poll)) {
-    given[cpu::rank_of(team, part.from)] = std::move(part.bytes);
+    given[sync::rank_of(team, part.from)] = std::move(part.bytes);
   }
   if (team.id == 0) ++all_gathers_ended_;
   return given;
@@ -159,7 +158,7 @@ std::vector<Descriptor> ProcessRendezvous::exchange_descriptors(int pe, const ir
   std::vector<Descriptor> given(team.size);
   for (Message& part :
        collect(MessageKind::descriptor, team, others, "the exchange of memory", {})) {
-    given[cpu::rank_of(team, part.from)] = std::move(part.descriptor);
+    given[sync::rank_of(team, part.from)] = std::move(part.descriptor);
   }
   return given;
 }
@@ -167,7 +166,7 @@ std::vector<Descriptor> ProcessRendezvous::exchange_descriptors(int pe, const ir
 std::vector<Message> ProcessRendezvous::collect(MessageKind kind, const ir::Team& team,
                                                 const std::vector<int>& senders,
                                                 std::string_view what,
-                                                const cpu::InterruptPoll& poll) {
+                                                const sync::InterruptPoll& poll) {
   const auto poll_both = [&] {
     if (poll) poll();
     if (poll_) poll_();
@@ -185,20 +184,32 @@ std::vector<Message> ProcessRendezvous::collect(MessageKind kind, const ir::Team
   return parts;
 }
 
-void ProcessRendezvous::post(int pe, std::string_view header, std::span<const std::byte> tile) {
-  endpoint_.send(pe, MessageKind::collective, header,
-                 {reinterpret_cast<const char*>(tile.data()), tile.size()});
+void ProcessRendezvous::send(int pe, std::string_view header, std::span<const std::byte> payload) {
+  endpoint_.send(pe, MessageKind::active, header,
+                 {reinterpret_cast<const char*>(payload.data()), payload.size()});
+}
+
+void ProcessRendezvous::set_receiver(Receiver receiver) {
+  const std::lock_guard lock(receiver_mutex_);
+  receiver_ = std::move(receiver);
+  for (std::string& message : std::exchange(unexpected_, {})) receiver_(std::move(message));
+}
+
+void ProcessRendezvous::deliver(std::string active_message) {
+  const std::lock_guard lock(receiver_mutex_);
+  if (receiver_) return receiver_(std::move(active_message));
+  unexpected_.push_back(std::move(active_message));
 }
 
 void ProcessRendezvous::quiet() {
   if (network_memory_) network_memory_->quiet();
 }
 
-cpu::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
+sync::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
   return is_neighbour(pe) ? nullptr : network_memory();
 }
 
-bool ProcessRendezvous::spin(const cpu::WaitCondition& condition) {
+bool ProcessRendezvous::spin(const sync::WaitCondition& condition) {
   for (const auto since = Clock::now();;) {
     endpoint_.progress();
     if (condition.is_over()) return true;
@@ -209,27 +220,27 @@ bool ProcessRendezvous::spin(const cpu::WaitCondition& condition) {
 }
 
 template <class IsOver>
-bool ProcessRendezvous::doze(IsOver is_over) {
+bool ProcessRendezvous::nap(IsOver is_over) {
   Doorbell& bell = endpoint_.bell();
   bell.listen();
   endpoint_.progress();
   const bool over = is_over();
-  if (!over) bell.wait(kLongestDoze);
+  if (!over) bell.wait(kLongestNap);
   bell.ignore();
   return over;
 }
 
-void ProcessRendezvous::sleep_on(const cpu::WaitCondition& condition,
-                                 const cpu::InterruptPoll& poll, bool gathers_world) {
+void ProcessRendezvous::sleep_on(const sync::WaitCondition& condition,
+                                 const sync::InterruptPoll& poll, bool gathers_world) {
   try {
     if (spin(condition)) return;
-    quiet();  // The search for a deadlock cannot count puts.
+    quiet();  // The deadlock detector cannot count puts.
     detector_.fall_asleep();
     const auto since = Clock::now();
-    for (auto polled = since, searched = since; !doze([&] { return condition.is_over(); });) {
+    for (auto polled = since, searched = since; !nap([&] { return condition.is_over(); });) {
       if (failure()) {
         if (condition.is_over()) return;  // What ended the wait came just ahead of the failure.
-        // A failure may overtake the last part of a gathering that has ended on another PE. If
+        // A failure may overtake the last part of an all-gather that has ended on another PE. If
         // that is the start of the world, this PE's `main` must still run, to catch the error.
         const bool will_end = gathers_world && all_gathers_ended_ < all_gathers_before_failure_;
         if (!will_end || abandoned_) throw_if_dead(job_.pe);
@@ -240,8 +251,8 @@ void ProcessRendezvous::sleep_on(const cpu::WaitCondition& condition,
         detector_.search(condition);
         searched = now;
       }
-      if (!threads().excuses_delay()) condition.check_deadline();
-      if (poll && now - polled >= cpu::kInterruptPollInterval) {
+      if (!compiles().suspends_timeouts()) condition.check_deadline();
+      if (poll && now - polled >= sync::kInterruptPollInterval) {
         poll();
         polled = Clock::now();
       }
@@ -252,9 +263,9 @@ void ProcessRendezvous::sleep_on(const cpu::WaitCondition& condition,
   }
 }
 
-void ProcessRendezvous::announce(const cpu::World::Failure& failure) noexcept {
+void ProcessRendezvous::announce(const sync::Failure& failure) noexcept {
   try {
-    // What was heard is passed on too: only its neighbours see a process end.
+    // What was received is passed on too: only its neighbours see a process end.
     const std::int32_t culprit = failure.pe < 0 ? job_.pe : failure.pe;
     const std::int64_t ended =
         std::max(all_gathers_ended_.load(), all_gathers_before_failure_.load());
@@ -280,15 +291,14 @@ void ProcessRendezvous::on_message(Message message) {
       const std::lock_guard lock(mutex_);
       return parts_[{message.kind, team, message.from}].push_back(std::move(message));
     }
-    case MessageKind::collective:
-      return threads().state().meetings().receive(std::move(message.bytes));
+    case MessageKind::active: return deliver(std::move(message.bytes));
     case MessageKind::put:
     case MessageKind::get:
     case MessageKind::update:
     case MessageKind::served: return network_memory()->on_message(std::move(message));
     case MessageKind::probe:
     case MessageKind::idle: return detector_.on_message(message);
-    case MessageKind::compiling: return threads().state().note_distant_compile();
+    case MessageKind::compiling: return compiles().note_remote();
     case MessageKind::heartbeat: others_[message.from].last_heartbeat = Clock::now(); return;
     case MessageKind::failed: {
       Unpacker fields(message.bytes);
@@ -304,19 +314,19 @@ void ProcessRendezvous::on_message(Message message) {
 
 void ProcessRendezvous::on_peer_lost(int pe, const std::string& reason) {
   others_[pe].lost = true;
-  // A neighbour's memory outlives it, but a distant PE must serve its own while this one runs.
+  // A neighbour's memory outlives it, but a remote PE must serve its own while this one runs.
   if (others_[pe].finished && (is_neighbour(pe) || others_[job_.pe].finished)) return;
   fail(pe, comm_error(reason));
   abandon();
 }
 
-void ProcessRendezvous::break_down(std::exception_ptr error) noexcept {
+void ProcessRendezvous::on_error(std::exception_ptr error) noexcept {
   fail(job_.pe, error);
   abandoned_ = true;
 }
 
 void ProcessRendezvous::tick() {
-  if (threads().state().is_compiling()) endpoint_.send_to_all(MessageKind::compiling);
+  if (compiles().is_compiling()) endpoint_.send_to_all(MessageKind::compiling);
   if (++ticks_ % kTicksBetweenHeartbeats != 0) return;
   for (int pe = 0; pe < job_.n_pes; ++pe) {
     if (others_[pe].finished && !is_neighbour(pe)) endpoint_.send(pe, MessageKind::heartbeat);
@@ -329,7 +339,7 @@ void ProcessRendezvous::finish(int pe) noexcept {
     endpoint_.send_to_all(MessageKind::finished);
     await_others();
   } catch (...) {
-    break_down(std::current_exception());
+    on_error(std::current_exception());
   }
   if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
     return endpoint_.stop(Shutdown::alone);
@@ -338,24 +348,24 @@ void ProcessRendezvous::finish(int pe) noexcept {
 }
 
 /// A PE may work on for any time after the others have finished, so this has no timeout. It ends
-/// all the same, since a neighbour's death is seen, and a PE elsewhere must give signs of life.
+/// all the same, since a neighbour's death is seen, and a PE elsewhere must send heartbeats.
 void ProcessRendezvous::await_others() {
   const auto is_gone = [](const Peer& peer) { return peer.finished || peer.lost; };
   const auto is_over = [&] {
     return std::ranges::all_of(others_, is_gone) && endpoint_.has_sent_all();
   };
   const double timeout = job_.give_up_seconds();
-  auto hopeful_until = Clock::now();
-  for (Peer& peer : others_) peer.last_heartbeat = hopeful_until;
+  auto healthy_at = Clock::now();
+  for (Peer& peer : others_) peer.last_heartbeat = healthy_at;
   detector_.fall_asleep();
-  while (!doze(is_over)) {
+  while (!nap(is_over)) {
     detector_.answer(nullptr);
     if (poll_) poll_();
-    if (!abandoned_) hopeful_until = Clock::now();
-    if (Clock::now() - hopeful_until > kGrace) return;
+    if (!abandoned_) healthy_at = Clock::now();
+    if (Clock::now() - healthy_at > kGrace) return;
     for (int pe = 0; pe < job_.n_pes; ++pe) {
       const Peer& peer = others_[pe];
-      if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_heartbeat, timeout)) {
+      if (is_neighbour(pe) || is_gone(peer) || !sync::has_timed_out(peer.last_heartbeat, timeout)) {
         continue;
       }
       fail(pe, comm_error(format("PE {} has had no sign of life from PE {} for {:g} s", job_.pe, pe,

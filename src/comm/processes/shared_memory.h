@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "comm/descriptor.h"
+#include "support/descriptor.h"
 
 /// Memory that processes share. It has no name in any file system: only a process that is handed
 /// the descriptor can map it, and the kernel frees it with the last mapping, however that ends.

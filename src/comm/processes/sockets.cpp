@@ -11,9 +11,9 @@
 #include <cstring>
 #include <list>
 
-#include "cpu/waiting.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 namespace {
@@ -192,11 +192,11 @@ class Handshake {
 
 }  // namespace
 
-Sockets::Sockets(const Job& job, const cpu::InterruptPoll& poll) {
+Sockets::Sockets(const Job& job, const sync::InterruptPoll& poll) {
   Handshake handshake(job);
-  const auto since = cpu::Clock::now();
-  // Terms are compared last, so that every PE hears of a difference.
-  while (!handshake.absent().empty() && !cpu::has_timed_out(since, job.timeout_seconds)) {
+  const auto since = sync::Clock::now();
+  // Signatures are compared last, so that every PE learns of a difference.
+  while (!handshake.absent().empty() && !sync::has_timed_out(since, job.timeout_seconds)) {
     handshake.advance();
     if (poll) poll();
   }
@@ -206,7 +206,7 @@ Sockets::Sockets(const Job& job, const cpu::InterruptPoll& poll) {
     connections_[pe] = {std::move(peer.socket), std::move(process)};
   }
   if (const std::vector<int> absent = handshake.absent(); !absent.empty()) {
-    throw_timeout(job, cpu::describe_pes(absent) + " to start");
+    throw_timeout(job, sync::describe_pes(absent) + " to start");
   }
 }
 

@@ -5,9 +5,9 @@
 #include <map>
 #include <optional>
 
-#include "comm/descriptor.h"
 #include "comm/processes/job.h"
-#include "cpu/world.h"
+#include "support/descriptor.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -21,8 +21,8 @@ class Sockets {
   static constexpr std::size_t kLongestMessage = 1 << 10;
 
   /// Returns once all the job's neighbours are connected. Throws if one is late, naming it, or has
-  /// other signature.
-  Sockets(const Job& job, const cpu::InterruptPoll& poll);
+  /// another signature.
+  Sockets(const Job& job, const sync::InterruptPoll& poll);
 
   /// Thread-safe. A message to a PE that has gone is dropped: `receive` reports the loss.
   void send(int pe, std::string_view bytes, const Descriptor& descriptor) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/extent.h"
 #include "support/format.h"
 
 namespace tilewire::cpu::check {
@@ -46,17 +47,28 @@ AccessKind kind_of(const Site& access) {
   return access.writes() ? AccessKind::atomic_write : AccessKind::atomic_read;
 }
 
+NamedArray name_array(std::int32_t parameter, std::string name, const tilewire::ArrayView& view) {
+  const Extent extent = extent_of(view);
+  return {.parameter = parameter,
+          .name = std::move(name),
+          .data = view.data,
+          .width = byte_width(view.dtype),
+          .shape = {view.shape.begin(), view.shape.end()},
+          .strides = {view.strides.begin(), view.strides.end()},
+          .low = extent.start,
+          .high = extent.start + extent.bytes};
+}
+
 std::vector<NamedArray> name_arrays(const Code& code, std::span<const ir::Argument> arguments) {
   std::vector<NamedArray> arrays;
   for (std::int32_t i = 0; i < std::ssize(arguments); ++i) {
     const Parameter& parameter = code.parameters[i];
     const auto add = [&](const ir::ArrayArgument& array, std::string name) {
-      arrays.push_back(with_extent({i,
-                                    std::move(name),
-                                    static_cast<const std::byte*>(array.data),
-                                    byte_width(parameter.type.dtype),
-                                    {array.shape.begin(), array.shape.end()},
-                                    {array.strides.begin(), array.strides.end()}}));
+      arrays.push_back(name_array(i, std::move(name),
+                                  {.data = static_cast<std::byte*>(array.data),
+                                   .dtype = parameter.type.dtype,
+                                   .shape = array.shape,
+                                   .strides = array.strides}));
     };
     if (parameter.type.is_array()) add(arguments[i].array, parameter.name);
     if (parameter.type.kind != ir::Type::Kind::list) continue;

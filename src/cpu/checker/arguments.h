@@ -6,6 +6,7 @@ namespace tilewire::cpu::check {
 
 AccessKind kind_of(const Site& access);
 
+NamedArray name_array(std::int32_t parameter, std::string name, const tilewire::ArrayView& view);
 std::vector<NamedArray> name_arrays(const Code& code, std::span<const ir::Argument> arguments);
 
 /// The memory of the arguments that are not symmetric. Only this launch can race on it, so it is

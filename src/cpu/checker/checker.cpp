@@ -1,5 +1,6 @@
 #include "cpu/checker/checker.h"
 
+#include "cpu/checker/arguments.h"
 #include "cpu/checker/history.h"
 #include "cpu/checker/launch_check.h"
 
@@ -30,12 +31,7 @@ void Checker::copy_on_host(int pe, const tilewire::ArrayView& view, bool writes,
   if (watched == nullptr) return;
   const Ref<Launch> launch = history.begin_launch(pe);
   launch->host_line = line;
-  launch->arrays.push_back(with_extent({0,
-                                        "the copy's elements ",
-                                        view.data,
-                                        byte_width(view.dtype),
-                                        {view.shape.begin(), view.shape.end()},
-                                        {view.strides.begin(), view.strides.end()}}));
+  launch->arrays.push_back(name_array(0, "the copy's elements ", view));
   const Point point{{.pe = pe, .launch = history.hosts[pe].next_launch}, launch->at_start};
   const AccessKind kind = writes ? AccessKind::write : AccessKind::read;
   history.touch(*watched, footprint.runs(),

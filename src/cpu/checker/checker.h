@@ -25,7 +25,7 @@ class Checker {
   /// Comes before a copy between `view` and private memory. `line` is the caller's.
   void copy_on_host(int pe, const tilewire::ArrayView& view, bool writes, const Location& line);
 
-  /// These come before and after every barrier of a team's PEs on the host.
+  /// These come before and after every host collective of a team.
   void arrive(int pe, const ir::Team& team);
   void depart(int pe);
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/atomics.h"
-#include "cpu/flag_values.h"
+#include "sync/atomics.h"
+#include "sync/flag_values.h"
 
 namespace tilewire::cpu::check {
 
@@ -16,7 +16,7 @@ constexpr std::size_t kCheckpointInterval = 32;
 }  // namespace
 
 bool Condition::is_met_by(std::int64_t seen, int width) const {
-  return flag_passes(seen & mask, compare, value, width);
+  return sync::flag_passes(seen & mask, compare, value, width);
 }
 
 Condition Condition::negated() const {
@@ -25,7 +25,7 @@ Condition Condition::negated() const {
   return {kOpposites.at(static_cast<std::size_t>(compare)), value, mask};
 }
 
-std::int64_t Flag::wrap(std::uint64_t bits) const { return wrapped(bits, width_); }
+std::int64_t Flag::wrap(std::uint64_t bits) const { return sync::wrapped(bits, width_); }
 
 std::int64_t Flag::difference(std::int64_t a, std::int64_t b) const {
   return wrap(static_cast<std::uint64_t>(a) - b);
@@ -48,10 +48,10 @@ std::int64_t Flag::applied(std::size_t signal, std::int64_t value) const {
   if (sent.change == Change::add) return wrap(static_cast<std::uint64_t>(value) + step_of(signal));
   if (sent.change != Change::combine) return sent.after;
   const Site& site = *sent.access->site;
-  AtomicAccess access{reinterpret_cast<std::byte*>(&value),
-                      static_cast<std::uint64_t>(sent.operand)};
-  apply(atomic_of(site.attributes.get<ir::Combine>(ir::Attr::combine)), site.first.dtype,
-        {&access, 1});
+  sync::AtomicAccess access{reinterpret_cast<std::byte*>(&value),
+                            static_cast<std::uint64_t>(sent.operand)};
+  sync::apply(sync::atomic_of(site.attributes.get<ir::Combine>(ir::Attr::combine)),
+              site.first.dtype, {&access, 1});
   return wrap(value);
 }
 

@@ -13,17 +13,6 @@ Watched* find_in(WatchedMemory& memory, const std::byte* address) {
   return address < watched.memory.end() ? &watched : nullptr;
 }
 
-NamedArray with_extent(NamedArray array) {
-  array.low = array.high = array.data;
-  if (std::ranges::count(array.shape, 0) > 0) return array;
-  array.high += array.width;
-  for (std::size_t k = 0; k < array.shape.size(); ++k) {
-    const std::int64_t reach = (array.shape[k] - 1) * array.strides[k] * array.width;
-    (reach < 0 ? array.low : array.high) += reach;
-  }
-  return array;
-}
-
 /// One call of `touch`.
 class History::AccessCheck final : public Shadow::Listener {
  public:

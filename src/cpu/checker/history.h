@@ -102,7 +102,4 @@ inline std::byte blank_byte(std::size_t offset) {
   return static_cast<std::byte>(kBlankWord >> 8 * (offset % sizeof(kBlankWord)));
 }
 
-/// Sets the extent of `array` from its shape and strides.
-NamedArray with_extent(NamedArray array);
-
 }  // namespace tilewire::cpu::check

@@ -6,6 +6,7 @@
 #include "cpu/checker/bounds.h"
 #include "cpu/checker/reports.h"
 #include "cpu/checker/synchroniser.h"
+#include "cpu/schedule/wake_reason.h"
 #include "cpu/world_state.h"
 
 namespace tilewire::cpu::check {
@@ -14,16 +15,20 @@ namespace {
 using ir::OpCode;
 
 /// Keeps a PE until no other can go on, or for two seconds.
-class QuiescenceWait final : public WaitCondition {
+class QuiescenceWait final : public sync::WaitCondition {
  public:
-  [[nodiscard]] bool is_over() const override { return released_ || has_timed_out(since_, 2); }
+  [[nodiscard]] bool is_over() const override {
+    return released_ || sync::has_timed_out(since_, 2);
+  }
   [[nodiscard]] std::string describe() const override { return ""; }
   void check_deadline() const override {}
-  [[nodiscard]] Claim claim() const override { return {Urgency::report}; }
+  [[nodiscard]] sync::WakePriority priority() const override {
+    return priority_of(WakeReason::report);
+  }
   void release() const override { released_ = true; }
 
  private:
-  Clock::time_point since_ = Clock::now();
+  sync::Clock::time_point since_ = sync::Clock::now();
   mutable std::atomic<bool> released_ = false;
 };
 
@@ -64,7 +69,8 @@ class LaunchCheck final : public Monitor {
   void finish() override {
     if (unwritten_) {
       // If the write is only late, its PE will find the race, and report both lines.
-      if (context_.world != nullptr) context_.world->sleep(context_.pe, QuiescenceWait(), {});
+      if (context_.world != nullptr)
+        context_.world->rendezvous.sleep(context_.pe, QuiescenceWait(), {});
       throw Error(*unwritten_);
     }
     const std::lock_guard lock(history_.mutex);

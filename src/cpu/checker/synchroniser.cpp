@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "cpu/checker/reports.h"
-#include "cpu/flag_values.h"
+#include "sync/flag_values.h"
 
 namespace tilewire::cpu::check {
 namespace {
@@ -104,7 +104,7 @@ std::size_t seen_by(const Thread::Readings& readings, const std::byte* address,
   return found != readings.end() && found->second.flag == flag ? found->second.seen : 0;
 }
 
-/// What the comparison `asked` of `value` tells of a flag_read. Absent if it is of another value.
+/// What the comparison `asked` of `value` tells of a flag read. Absent if it is of another value.
 std::optional<Condition> told_by_comparison(const FlagRead& flag_read, std::int64_t value,
                                             Condition asked) {
   if (!flag_read.exactly().is_met_by(value, flag_read.width)) return std::nullopt;
@@ -123,11 +123,11 @@ std::optional<Condition> told_by_mask(const FlagRead& flag_read, std::int64_t va
   for (std::uint64_t shifts = flag_read.shifts; shifts != 0; shifts &= shifts - 1) {
     const int shift = std::countr_zero(shifts);
     const std::uint64_t differences = (flag_read.value >> shift) ^ value;
-    if (wrapped(differences << shift, flag_read.width) == 0) bits |= mask << shift;
+    if (sync::wrapped(differences << shift, flag_read.width) == 0) bits |= mask << shift;
   }
   if (bits == 0) return std::nullopt;
   if (flag_read.told) bits |= flag_read.told->mask;
-  return flag_read.exactly(wrapped(bits, flag_read.width));
+  return flag_read.exactly(sync::wrapped(bits, flag_read.width));
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "cpu/atomics.h"
 #include "cpu/monitors/footprint.h"
+#include "sync/atomics.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -151,9 +151,9 @@ class DelayedPuts final : public Monitor {
     --held_adds_;
     const std::size_t width = byte_width(*piece.adds);
     for (std::size_t at = 0; at < piece.bytes.size(); at += width) {
-      AtomicAccess access{start + at, 0, 0};
+      sync::AtomicAccess access{start + at, 0, 0};
       std::memcpy(&access.operand, &piece.bytes[at], width);
-      apply(Atomic::add, *piece.adds, {&access, 1});
+      sync::apply(sync::Atomic::add, *piece.adds, {&access, 1});
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "cpu/steps/steps.h"
 #include "cpu/world_state.h"
+#include "support/for_width.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -45,7 +46,7 @@ Outcome Probe::proceed() const {
 
 ir::Team Probe::team() const {
   if (site.takes_team) return *block.get<const ir::Team*>(operand(site.operand_count - 1));
-  return {.size = block.launch->world->n_pes};
+  return {.size = block.launch->world->rendezvous.n_pes()};
 }
 
 Code with_probes(Code code) {

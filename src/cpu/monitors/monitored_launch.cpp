@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/checker/checker.h"
+#include "cpu/debug_state.h"
 #include "cpu/monitors/delayed_puts.h"
 #include "cpu/monitors/tracer.h"
 #include "cpu/monitors/traffic.h"
@@ -43,7 +44,7 @@ void run_monitored(LaunchContext launch, const std::shared_ptr<const Code>& prob
     owned.push_back(debug_state->checker()->follow(launch, probed, arguments));
   }
   if (Traffic* traffic = traffic_of(launch)) {
-    owned.push_back(make_traffic_counter(*traffic, launch.world->n_pes));
+    owned.push_back(make_traffic_counter(*traffic, launch.world->rendezvous.n_pes()));
   }
   if (debug_state != nullptr && debug_state->random(launch.pe) != nullptr) {
     // The checker takes a flag's history from what each atomic does to memory at once.
@@ -62,7 +63,7 @@ void run_monitored(LaunchContext launch, const std::shared_ptr<const Code>& prob
   // Innermost first, so that the late puts have landed when the checker lets other PEs run.
   std::for_each(monitors.rbegin(), monitors.rend(), std::mem_fn(&Monitor::finish));
 } catch (...) {
-  if (launch.world != nullptr) launch.world->fail(launch.pe, std::current_exception());
+  if (launch.world != nullptr) launch.world->rendezvous.fail(launch.pe, std::current_exception());
   throw;
 }
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "cpu/monitors/footprint.h"
+#include "trace/host_wait.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -225,32 +226,10 @@ class Tracer final : public Monitor {
   std::unordered_map<const Block*, std::int64_t> waiting_since_;
 };
 
-/// That of the latest recorded launch of this thread. So the meetings of PEs that run on a GPU,
-/// where the host's wait is no worker's, stay out of the timeline.
-thread_local std::weak_ptr<trace::Recorder> threads_recorder;
-
 }  // namespace
 
-HostWait::HostWait(int pe, std::string_view call) {
-  // Such as "team.barrier() in the team of PEs 0 and 1". The other meetings set a program up.
-  call = call.substr(0, call.find(' '));
-  if (!call.ends_with("barrier()")) return;
-  recorder_ = threads_recorder.lock();
-  if (!recorder_) return;
-  span_.source = recorder_->number_of({Activity::wait, "", std::string(call)});
-  span_.pe = pe;
-  span_.launch = span_.block = -1;
-  span_.begin = span_.since = trace::now();
-}
-
-HostWait::~HostWait() {
-  if (!recorder_) return;
-  span_.end = trace::now();
-  recorder_->add({span_});
-}
-
 std::unique_ptr<Monitor> make_tracer(const trace::Recording& recording) {
-  threads_recorder = recording.recorder;
+  trace::HostWait::record_in(recording.recorder);
   return std::make_unique<Tracer>(recording);
 }
 

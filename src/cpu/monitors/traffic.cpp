@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "cpu/monitors/footprint.h"
+#include "sync/team_ranks.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -35,14 +36,14 @@ class TrafficCounter final : public Monitor {
     const ir::Team team = probe.team();
     const int me = probe.block.launch->pe;
     if (site.code == OpCode::pe_broadcast) {
-      if (probe.block.get<std::int32_t>(probe.operand(1)) != rank_of(team, me)) return;
+      if (probe.block.get<std::int32_t>(probe.operand(1)) != sync::rank_of(team, me)) return;
     }
     const bool has_rows = site.code == OpCode::reduce_scatter || site.code == OpCode::all_to_all;
     const std::int64_t bytes =
         site.first.size() / (has_rows ? site.first.shape[0] : 1) * probe.width();
     const std::lock_guard lock(mutex_);
     for (int rank = 0; rank < team.size; ++rank) {
-      if (const int pe = member_of(team, rank); pe != me) traffic_.sent[pe] += bytes;
+      if (const int pe = sync::member_of(team, rank); pe != me) traffic_.sent[pe] += bytes;
     }
   }
 

@@ -17,10 +17,10 @@ namespace {
 ///
 /// Blocks start in order of their ids, and one that cannot go on gives up its thread but keeps its
 /// frame. So the lowest unfinished block is always resident, which is the progress rule.
-class Scheduler final : SharedWork, WaitCondition {
+class Scheduler final : SharedWork, sync::WaitCondition {
  public:
   Scheduler(const LaunchContext& launch, std::span<const std::byte> preamble,
-            const InterruptPoll& poll)
+            const sync::InterruptPoll& poll)
       : launch_(launch),
         code_(*launch.code),
         preamble_(preamble),
@@ -63,7 +63,7 @@ class Scheduler final : SharedWork, WaitCondition {
   }
 
   void fail(const std::exception_ptr& error) {
-    if (launch_.world != nullptr) launch_.world->fail(launch_.pe, error);
+    if (launch_.world != nullptr) launch_.world->rendezvous.fail(launch_.pe, error);
     const std::lock_guard lock(mutex_);
     if (!error_) error_ = error;
     stopped_ = true;
@@ -144,7 +144,7 @@ class Scheduler final : SharedWork, WaitCondition {
 
   void look_around(Worker& worker) {
     worker.fuel = kFuel;
-    if (launch_.world != nullptr) launch_.world->throw_if_dead(launch_.pe);
+    if (launch_.world != nullptr) launch_.world->rendezvous.throw_if_dead(launch_.pe);
     if (!worker.is_owner) return;
     recruit();
     check_clock();
@@ -159,9 +159,9 @@ class Scheduler final : SharedWork, WaitCondition {
   }
 
   void check_clock() {
-    const Clock::time_point now = Clock::now();
-    if (checked_ == Clock::time_point{}) checked_ = now;
-    if (now - checked_ < kInterruptPollInterval) return;
+    const sync::Clock::time_point now = sync::Clock::now();
+    if (checked_ == sync::Clock::time_point{}) checked_ = now;
+    if (now - checked_ < sync::kInterruptPollInterval) return;
     checked_ = now;
     if (poll_) poll_();
     const std::lock_guard lock(mutex_);
@@ -175,8 +175,8 @@ class Scheduler final : SharedWork, WaitCondition {
     if (startable() > 0 || !spinning_.empty()) return true;
     if (!running_.empty()) {
       // Nothing tells us when a parked block's wait ends, so we look often while there is one.
-      changed_.wait_for(lock,
-                        parked_.empty() ? kInterruptPollInterval : std::chrono::milliseconds(1));
+      changed_.wait_for(
+          lock, parked_.empty() ? sync::kInterruptPollInterval : std::chrono::milliseconds(1));
       lock.unlock();
       check_clock();
       return true;
@@ -187,7 +187,7 @@ class Scheduler final : SharedWork, WaitCondition {
     // With the helpers gone the blocks stand still, and other PEs may look at them.
     withdraw();
     if (!stopped_ && startable() == 0 && spinning_.empty() && !parked_.empty()) {
-      launch_.world->sleep(launch_.pe, *this, poll_);
+      launch_.world->rendezvous.sleep(launch_.pe, *this, poll_);
     }
     return true;
   }
@@ -215,10 +215,10 @@ class Scheduler final : SharedWork, WaitCondition {
   const LaunchContext& launch_;
   const Code& code_;
   const std::span<const std::byte> preamble_;
-  const InterruptPoll& poll_;
+  const sync::InterruptPoll& poll_;
   const std::int64_t total_;
   const std::int64_t resident_limit_;
-  Clock::time_point checked_;
+  sync::Clock::time_point checked_;
   std::atomic<bool> stopped_ = false;
 
   std::mutex mutex_;  // guards all below
@@ -241,7 +241,7 @@ std::int64_t resident_limit(const Code& code) {
 }
 
 void run_grid(const LaunchContext& launch, std::span<const std::byte> preamble,
-              const InterruptPoll& poll) {
+              const sync::InterruptPoll& poll) {
   Scheduler(launch, preamble, poll).run_to_end();
 }
 

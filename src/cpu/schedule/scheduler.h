@@ -12,6 +12,6 @@ std::int64_t resident_limit(const Code& code);
 /// Runs the grid on this thread and, if it proves long enough, on spare ones too. Every frame
 /// starts with `preamble`.
 void run_grid(const LaunchContext& launch, std::span<const std::byte> preamble,
-              const InterruptPoll& poll);
+              const sync::InterruptPoll& poll);
 
 }  // namespace tilewire::cpu

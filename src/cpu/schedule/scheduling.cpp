@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/waiting.h"
 #include "support/format.h"
+#include "sync/wait.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -44,10 +44,10 @@ std::string describe_parked(const Block& lowest, std::size_t parked, std::int64_
 
 void check_wait(const Block& block) {
   const double timeout_seconds = block.launch->timeout_seconds;
-  if (!has_timed_out(block.wait->since, timeout_seconds)) return;
+  if (!sync::has_timed_out(block.wait->since, timeout_seconds)) return;
   const std::string awaited = block.wait->describe();
   if (block.wait->is_over()) return;
-  throw error_in(block, ErrorKind::comm_timeout, timeout_message(timeout_seconds, awaited));
+  throw error_in(block, ErrorKind::comm_timeout, sync::timeout_message(timeout_seconds, awaited));
 }
 
 }  // namespace tilewire::cpu

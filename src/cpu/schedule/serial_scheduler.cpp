@@ -5,6 +5,7 @@
 #include "cpu/monitors/footprint.h"
 #include "cpu/schedule/scheduler.h"
 #include "cpu/schedule/scheduling.h"
+#include "cpu/schedule/wake_reason.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 
@@ -54,8 +55,8 @@ struct Resident {
 
   Block block;
   State state = State::ready;
-  /// The step at which it gave way, and which it now runs without being asked again.
-  bool gave_way = false;
+  /// The step at which it yielded, and which it now runs without being asked again.
+  bool has_yielded = false;
   /// What it waits for, or has polled since its loop last spun.
   std::unordered_map<const std::byte*, Polled> polled;
   const Site* site = nullptr;  // of the latest such access
@@ -78,10 +79,10 @@ struct Resident {
   }
 };
 
-class SerialScheduler final : Monitor, WaitCondition {
+class SerialScheduler final : Monitor, sync::WaitCondition {
  public:
   SerialScheduler(LaunchContext launch, std::span<const std::byte> preamble,
-                  DebugState& debug_state, const InterruptPoll& poll)
+                  DebugState& debug_state, const sync::InterruptPoll& poll)
       : launch_(launch),
         preamble_(preamble),
         debug_state_(debug_state),
@@ -100,11 +101,11 @@ class SerialScheduler final : Monitor, WaitCondition {
 
   void run_to_end() {
     const DefaultFloatEnvironment environment;
-    if (random_ != nullptr) give_way_to_other_pes();
+    if (random_ != nullptr) yield_to_other_pes();
     while (start_blocks()) {
       if (Resident* resident = choose()) {
         run(*resident);
-        if (random_ != nullptr && one_in(pe_odds_)) give_way_to_other_pes();
+        if (random_ != nullptr && one_in(pe_odds_)) yield_to_other_pes();
       } else {
         await_work();
       }
@@ -153,7 +154,7 @@ class SerialScheduler final : Monitor, WaitCondition {
       spare_.push_back(std::exchange(residents_[cursor_], nullptr));
       residents_[cursor_].swap(residents_.back());
       residents_.pop_back();
-    } else if (outcome == Outcome::park && !resident.gave_way) {
+    } else if (outcome == Outcome::park && !resident.has_yielded) {
       resident.state = State::parked;
       resident.stalls_before = debug_state_.stalls.count();
     } else if (outcome == Outcome::spin && std::exchange(spun_in_endless_loop_, false)) {
@@ -210,9 +211,9 @@ class SerialScheduler final : Monitor, WaitCondition {
     Resident& resident = *running_;
     const Site& site = probe.site;
     const bool is_shared = site.is_access() || site.is_collective();
-    if (random_ != nullptr && is_shared && !std::exchange(resident.gave_way, false) &&
+    if (random_ != nullptr && is_shared && !std::exchange(resident.has_yielded, false) &&
         !probe.block.wait && one_in(block_odds_)) {
-      resident.gave_way = true;
+      resident.has_yielded = true;
       return Outcome::park;
     }
     if (site.is_access() && site.is_atomic() && launch_.code->suspends) note_polls(probe);
@@ -252,9 +253,9 @@ class SerialScheduler final : Monitor, WaitCondition {
 
   void look_around() {
     fuel_ = kFuel;
-    if (launch_.world != nullptr) launch_.world->throw_if_dead(launch_.pe);
-    if (!poll_ || Clock::now() - polled_ < kInterruptPollInterval) return;
-    polled_ = Clock::now();
+    if (launch_.world != nullptr) launch_.world->rendezvous.throw_if_dead(launch_.pe);
+    if (!poll_ || sync::Clock::now() - polled_ < sync::kInterruptPollInterval) return;
+    polled_ = sync::Clock::now();
     poll_();
   }
 
@@ -262,13 +263,13 @@ class SerialScheduler final : Monitor, WaitCondition {
   bool sleep() {
     if (launch_.world == nullptr) return true;
     released_ = false;
-    lot_ = random_ != nullptr ? (*random_)() : lot_ - 1;
-    asleep_since_ = Clock::now();
-    launch_.world->sleep(launch_.pe, *this, poll_);
+    tiebreak_ = random_ != nullptr ? (*random_)() : tiebreak_ - 1;
+    asleep_since_ = sync::Clock::now();
+    launch_.world->rendezvous.sleep(launch_.pe, *this, poll_);
     return released_;
   }
 
-  void give_way_to_other_pes() {
+  void yield_to_other_pes() {
     if (start_blocks() && can_run()) sleep();
   }
 
@@ -279,15 +280,15 @@ class SerialScheduler final : Monitor, WaitCondition {
         was_in_vain ? std::min(2 * rest_seconds_, kLongestRestSeconds) : kFirstRestSeconds;
     if (can_run()) return;
     if (is_withholding()) return deliver_withheld();
-    const Urgency urgency = is_standstill ? claim().urgency : Urgency::spin;
-    if (urgency == Urgency::start_blocks) {
+    const WakeReason reason = is_standstill ? wake_reason() : WakeReason::spin;
+    if (reason == WakeReason::start_blocks) {
       debug_state_.stalls.add();
       window_ = std::min(2 * window_, limit_);
       return;
     }
     for (const auto& resident : residents_) {
       if (resident->state != State::stuck) continue;
-      if (urgency == Urgency::grace) {
+      if (reason == WakeReason::grace) {
         if (resident->exhausted_at) continue;
         resident->grace = kGraceSpins;
         resident->exhausted_at = resident->block.position;
@@ -314,32 +315,37 @@ class SerialScheduler final : Monitor, WaitCondition {
     return any_resident([](const Resident& one) { return one.state == State::stuck; });
   }
 
-  [[nodiscard]] Claim claim() const override {
+  [[nodiscard]] WakeReason wake_reason() const {
     const auto deserves_grace = [](const Resident& one) {
       return one.state == State::stuck && !one.exhausted_at;
     };
-    if (can_run()) return {Urgency::turn, lot_};
-    // With a poor lot, so that it is late, and yet does not wait for a PE that never rests.
-    if (is_withholding()) return {Urgency::turn, lot_ / 8};
-    if (any_resident(deserves_grace)) return {Urgency::grace, lot_};
-    if (started_ < launch_.blocks() && window_ < limit_) return {Urgency::start_blocks, lot_};
-    return {has_stuck() ? Urgency::spin : Urgency::none, lot_};
+    if (can_run() || is_withholding()) return WakeReason::runnable;
+    if (any_resident(deserves_grace)) return WakeReason::grace;
+    if (started_ < launch_.blocks() && window_ < limit_) return WakeReason::start_blocks;
+    return has_stuck() ? WakeReason::spin : WakeReason::none;
+  }
+
+  [[nodiscard]] sync::WakePriority priority() const override {
+    // A withheld write loses most ties, so that it is late, and yet does not wait for a PE that
+    // never rests.
+    const bool only_withholds = is_withholding() && !can_run();
+    return priority_of(wake_reason(), only_withholds ? tiebreak_ / 8 : tiebreak_);
   }
 
   void release() const override { released_ = true; }
 
-  /// With a seed, a PE that could go on still waits for its turn: but not for ever, since another
+  /// With a seed, a PE that could go on still waits to be chosen: but not for ever, since another
   /// may be waiting for it in some way that the world cannot see.
   [[nodiscard]] bool is_over() const override {
     if (released_) return true;
     if (random_ != nullptr) {
-      return has_timed_out(asleep_since_, launch_.timeout_seconds) &&
+      return sync::has_timed_out(asleep_since_, launch_.timeout_seconds) &&
              (can_run() || has_stuck() || is_withholding());
     }
-    return can_run() || (has_stuck() && has_timed_out(asleep_since_, rest_seconds_));
+    return can_run() || (has_stuck() && sync::has_timed_out(asleep_since_, rest_seconds_));
   }
 
-  /// With no claim, all are parked.
+  /// With no reason to wake, all are parked.
   [[nodiscard]] const Block& lowest() const {
     const auto number = [](const auto& resident) { return resident->block.number; };
     return (*std::ranges::min_element(residents_, {}, number))->block;
@@ -350,7 +356,7 @@ class SerialScheduler final : Monitor, WaitCondition {
   [[nodiscard]] Location location() const override { return lowest().location(); }
 
   void check_deadline() const override {
-    if (!has_timed_out(asleep_since_, launch_.timeout_seconds)) return;
+    if (!sync::has_timed_out(asleep_since_, launch_.timeout_seconds)) return;
     for (const auto& resident : residents_) {
       if (resident->state == State::parked) check_wait(resident->block);
     }
@@ -359,7 +365,7 @@ class SerialScheduler final : Monitor, WaitCondition {
   LaunchContext launch_;
   const std::span<const std::byte> preamble_;
   DebugState& debug_state_;
-  const InterruptPoll& poll_;
+  const sync::InterruptPoll& poll_;
   std::mt19937_64* const random_;
   const std::int64_t limit_;
   std::vector<Monitor*> monitors_{this};
@@ -375,11 +381,11 @@ class SerialScheduler final : Monitor, WaitCondition {
   bool spun_in_endless_loop_ = false;
   Footprint footprint_;
   std::int64_t fuel_ = kFuel;
-  Clock::time_point polled_ = Clock::now();
+  sync::Clock::time_point polled_ = sync::Clock::now();
 
-  Clock::time_point asleep_since_;
+  sync::Clock::time_point asleep_since_;
   double rest_seconds_ = kFirstRestSeconds;
-  std::uint64_t lot_ = 0;
+  std::uint64_t tiebreak_ = 0;
   mutable std::atomic<bool> released_ = false;
 };
 
@@ -390,7 +396,7 @@ bool needs_serial_schedule(const Code& code, DebugState& debug_state) {
 }
 
 void run_grid_serially(LaunchContext launch, std::span<const std::byte> preamble,
-                       DebugState& debug_state, const InterruptPoll& poll) {
+                       DebugState& debug_state, const sync::InterruptPoll& poll) {
   SerialScheduler(launch, preamble, debug_state, poll).run_to_end();
 }
 

@@ -17,6 +17,6 @@ bool needs_serial_schedule(const Code& code, DebugState& debug_state);
 /// time, and the seed chooses at every access which block of which PE goes on. Blocks that
 /// `Site::contends` then start as they do without the checker.
 void run_grid_serially(LaunchContext launch, std::span<const std::byte> preamble,
-                       DebugState& debug_state, const InterruptPoll& poll);
+                       DebugState& debug_state, const sync::InterruptPoll& poll);
 
 }  // namespace tilewire::cpu

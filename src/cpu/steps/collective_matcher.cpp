@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/peers.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "sync/team_ranks.h"
+#include "sync/transport.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -43,9 +44,9 @@ std::string PendingCollective::describe() const {
   const std::lock_guard lock(*mutex_);
   std::vector<int> absent;
   for (int rank = 0; rank < team_.size; ++rank) {
-    if (!contributions_[rank].has_arrived) absent.push_back(member_of(team_, rank));
+    if (!contributions_[rank].has_arrived) absent.push_back(sync::member_of(team_, rank));
   }
-  return format("{} to reach {}", describe_pes(absent), spell(first_.signature, first_.root));
+  return format("{} to reach {}", sync::describe_pes(absent), spell(first_.signature, first_.root));
 }
 
 void PendingCollective::abandon() {
@@ -117,7 +118,7 @@ std::shared_ptr<PendingCollective> CollectiveMatcher::match(
   const std::lock_guard lock(shard.mutex);
   const auto entry = shard.open.try_emplace({block, team.id}).first;
   std::vector<std::shared_ptr<PendingCollective>>& queue = entry->second;
-  const int rank = rank_of(team, info.pe);
+  const int rank = sync::rank_of(team, info.pe);
   auto place = std::ranges::partition_point(
       queue, [rank](const auto& pending) { return pending->contributions_[rank].has_arrived; });
   if (place == queue.end()) {
@@ -145,26 +146,27 @@ std::shared_ptr<PendingCollective> CollectiveMatcher::post(const Block& block, c
   const LaunchContext& launch = *block.launch;
   const Collective& collective = *call.collective;
   const ir::Team& team = call.team;
-  Peers* const peers = launch.world->peers;
-  if (peers != nullptr) {
+  sync::Transport* const transport = launch.world->transport;
+  if (transport != nullptr) {
     std::string header = pack(block.number, team, collective.signature, collective.site,
                               launch.grid, call.root, std::int32_t{launch.pe});
     header.resize((header.size() + kTileAlignment - 1) / kTileAlignment * kTileAlignment);
     // Each starts with another member, so that they do not all queue at one.
-    const int me = rank_of(team, launch.pe);
+    const int me = sync::rank_of(team, launch.pe);
     for (int step = 1; step < team.size; ++step) {
       const int rank = (me + step) % team.size;
-      peers->post(member_of(team, rank), header, part_for(call, me, rank));
+      transport->send(sync::member_of(team, rank), header, part_for(call, me, rank));
     }
   }
   std::shared_ptr<PendingCollective> pending =
       match(block.number, team,
             {collective.signature, collective.site, launch.grid, call.root, launch.pe},
             {true, call.tile, call.result}, &collective);
-  if (peers != nullptr) {
-    peers->progress();
+  if (transport != nullptr) {
+    transport->progress();
   } else if (pending->is_over()) {
-    for (int rank = 0; rank < team.size; ++rank) launch.world->wake(member_of(team, rank));
+    for (int rank = 0; rank < team.size; ++rank)
+      launch.world->rendezvous.wake(sync::member_of(team, rank));
   }
   return pending;
 }

@@ -48,7 +48,7 @@ class PendingCollective {
  public:
   /// Whether the results are written, or else the members have been found to disagree.
   [[nodiscard]] bool is_over() const { return over_; }
-  /// For a pending that is over.
+  /// For one that is over.
   void throw_if_mismatched() const;
   /// Such as "PEs 1, 2 to reach barrier()".
   [[nodiscard]] std::string describe() const;
@@ -92,14 +92,14 @@ class PendingCollective {
 /// Where the tile collectives of a process happen. Calls match in order for each team and block.
 ///
 /// A parked frame stays where it is, so members in one process send nothing: the last to arrive
-/// reads the others' tiles and writes their results. A member in another process posts its part,
-/// which is seated in the same way, and every process then works out its own result.
+/// reads the others' tiles and writes their results. A member in another process sends its part,
+/// which is matched in the same way, and every process then works out its own result.
 class CollectiveMatcher {
  public:
-  /// Seats the call, and tells the members in other processes. Never waits for a member.
+  /// Matches the call, and tells the members in other processes. Never waits for a member.
   std::shared_ptr<PendingCollective> post(const Block& block, const Call& call);
 
-  /// Seats what `post` has posted in another process.
+  /// Matches what `post` has sent from another process.
   void receive(std::string message);
 
  private:
@@ -114,8 +114,8 @@ class CollectiveMatcher {
   /// Split by block, so that blocks seldom wait for each other's arithmetic.
   struct Shard {
     std::mutex mutex;
-    std::unordered_map<Key, std::vector<std::shared_ptr<PendingCollective>>, Hash>
-        open;  // oldest first
+    /// Oldest first.
+    std::unordered_map<Key, std::vector<std::shared_ptr<PendingCollective>>, Hash> open;
   };
 
   std::shared_ptr<PendingCollective> match(

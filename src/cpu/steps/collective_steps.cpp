@@ -24,7 +24,7 @@ class CollectiveWait final : public Wait {
   const std::shared_ptr<PendingCollective> pending;
 };
 
-/// `find` gives the pending, and is called only the first time that the step runs.
+/// `find` gives the collective, and is called only the first time that the step runs.
 template <class Find>
 Outcome await_collective(Block& block, Find find) {
   if (!block.wait) block.wait = std::make_unique<CollectiveWait>(find());
@@ -71,10 +71,10 @@ Step arrive_step(const ir::Op& op) {
       throw Error(ErrorKind::comm,
                   "this block has called arrive() already; call await_arrivals() before the next");
     }
-    World::State& world = *block.launch->world;
+    WorldState& world = *block.launch->world;
     world.quiet();
     const std::shared_ptr<PendingCollective> pending =
-        world.meetings().post(block, {&collective, team});
+        world.collectives->post(block, {&collective, team});
     if (pending->is_over()) pending->throw_if_mismatched();
     block.arrivals.push_back({team.id, pending});
     return Outcome::next;
@@ -122,7 +122,7 @@ Step collective_step(const ir::Op& op, Loop combine, int width) {
         call.root = block.get<std::int32_t>(slots[2]);
         require_member("root", call.root, call.team);
       }
-      return block.launch->world->meetings().post(block, call);
+      return block.launch->world->collectives->post(block, call);
     });
   };
 }

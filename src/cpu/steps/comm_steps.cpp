@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "cpu/flag_values.h"
 #include "cpu/steps/array_access.h"
 #include "cpu/steps/steps.h"
 #include "cpu/steps/team_operand.h"
 #include "cpu/world_state.h"
 #include "support/format.h"
+#include "sync/flag_values.h"
+#include "sync/team_ranks.h"
 
 namespace tilewire::cpu {
 namespace {
@@ -25,7 +26,7 @@ const ir::Symmetric& symmetric_of(const Block& block, const ArrayView& array) {
 
 Step my_pe_step(const ir::Op& op) {
   return [team = TeamOperand(op)](Block& block, const Slot* slots) {
-    block.get<std::int32_t>(slots[0]) = rank_of(team.read(block, slots), block.launch->pe);
+    block.get<std::int32_t>(slots[0]) = sync::rank_of(team.read(block, slots), block.launch->pe);
     return Outcome::next;
   };
 }
@@ -42,7 +43,7 @@ Step peer_step(const ir::Op& op) {
     const ir::Team team = operand.read(block, slots);
     const std::int32_t rank = block.get<std::int32_t>(slots[2]);
     require_member("pe", rank, team);
-    const int pe = member_of(team, rank);
+    const int pe = sync::member_of(team, rank);
     std::memcpy(block.at(slots[0]), block.at(slots[1]), bytes);
     auto& view = block.get<ArrayView>(slots[0]);
     const auto offsets = symmetric_of(block, view).peer_offsets;
@@ -110,10 +111,10 @@ class FlagOperands {
 
 Step signal_step(const ir::Op& op) {
   return [flag = FlagOperands(op.operands[0]->type),
-          operation = atomic_of(op.attrs.get<ir::Combine>(Attr::combine))](Block& block,
-                                                                           const Slot* slots) {
-    AtomicAccess access{flag.address(block, slots),
-                        static_cast<std::uint64_t>(flag.value(block, slots))};
+          operation = sync::atomic_of(op.attrs.get<ir::Combine>(Attr::combine))](
+             Block& block, const Slot* slots) {
+    sync::AtomicAccess access{flag.address(block, slots),
+                              static_cast<std::uint64_t>(flag.value(block, slots))};
     block.launch->world->quiet();
     update(block, block.get<ArrayView>(slots[0]), operation, flag.dtype, {&access, 1});
     return Outcome::next;
@@ -130,13 +131,13 @@ struct FlagCondition {
 
   /// Acquires.
   [[nodiscard]] std::int64_t read(std::byte* address) const {
-    AtomicAccess access{address};
-    update(block, array, Atomic::read, dtype, {&access, 1});
-    return wrapped(access.operand, byte_width(dtype));
+    sync::AtomicAccess access{address};
+    update(block, array, sync::Atomic::read, dtype, {&access, 1});
+    return sync::wrapped(access.operand, byte_width(dtype));
   }
 
   [[nodiscard]] bool is_met_by(std::int64_t seen) const {
-    return flag_passes(seen, compare, awaited, byte_width(dtype));
+    return sync::flag_passes(seen, compare, awaited, byte_width(dtype));
   }
 
   /// Such as ">= 3".
@@ -268,7 +269,7 @@ Step watched_test_step(const ir::Op& op) {
     if (block.get<bool>(slots[0]) || !is_overdue(block, slots[watch])) return outcome;
     const OneFlag flag(block, slots + 1, operands, compare);
     throw Error(ErrorKind::comm_timeout,
-                timeout_message(block.launch->timeout_seconds, flag.describe()));
+                sync::timeout_message(block.launch->timeout_seconds, flag.describe()));
   };
 }
 

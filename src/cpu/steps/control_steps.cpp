@@ -3,18 +3,18 @@
 
 #include "cpu/block.h"
 #include "cpu/steps/steps.h"
-#include "cpu/waiting.h"
+#include "sync/wait.h"
 
 namespace tilewire::cpu {
 namespace {
 
 /// An iteration is stuck if its polls saw just what those of the iteration before saw.
 struct Watch {
-  std::uint64_t observed_before;  // `Block::observed` when the iteration began
-  std::uint64_t last_seen;        // what the previous iteration added to it
-  std::int64_t iterations;        // since the last spin
-  std::int64_t backoff;           // how many a stuck loop may make before the next
-  Clock::time_point stuck_since;  // zero until a stuck loop first spins
+  std::uint64_t observed_before;        // `Block::observed` when the iteration began
+  std::uint64_t last_seen;              // what the previous iteration added to it
+  std::int64_t iterations;              // since the last spin
+  std::int64_t backoff;                 // how many a stuck loop may make before the next
+  sync::Clock::time_point stuck_since;  // zero until a stuck loop first spins
   bool is_overdue;
 };
 
@@ -23,9 +23,9 @@ constexpr std::int64_t kLeastBackoff = 8;
 constexpr std::int64_t kGreatestBackoff = 4096;
 
 void check_deadline(const Block& block, Watch& watch) {
-  if (watch.stuck_since == Clock::time_point{}) watch.stuck_since = Clock::now();
+  if (watch.stuck_since == sync::Clock::time_point{}) watch.stuck_since = sync::Clock::now();
   const LaunchContext& launch = *block.launch;
-  if (!has_timed_out(watch.stuck_since, launch.timeout_seconds)) return;
+  if (!sync::has_timed_out(watch.stuck_since, launch.timeout_seconds)) return;
   // One more iteration lets a `test` in the loop say what it waits for.
   if (!std::exchange(watch.is_overdue, true)) {
     watch.iterations = watch.backoff;
@@ -33,7 +33,7 @@ void check_deadline(const Block& block, Watch& watch) {
   }
   throw Error(
       launch.world != nullptr ? ErrorKind::comm_timeout : ErrorKind::runtime,
-      timeout_message(launch.timeout_seconds, "a change in the memory that this loop polls"));
+      sync::timeout_message(launch.timeout_seconds, "a change in the memory that this loop polls"));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "cpu/steps/array_access.h"
 #include "cpu/steps/steps.h"
+#include "support/for_width.h"
 
 // Every access is checked, whatever the kernel promised: that costs little beside the copy, and a
 // wrong promise must not take the process down.
@@ -30,11 +31,11 @@ void require_alignment(const Block& block, const ArrayView& array, int width) {
                                              block.name_of(array.parameter) + "' are not");
 }
 
-using Runs = std::vector<RemoteMemory::Run>;
+using Runs = std::vector<sync::RemoteMemory::Run>;
 
-void append(Runs& runs, RemoteMemory::Run run) {
+void append(Runs& runs, sync::RemoteMemory::Run run) {
   if (!runs.empty()) {
-    RemoteMemory::Run& last = runs.back();
+    sync::RemoteMemory::Run& last = runs.back();
     if (last.remote + last.bytes == run.remote && last.local + last.bytes == run.local) {
       last.bytes += run.bytes;
       return;
@@ -44,18 +45,20 @@ void append(Runs& runs, RemoteMemory::Run run) {
 }
 
 /// Reads or sets each element of `runs` whole.
-void update_each(RemoteMemory& memory, int pe, Atomic operation, DType dtype, const Runs& runs) {
+void update_each(sync::RemoteMemory& memory, int pe, sync::Atomic operation, DType dtype,
+                 const Runs& runs) {
   const std::size_t width = byte_width(dtype);
-  std::vector<AtomicAccess> accesses;
+  std::vector<sync::AtomicAccess> accesses;
   for (const auto& run : runs) {
     for (std::size_t at = 0; at < run.bytes; at += width) {
       accesses.push_back({run.remote + at});
-      if (operation == Atomic::set) std::memcpy(&accesses.back().operand, run.local + at, width);
+      if (operation == sync::Atomic::set)
+        std::memcpy(&accesses.back().operand, run.local + at, width);
     }
   }
   memory.update(pe, operation, dtype, accesses);
-  if (operation == Atomic::set) return;
-  const AtomicAccess* access = accesses.data();
+  if (operation == sync::Atomic::set) return;
+  const sync::AtomicAccess* access = accesses.data();
   for (const auto& run : runs) {
     for (std::size_t at = 0; at < run.bytes; at += width) {
       std::memcpy(run.local + at, &access++->operand, width);
@@ -86,12 +89,12 @@ class BoxAccess {
     const auto& array = block.get<ArrayView>(slots[0]);
     std::byte* target = block.at(tile) + overlap.tile_offset;
     if (ordered_) require_alignment(block, array, width_);
-    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+    if (sync::RemoteMemory* remote = remote_memory_of(block, array)) {
       Runs runs;
       copy.for_each_run(target, overlap.first, [&](std::byte* to, std::byte* from, std::size_t n) {
         append(runs, {from, to, n});
       });
-      if (ordered_) return update_each(*remote, array.pe, Atomic::read, dtype_, runs);
+      if (ordered_) return update_each(*remote, array.pe, sync::Atomic::read, dtype_, runs);
       return remote->get(array.pe, runs);
     }
     if (!ordered_) return copy.run(target, overlap.first);
@@ -108,12 +111,12 @@ class BoxAccess {
       require_alignment(block, array, width_);
       complete_remote_writes(block);
     }
-    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+    if (sync::RemoteMemory* remote = remote_memory_of(block, array)) {
       Runs runs;
       copy.for_each_run(overlap.first, source, [&](std::byte* to, std::byte* from, std::size_t n) {
         append(runs, {to, from, n});
       });
-      if (ordered_) return update_each(*remote, array.pe, Atomic::set, dtype_, runs);
+      if (ordered_) return update_each(*remote, array.pe, sync::Atomic::set, dtype_, runs);
       return remote->put(array.pe, runs);
     }
     if (!ordered_) return copy.run(overlap.first, source);
@@ -222,7 +225,7 @@ Step gather_step(IndexedAccess access) {
     T* out = block.elements<T>(slots[0]);
     std::memcpy(out, block.at(access.payload(slots + 1)), access.count * sizeof(T));
     const auto& array = block.get<ArrayView>(slots[1]);
-    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+    if (sync::RemoteMemory* remote = remote_memory_of(block, array)) {
       remote->get(array.pe, access.runs<T>(block, slots + 1, slots[0]));
       return Outcome::next;
     }
@@ -237,7 +240,7 @@ template <class T>
 Step scatter_step(IndexedAccess access) {
   return [access](Block& block, const Slot* slots) {
     const auto& array = block.get<ArrayView>(slots[0]);
-    if (RemoteMemory* remote = remote_memory_of(block, array)) {
+    if (sync::RemoteMemory* remote = remote_memory_of(block, array)) {
       remote->put(array.pe, access.runs<T>(block, slots, access.payload(slots)));
       return Outcome::next;
     }
@@ -253,8 +256,8 @@ Step scatter_step(IndexedAccess access) {
 template <class T>
 Step atomic_step(const ir::Op& op, IndexedAccess access, bool polls) {
   const bool swaps = op.code == OpCode::atomic_cas;
-  const Atomic operation =
-      swaps ? Atomic::swap_if : atomic_of(op.attrs.get<ir::Combine>(Attr::combine));
+  const sync::Atomic operation =
+      swaps ? sync::Atomic::swap_if : sync::atomic_of(op.attrs.get<ir::Combine>(Attr::combine));
   return [access, polls, swaps, operation, dtype = op.operands[0]->type.dtype,
           releases = op.attrs.get<ir::Order>(Attr::order) != ir::Order::relaxed](
              Block& block, const Slot* slots) {
@@ -262,7 +265,7 @@ Step atomic_step(const ir::Op& op, IndexedAccess access, bool polls) {
     require_alignment(block, array, sizeof(T));
     const T* first = block.elements<T>(access.payload(slots + 1));
     const T* second = swaps ? block.elements<T>(access.payload(slots + 1, 1)) : first;
-    std::vector<AtomicAccess> accesses;
+    std::vector<sync::AtomicAccess> accesses;
     accesses.reserve(access.count);
     access.for_each<T>(block, slots + 1, [&](std::int64_t i, std::byte* address) {
       accesses.push_back({address, first[i], second[i]});
@@ -272,7 +275,7 @@ Step atomic_step(const ir::Op& op, IndexedAccess access, bool polls) {
 
     T* old = block.elements<T>(slots[0]);
     std::memcpy(old, first, access.count * sizeof(T));
-    const AtomicAccess* done = accesses.data();
+    const sync::AtomicAccess* done = accesses.data();
     access.for_each<T>(block, slots + 1, [&](std::int64_t i, std::byte* /*address*/) {
       old[i] = static_cast<T>(done++->operand);
     });

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "support/for_width.h"
+
 namespace tilewire::cpu {
 namespace {
 

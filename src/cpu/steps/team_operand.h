@@ -17,7 +17,7 @@ class TeamOperand {
   /// `slots` are all those of the step.
   [[nodiscard]] ir::Team read(const Block& block, const Slot* slots) const {
     if (given_) return *block.get<const ir::Team*>(slots[position_]);
-    return {.size = block.launch->world->n_pes};
+    return {.size = block.launch->world->rendezvous.n_pes()};
   }
 
  private:

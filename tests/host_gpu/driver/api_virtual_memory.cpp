@@ -11,14 +11,13 @@
 #include <map>
 #include <set>
 
-#include "comm/descriptor.h"
 #include "driver/api.h"
 #include "driver/graph.h"
 #include "machine/global_memory.h"
+#include "support/descriptor.h"
 
 namespace tilewire::driver {
 
-using comm::Descriptor;
 using host_gpu::kInvalidValue;
 using host_gpu::refuse;
 using host_gpu::Scheduler;

@@ -11,12 +11,12 @@
 #include <cstring>
 #include <thread>
 
-#include "comm/descriptor.h"
 #include "driver/api.h"
 #include "driver/nvshmem.h"
 #include "machine/global_memory.h"
 #include "machine/kernel.h"
 #include "nvshmem/heap.h"
+#include "support/descriptor.h"
 
 namespace host_gpu::nvshmem {
 namespace {
@@ -107,7 +107,7 @@ int nvshmemx_hostlib_init_attr(unsigned flags, NvshmemAttributes* attributes) {
   if (file) return 0;
   if (flags != tilewire::driver::Nvshmem::kInitWithId || attributes->n_pes > kMostPes)
     return kFailed;
-  const tilewire::comm::Descriptor opened(open(attributes->id->content.data(), O_RDWR | O_CLOEXEC));
+  const tilewire::Descriptor opened(open(attributes->id->content.data(), O_RDWR | O_CLOEXEC));
   void* mapping = mmap(nullptr, kFileBytes, PROT_READ | PROT_WRITE, MAP_SHARED, opened.get(), 0);
   if (mapping == MAP_FAILED) return kFailed;
   file = static_cast<std::byte*>(mapping);

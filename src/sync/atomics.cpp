@@ -1,13 +1,13 @@
-#include "cpu/atomics.h"
+#include "sync/atomics.h"
 
 #include <atomic>
 #include <bit>
 
-#include "cpu/steps/strided_copy.h"
 #include "support/float_formats.h"
+#include "support/for_width.h"
 #include "tilewire/error.h"
 
-namespace tilewire::cpu {
+namespace tilewire::sync {
 namespace {
 
 template <class T, class Change>
@@ -78,4 +78,4 @@ void apply(Atomic operation, DType dtype, std::span<AtomicAccess> accesses) {
   });
 }
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync

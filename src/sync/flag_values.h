@@ -5,7 +5,7 @@
 #include "ir/attributes.h"
 
 /// The arithmetic of a flag of `width` bytes, on which a wait and the checker must agree.
-namespace tilewire::cpu {
+namespace tilewire::sync {
 
 /// The low bytes of `bits`, extended by their sign.
 inline std::int64_t wrapped(std::uint64_t bits, int width) {
@@ -27,4 +27,4 @@ inline bool flag_passes(std::int64_t seen, ir::Compare compare, std::int64_t awa
   return excess != 0;
 }
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync

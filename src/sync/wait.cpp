@@ -1,8 +1,8 @@
-#include "cpu/waiting.h"
+#include "sync/wait.h"
 
 #include "support/format.h"
 
-namespace tilewire::cpu {
+namespace tilewire::sync {
 
 bool has_timed_out(Clock::time_point since, double timeout_seconds) {
   return std::chrono::duration<double>(Clock::now() - since).count() > timeout_seconds;
@@ -31,4 +31,4 @@ std::string deadlock_message(const std::vector<std::string>& conditions) {
                 finished.size() == 1 ? "has" : "have");
 }
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync

@@ -6,7 +6,7 @@
 
 #include "support/array_view.h"
 
-namespace tilewire::comm {
+namespace tilewire {
 
 /// A run of addresses.
 struct Extent {
@@ -25,4 +25,4 @@ Extent extent_of(const ArrayView& view);
 /// Calls `copy(address, bytes)` for each unbroken run of a view's elements, in row-major order.
 void for_each_run(const ArrayView& view, const std::function<void(std::byte*, std::size_t)>& copy);
 
-}  // namespace tilewire::comm
+}  // namespace tilewire

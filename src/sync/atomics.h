@@ -7,7 +7,7 @@
 #include "ir/attributes.h"
 #include "tilewire/dtype.h"
 
-namespace tilewire::cpu {
+namespace tilewire::sync {
 
 enum class Atomic : std::uint8_t { read, set, add, min, max, bit_and, bit_or, bit_xor, swap_if };
 
@@ -24,4 +24,4 @@ struct AtomicAccess {
 /// each `operand`.
 void apply(Atomic operation, DType dtype, std::span<AtomicAccess> accesses);
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace tilewire::comm {
+namespace tilewire {
 
 /// Owns a POSIX file descriptor, or none.
 class Descriptor {
@@ -27,4 +27,4 @@ class Descriptor {
   int number_ = -1;
 };
 
-}  // namespace tilewire::comm
+}  // namespace tilewire

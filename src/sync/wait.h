@@ -3,6 +3,7 @@
 #include <chrono>
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,14 @@
 
 /// What every wait of a PE has in common, whether PEs are threads or processes: its deadline, its
 /// part in the search for a deadlock, and the words for both.
-namespace tilewire::cpu {
+namespace tilewire::sync {
 
 using Clock = std::chrono::steady_clock;
 
+/// Called on the thread that launched or waits, about every `kInterruptPollInterval` and with no
+/// lock held, so that Ctrl-C is seen. Whatever it throws ends the launch or the wait, and reaches
+/// the caller. May be empty.
+using InterruptPoll = std::function<void()>;
 inline constexpr std::chrono::milliseconds kInterruptPollInterval{50};
 
 bool has_timed_out(Clock::time_point since, double timeout_seconds);
@@ -25,24 +30,15 @@ std::string describe_pes(const std::vector<int>& pes);
 /// `conditions` describes what each PE waits for, and is empty for one that has finished.
 std::string deadlock_message(const std::vector<std::string>& conditions);
 
-/// What a PE that holds itself back could do if no other can go on. The greatest goes first.
-enum class Urgency : std::uint8_t {
-  none,
-  spin,          // run a loop that polls in vain, towards its deadline
-  start_blocks,  // more than the progress rule promises room for
-  report,        // an error that another PE might have explained better
-  grace,         // give a loop that polls the time to end by itself
-  turn,          // it is only waiting for its turn
+/// Orders the PEs that sleep of their own accord, and could go on if no other can.
+struct WakePriority {
+  std::uint8_t level = 0;  // zero: it cannot go on
+  std::uint64_t tiebreak = 0;
+
+  auto operator<=>(const WakePriority&) const = default;
 };
 
-struct Claim {
-  Urgency urgency = Urgency::none;
-  std::uint64_t lot = 0;  // settles a tie
-
-  auto operator<=>(const Claim&) const = default;
-};
-
-/// Why a PE can do nothing. While it sleeps on this, other threads call these too.
+/// What a sleeping PE waits for. While it sleeps, other threads call these too.
 class WaitCondition {
  public:
   virtual ~WaitCondition() = default;
@@ -54,10 +50,10 @@ class WaitCondition {
   /// lock.
   virtual void check_deadline() const = 0;
 
-  /// When every PE sleeps, the one with the greatest claim is released, which makes its condition
-  /// over. If none has a claim, that is a deadlock.
-  [[nodiscard]] virtual Claim claim() const { return {}; }
+  /// When every PE sleeps, the one with the highest priority is released, which ends its wait. If
+  /// none has any, that is a deadlock.
+  [[nodiscard]] virtual WakePriority priority() const { return {}; }
   virtual void release() const {}
 };
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync

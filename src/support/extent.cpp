@@ -1,10 +1,10 @@
-#include "comm/heap/extent.h"
+#include "support/extent.h"
 
 #include <algorithm>
 
 #include "support/overlap.h"
 
-namespace tilewire::comm {
+namespace tilewire {
 
 Extent extent_of(const ArrayView& view) {
   const auto [begin, end] = byte_range(view);
@@ -28,4 +28,4 @@ void for_each_run(const ArrayView& view, const std::function<void(std::byte*, st
   visit(visit, 0, view.data);
 }
 
-}  // namespace tilewire::comm
+}  // namespace tilewire

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 
-#include "cpu/atomics.h"
-#include "cpu/waiting.h"
-#include "cpu/world.h"
+#include "sync/atomics.h"
 
-namespace tilewire::cpu {
+namespace tilewire::sync {
 
 /// The memory of PEs that this process cannot map. An address in it means something only to this.
 class RemoteMemory {
@@ -30,28 +30,26 @@ class RemoteMemory {
   ~RemoteMemory() = default;
 };
 
-/// The other PEs of a world in which each is a process. Every member is thread-safe.
-class Peers {
+/// How code on the host's processors reaches PEs in other processes. Every member is thread-safe.
+class Transport {
  public:
-  /// Sends the two parts as one message to the `CollectiveMatcher` of `pe`, in order with earlier
-  /// ones. It does not need that PE to make any call.
-  virtual void post(int pe, std::string_view header, std::span<const std::byte> tile) = 0;
+  using Receiver = std::function<void(std::string message)>;
+
+  /// An active message: the receiver on `pe` gets the two parts as one, in order with earlier
+  /// messages. That PE need not make any call.
+  virtual void send(int pe, std::string_view header, std::span<const std::byte> payload) = 0;
+  /// It first gets the messages that have come already, and is called by one thread at a time.
+  virtual void set_receiver(Receiver receiver) = 0;
   /// Takes in what has arrived, which otherwise happens only every few milliseconds.
   virtual void progress() = 0;
 
-  /// As the members of `World::State`. What `sleep` throws is the world's failure.
-  virtual void sleep(const WaitCondition& condition, const InterruptPoll& poll) = 0;
-  virtual void wake(int pe) = 0;
-  virtual void quiet() = 0;
-
-  /// Tells the others why the world is dead. Called once.
-  virtual void announce(const World::Failure& failure) noexcept = 0;
-
   /// Null if this process maps the memory of `pe`.
   virtual RemoteMemory* memory_of(int pe) = 0;
+  /// Completes this process's writes to every `RemoteMemory`.
+  virtual void quiet() = 0;
 
  protected:
-  ~Peers() = default;
+  ~Transport() = default;
 };
 
-}  // namespace tilewire::cpu
+}  // namespace tilewire::sync
