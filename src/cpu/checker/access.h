@@ -33,22 +33,23 @@ struct Knowledge : Counted {
 
 /// A `fence` hands on only a block's writes to one PE. So in a clock those are a block of their
 /// own, a lane, with the block's ticks and a number that no grid reaches.
-inline Moment in_lane(Moment moment, int pe) {
-  moment.block = (std::int64_t{1} << 40) + (moment.block << 7) + pe;
-  return moment;
+inline Timestamp in_lane(Timestamp timestamp, int pe) {
+  timestamp.block = (std::int64_t{1} << 40) + (timestamp.block << 7) + pe;
+  return timestamp;
 }
 
 /// The lane that holds no write, and only says that the block has come so far.
 inline constexpr int kProgressLane = 64;
 
-/// A moment, with all that happens before it. Empty without `known`.
+/// A timestamp, with all that happens before it. Empty without `known`.
 struct Point {
-  Moment moment;
+  Timestamp timestamp;
   Ref<Knowledge> known;
 
-  [[nodiscard]] bool knows(const Moment& other) const {
+  [[nodiscard]] bool knows(const Timestamp& other) const {
     if (!known) return false;
-    return moment.shares_block_with(other) ? other.tick <= moment.tick : known->clock.knows(other);
+    return timestamp.shares_block_with(other) ? other.tick <= timestamp.tick
+                                              : known->clock.knows(other);
   }
 
   [[nodiscard]] std::uint32_t revision() const { return known ? known->revision : 0; }
@@ -56,7 +57,7 @@ struct Point {
   void add_to(VectorClock& clock) const {
     if (!known) return;
     clock.join(known->clock);
-    clock.add(moment);
+    clock.add(timestamp);
   }
 };
 
@@ -108,7 +109,8 @@ struct Access : Counted {
   }
 
   [[nodiscard]] bool precedes(const Point& later) const {
-    return later.knows(point.moment) || (writes() && later.knows(in_lane(point.moment, owner)));
+    return later.knows(point.timestamp) ||
+           (writes() && later.knows(in_lane(point.timestamp, owner)));
   }
 };
 

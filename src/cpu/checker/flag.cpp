@@ -63,13 +63,13 @@ std::size_t Flag::relayed_by(std::size_t signal) const {
 /// Whoever knows a signal knows what it gives. A lane tells too little of one that releases.
 bool Flag::is_known_at(const Point& point, std::size_t signal) const {
   const Access& access = *signals_[signal].access;
-  return access.site->releases() ? point.knows(access.point.moment) : access.precedes(point);
+  return access.site->releases() ? point.knows(access.point.timestamp) : access.precedes(point);
 }
 
 void Flag::add(Signal signal) {
   if (signal.change == Change::set) set_before_last_ = std::exchange(last_set_, size());
   only_adds_ = only_adds_ && signal.change == Change::add;
-  all_release_ = all_release_ && signal.gives.knows(signal.access->point.moment);
+  all_release_ = all_release_ && signal.gives.knows(signal.access->point.timestamp);
   // Measured from the first value too, so that a search never meets a wrap.
   rises_ =
       rises_ && difference(signal.after, value()) >= 0 && difference(signal.after, initial_) >= 0;
@@ -114,16 +114,17 @@ const Access* Flag::rival_of_newest() const {
 
 std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
   if (!point.known) return 0;
-  const Moment& moment = point.moment;
+  const Timestamp& timestamp = point.timestamp;
   // Ticks start at 1, so this is known to whoever knows the launches before.
-  const Moment launch_start{moment.pe, 0, moment.launch, 0};
-  Hint& of_block = derived_.hints[{moment.pe, moment.block}];
-  Hint& of_launch = derived_.hints.try_emplace({moment.pe, -1}, Point{launch_start}).first->second;
+  const Timestamp launch_start{timestamp.pe, 0, timestamp.launch, 0};
+  Hint& of_block = derived_.hints[{timestamp.pe, timestamp.block}];
+  Hint& of_launch =
+      derived_.hints.try_emplace({timestamp.pe, -1}, Point{launch_start}).first->second;
   std::size_t count = 0;
-  if (of_block.revision == of_block.point.revision() && point.knows(of_block.point.moment)) {
+  if (of_block.revision == of_block.point.revision() && point.knows(of_block.point.timestamp)) {
     count = of_block.count;
   }
-  const bool knows_launch_hint = point.knows(of_launch.point.moment);
+  const bool knows_launch_hint = point.knows(of_launch.point.timestamp);
   if (knows_launch_hint) count = std::max(count, of_launch.count);
   if (all_release_ && !last_set_ && derived_.sequence_length > count &&
       point.known->clock.covers(derived_.sequence)) {
@@ -133,14 +134,14 @@ std::size_t Flag::prefix_known_at(const Point& point, std::size_t most) {
   const std::size_t last = std::min(most, derived_.prefixes.size());
   for (std::size_t back = 1; count + back <= last; back *= 2) {
     const Point& gives = signals_[last - back].gives;
-    if (!gives.known || !point.knows(gives.moment)) continue;
+    if (!gives.known || !point.knows(gives.timestamp)) continue;
     count = std::max(count, sure_prefix_of(last - back));
     break;
   }
   count = std::min(count, most);
   for (; count < most && is_known_at(point, count); ++count) {
-    const Moment& sent = signals_[count].access->point.moment;
-    const bool was_known_at_start = sent.pe == moment.pe && sent.launch < moment.launch;
+    const Timestamp& sent = signals_[count].access->point.timestamp;
+    const bool was_known_at_start = sent.pe == timestamp.pe && sent.launch < timestamp.launch;
     if (knows_launch_hint && was_known_at_start && count == of_launch.count) {
       of_launch = {{launch_start}, count + 1};
     }

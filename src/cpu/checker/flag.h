@@ -24,8 +24,8 @@ struct Condition {
 
 /// The atomic changes of one word since it was last written in any other way.
 ///
-/// A wait acquires a moment only if the signals that do not carry it could not have ended the wait,
-/// in any order. With `flag += 1` from A and from B, a wait for 2 acquires both. A wait for 1
+/// A wait acquires a timestamp only if the signals that do not carry it could not have ended the
+/// wait, in any order. With `flag += 1` from A and from B, a wait for 2 acquires both. A wait for 1
 /// acquires neither, whichever came first, but does acquire what A and B both knew. So it is with
 /// `flag |= 1` and `flag |= 2`, and waits for 3 and for anything but 0.
 ///

@@ -20,7 +20,8 @@ constexpr std::size_t kAllowanceForEachSignal = 4;
 bool Flag::follows(std::size_t signal, const Waiter& waiter) const {
   if (signal < waiter.seen) return false;
   const Point& sent = signals_[signal].access->point;
-  return sent.knows(waiter.point.moment) || sent.knows(in_lane(waiter.point.moment, kProgressLane));
+  return sent.knows(waiter.point.timestamp) ||
+         sent.knows(in_lane(waiter.point.timestamp, kProgressLane));
 }
 
 bool Flag::has_seen(std::size_t signal, const Waiter& waiter) const {
@@ -82,7 +83,7 @@ void Flag::index_senders() {
   for (; indexed_ < size(); ++indexed_) {
     const std::int64_t step = step_of(indexed_);
     if (step == 0) continue;
-    const Moment& sent = signals_[indexed_].access->point.moment;
+    const Timestamp& sent = signals_[indexed_].access->point.timestamp;
     Sender& sender = senders_[{sent.pe, sent.launch, sent.block}];
     sender.signals.push_back(indexed_);
     sender.relays = std::max(sender.relays, relayed_by(indexed_));

@@ -37,8 +37,8 @@ class History::AccessCheck final : public Shadow::Listener {
   }
 
   void meets(Access& older, Run piece) override {
-    const Moment& then = older.point.moment;
-    const Moment& now = access_->point.moment;
+    const Timestamp& then = older.point.timestamp;
+    const Timestamp& now = access_->point.timestamp;
     if (then.pe == now.pe && (then.launch < now.launch || then.block == now.block)) return;
     if (older.last_follower == access_->serial) return;
     if (!older.precedes(access_->point)) report(older);
@@ -157,7 +157,7 @@ Elements History::touch(Watched& watched, std::span<const Run> runs, const Ref<A
 }
 
 Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int64_t block) {
-  const int pe = point.moment.pe;
+  const int pe = point.timestamp.pe;
   const auto entry = open_barriers_.try_emplace({team.id, block}).first;
   std::vector<Ref<Barrier>>& queue = entry->second;
   auto place = std::ranges::find_if(
@@ -173,18 +173,18 @@ Ref<Barrier> History::arrive(const Point& point, const ir::Team& team, std::int6
 
 void History::review() {
   // Should something come to rely on the steps later, the review after that will go over them.
-  if (ordering.is_relied_on()) check_reliances();
+  if (ordering.is_relied_on()) recheck_conflicts();
 }
 
-void History::check_reliances() {
-  if (const std::optional<Ordering::Reliance> broken = ordering.review()) {
+void History::recheck_conflicts() {
+  if (const std::optional<Ordering::OrderedConflict> broken = ordering.review()) {
     throw race_report(*broken->older, *broken->newer, {broken->owner, {broken->range}}, true);
   }
 }
 
 void History::tidy() {
   if (!ordering.is_full() && !signal_budget.is_full()) return;
-  check_reliances();
+  recheck_conflicts();
   ordering.forget_oldest();
   signal_budget.forget_oldest();
 }

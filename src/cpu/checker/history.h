@@ -82,7 +82,7 @@ class History {
  private:
   class AccessCheck;
 
-  void check_reliances();
+  void recheck_conflicts();
   void forget_freed_memory(std::size_t work);
   WatchedMemory::iterator forget_if_freed(WatchedMemory::iterator entry);
 

@@ -5,7 +5,7 @@
 #include "cpu/checker/arguments.h"
 #include "cpu/checker/bounds.h"
 #include "cpu/checker/reports.h"
-#include "cpu/checker/synchroniser.h"
+#include "cpu/checker/sync_tracker.h"
 #include "cpu/schedule/wake_reason.h"
 #include "cpu/world_state.h"
 
@@ -93,7 +93,7 @@ class LaunchCheck final : public Monitor {
     if (site.code == OpCode::slice) check_slice(probe);
     if (site.is_predicate()) {
       const std::lock_guard lock(history_.mutex);
-      synchroniser_.apply_predicate(probe, state_->threads[&probe.block]);
+      sync_tracker_.apply_predicate(probe, state_->threads[&probe.block]);
     }
     const bool is_fence = site.code == OpCode::fence || site.code == OpCode::quiet;
     const bool bounds_block = site.code == OpCode::enter_block || site.code == OpCode::yield;
@@ -133,7 +133,7 @@ class LaunchCheck final : public Monitor {
     Ordering& ordering = history_.ordering;
     Ref<Knowledge> known = state_->launch->at_start;
     if (thread.quieted.known) known = ordering.learn(known, thread.quieted);
-    const Moment& now = thread.point.moment;
+    const Timestamp& now = thread.point.timestamp;
     thread.fenced = {now, ordering.learn(known, {in_lane(now, kProgressLane), known})};
     history_.tidy();
   }
@@ -180,18 +180,19 @@ class LaunchCheck final : public Monitor {
       return probe.proceed();
     }
     Thread& thread = state_->threads[&probe.block];
-    const Touch touch{probe, thread, *watched, thread.access_of(probe, history_, state_->launch),
-                      in_own_copy(probe.array(), first) - first};
+    const PendingAccess touch{probe, thread, *watched,
+                              thread.access_of(probe, history_, state_->launch),
+                              in_own_copy(probe.array(), first) - first};
     check(touch, footprint);
     // Many floats at once are a sum, not flags.
     const bool may_be_flags = !is_float(site.first.dtype) || ir::element_count(site.shape) == 1;
     const bool is_aligned = reinterpret_cast<std::uintptr_t>(first) % probe.width() == 0;
-    if (!is_plain && may_be_flags && is_aligned) return synchroniser_.run(touch, footprint);
+    if (!is_plain && may_be_flags && is_aligned) return sync_tracker_.run(touch, footprint);
     lock.unlock();
     return probe.proceed();
   }
 
-  void check(const Touch& touch, const Footprint& footprint) {
+  void check(const PendingAccess& touch, const Footprint& footprint) {
     const Site& site = touch.probe.site;
     const Elements unwritten = history_.touch(touch.watched, footprint.runs(), touch.access,
                                               touch.probe.array().pe, touch.to_own_copy);
@@ -213,7 +214,7 @@ class LaunchCheck final : public Monitor {
   const LaunchContext& context_;
   std::int64_t number_ = 0;
   std::unique_ptr<State> state_;
-  Synchroniser synchroniser_{history_};
+  SyncTracker sync_tracker_{history_};
   std::optional<Error> unwritten_;
 };
 

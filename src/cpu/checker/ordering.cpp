@@ -26,8 +26,8 @@ Flag::Acquired Ordering::outcome_of(Step& step) {
   }
   step.source.add_to(acquired.clock);
   acquired.clock.join(step.before.known->clock);
-  const Moment& moment = step.before.moment;
-  if (step.passes_launch) acquired.clock.add_launches_before(moment.pe, moment.launch + 1);
+  const Timestamp& timestamp = step.before.timestamp;
+  if (step.passes_launch) acquired.clock.add_launches_before(timestamp.pe, timestamp.launch + 1);
   return acquired;
 }
 
@@ -74,31 +74,31 @@ bool Ordering::replay(bool everything) {
   return changed;
 }
 
-std::optional<Ordering::Reliance> Ordering::review() {
+std::optional<Ordering::OrderedConflict> Ordering::review() {
   // A small program can afford as many as it needs. With nothing at stake yet, one takes in the
   // late signals before their waits are forgotten.
   const std::size_t most =
       is_relied_on() ? kMostReplays + kRemembered / (steps_.size() + 1) / kMostReplays : 1;
   for (std::size_t replays = 0; replays < most && replay(replays > 0); ++replays) {
-    for (const Reliance& reliance : reliances_) {
-      if (!reliance.older->precedes(reliance.newer->point)) return reliance;
+    for (const OrderedConflict& conflict : conflicts_) {
+      if (!conflict.older->precedes(conflict.newer->point)) return conflict;
     }
   }
   return std::nullopt;
 }
 
 bool Ordering::is_full() const {
-  return std::max(steps_.size(), reliances_.size()) >= 2 * kRemembered;
+  return std::max(steps_.size(), conflicts_.size()) >= 2 * kRemembered;
 }
 
 void Ordering::forget_oldest() {
   keep_newest(steps_);
-  keep_newest(reliances_);
+  keep_newest(conflicts_);
 }
 
 void Ordering::forget_all() {
   steps_.clear();
-  reliances_.clear();
+  conflicts_.clear();
 }
 
 }  // namespace tilewire::cpu::check

@@ -15,7 +15,7 @@ namespace tilewire::cpu::check {
 class Ordering {
  public:
   /// Two accesses that conflict, and that only synchronisation orders.
-  struct Reliance {
+  struct OrderedConflict {
     Ref<Access> older;
     Ref<Access> newer;
     int owner;
@@ -37,11 +37,11 @@ class Ordering {
 
   /// Whether any knowledge may yet become less.
   [[nodiscard]] bool is_open() const { return !steps_.empty(); }
-  [[nodiscard]] bool is_relied_on() const { return !reliances_.empty(); }
-  void rely(Reliance reliance) { reliances_.push_back(std::move(reliance)); }
+  [[nodiscard]] bool is_relied_on() const { return !conflicts_.empty(); }
+  void rely(OrderedConflict conflict) { conflicts_.push_back(std::move(conflict)); }
 
-  /// Takes the signals so far into account, and gives the first reliance that no longer holds.
-  std::optional<Reliance> review();
+  /// Takes the signals so far into account, and gives the first conflict that is no longer ordered.
+  std::optional<OrderedConflict> review();
 
   /// Whether it is time to `review` and to `forget_oldest`, which bounds the memory.
   [[nodiscard]] bool is_full() const;
@@ -54,7 +54,7 @@ class Ordering {
     Ref<Knowledge> result;
     Point before;
     Point source;
-    /// If it is set, the launch of `before.moment` is over.
+    /// If it is set, the launch of `before.timestamp` is over.
     bool passes_launch = false;
     Ref<Flag> flag;
     std::optional<Condition> condition;
@@ -67,7 +67,7 @@ class Ordering {
   bool replay(bool everything);
 
   std::deque<Step> steps_;
-  std::deque<Reliance> reliances_;
+  std::deque<OrderedConflict> conflicts_;
 };
 
 }  // namespace tilewire::cpu::check

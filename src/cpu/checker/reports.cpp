@@ -88,14 +88,14 @@ const char* verb_of(const Access& access) {
 
 std::string describe(const Access& access) {
   const Launch& launch = *access.launch;
-  const Moment& moment = access.point.moment;
-  std::string who = launch.in_world ? format("PE {}, ", moment.pe) : "";
+  const Timestamp& timestamp = access.point.timestamp;
+  std::string who = launch.in_world ? format("PE {}, ", timestamp.pe) : "";
   if (access.site == nullptr) {
     who += access.writes() ? "copy_from() on the host" : "numpy() on the host";
   } else {
     const ir::Grid& grid = launch.grid;
-    who += format("block ({}, {}, {}) of kernel '{}'", moment.block % grid[0],
-                  moment.block / grid[0] % grid[1], moment.block / grid[0] / grid[1],
+    who += format("block ({}, {}, {}) of kernel '{}'", timestamp.block % grid[0],
+                  timestamp.block / grid[0] % grid[1], timestamp.block / grid[0] / grid[1],
                   launch.code->kernel_name);
   }
   std::string text = format("\n  {:<6} by {}{}", verb_of(access), who, at_line(line_of(access)));
@@ -159,7 +159,7 @@ std::string cure_for_read(const Access& reader, const Access& writer) {
     return "the write refills memory that may still be read; let the reader signal when it is "
            "done and the writer wait for that, or put a barrier between the rounds";
   }
-  Moment writers_start = writer.point.moment;
+  Timestamp writers_start = writer.point.timestamp;
   writers_start.tick = 1;
   if (reader.attempt.verdict != Verdict::acquired) {
     return reader.launch->in_world
@@ -169,7 +169,7 @@ std::string cure_for_read(const Access& reader, const Access& writer) {
                  "RELEASE and read with ACQUIRE";
   }
   const std::string line = at_line(reader.attempt.site->location);
-  if (reader.point.knows(writers_start) || writer.point.moment.tick > 1) {
+  if (reader.point.knows(writers_start) || writer.point.timestamp.tick > 1) {
     return format("what the reader awaits{} is sent before this write; send it after", line);
   }
   return format(
@@ -179,7 +179,7 @@ std::string cure_for_read(const Access& reader, const Access& writer) {
 }
 
 std::string cure_for(const Access& a, const Access& b) {
-  if (b.point.knows(in_lane(a.point.moment, kProgressLane))) {
+  if (b.point.knows(in_lane(a.point.timestamp, kProgressLane))) {
     return "fence() orders only a block's writes to one PE, and no reads; use ct.comm.quiet() or "
            "ct.comm.signal";
   }
@@ -197,7 +197,7 @@ std::string cure_for(const Access& a, const Access& b) {
   }
   if (a.writes() != b.writes()) return a.writes() ? cure_for_read(b, a) : cure_for_read(a, b);
   if (std::string cure = cure_from_attempt(b, a); !cure.empty()) return cure;
-  if (a.point.moment.pe == b.point.moment.pe && a.launch == b.launch) {
+  if (a.point.timestamp.pe == b.point.timestamp.pe && a.launch == b.launch) {
     return "give each block its own elements, or combine their values with an atomic";
   }
   return "give each writer its own elements, or let one wait for the other";

@@ -67,7 +67,7 @@ void Shadow::check(const Record& record, const Access& access, Run piece, Listen
     for (const Link* link = list.get(); link != nullptr && link->precedes != launch.serial;
          link = link->next.get()) {
       listener.meets(*link->access, piece);
-      if (!launch.at_start->clock.knows(link->access->point.moment)) {
+      if (!launch.at_start->clock.knows(link->access->point.timestamp)) {
         old_tail = nullptr;
       } else if (old_tail == nullptr) {
         old_tail = link;
@@ -80,7 +80,7 @@ void Shadow::check(const Record& record, const Access& access, Run piece, Listen
 /// An access that happens before another of its kind can go: whatever races with it races with the
 /// other too, or comes after both.
 Ref<const Shadow::Link> Shadow::extended(Ref<const Link> list, const Ref<Access>& access) {
-  while (list && access->point.knows(list->access->point.moment)) list = list->next;
+  while (list && access->point.knows(list->access->point.timestamp)) list = list->next;
   if (list && list->length >= list->limit) list = weeded(*list, *access);
   const std::uint32_t length = list ? list->length + 1 : 1;
   const std::uint32_t limit = list ? list->limit : kShortList;
@@ -94,12 +94,13 @@ Ref<const Shadow::Link> Shadow::weeded(const Link& list, const Access& newest) {
   // The launch and the tick of what is kept, by block and PE.
   std::pmr::unordered_map<std::int64_t, std::pair<std::int64_t, std::uint32_t>> blocks(&arena);
   for (const Link* link = &list; link != nullptr; link = link->next.get()) {
-    const Moment& moment = link->access->point.moment;
-    const std::int64_t latest = latest_launches.try_emplace(moment.pe, moment.launch).first->second;
-    if (moment.launch < latest || newest.point.knows(moment)) continue;
-    auto& of_block = blocks[in_lane(moment, moment.pe).block];
-    if (std::pair(moment.launch, moment.tick) <= of_block) continue;
-    of_block = {moment.launch, moment.tick};
+    const Timestamp& timestamp = link->access->point.timestamp;
+    const std::int64_t latest =
+        latest_launches.try_emplace(timestamp.pe, timestamp.launch).first->second;
+    if (timestamp.launch < latest || newest.point.knows(timestamp)) continue;
+    auto& of_block = blocks[in_lane(timestamp, timestamp.pe).block];
+    if (std::pair(timestamp.launch, timestamp.tick) <= of_block) continue;
+    of_block = {timestamp.launch, timestamp.tick};
     kept.push_back(link);
   }
   const auto limit = std::max<std::uint32_t>(kShortList, 4 * kept.size());
@@ -125,7 +126,7 @@ std::uint32_t Shadow::successor_of(std::uint32_t number, const Ref<Access>& acce
     }
   }
   if (overwrites && record.write && record.write->site != nullptr &&
-      record.write->point.moment.pe == access->point.moment.pe) {
+      record.write->point.timestamp.pe == access->point.timestamp.pe) {
     access->refills = true;
   }
   check(record, *access, piece, listener);

@@ -19,7 +19,7 @@ class SignalBudget {
   void forget_all();
 
  private:
-  std::vector<Ref<Flag>> debtors_;  // those that have more than the few
+  std::vector<Ref<Flag>> large_flags_;  // those that have more than the few
   std::size_t charged_ = 0;
 };
 

@@ -63,11 +63,11 @@ struct Thread {
   Ref<Access> access_of(const Probe& probe, History& history, const Ref<const Launch>& launch);
 
   [[nodiscard]] Point given_by_relaxed_write(int to_pe) const {
-    return fenced.known ? Point{in_lane(fenced.moment, to_pe), fenced.known} : quieted;
+    return fenced.known ? Point{in_lane(fenced.timestamp, to_pe), fenced.known} : quieted;
   }
 
   void tick() {
-    ++point.moment.tick;
+    ++point.timestamp.tick;
     accesses.clear();
   }
   void learn(Ref<Knowledge> known, Attempt how) {
@@ -82,7 +82,7 @@ struct Thread {
 };
 
 /// An access that is under way.
-struct Touch {
+struct PendingAccess {
   const Probe& probe;
   Thread& thread;
   Watched& watched;

@@ -173,10 +173,10 @@ VectorClock::Part& VectorClock::grown_part(std::size_t pe) {
   return parts_[pe];
 }
 
-bool VectorClock::knows(const Moment& moment) const {
-  const Part& known = part(moment.pe);
-  if (known.launch != moment.launch) return known.launch > moment.launch;
-  return tick_of(known.ticks.get(), moment.block) >= moment.tick;
+bool VectorClock::knows(const Timestamp& timestamp) const {
+  const Part& known = part(timestamp.pe);
+  if (known.launch != timestamp.launch) return known.launch > timestamp.launch;
+  return tick_of(known.ticks.get(), timestamp.block) >= timestamp.tick;
 }
 
 bool VectorClock::covers(const VectorClock& other) const {
@@ -191,11 +191,11 @@ bool VectorClock::covers(const VectorClock& other) const {
   return true;
 }
 
-void VectorClock::add(const Moment& moment) {
-  if (knows(moment)) return;
-  add_launches_before(moment.pe, moment.launch);
-  Part& known = grown_part(moment.pe);
-  known.ticks = with_tick(known.ticks.get(), moment.block, moment.tick);
+void VectorClock::add(const Timestamp& timestamp) {
+  if (knows(timestamp)) return;
+  add_launches_before(timestamp.pe, timestamp.launch);
+  Part& known = grown_part(timestamp.pe);
+  known.ticks = with_tick(known.ticks.get(), timestamp.block, timestamp.tick);
 }
 
 void VectorClock::add_launches_before(int pe, std::int64_t launch) {

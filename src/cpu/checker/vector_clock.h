@@ -10,18 +10,19 @@ namespace tilewire::cpu::check {
 
 /// A stretch of one block's life. Its tick goes up at each release and acquire. A PE numbers its
 /// launches from 0, and each copy on the host counts as a launch of one block.
-struct Moment {
+struct Timestamp {
   std::int32_t pe = 0;
   std::uint32_t tick = 1;
   std::int64_t launch = 0;
   std::int64_t block = 0;
 
-  [[nodiscard]] bool shares_block_with(const Moment& other) const {
+  [[nodiscard]] bool shares_block_with(const Timestamp& other) const {
     return pe == other.pe && launch == other.launch && block == other.block;
   }
 };
 
-/// A set of moments that holds, with each, all that program order and launch order put before it.
+/// A set of timestamps that holds, with each, all that program order and launch order put before
+/// it.
 ///
 /// A PE's launches run one after another, so for each PE it is enough to have the first launch not
 /// known to be over, and a tick for each block of that one. The ticks lie in a tree that clocks
@@ -33,18 +34,18 @@ class VectorClock {
     std::uint64_t weight;
   };
 
-  [[nodiscard]] bool knows(const Moment& moment) const;
+  [[nodiscard]] bool knows(const Timestamp& timestamp) const;
   [[nodiscard]] bool covers(const VectorClock& other) const;
   /// Whether all the launches of `pe` before `launch` are in it.
   [[nodiscard]] bool knows_before(int pe, std::int64_t launch) const {
     return part(pe).launch >= launch;
   }
 
-  void add(const Moment& moment);
+  void add(const Timestamp& timestamp);
   void add_launches_before(int pe, std::int64_t launch);
   void join(const VectorClock& other);
 
-  /// The moments whose voters weigh more than `slack` together. With no slack that is the union,
+  /// The timestamps whose voters weigh more than `slack` together. With no slack that is the union,
   /// and with all but the lightest voter's weight the intersection.
   static VectorClock vote(std::span<const Vote> votes, std::uint64_t slack);
 

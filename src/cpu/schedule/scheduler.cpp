@@ -30,7 +30,7 @@ class Scheduler final : SharedWork, sync::WaitCondition {
 
   void run_to_end() {
     try {
-      if (total_ > kFuel / code_.cost) recruit();
+      if (total_ > kFuel / code_.cost) request_helpers();
       Worker owner{.is_owner = true};
       do {
         work(owner);
@@ -127,7 +127,7 @@ class Scheduler final : SharedWork, sync::WaitCondition {
     while (true) {
       const Outcome outcome = run_naming_block(block, worker.fuel);
       if (outcome == Outcome::end) worker.fuel -= code_.cost;
-      if (worker.fuel < 0) look_around(worker);
+      if (worker.fuel < 0) safepoint(worker);
       if (stopped_.load(std::memory_order_relaxed)) return Outcome::end;
       if (outcome == Outcome::spin && is_all_that_is_left()) std::this_thread::yield();
       if (outcome == Outcome::pause) continue;
@@ -142,15 +142,15 @@ class Scheduler final : SharedWork, sync::WaitCondition {
     return startable() == 0;
   }
 
-  void look_around(Worker& worker) {
+  void safepoint(Worker& worker) {
     worker.fuel = kFuel;
     if (launch_.world != nullptr) launch_.world->rendezvous.throw_if_dead(launch_.pe);
     if (!worker.is_owner) return;
-    recruit();
+    request_helpers();
     check_clock();
   }
 
-  void recruit() {
+  void request_helpers() {
     std::unique_lock lock(mutex_);
     const auto waiting = startable() + std::ssize(parked_) + std::ssize(spinning_);
     const std::int64_t for_owner = running_.empty() ? 1 : 0;

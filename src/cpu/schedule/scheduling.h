@@ -8,7 +8,7 @@
 /// What the two schedulers have in common.
 namespace tilewire::cpu {
 
-/// The work between two looks around, some tens of microseconds. Waking a thread takes about as
+/// The work between two safepoints, some tens of microseconds. Waking a thread takes about as
 /// long, so a launch with less than this stays on its caller.
 inline constexpr std::int64_t kFuel = 1 << 18;
 

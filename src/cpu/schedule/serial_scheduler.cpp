@@ -161,7 +161,7 @@ class SerialScheduler final : Monitor, sync::WaitCondition {
       note_spin(resident);
     }
     if (outcome == Outcome::spin) deliver_withheld();
-    if (fuel_ < 0) look_around();
+    if (fuel_ < 0) safepoint();
   }
 
   [[nodiscard]] bool is_at_flag(const Resident& resident) const {
@@ -251,7 +251,7 @@ class SerialScheduler final : Monitor, sync::WaitCondition {
                   [&](const std::byte* flag) { debug_state_.stalls.note_writer(flag, writer); });
   }
 
-  void look_around() {
+  void safepoint() {
     fuel_ = kFuel;
     if (launch_.world != nullptr) launch_.world->rendezvous.throw_if_dead(launch_.pe);
     if (!poll_ || sync::Clock::now() - polled_ < sync::kInterruptPollInterval) return;

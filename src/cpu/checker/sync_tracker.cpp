@@ -1,4 +1,4 @@
-#include "cpu/checker/synchroniser.h"
+#include "cpu/checker/sync_tracker.h"
 
 #include <algorithm>
 #include <bit>
@@ -50,7 +50,7 @@ std::int64_t operand_between(const Site& site, std::int64_t before, std::int64_t
 }
 
 /// Whether it is the first change of a flag after a wait for it, and drops what it finds.
-bool takes_lock_blindly(const Touch& touch) {
+bool takes_lock_blindly(const PendingAccess& touch) {
   const Site& site = touch.probe.site;
   const Site* wait = touch.thread.attempt.site;
   return site.contends && site.is_update() && site.steers == Steers::never && wait != nullptr &&
@@ -58,7 +58,7 @@ bool takes_lock_blindly(const Touch& touch) {
 }
 
 /// A history that a plain write or the host has put an end to is forgotten.
-Ref<Flag> flag_of(const Touch& touch, const Word& word, bool create) {
+Ref<Flag> flag_of(const PendingAccess& touch, const Word& word, bool create) {
   auto& flags = touch.watched.flags;
   const auto found = flags.find(word.address);
   if (found == flags.end() && !create) return {};
@@ -74,7 +74,7 @@ Ref<Flag> flag_of(const Touch& touch, const Word& word, bool create) {
   return flags[word.address] = Ref(new Flag(touch.probe.width(), word.before, origin));
 }
 
-FlagRead sight(const Touch& touch, const Word& word) {
+FlagRead sight(const PendingAccess& touch, const Word& word) {
   Ref<Flag> flag = flag_of(touch, word, false);
   const std::size_t signals = flag ? flag->total() : 0;
   return {&touch.probe.site, touch.thread.point, word.address,       std::move(flag),
@@ -82,7 +82,7 @@ FlagRead sight(const Touch& touch, const Word& word) {
 }
 
 /// What a relaxed access that steers has seen, by address.
-std::vector<std::pair<const std::byte*, Reading>> relaxed_readings(const Touch& touch,
+std::vector<std::pair<const std::byte*, Reading>> relaxed_readings(const PendingAccess& touch,
                                                                    std::span<const Word> words,
                                                                    bool only_looks) {
   std::vector<std::pair<const std::byte*, Reading>> readings;
@@ -132,7 +132,7 @@ std::optional<Condition> told_by_mask(const FlagRead& flag_read, std::int64_t va
 
 }  // namespace
 
-Outcome Synchroniser::run(const Touch& touch, const Footprint& footprint) {
+Outcome SyncTracker::run(const PendingAccess& touch, const Footprint& footprint) {
   const Probe& probe = touch.probe;
   const Site& site = probe.site;
   words_.clear();
@@ -161,7 +161,7 @@ Outcome Synchroniser::run(const Touch& touch, const Footprint& footprint) {
   return Outcome::next;
 }
 
-void Synchroniser::end_wait(const Touch& touch) {
+void SyncTracker::end_wait(const PendingAccess& touch) {
   const Probe& probe = touch.probe;
   const Site& site = probe.site;
   if (site.code == OpCode::test && !probe.block.get<bool>(probe.result())) return;
@@ -180,7 +180,7 @@ void Synchroniser::end_wait(const Touch& touch) {
   if (site.steers == Steers::by_comparisons) await_predicates(touch.thread, std::move(flag_read));
 }
 
-void Synchroniser::end_atomic_read(const Touch& touch, const Word& word, bool only_looks) {
+void SyncTracker::end_atomic_read(const PendingAccess& touch, const Word& word, bool only_looks) {
   FlagRead flag_read = sight(touch, word);
   if (!only_looks) return acquire(touch.thread, flag_read, std::nullopt);
   if (touch.probe.site.steers == Steers::by_comparisons) {
@@ -193,7 +193,7 @@ void Synchroniser::end_atomic_read(const Touch& touch, const Word& word, bool on
 /// An acquire whose value steers nothing could have found any value that is no older than the last
 /// one that the block saw. So the `atomic_xchg` of a test-then-set lock orders nothing, however
 /// long after the last holder it comes.
-void Synchroniser::acquire_relaxed_reading(const Touch& touch, const Word& word) {
+void SyncTracker::acquire_relaxed_reading(const PendingAccess& touch, const Word& word) {
   const auto entry = touch.thread.relaxed.extract(word.address);
   if (entry.empty()) return;
   FlagRead flag_read = sight(touch, word);
@@ -202,7 +202,7 @@ void Synchroniser::acquire_relaxed_reading(const Touch& touch, const Word& word)
   acquire(touch.thread, flag_read, entry.mapped().condition);
 }
 
-void Synchroniser::await_predicates(Thread& thread, FlagRead flag_read) {
+void SyncTracker::await_predicates(Thread& thread, FlagRead flag_read) {
   const auto older = std::ranges::find(thread.flag_reads, flag_read.site, &FlagRead::site);
   if (older != thread.flag_reads.end()) {
     // Its value may yet be compared, and there will be no telling that it is.
@@ -212,7 +212,7 @@ void Synchroniser::await_predicates(Thread& thread, FlagRead flag_read) {
   thread.flag_reads.push_back(std::move(flag_read));
 }
 
-void Synchroniser::apply_predicate(const Probe& probe, Thread& thread) {
+void SyncTracker::apply_predicate(const Probe& probe, Thread& thread) {
   const Site& site = probe.site;
   const std::int64_t value = probe.block.integer(probe.operand(0), probe.width());
   const std::int64_t other = probe.flag_value();
@@ -233,8 +233,8 @@ void Synchroniser::apply_predicate(const Probe& probe, Thread& thread) {
   }
 }
 
-void Synchroniser::acquire(Thread& thread, const FlagRead& flag_read,
-                           std::optional<Condition> condition) {
+void SyncTracker::acquire(Thread& thread, const FlagRead& flag_read,
+                          std::optional<Condition> condition) {
   const Ref<Flag>& flag = flag_read.flag;
   if (!flag) return thread.note({condition ? Verdict::stale : Verdict::acquired, flag_read.site});
   Reading reading{flag, flag_read.signals, condition};
@@ -250,7 +250,7 @@ void Synchroniser::acquire(Thread& thread, const FlagRead& flag_read,
   thread.learn(std::move(known), adds_nothing ? thread.attempt : Attempt{verdict, flag_read.site});
 }
 
-void Synchroniser::release(const Touch& touch, std::optional<std::int64_t> operand) {
+void SyncTracker::release(const PendingAccess& touch, std::optional<std::int64_t> operand) {
   const Probe& probe = touch.probe;
   const Site& site = probe.site;
   Thread& thread = touch.thread;
