@@ -42,7 +42,7 @@ void bind_observation(nb::module_& module) {
   module.def("start_timeline", &runtime::Timeline::start);
   module.def("stop_timeline", &python::stop_timeline,
              nb::sig("def stop_timeline() -> tuple[list[typing.Any], bytes, int]"));
-  module.def("scrutiny_requested", [] {
+  module.def("debug_options_requested", [] {
     const cpu::DebugOptions& debug = runtime::debug_options_requested();
     return std::pair(debug.check, debug.seed);
   });

@@ -88,7 +88,7 @@ void bind_processes(nb::module_& module) {
       .def_rw("pe", &Job::pe)
       .def_rw("n_pes", &Job::n_pes)
       .def_rw("name", &Job::name)
-      .def_rw("terms", &Job::signature)
+      .def_rw("signature", &Job::signature)
       .def_rw("timeout_seconds", &Job::timeout_seconds)
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);

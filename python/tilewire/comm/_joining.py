@@ -50,10 +50,10 @@ def join(
             "smaller groups to comm.init"
         )
     on_gpu = options.gpus > 0
-    options.require_no_scrutiny_on_cpu()
+    options.require_support_in_processes()
     job = _core.Job()
     job.pe, job.n_pes = place.pe, place.n_pes
-    job.terms = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
+    job.signature = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
     job.timeout_seconds = options.timeout
     job.lasts_until_exit = until_exit
     in_a_world = _in_a_world.setdefault(os.getpid(), threading.Lock())

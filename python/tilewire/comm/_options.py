@@ -19,7 +19,7 @@ class Options(NamedTuple):
     check: bool
     seed: int | None
 
-    def require_no_scrutiny_on_cpu(self) -> None:
+    def require_support_in_processes(self) -> None:
         """For a world of processes."""
         if self.check or (self.seed is not None and self.gpus == 0):
             raise TileUnsupportedFeatureError(
@@ -38,7 +38,7 @@ def read_options(device: str | None, timeout: float, check: bool, seed: int | No
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if seed is not None and not 0 < operator.index(seed) < 2**64:
         raise ValueError(f"seed must be a positive integer below 2**64, not {seed}")
-    always_check, default_seed = _core.scrutiny_requested()
+    always_check, default_seed = _core.debug_options_requested()
     check = bool(check) or always_check
     if check and device == "cuda":
         raise ValueError('The checker runs on the CPU, so device must be "cpu" or None')
