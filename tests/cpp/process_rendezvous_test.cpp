@@ -17,7 +17,7 @@ TEST(ProcessRendezvous, KeepsMessagesThatComeBeforeTheirReceiver) {
   const auto barrier = [](sync::Rendezvous& rendezvous, int pe) {
     rendezvous.all_gather(pe, {.size = 2}, "a barrier", "", {});
   };
-  const auto sender = std::async(std::launch::async, [&] {
+  auto sender = std::async(std::launch::async, [&] {
     const auto rendezvous = join_as(1);
     rendezvous->transport()->send(0, "first", {});
     rendezvous->transport()->send(0, "second", {});
@@ -33,6 +33,7 @@ TEST(ProcessRendezvous, KeepsMessagesThatComeBeforeTheirReceiver) {
   rendezvous->transport()->set_receiver([&](const std::string& text) { received.push_back(text); });
   barrier(*rendezvous, 0);
   rendezvous->finish(0);
+  sender.get();
   EXPECT_EQ(received, (std::vector<std::string>{"first", "second", "third"}));
 }
 

@@ -84,7 +84,7 @@ void Watchdog::watch(const std::stop_token& stop) {
 std::optional<Error> Watchdog::recorded_failure(int pe) const {
   device::Failure& record = status().failures[pe];
   if (std::atomic_ref(record.kind).load() == device::FailureKind::none) return std::nullopt;
-  const Error error = explainers_.at(record.kernel)(record, pe);
+  Error error = explainers_.at(record.kernel)(record, pe);
   if (error.kind() != ErrorKind::comm_timeout) return error;
   std::string message = error.what();
   for (const auto& [loader, kernel_name] : loads_) {
