@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cpu/monitors/traffic.h"
+#include "runtime/cpu_world.h"
 #include "runtime/timeline.h"
 
 namespace nb = nanobind;
@@ -41,9 +42,9 @@ void bind_observation(nb::module_& module) {
   module.def("start_timeline", &runtime::Timeline::start);
   module.def("stop_timeline", &python::stop_timeline,
              nb::sig("def stop_timeline() -> tuple[list[typing.Any], bytes, int]"));
-  module.def("scrutiny_requested", [] {
-    const cpu::Scrutiny& scrutiny = runtime::scrutiny_requested();
-    return std::pair(scrutiny.check, scrutiny.seed);
+  module.def("debug_options_requested", [] {
+    const cpu::DebugOptions& debug = runtime::debug_options_requested();
+    return std::pair(debug.check, debug.seed);
   });
 
   nb::class_<cpu::Traffic>(module, "Traffic")
@@ -58,7 +59,7 @@ void bind_observation(nb::module_& module) {
   module.def(
       "count_traffic",
       [](comm::World& world, int pe, std::shared_ptr<cpu::Traffic> traffic) {
-        world.threads().count_traffic(pe, std::move(traffic));
+        dynamic_cast<runtime::CpuWorld&>(world).state().traffic.at(pe) = std::move(traffic);
       },
       "world"_a, "pe"_a, "traffic"_a.none());
 }

@@ -9,7 +9,7 @@
 #include "comm/processes/launchers.h"
 #include "comm/processes/mpi_library.h"
 #include "comm/processes/mpi_network.h"
-#include "comm/processes/process_world.h"
+#include "comm/processes/process_rendezvous.h"
 #include "comm/processes/relay.h"
 #include "gil.h"
 #include "runtime/worlds.h"
@@ -33,8 +33,7 @@ ProcessRendezvous& processes_of(const comm::World& world) {
 std::shared_ptr<comm::World> join_world(const Job& job, std::shared_ptr<Network> network,
                                         bool on_gpu, std::optional<std::uint64_t> delay_seed) {
   auto rendezvous = ProcessRendezvous::join(job, std::move(network), check_signals);
-  return on_gpu ? runtime::make_gpu_world(std::move(rendezvous), delay_seed)
-                : comm::make_process_world(std::move(rendezvous));
+  return runtime::make_process_world(std::move(rendezvous), on_gpu, delay_seed);
 }
 
 std::pair<std::string, std::string> name_and_path(const driver::Mpi& mpi) {
@@ -48,11 +47,11 @@ void bind_networks(nb::module_& module) {
       .def_prop_ro("closed", &Relay::closed)
       .def("take_outgoing",
            [](Relay& relay) {
-             std::vector<std::pair<int, nb::bytes>> letters;
+             std::vector<std::pair<int, nb::bytes>> packets;
              for (const auto& [pe, bytes] : relay.take_outgoing()) {
-               letters.emplace_back(pe, nb::bytes(bytes.data(), bytes.size()));
+               packets.emplace_back(pe, nb::bytes(bytes.data(), bytes.size()));
              }
-             return letters;
+             return packets;
            })
       .def("deliver",
            [](Relay& relay, int from, const nb::bytes& bytes) {
@@ -89,7 +88,7 @@ void bind_processes(nb::module_& module) {
       .def_rw("pe", &Job::pe)
       .def_rw("n_pes", &Job::n_pes)
       .def_rw("name", &Job::name)
-      .def_rw("terms", &Job::terms)
+      .def_rw("signature", &Job::signature)
       .def_rw("timeout_seconds", &Job::timeout_seconds)
       .def_rw("lasts_until_exit", &Job::lasts_until_exit);
   bind_networks(module);

@@ -8,10 +8,10 @@
 #include <list>
 #include <mutex>
 
-#include "comm/process_mark.h"
+#include "comm/fork_detector.h"
 #include "comm/processes/job.h"
-#include "cpu/peers.h"
 #include "driver/mpi.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -23,7 +23,7 @@ class MpiSession {
   static MpiSession& get();
 
   /// For each network: starts MPI unless it runs.
-  void open(const Job& job, const driver::Mpi& mpi, const cpu::InterruptPoll& poll);
+  void open(const Job& job, const driver::Mpi& mpi, const sync::InterruptPoll& poll);
   /// `finalize` waits no longer than the last network says here.
   void close(double finalize_seconds);
   /// As `finalize_mpi`.
@@ -55,7 +55,7 @@ class MpiSession {
 
   const driver::Mpi* started_here_ = nullptr;
   std::shared_future<void> started_;
-  const ProcessMark process_;
+  const ForkDetector process_;
   double finalize_seconds_ = 0;
   std::atomic<int> unclosed_networks_ = 0;
   bool is_stuck_ = false;

@@ -9,7 +9,8 @@
 #include <string>
 
 #include "comm/processes/job.h"
-#include "cpu/peers.h"
+#include "sync/transport.h"
+#include "sync/wait.h"
 
 namespace tilewire::comm {
 
@@ -17,7 +18,7 @@ namespace tilewire::comm {
 /// is thread-safe.
 class Window {
  public:
-  using Runs = std::span<const cpu::RemoteMemory::Run>;
+  using Runs = std::span<const sync::RemoteMemory::Run>;
 
   /// What an access throws once the job's timeout has passed, or its network has a loss to tell.
   struct Unanswered : std::exception {
@@ -30,7 +31,7 @@ class Window {
   virtual std::shared_ptr<std::byte> expose(std::shared_ptr<std::byte> memory,
                                             std::size_t bytes) = 0;
 
-  /// As in `cpu::RemoteMemory`.
+  /// As in `sync::RemoteMemory`.
   virtual void put(int pe, Runs runs) = 0;
   virtual void get(int pe, Runs runs) = 0;
   /// Returns once this process's puts to `pe` have landed.
@@ -41,7 +42,7 @@ class Window {
 };
 
 /// How a PE leaves a network.
-enum class Parting : std::uint8_t {
+enum class Shutdown : std::uint8_t {
   in_order,     // every PE has finished
   after_error,  // likewise, but the program of one has ended in an error, and its process may too
   alone,        // some PE has not, so nothing may wait
@@ -53,10 +54,10 @@ class Network {
  public:
   static constexpr int kAnyone = -1;
 
-  struct Letter {
+  struct Packet {
     int from;
     std::string bytes;
-    /// Not a letter, but word that `from` cannot be reached. `bytes` says why.
+    /// Not a packet, but word that `from` cannot be reached. `bytes` says why.
     bool is_loss = false;
   };
 
@@ -65,20 +66,20 @@ class Network {
   /// Such as "MPI messages".
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  /// `bytes` is not empty. Letters to one PE arrive in order. Neither call throws because a peer
-  /// has gone, or waits for one but for the rest of a letter that has begun to arrive. A loss comes
+  /// `bytes` is not empty. Packets to one PE arrive in order. Neither call throws because a peer
+  /// has gone, or waits for one but for the rest of a packet that has begun to arrive. A loss comes
   /// once, and only to a call for `kAnyone`.
   virtual void send(int pe, std::string bytes) = 0;
-  virtual std::optional<Letter> receive(int from) = 0;
+  virtual std::optional<Packet> receive(int from) = 0;
 
   /// Collective. Null if the library offers none.
   virtual Window* open_window() { return nullptr; }
 
-  virtual void close(Parting /*parting*/) noexcept {}
+  virtual void close(Shutdown /*how*/) noexcept {}
 };
 
-/// Gives `job` its name and neighbours, by a first letter from each PE to each. Throws if a PE is
-/// late, naming it, or has other terms.
-void introduce(Job& job, Network& network, const cpu::InterruptPoll& poll);
+/// Gives `job` its name and neighbours, by a first packet from each PE to each. Throws if a PE is
+/// late, naming it, or has another signature.
+void exchange_greetings(Job& job, Network& network, const sync::InterruptPoll& poll);
 
 }  // namespace tilewire::comm

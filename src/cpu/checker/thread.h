@@ -19,7 +19,7 @@ struct Reading {
 };
 
 /// One look of a block at a flag.
-struct Sighting {
+struct FlagRead {
   const Site* site;
   Point point;
   const std::byte* address;
@@ -29,7 +29,7 @@ struct Sighting {
   int width;
   /// The latest thing that the block has found out about the value.
   std::optional<Condition> told;
-  bool was_judged = false;
+  bool was_tested = false;
   std::uint64_t shifts = 1;  // bit k: the block has shifted the value right by k
 
   [[nodiscard]] Condition exactly(std::int64_t mask = -1) const {
@@ -55,7 +55,7 @@ struct Thread {
   /// The latest relaxed one of each flag that steers it.
   Readings relaxed;
   /// The latest of each access that `Steers::by_comparisons`, the oldest first.
-  std::vector<Sighting> sightings;
+  std::vector<FlagRead> flag_reads;
 
   /// Becomes a new block, and keeps the memory that is cheap to keep.
   void restart(Point start);
@@ -63,11 +63,11 @@ struct Thread {
   Ref<Access> access_of(const Probe& probe, History& history, const Ref<const Launch>& launch);
 
   [[nodiscard]] Point given_by_relaxed_write(int to_pe) const {
-    return fenced.known ? Point{in_lane(fenced.moment, to_pe), fenced.known} : quieted;
+    return fenced.known ? Point{in_lane(fenced.timestamp, to_pe), fenced.known} : quieted;
   }
 
   void tick() {
-    ++point.moment.tick;
+    ++point.timestamp.tick;
     accesses.clear();
   }
   void learn(Ref<Knowledge> known, Attempt how) {
@@ -82,7 +82,7 @@ struct Thread {
 };
 
 /// An access that is under way.
-struct Touch {
+struct PendingAccess {
   const Probe& probe;
   Thread& thread;
   Watched& watched;
