@@ -12,7 +12,7 @@ import torch
 import tilewire as ct
 from bench import mode
 from bench.case import Case, Contender
-from bench.timing import Timing, in_turns
+from bench.timing import Timing, interleaved
 
 ROUNDS = 15
 
@@ -33,4 +33,4 @@ def timings_of(
         # The kernels end together, and only the last to start has not waited for another's launch.
         return min(gathered(seconds))
 
-    return in_turns(sample, case.contenders, ROUNDS)
+    return interleaved(sample, case.contenders, ROUNDS)

@@ -15,7 +15,7 @@ from bench import code_notes, host_clock, mode
 from bench.case import Case, Contender, checked_row
 from bench.gpu_clock import Lane, Stopwatch
 from bench.row import Row
-from bench.timing import Timing, in_turns, seconds_of
+from bench.timing import Timing, interleaved, seconds_of
 
 ROUNDS, BUDGET_S = 15, 1.0
 TIMEOUT_S = 10
@@ -54,7 +54,7 @@ def measure(pes: int, make_case: MakeCase, calls: int, timeout_s: float = TIMEOU
             settle(world)
         poison(world, case)
         if mode.REHEARSAL:
-            return in_turns(seconds_of, case.contenders, ROUNDS)
+            return interleaved(seconds_of, case.contenders, ROUNDS)
         timings = _replay(world, list(lanes.values()), calls) if world.my_pe == 0 else []
         world.barrier()
         return timings
@@ -127,4 +127,4 @@ def _replay(world: ct.comm.World, lanes_of_pes: list[list[Lane]], calls: int) ->
         world.synchronize()  # Raises what the kernels reported.
         return seconds / calls
 
-    return in_turns(sample, watches, ROUNDS, BUDGET_S)
+    return interleaved(sample, watches, ROUNDS, BUDGET_S)

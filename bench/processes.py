@@ -15,7 +15,7 @@ from bench.case import Case, Contender, checked_row
 from bench.gpu_clock import Stopwatch
 from bench.partitions import MakeCase, poison, settle
 from bench.row import Row, summary_of
-from bench.timing import Timing, in_turns, seconds_of
+from bench.timing import Timing, interleaved, seconds_of
 
 COUNT = int(os.environ["WORLD_SIZE"])
 ROUNDS = 11
@@ -121,14 +121,14 @@ def _time(world: ct.comm.World, actions: list[Callable[[], object]], calls: int)
         return seconds_of(action)
 
     if mode.REHEARSAL:
-        return in_turns(rehearse, actions, ROUNDS)
+        return interleaved(rehearse, actions, ROUNDS)
 
     def sample(watch: Stopwatch) -> float:
         seconds = watch.sample()
         world.synchronize()  # Raises what the kernels reported.
         return seconds / calls
 
-    return in_turns(sample, [SharedStopwatch(world, action) for action in actions], ROUNDS)
+    return interleaved(sample, [SharedStopwatch(world, action) for action in actions], ROUNDS)
 
 
 def _row_checked_by_all(case: Case, timings: list[Timing], notes: dict[str, object]) -> Row:

@@ -31,7 +31,7 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(
+def interleaved(
     measure: Callable[[T], float],
     contenders: Sequence[T],
     rounds: int,

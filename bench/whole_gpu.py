@@ -9,7 +9,7 @@ from bench import code_notes, mode, tensors
 from bench.case import Case, checked_row
 from bench.gpu_clock import Stopwatch
 from bench.row import Row
-from bench.timing import in_turns, seconds_of
+from bench.timing import interleaved, seconds_of
 
 BYTES_THAT_FLUSH_L2 = 256 << 20
 ROUNDS, BUDGET_S = 40, 1.0
@@ -35,8 +35,8 @@ def measure(case: Case) -> Row:
     for contender in case.contenders:
         contender.poison()
     if mode.REHEARSAL:
-        return checked_row([case], in_turns(seconds_of, case.contenders, ROUNDS), notes)
+        return checked_row([case], interleaved(seconds_of, case.contenders, ROUNDS), notes)
     flush = tensors.empty(BYTES_THAT_FLUSH_L2, dtype=torch.uint8).zero_
     stream = torch.cuda.current_stream()
     watches = [Stopwatch([(stream, each)], before=flush) for each in case.contenders]
-    return checked_row([case], in_turns(Stopwatch.sample, watches, ROUNDS, BUDGET_S), notes)
+    return checked_row([case], interleaved(Stopwatch.sample, watches, ROUNDS, BUDGET_S), notes)

@@ -8,7 +8,7 @@ import tilewire as ct
 from bench import comm_kernels, mode
 from bench.groups.cpu import noise
 from bench.row import Comparison, Row
-from bench.timing import in_turns, seconds_of
+from bench.timing import interleaved, seconds_of
 
 PES, PUT_TILE, WIDTH = 4, 1024, 512
 TARGET = 1 / 10
@@ -59,7 +59,7 @@ def compare(main: Callable[[ct.comm.World, int], float], size: int) -> Row:
     def slowest(check: bool) -> float:
         return max(ct.comm.run(main, PES, "cpu", (mode.sized(size),), check=check))
 
-    checked, plain = in_turns(slowest, [True, False], rounds=5)
+    checked, plain = interleaved(slowest, [True, False], rounds=5)
     return Row(checked.median, [Comparison("unchecked", plain.median, TARGET)], checked.note())
 
 

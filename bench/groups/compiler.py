@@ -15,7 +15,7 @@ from bench.case import close_to
 from bench.places import needed
 from bench.row import Comparison, Row, Unavailable
 from bench.tensors import empty, noise
-from bench.timing import in_turns, seconds_of
+from bench.timing import interleaved, seconds_of
 from tilewire import ops
 
 TILE = 128, 256, 64
@@ -49,7 +49,7 @@ def launch_time(calls: int = 500) -> Row:
         torch.cuda.synchronize()  # A full queue would make a launch wait for the GPU.
         return seconds_of(contender) / calls
 
-    mine, peer = in_turns(measure, [ours, triton], rounds=7)
+    mine, peer = interleaved(measure, [ours, triton], rounds=7)
     for result in c, their_c:
         tensors.assert_close(result, a + b, 0)
     return Row(mine.median, [Comparison("Triton", peer.median, 2.0)], mine.note())
@@ -69,7 +69,7 @@ def operation_time(name: str, calls: int = 200) -> Row:
 
     def main(_: object) -> Row:
         planned = contenders[0]()
-        mine, peer = in_turns(measure, contenders, rounds=7)
+        mine, peer = interleaved(measure, contenders, rounds=7)
         tensors.assert_close(contenders[0](), planned.float(), 0)
         return Row(mine.median, [Comparison("torch.mm", peer.median, 1 / 1.25)], mine.note())
 
@@ -97,7 +97,7 @@ def first_launches(
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, CUDA_TILE_CACHE_DIR=cache),
     ):
-        mine, peer = in_turns(measure, contenders, len(constants) - 1)
+        mine, peer = interleaved(measure, contenders, len(constants) - 1)
     return Row(mine.median, [Comparison("Triton", peer.median, target)], mine.note())
 
 

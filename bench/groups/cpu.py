@@ -8,7 +8,7 @@ import numpy as np
 import tilewire as ct
 from bench import kernels, mode
 from bench.row import Comparison, Row
-from bench.timing import in_turns, seconds_of
+from bench.timing import interleaved, seconds_of
 
 # OpenBLAS's threads spin for a while after a call, and would take cores from the next contender.
 REST_S = 0 if mode.REHEARSAL else 0.15
@@ -40,7 +40,7 @@ def compare(
     out.fill(np.nan)
     first_s = seconds_of(ours)
     np.testing.assert_allclose(out, peer(), rtol=1e-4, atol=atol)
-    mine, theirs = in_turns(measure, [ours, peer], rounds=9)
+    mine, theirs = interleaved(measure, [ours, peer], rounds=9)
     notes = mine.note() | {"first launch": f"{first_s * 1e3:.1f} ms"}
     return Row(mine.median, [Comparison("NumPy", theirs.median)], notes)
 

@@ -5,7 +5,7 @@ import numpy as np
 import tilewire as ct
 from bench import mode
 from bench.row import Comparison, Row
-from bench.timing import in_turns, seconds_of
+from bench.timing import interleaved, seconds_of
 
 PES, TIMED, OTHERS = 2, 500, 6000
 TARGET = 1 / 2
@@ -32,7 +32,7 @@ def compare(state: str) -> Row:
     def slowest(count: int) -> float:
         return max(ct.comm.run(allocate, PES, "cpu", (state, count)))
 
-    crowded, alone = in_turns(slowest, [mode.counted(OTHERS), 0], rounds=5)
+    crowded, alone = interleaved(slowest, [mode.counted(OTHERS), 0], rounds=5)
     return Row(crowded.median, [Comparison("beside none", alone.median, TARGET)], crowded.note())
 
 

@@ -9,7 +9,7 @@ import tilewire as ct
 from bench import comm_kernels, mode
 from bench.comm_kernels import FLOATS_IN_4_KIB
 from bench.row import Comparison, Row
-from bench.timing import Timing, in_turns, seconds_of
+from bench.timing import Timing, interleaved, seconds_of
 
 EVERYONE = MPI.COMM_WORLD
 ROUNDS = mode.counted(2000)
@@ -21,7 +21,7 @@ def slowest_in_turns(contenders: Sequence[Callable[[], object]]) -> list[Timing]
         EVERYONE.Barrier()
         return EVERYONE.allreduce(seconds_of(contender), MPI.MAX)
 
-    return in_turns(measure, contenders, rounds=15)
+    return interleaved(measure, contenders, rounds=15)
 
 
 def assert_all_right(*pairs: tuple[np.ndarray, np.ndarray]) -> None:

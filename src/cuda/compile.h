@@ -57,8 +57,8 @@ struct Program {
   int shared_bytes = 0;  // all dynamic
   int registers = 0;
   int spilled_bytes = 0;
-  /// Unless it is `direct`, thread blocks are persistent workers, and a launch must say how many
-  /// fit. With `counted` it must also lend a counter.
+  /// Unless it is `direct`, CTAs are persistent, and a launch must say how many
+  /// fit. With a dynamic schedule it must also lend a counter.
   ir::Schedule schedule = ir::Schedule::direct;
   std::shared_ptr<const Interface> interface;
 };

@@ -105,7 +105,7 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   if (2 * largest_iteration_bytes(kernel) > shared) std::swap(plans[0], plans[1]);
   for (Plan& plan : plans) {
     plan.prefetch = plan.overlap && !is_left_out("prefetch");
-    plan.rotate = !is_left_out("rotation");
+    plan.skew = !is_left_out("rotation");
     plan.ping_pong = !is_left_out("turns");
     plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
     plan.target.launches_clusters = target.launches_clusters && !is_left_out("pairs");
@@ -120,7 +120,7 @@ std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   plans[0].roomy_producer = true;
   plans[1].loads_in_place = true;
   for (std::size_t i = 1; i < plans.size(); ++i) plans[i].prefetch = false;
-  plans[2].rotate = plans[3].rotate = plans[4].rotate = false;
+  plans[2].skew = plans[3].skew = plans[4].skew = false;
   plans[3].hoist = plans[4].hoist = false;
   plans[4].defer_waits = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.

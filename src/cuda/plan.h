@@ -26,7 +26,7 @@ struct Plan {
   bool prefetch = true;          // loads that feed no product are issued early
   bool defer_waits = true;       // a product is awaited only where it is needed
   bool hoist = true;             // a loop's products are issued as soon as their operands exist
-  bool rotate = true;            // and those that only accumulate, an iteration late
+  bool skew = true;              // and those that only accumulate, an iteration late
   bool ping_pong = true;         // in such a loop, the two consumer warpgroups ping-pong
   bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile

@@ -24,11 +24,11 @@ std::pair<bool, int> losses(const Program& program) {
 std::string cost_of(const Plan& leaner, const Plan& plan) {
   if (leaner.threads != plan.threads) return format("a block has {} threads", leaner.threads);
   if (leaner.loads_in_place) return "some loads move less than 16 bytes a thread";
-  return leaner.rotate == plan.rotate ? "" : "products do not overlap the arithmetic between them";
+  return leaner.skew == plan.skew ? "" : "products do not overlap the arithmetic between them";
 }
 
 /// A kernel that only streams through memory is as fast as the loads that it has in flight, and
-/// ptxas spends registers on it that would make room for more thread blocks.
+/// ptxas spends registers on it that would make room for more CTAs.
 Program with_more_resident(const Program& program, const Lowered& lowered, const Plan& plan,
                            const Build& build) {
   constexpr int kRegisters = 80;
@@ -53,7 +53,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
                    const Build& build, const PassObserver& observe) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
-  constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a loop's rotation gains
+  constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a software pipeline gains
   Program best = build(first, plan);
   if (best.binary.ptx.size() > kLongestPtx) return best;
   if (best.interface->calls_nvshmem && plan.target.network == Network::called) return best;
@@ -61,7 +61,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
   std::set<std::string> tried{best.lowered_ir};
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
     if (losses(best) == std::pair{false, 0}) break;
-    if (leaner.rotate != plan.rotate && losses(best) <= std::pair{false, kHarmlessSpill}) continue;
+    if (leaner.skew != plan.skew && losses(best) <= std::pair{false, kHarmlessSpill}) continue;
     if (!leaner.defer_waits && !losses(best).first) continue;
     const Lowered lowered = lower(kernel, leaner, observe);
     if (lowered.shared_bytes > plan.target.chip().shared_bytes ||

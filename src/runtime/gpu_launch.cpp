@@ -58,12 +58,12 @@ class GpuLaunch {
     }
     if (persistent || cooperative) {
       sm_count_ = shared_.gpu.sm_count_of(options_.stream, graph_ != nullptr);
-      resources_.workers = loaded_.blocks_per_sm * sm_count_;
+      resources_.resident_ctas = loaded_.blocks_per_sm * sm_count_;
     }
     if (cooperative) check_grid_is_resident();
     if (counted) resources_.counter = shared_.counter(options_.stream, graph_);
     if (observed) observe();
-    resources_.insists_on_pairs = variant_.kernel.hints.num_ctas > 1;
+    resources_.insists_on_clusters = variant_.kernel.hints.num_ctas > 1;
     resources_.nowhere = shared_.nowhere();
     resources_.encode_map = encode_tensor_map;
     resources_.upload = [this](std::span<const std::int64_t> words) {
@@ -94,11 +94,11 @@ class GpuLaunch {
 
   void check_grid_is_resident() const {
     const double blocks = 1.0 * grid_[0] * grid_[1] * grid_[2];
-    if (blocks <= resources_.workers) return;
+    if (blocks <= resources_.resident_ctas) return;
     throw Error(ErrorKind::argument_value,
                 format("The cooperative kernel {} has a grid of {:.0f} blocks, but only {} can be "
                        "resident on the stream's {} SMs",
-                       variant_.kernel.name, blocks, resources_.workers, sm_count_));
+                       variant_.kernel.name, blocks, resources_.resident_ctas, sm_count_));
   }
 
   void enqueue_in_world() {
@@ -149,7 +149,7 @@ class GpuLaunch {
     keep_uploads();
   }
 
-  void submit(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters) const {
+  void submit(const std::array<unsigned, 3>& blocks, bool in_clusters, void** parameters) const {
     using Id = driver::LaunchAttributeId;
     std::array<driver::LaunchAttribute, 2> attributes;
     unsigned count = 0;
@@ -160,7 +160,7 @@ class GpuLaunch {
     } else if (may_start_early()) {
       attributes.at(count++) = {Id::programmatic_serialization, {1}};
     }
-    if (in_pairs) attributes.at(count++) = {Id::cluster_size, {2, 1, 1}};
+    if (in_clusters) attributes.at(count++) = {Id::cluster_size, {2, 1, 1}};
     const driver::LaunchConfig config{.blocks = {blocks[0], blocks[1], blocks[2]},
                                       .threads = {static_cast<unsigned>(program_.threads), 1, 1},
                                       .shared_bytes = static_cast<unsigned>(program_.shared_bytes),

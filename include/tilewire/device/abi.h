@@ -118,7 +118,7 @@ struct Membership {
   i32 start;
   i32 stride;
   u32 number;     // among the kernel's teams; two that are the same team have one number
-  u32 slots;      // in `scratch`. Blocks whose ids are equal modulo this take turns in one
+  u32 slots;      // in `scratch`. Blocks whose ids are equal modulo this share one, in order
   char* scratch;  // symmetric, zeroed once, `slots * slot_bytes(members)` long
 };
 
@@ -176,12 +176,12 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
-/// A `MapSwitch` takes turns among this many maps: more than a ring has stages in flight.
+/// A `MapSwitch` cycles through this many maps: more than a ring has stages in flight.
 enum : int { kMapSlots = 8 };
 
 // Enumerators, because NVRTC puts a constant variable in device memory.
 enum : int {
-  /// The start of shared memory holds the word that says the thread block has seen a failure.
+  /// The start of shared memory holds the word that says the CTA has seen a failure.
   kReservedSharedBytes = 16,
 
   /// An inbox holds what a block receives in one round of a collective: a 16-byte place for each

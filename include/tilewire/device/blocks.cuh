@@ -3,14 +3,14 @@
 #include "tilewire/device/ptx/memory.cuh"
 #include "tilewire/device/ptx/thread.cuh"
 
-/// The grid is virtual: a thread block is a worker that may run many of its blocks.
+/// The grid is virtual: a persistent CTA may run many of its blocks.
 namespace tilewire::device {
 
 class Blocks {
  public:
   TILEWIRE_DEVICE explicit Blocks(const Grid& grid) : grid_(grid) {}
 
-  /// For a launch with a thread block for each block.
+  /// For a launch with a CTA for each block.
   TILEWIRE_DEVICE void enter_own() {
     id[0] = static_cast<i32>(cta_index<0>());
     id[1] = static_cast<i32>(cta_index<1>()) + grid_.first[1];
@@ -43,8 +43,8 @@ class Blocks {
     return block < count() ? static_cast<i32>(block) : -1;
   }
 
-  /// One thread of a worker calls this. It starts at its own number, and draws the later ones.
-  /// Every block but the first wave takes a draw, and every worker one more, which wraps the
+  /// One thread of a CTA calls this. It starts at its own number, and draws the later ones.
+  /// Every block but the first wave takes a draw, and every CTA one more, which wraps the
   /// counter.
   TILEWIRE_DEVICE i32 next_balanced() {
     u32 block = cta_index<0>();
@@ -56,12 +56,12 @@ class Blocks {
     return block < count() ? static_cast<i32>(block) : -1;
   }
 
-  /// Ids go out in order, so every block that a running one may wait for has a worker. Where there
-  /// are workers enough, none takes two, and any block may wait for any.
+  /// Ids go out in order, so every block that a running one may wait for has a CTA. Where there
+  /// are CTAs enough, none takes two, and any block may wait for any.
   ///
-  /// One thread of a worker calls this. The launch's last draw wraps the counter to zero, for the
+  /// One thread of a CTA calls this. The launch's last draw wraps the counter to zero, for the
   /// next launch or a graph's replay. With `kFinishes` it also runs `finish`, after whatever each
-  /// worker did before its first.
+  /// CTA did before its first.
   template <bool kFinishes, class Finish>
   TILEWIRE_DEVICE i32 next_in_order(Finish finish) {
     const bool one_each = count() <= cta_count();

@@ -189,8 +189,8 @@ class Collectives {
     Row in;
     Row out;
     in.read(row);
-    trade<false, 1>(site, team, Row::call(Collective::broadcast, {}, root), in, root,
-                    [&](u32, u32 held, const auto& vector) { out.vectors[held] = vector; });
+    exchange_rows<false, 1>(site, team, Row::call(Collective::broadcast, {}, root), in, root,
+                            [&](u32, u32 held, const auto& vector) { out.vectors[held] = vector; });
     out.write(result);
   }
 
@@ -241,8 +241,8 @@ class Collectives {
   /// vector of this thread's, one sender after another. It takes as many rounds as the inboxes
   /// demand.
   template <bool kScatters, u32 kSenders, int kMembers, class In, class Take>
-  TILEWIRE_DEVICE void trade(const Site& site, const Team<kMembers>& team, Call call, const In& in,
-                             i32 first_sender, Take take) {
+  TILEWIRE_DEVICE void exchange_rows(const Site& site, const Team<kMembers>& team, Call call,
+                                     const In& in, i32 first_sender, Take take) {
     constexpr Wire kWire =
         kFabric == Fabric::network ? Wire::plain : wire_for(kMembers * In::kVectors);
     constexpr u32 kPart =
@@ -309,10 +309,10 @@ class Collectives {
     detail::Rows<T, Threads::kSize, kScatters ? kMembers : 1, kExtents...> in;
     Out out;
     in.read(rows);
-    trade<kScatters, kMembers>(site, team, Out::call(collective), in, 0,
-                               [&](u32 sender, u32 held, const auto& vector) {
-                                 out.vectors[sender * Out::kHeld + held] = vector;
-                               });
+    exchange_rows<kScatters, kMembers>(site, team, Out::call(collective), in, 0,
+                                       [&](u32 sender, u32 held, const auto& vector) {
+                                         out.vectors[sender * Out::kHeld + held] = vector;
+                                       });
     out.write(result);
   }
 
@@ -320,11 +320,12 @@ class Collectives {
   TILEWIRE_DEVICE void reduce_in_one_shot(const Site& site, const Team<kMembers>& team, Call call,
                                           Out& out, const In& in) {
     Total<kHow, T, Out::kBytes> total;
-    trade<kScatters, kMembers>(site, team, call, in, 0,
-                               [&](u32 sender, u32 held, const auto& vector) {
-                                 total.take(sender == 0, vector);
-                                 if (sender == kMembers - 1) out.vectors[held] = total.bits();
-                               });
+    exchange_rows<kScatters, kMembers>(site, team, call, in, 0,
+                                       [&](u32 sender, u32 held, const auto& vector) {
+                                         total.take(sender == 0, vector);
+                                         if (sender == kMembers - 1)
+                                           out.vectors[held] = total.bits();
+                                       });
   }
 
   /// Each member combines a share of the row and then broadcasts that, so that it moves the row

@@ -32,21 +32,22 @@ struct Place {
   bool is_wanted;  // otherwise `receive` leaves it out
 };
 
-/// A block's turn in a slot of a team's scratch.
+/// A block's hold on a slot of a team's scratch.
 struct Slot {
-  /// The rounds count from 1 to 2^32 - 1, and then from 2, which keeps them odd and even in turn.
+  /// The rounds count from 1 to 2^32 - 1, and then from 2, which keeps them alternately odd and
+  /// even.
   enum : u32 { kLastEvenRound = 0xfffffffe, kRoundAfterWrap = 2 };
 
   /// Every thread calls this. It waits for the earlier blocks of the launch that share the slot.
   template <class Threads, int kMembers>
   TILEWIRE_DEVICE void claim(const Site& site, const Team<kMembers>& team, u32 block,
                              u32 block_count) {
-    const u32 turn = block < team.slots ? 0 : block / team.slots;
-    start = team.scratch + (block - turn * team.slots) * slot_bytes(kMembers);
-    next_turn = block_count - block > team.slots ? turn + 1 : 0;
+    const u32 ticket = block < team.slots ? 0 : block / team.slots;
+    start = team.scratch + (block - ticket * team.slots) * slot_bytes(kMembers);
+    next_ticket = block_count - block > team.slots ? ticket + 1 : 0;
     blocks = block_count;
-    if (turn != 0) {
-      await_turn<Threads>(site, turn, block, team.slots);
+    if (ticket != 0) {
+      await_ticket<Threads>(site, ticket, block, team.slots);
       Threads::sync();
     }
     // Nothing needs this before the first round, so it overlaps the block's own loads.
@@ -58,30 +59,31 @@ struct Slot {
   TILEWIRE_DEVICE void release() {
     Threads::sync();
     if (Threads::thread() == 0 && start != nullptr) {
-      if (next_turn != 0) fence<Scope::device>();
-      store_ordered<8, Order::relaxed, Scope::device>(start, u64{next_turn} << 32 | round);
+      if (next_ticket != 0) fence<Scope::device>();
+      store_ordered<8, Order::relaxed, Scope::device>(start, u64{next_ticket} << 32 | round);
     }
     start = nullptr;
   }
 
   char* start = nullptr;
   u32 round = 0;
-  u32 next_turn = 0;
+  u32 next_ticket = 0;
   u32 blocks = 0;
 
  private:
   template <class Threads>
-  TILEWIRE_DEVICE void await_turn(const Site& site, u32 turn, u32 block, u32 slots) const {
-    u32 holder = turn;
+  TILEWIRE_DEVICE void await_ticket(const Site& site, u32 ticket, u32 block, u32 slots) const {
+    u32 holder = ticket;
     Patience patience;
     Threads::spin(Threads::thread() == 0, [&] {
       const u64 header = load_ordered<8, Order::acquire, Scope::device>(start);
       if (header >> 32 != holder) patience = {};
       holder = static_cast<u32>(header >> 32);
       // If the holder is stuck, its own timeout says more, and should come first.
-      return holder == turn || patience.is_over(site.world, 2);
+      return holder == ticket || patience.is_over(site.world, 2);
     });
-    if (holder != turn) fail(site, FailureKind::slot_timeout, -1, block - (turn - holder) * slots);
+    if (holder != ticket)
+      fail(site, FailureKind::slot_timeout, -1, block - (ticket - holder) * slots);
   }
 };
 

@@ -14,14 +14,14 @@ struct Site {
   u32 number;
 };
 
-/// Whether this thread block knows that the world is dead.
+/// Whether this CTA knows that the world is dead.
 TILEWIRE_DEVICE bool failed() { return load_shared_relaxed(shared_base()) != 0; }
 
 TILEWIRE_DEVICE void set_failed(bool failed) {
   store_shared_relaxed(shared_base(), failed ? 1 : 0);
 }
 
-/// A thread block of a hand-written kernel. All its `kThreads` make one before any other call.
+/// A CTA of a hand-written kernel. All its `kThreads` make one before any other call.
 template <u32 kThreads>
 class Caller {
  public:

@@ -129,7 +129,7 @@ void next_block(Emitter& out, const Op& op) {
     return out.define(op.result(), "blocks.next_static()");
   if (op.attrs.flag(Attr::any_order))
     return out.define(op.result(), "thread == 0 ? blocks.next_balanced() : 0");
-  // Every worker must have read the epochs before the last one counts them on.
+  // Every CTA must have read the epochs before the last one counts them on.
   out.define(op.result(), format("thread == 0 ? blocks.next_in_order<{}>(finish_launch) : 0",
                                  contains(*out.kernel.body, OpCode::epoch)));
 }

@@ -111,7 +111,7 @@ class Emitter {
   Interface interface;
   std::set<std::string> headers;
   const ir::Op* role = nullptr;
-  /// The compiler would hoist the address arithmetic of one kind of block out of the worker's loop,
+  /// The compiler would hoist the address arithmetic of one kind of block out of the CTA's loop,
   /// and spill it around another's accumulator. So in this role its inputs are made `opaque`.
   bool recomputes_addresses = false;
   /// While an access that may cross the network is printed, its `Link` and a dot; else nothing.

@@ -49,7 +49,7 @@ class KernelWriter {
     for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
     set_up();
     run_roles();
-    // A thread block's loads may still be on their way to its peer.
+    // A CTA's loads may still be on their way to its peer.
     sync_cluster_peer();
     return {wrap(entry), std::move(out_.interface), threads()};
   }

@@ -30,7 +30,7 @@ bool holds_spans(const Emitter& out, const Op& control) {
   return found;
 }
 
-/// Whether `op` ends the loop in which a persistent worker takes its blocks.
+/// Whether `op` ends the loop in which a persistent CTA takes its blocks.
 bool ends_block(const Op& op) {
   return op.has(kTerminator) && std::ranges::any_of(op.parent->ops, [](const auto& sibling) {
            return sibling->code == OpCode::enter_block;
@@ -76,7 +76,7 @@ std::string details_of(const Emitter& out, const Op& op) {
 }  // namespace
 
 void observe_start(Emitter& out, Schedule schedule) {
-  // A thread block that runs one block would leave most of a batch unused.
+  // A CTA that runs one block would leave most of a batch unused.
   const bool is_direct = schedule == Schedule::direct;
   out.include("observer.cuh");
   out.code.line("Observer<{}> observer(observation, grid, blocks);", is_direct ? 2 : 16);

@@ -48,7 +48,7 @@ struct Interface {
   std::vector<std::size_t> symmetric;
   bool takes_everyone = false;
   bool calls_nvshmem = false;  // never in an exported kernel
-  /// Its blocks may wait for later ones, and so cannot take turns in the slots of a team's scratch.
+  /// Its blocks may wait for later ones, and so cannot share the slots of a team's scratch.
   bool needs_slot_each = false;
   std::vector<Map> maps;
   int map_switches = 0;  // each has slots in memory that the launch lends

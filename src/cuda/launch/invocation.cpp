@@ -134,7 +134,7 @@ void add_argument(Parameters& parameters, const Interface& interface,
 /// Returns the grid among them, which changes between the pieces of a tall launch.
 device::Grid& add_all(Parameters& parameters, const Interface& interface,
                       std::span<const ir::Argument> arguments, const ir::Grid& grid,
-                      const LaunchResources& resources, int most_workers) {
+                      const LaunchResources& resources, int most_ctas) {
   device::Grid* place = nullptr;
   for_each_parameter(interface, [&](Parameter parameter, std::size_t i) {
     switch (parameter) {
@@ -163,7 +163,7 @@ device::Grid& add_all(Parameters& parameters, const Interface& interface,
       }
       case Parameter::map_slots:
         parameters.add(resources.workspace(sizeof(device::TensorMap) * device::kMapSlots *
-                                           interface.map_switches * most_workers));
+                                           interface.map_switches * most_ctas));
     }
   });
   return *place;
@@ -200,12 +200,13 @@ std::int64_t most_cooperative_blocks(const Program& program, std::int64_t reside
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
             const LaunchResources& resources, const Submit& submit) {
   const Interface& interface = *program.interface;
-  const bool pairs = program.schedule == ir::Schedule::clustered &&
-                     (resources.insists_on_pairs || loads_straddle_lines(interface, arguments));
-  const int cluster = pairs ? 2 : 1;
-  const int most_workers = std::max(resources.workers / cluster, 1) * cluster;
+  const bool in_clusters =
+      program.schedule == ir::Schedule::clustered &&
+      (resources.insists_on_clusters || loads_straddle_lines(interface, arguments));
+  const int cluster = in_clusters ? 2 : 1;
+  const int most_ctas = std::max(resources.resident_ctas / cluster, 1) * cluster;
   Parameters parameters;
-  device::Grid& place = add_all(parameters, interface, arguments, grid, resources, most_workers);
+  device::Grid& place = add_all(parameters, interface, arguments, grid, resources, most_ctas);
 
   const double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];
   if (interface.needs_slot_each && blocks > resources.collective_slots) {
@@ -222,9 +223,9 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
     }
     // Even an empty launch counts its epochs.
     const double fewest = program.schedule == ir::Schedule::dynamic_persistent ? 1 : 0;
-    const auto workers = static_cast<unsigned>(
-        std::clamp<double>(std::ceil(blocks / cluster) * cluster, fewest, most_workers));
-    if (workers > 0) submit({workers, 1, 1}, pairs, parameters.pointers());
+    const auto ctas = static_cast<unsigned>(
+        std::clamp<double>(std::ceil(blocks / cluster) * cluster, fewest, most_ctas));
+    if (ctas > 0) submit({ctas, 1, 1}, in_clusters, parameters.pointers());
     return;
   }
   const auto piece = [&](int axis) {

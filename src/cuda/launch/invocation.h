@@ -37,11 +37,11 @@ std::size_t collective_scratch_bytes(int members, int slots);
 
 /// What the runtime lends to one launch. Addresses are the device's.
 struct LaunchResources {
-  /// For a persistent schedule: how many thread blocks are resident at once on the stream's SMs.
-  int workers = 0;
-  /// For the paired schedule: use clusters even where they are unlikely to pay.
-  bool insists_on_pairs = false;
-  /// For the counted schedule: a word that is zero, and that no concurrent launch uses. The kernel
+  /// For a persistent schedule: how many CTAs are resident at once on the stream's SMs.
+  int resident_ctas = 0;
+  /// For the clustered schedule: use clusters even where they are unlikely to pay.
+  bool insists_on_clusters = false;
+  /// For the dynamic schedule: a word that is zero, and that no concurrent launch uses. The kernel
   /// leaves it zero.
   std::uint32_t* counter = nullptr;
   /// 256 zero bytes, then 256 that may be overwritten: where the maps of empty arrays point.
@@ -63,16 +63,16 @@ struct LaunchResources {
   std::function<void*(std::size_t bytes)> workspace;
 };
 
-/// Receives a grid of thread blocks, whether they go in clusters of two, and their `kernelParams`.
+/// Receives a grid of CTAs, whether they go in clusters of two, and their `kernelParams`.
 using Submit =
-    std::function<void(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters)>;
+    std::function<void(const std::array<unsigned, 3>& blocks, bool in_clusters, void** parameters)>;
 
 /// Calls `submit` once, or more often for a grid that is too tall for one launch, or never for an
-/// empty grid, unless its schedule is counted.
+/// empty grid, unless its schedule is dynamic.
 void invoke(const Program& program, std::span<const ir::Argument> arguments, const ir::Grid& grid,
             const LaunchResources& resources, const Submit& submit);
 
-/// The largest grid of a cooperative kernel of which `resident` thread blocks fit.
+/// The largest grid of a cooperative kernel of which `resident` CTAs fit.
 std::int64_t most_cooperative_blocks(const Program& program, std::int64_t resident, int slots);
 
 /// The error to raise for what a kernel of `program` recorded on PE `pe`.

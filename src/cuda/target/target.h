@@ -33,7 +33,7 @@ struct Target {
   Network network = Network::none;
   /// The launch lends memory in which the kernel writes tensor maps for views, peers and lists.
   bool switches_maps = true;
-  /// The launch can start thread blocks in clusters of two.
+  /// The launch can start CTAs in clusters of two.
   bool launches_clusters = true;
   /// The kernel can record a timeline, and linger at random.
   bool observed = false;

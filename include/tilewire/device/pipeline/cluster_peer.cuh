@@ -53,7 +53,8 @@ class ClusterPeer {
     mbarrier_wait(barrier, exchanges_++ / 2 % 2);
   }
 
-  /// Loads a tile's box number `box`. The two take turns at the boxes of a tile that they share.
+  /// Loads a tile's box number `box`. The two each multicast every other box of a tile that they
+  /// share.
   template <int kRank>
   TILEWIRE_DEVICE void load(bool is_shared, u32 box, u32 destination, const TensorMap* map,
                             const i32 (&at)[kRank], u32 barrier) const {

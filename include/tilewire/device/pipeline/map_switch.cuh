@@ -15,7 +15,7 @@ template <bool kInShared>
 class MapSwitch {
  public:
   /// `state` is 256 bytes of shared memory: the map, a word for each field, and a count. `slots`
-  /// has `kMapSlots` maps for each thread block and each `number`.
+  /// has `kMapSlots` maps for each CTA and each `number`.
   TILEWIRE_DEVICE MapSwitch(u32 state, TensorMap* slots, u32 number)
       : state_(state), slots_(slots + (number * cta_count() + cta_index<0>()) * kMapSlots) {}
 

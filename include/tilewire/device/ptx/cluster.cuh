@@ -2,7 +2,7 @@
 
 #include "tilewire/device/abi.h"
 
-/// sm_90: clusters of two thread blocks, each the other's *peer*. Addresses are this block's,
+/// sm_90: clusters of two CTAs, each the other's *peer*. Addresses are this block's,
 /// and stand for the same offsets in the peer's shared memory.
 namespace tilewire::device {
 

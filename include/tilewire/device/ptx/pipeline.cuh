@@ -10,7 +10,7 @@ TILEWIRE_DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-/// Arrives, and releases this thread's earlier accesses to the thread block.
+/// Arrives, and releases this thread's earlier accesses to the CTA.
 TILEWIRE_DEVICE void mbarrier_arrive(u32 barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
                : "memory");

@@ -8,7 +8,7 @@ extern "C" __device__ void __assertfail(const char*, const char*, unsigned, cons
                                         decltype(sizeof(0)));
 #endif
 
-/// Threads, warps and thread blocks. A thread block is one-dimensional.
+/// Threads, warps and CTAs. A CTA is one-dimensional.
 namespace tilewire::device {
 
 extern __shared__ __align__(1024) char dynamic_shared_memory[];

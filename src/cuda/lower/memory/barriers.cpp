@@ -115,7 +115,7 @@ class Analysis {
   }
 
   void step(const Op& op, Pending& pending) {
-    // Blocks are not ordered with one another, even on one worker.
+    // Blocks are not ordered with one another, even on one CTA.
     if (op.code == OpCode::enter_block) {
       std::erase_if(pending,
                     [&](std::size_t id) { return accesses_[id].space != Access::Space::buffer; });

@@ -40,11 +40,11 @@ class Planner {
       if (op.code == OpCode::cluster_peer || op.code == OpCode::copier)
         op.attrs.set({Attr::offset, take(bytes_of(op), 16)});
       if (op.code != OpCode::channel) return;
-      const bool mailbox = bytes_of(op) < kSwizzleAlignment;
-      op.attrs.set({Attr::barriers, take(16 * (mailbox ? 1 : kMostStages), 8)});
+      const bool carries_scalars = bytes_of(op) < kSwizzleAlignment;
+      op.attrs.set({Attr::barriers, take(16 * (carries_scalars ? 1 : kMostStages), 8)});
       op.attrs.set({Attr::stages, op.attrs.flag(Attr::late_release) ? 2 : 1});
-      if (mailbox) op.attrs.set({Attr::offset, take(bytes_of(op), 8)});
-      if (!mailbox) channels.push_back(&op);
+      if (carries_scalars) op.attrs.set({Attr::offset, take(bytes_of(op), 8)});
+      if (!carries_scalars) channels.push_back(&op);
     });
 
     std::erase_if(buffers, [&](Op* buffer) {

@@ -6,7 +6,7 @@
 #include "cuda/lower/passes.h"
 #include "passes/flow.h"
 
-// Before a loop of loads, the two producers trade the numbers from which its coordinates follow.
+// Before a loop of loads, the two producers exchange the numbers from which its coordinates follow.
 // So no order of tiles needs to be understood here, and pairing the wrong blocks costs only time.
 namespace tilewire::cuda {
 namespace {

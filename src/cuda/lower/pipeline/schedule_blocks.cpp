@@ -126,14 +126,14 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   const passes::Usage usage = passes::analyse_usage(kernel);
   if (plan.target.n_pes > 0) bound_loops(kernel);
   claim_slots(kernel);
-  // The worker that draws the last id also counts the epoch, so that too needs the counter.
+  // The CTA that draws the last id also counts the epoch, so that too needs the counter.
   const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch);
   if (!in_order && !contains(*kernel.body, OpCode::channel)) return Schedule::direct;
-  // At a fixed stride, some workers would get more than their share of long blocks.
+  // At a fixed stride, some CTAs would get more than their share of long blocks.
   const bool balances = kernel.hints.num_ctas <= 1 && has_uneven_blocks(kernel) &&
                         !contains(*kernel.body, OpCode::launch_next_grid);
-  const bool counted = in_order || balances;
-  const Schedule schedule = counted ? Schedule::dynamic_persistent : Schedule::static_persistent;
+  const bool is_dynamic = in_order || balances;
+  const Schedule schedule = is_dynamic ? Schedule::dynamic_persistent : Schedule::static_persistent;
 
   std::vector<Op*> work;
   for (const auto& op : kernel.body->ops) {
@@ -143,7 +143,7 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   loop.location = kernel.location;
   Cursor at = Cursor::at_end(loop.add_region(), kernel.location);
   Value* id = at.value(OpCode::next_block, {}, Type::scalar(DType::int32),
-                       {{Attr::schedule, schedule}, {Attr::any_order, counted && !in_order}});
+                       {{Attr::schedule, schedule}, {Attr::any_order, is_dynamic && !in_order}});
   id->name = "block";
   break_if(at, is_below(at, id, at.constant(id->type, 0)), loop);
   at.add(OpCode::enter_block, {id});
@@ -153,7 +153,7 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
 
   // The next launch on the stream shares the counter, so it may not start early.
   for (Op* op : all_ops(loop.region())) {
-    if (counted && op->code == OpCode::launch_next_grid) op->erase();
+    if (is_dynamic && op->code == OpCode::launch_next_grid) op->erase();
   }
   return schedule;
 }

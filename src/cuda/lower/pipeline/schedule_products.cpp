@@ -59,7 +59,7 @@ class LoopScheduler {
     registers_ += largest;
     for (std::size_t i = 1; plan_.hoist && i < needed.size(); ++i)
       hoist(*needed[i], *needed[i - 1]);
-    if (plan_.rotate && can_skew()) lag_behind(*needed.back());
+    if (plan_.skew && can_skew()) lag_behind(*needed.back());
   }
 
  private:

@@ -68,7 +68,7 @@ void rewrite(const Candidate& candidate, bool shares) {
 }  // namespace
 
 void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
-  // Only a persistent worker has other work to do while a store drains.
+  // Only a persistent CTA has other work to do while a store drains.
   if (!plan.target.chip().tma || !plan.overlap || !contains(*kernel.body, OpCode::channel)) return;
   const passes::Alignment alignment(kernel);
   const passes::Origins origins(kernel);

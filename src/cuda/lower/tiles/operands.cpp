@@ -44,7 +44,7 @@ bool has_fresh_left_operand(const Op& product) {
          (tile->op->code == OpCode::reshape || tile->op->code == OpCode::permute))
     tile = tile->op->operands[0];
   const Op* loop = passes::loop_around(product);
-  // Outside the user's loops there is still that of a persistent worker.
+  // Outside the user's loops there is still that of a persistent CTA.
   if (loop == nullptr) return passes::varies_by_block(tile);
   return tile->op != nullptr && !tile->op->has(kControl) && passes::varies_in(tile, *loop);
 }
