@@ -37,6 +37,7 @@ nav:
       - fast-kernels.md
       - tuning.md
       - export.md
+      - gpu.md
       - cpu.md
       - compatibility.md
       - command-line.md
