@@ -35,6 +35,7 @@ nav:
       - language.md
       - launch.md
       - fast-kernels.md
+      - scheduler.md
       - tuning.md
       - export.md
       - cpu.md

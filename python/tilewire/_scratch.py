@@ -7,18 +7,13 @@ import math
 from tilewire import _core
 from tilewire._dtypes import DType
 from tilewire._interop import row_major_strides
-from tilewire._strided_array import as_numpy, element_bytes
+from tilewire._strided_array import element_bytes
 
 
-def allocate(
-    shape: tuple[int, ...], dtype: DType, gpu: int | None, stream: int, zeroed: bool = False
-) -> _core.Array:
-    """Packed memory for use on `stream`. What is `zeroed` must be zero again when it is dropped."""
+def allocate(shape: tuple[int, ...], dtype: DType, gpu: int | None, stream: int) -> _core.Array:
+    """Packed memory for use on `stream`."""
     layout = _core.Array(0, dtype, shape, row_major_strides(shape), gpu, False)
     size = math.prod(shape) * element_bytes(dtype)
     if gpu is not None:
-        return _core.allocate_on_gpu(layout, size, stream, zeroed)
-    array = _core.allocate_on_host(layout, size)
-    if zeroed:
-        as_numpy(array, array).fill(0)
-    return array
+        return _core.allocate_on_gpu(layout, size, stream, False)
+    return _core.allocate_on_host(layout, size)

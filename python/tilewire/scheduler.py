@@ -22,20 +22,21 @@ from tilewire._scratch import allocate
 __all__ = ["Schedule", "Work", "run", "swizzle", "worker_count"]
 
 _Int: TypeAlias = "ct.Tile | int"
-_Mainloop: TypeAlias = "Callable[[_Int, _Int, range], ct.Tile]"
+_Pair: TypeAlias = "tuple[_Int, _Int]"
+_Mainloop: TypeAlias = "Callable[..., Any]"
 _Epilogue: TypeAlias = "Callable[[_Int, _Int, ct.Tile], None]"
-_Allocate: TypeAlias = "Callable[[tuple[int, ...], DType, bool], _core.Array]"
+_Allocate: TypeAlias = "Callable[[tuple[int, ...], DType], _core.Array]"
 
 GROUP_ROWS = 8
 
-# What a launch does: whole tiles alone; shares too, whose last to finish reduces a tile; shares
-# that leave their partial sums to the next launch; or that reduction.
-_WHOLE, _FUSED, _PARTIAL, _REDUCE = range(4)
-# A reduction loads a slab of a tile from several partial sums at once. A separate one has a block
-# for each slab, and small blocks fill an SM better.
-_FUSED_SLAB, _SEPARATE_SLAB, _PARTS_IN_FLIGHT = 4096, 1024, 4
+# What a launch does: whole tiles alone; shares too, which leave their partial sums to the next
+# launch; or that reduction.
+_WHOLE, _PARTIAL, _REDUCE = range(3)
+# A block of the reduction loads a slab of a tile from several partial sums at once. Small blocks
+# fill an SM better.
+_SLAB_ELEMENTS, _PARTS_IN_FLIGHT = 1024, 4
 
-Work = tuple[Constant[tuple[int, ...]], tuple[int, ...], tuple[Any, ...]]
+Work = tuple[Constant[tuple[Any, ...]], tuple[int, ...], tuple[Any, ...]]
 """The annotation of a scheduled kernel's first parameter, which `Schedule.launch` fills."""
 
 
@@ -62,8 +63,10 @@ class Schedule:
 
     The steps along K of the last `split_tiles` output tiles are cut into `shares` equal runs, one
     for a block. Every other tile has a block to itself, so the default is data-parallel. `dtype` is
-    that of the mainloop's sums, and `group` that of `swizzle`. With `separate_reduction` the kernel
-    is launched a second time to add the partial sums; without, a tile's last block does.
+    that of the mainloop's sums, and `group` that of `swizzle`.
+
+    A `strip` of (rows, 0) or (0, columns) gives each tile that many more, for sizes between the
+    powers of two. The strips lie together, past the last tile.
     """
 
     shape: tuple[int, int, int]
@@ -73,13 +76,18 @@ class Schedule:
     _: dataclasses.KW_ONLY
     dtype: object = float32
     group: int = GROUP_ROWS
-    separate_reduction: bool = True
+    strip: tuple[int, int] = (0, 0)
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or min(map(operator.index, self.shape)) < 0:
             raise ValueError(f"shape must be three sizes (M, N, K), not {self.shape}")
         if len(self.tile) != 3 or any(x < 1 or x & (x - 1) for x in self.tile):
             raise ValueError(f"tile must be three powers of two (M, N, K), not {self.tile}")
+        if len(self.strip) != 2 or all(self.strip) or not all(map(_fits, self.strip, self.tile)):
+            raise ValueError(
+                "strip must be (rows, 0) or (0, columns), with a power of two that is less than "
+                f"the tile's, not {self.strip}"
+            )
         _expect_positive("group", self.group)
         if not 0 <= operator.index(self.split_tiles) <= self.tiles:
             raise ValueError(f"split_tiles must be from 0 to {self.tiles}, not {self.split_tiles}")
@@ -117,24 +125,40 @@ class Schedule:
     def launch(self, stream: object, kernel: ct.kernel, args: tuple[object, ...]) -> None:
         """As `ct.launch`, for a kernel that takes a `Work` and then `args`."""
         gpu, handle = _place_of(stream, args)
-        launches = self._launches(
-            lambda shape, dtype, zeroed: allocate(shape, dtype, gpu, handle, zeroed)
-        )
+        launches = self._launches(lambda shape, dtype: allocate(shape, dtype, gpu, handle))
         for index, (blocks, work) in enumerate(launches):
             ct.launch(
                 stream, (blocks,), kernel, (work, *args), programmatic_dependent_launch=index > 0
             )
 
     @property
+    def _span(self) -> tuple[int, int, int]:
+        """A tile with its strip."""
+        return self.tile[0] + self.strip[0], self.tile[1] + self.strip[1], self.tile[2]
+
+    @property
     def _counts(self) -> list[int]:
         return [
-            -(-int(size) // int(step)) for size, step in zip(self.shape, self.tile, strict=True)
+            -(-int(size) // int(step)) for size, step in zip(self.shape, self._span, strict=True)
         ]
 
     @property
-    def _partials_shape(self) -> tuple[int, int, int]:
-        """Share s keeps its part of split tile t in slot s + t."""
-        return max(self.shares + self.split_tiles - 1, 0), *self.tile[:2]
+    def _pieces(self) -> tuple[tuple[int, int], ...]:
+        """The shapes of a mainloop's sums."""
+        tm, tn, rows, columns = map(int, (*self.tile[:2], *self.strip))
+        return ((tm, tn), (rows or tm, columns or tn))[: 1 + any(self.strip)]
+
+    @property
+    def _strips(self) -> int:
+        """How many start inside the result, down a column of tiles or along a row."""
+        axis = 0 if self.strip[0] else 1
+        rest = self.shape[axis] - self._counts[axis] * self.tile[axis]
+        return int(max(-(-rest // self.strip[axis]), 0)) if any(self.strip) else 0
+
+    @property
+    def _slots(self) -> int:
+        """For partial sums. Share s keeps its part of split tile t in slot s + t."""
+        return max(self.shares + self.split_tiles - 1, 0)
 
     def _split(self, tiles: int, shares: int) -> Schedule:
         shares = min(shares, tiles * self.steps)
@@ -146,19 +170,15 @@ class Schedule:
         if self.tiles == 0:
             return []
         rows, columns, steps = self._counts
-        tile, order = tuple(map(int, self.tile[:2])), (rows, columns, min(self.group, rows), steps)
+        pieces, order = self._pieces, (rows, columns, min(self.group, rows), steps, self._strips)
         if self.split_tiles == 0:
-            return [(self.blocks, ((_WHOLE, *tile), order, ()))]
+            return [(self.blocks, ((_WHOLE, *pieces), order, ()))]
         splits = 1 if self.shares % self.split_tiles else self.shares // self.split_tiles
-        sizes = *order, self.split_tiles, self.shares, splits, self.shape[0]
-        partials = allocate(self._partials_shape, dtype_of(self.dtype), False)
-        if not self.separate_reduction:
-            arrivals = allocate((self.split_tiles,), ct.int32, True)
-            return [(self.blocks, ((_FUSED, *tile), sizes, (partials, arrivals)))]
-        slabs = self.split_tiles * tile[0] // _slab_rows(_REDUCE, *tile)
+        sizes = *order, self.shape[0], self.split_tiles, self.shares, splits
+        partials = tuple(allocate((self._slots, *each), dtype_of(self.dtype)) for each in pieces)
         return [
-            (self.blocks, ((_PARTIAL, *tile), sizes, (partials,))),
-            (slabs, ((_REDUCE, *tile), sizes, (partials,))),
+            (self.blocks, ((_PARTIAL, *pieces), sizes, partials)),
+            (self.split_tiles * _slabs(pieces), ((_REDUCE, *pieces), sizes, partials)),
         ]
 
 
@@ -168,47 +188,45 @@ def run(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
     `mainloop(row, column, steps)` returns an output tile's sum over a range of steps along K.
     `epilogue(row, column, sums)` is given every element's complete sum once. It may get a slab of a
     tile's rows, and `(row, column)` is then the index of a tile of that shape.
+
+    With a strip, the mainloop is also given the strip's `(row, column)`, and returns both sums.
     """
-    (phase, tm, tn), sizes, scratch = work
+    phase, sizes = work[0][0], _Sizes(*work[1])
     ct.static_assert(
         isinstance(phase, int), "annotate the kernel's first parameter as ct.scheduler.Work"
     )
     if phase == _WHOLE:
-        row, column = swizzle(ct.bid(0), *sizes[:3])
-        epilogue(row, column, _checked(mainloop(row, column, range(sizes[3])), work))
-    elif phase == _REDUCE:
-        mine, slab = ct.divmod(ct.bid(0), tm // _slab_rows(phase, tm, tn))
-        _reduce(work, mine, range(slab, slab + 1), epilogue)
+        places = _places(work, ct.bid(0))
+        _finish(work, places, _sum(work, places, range(sizes.steps), mainloop), epilogue)
+    elif phase == _PARTIAL:
+        ct.grid_dependency_control_launch_dependents()
+        _sum_my_steps(work, mainloop, epilogue)
     else:
-        if phase == _PARTIAL:
-            ct.grid_dependency_control_launch_dependents()
-        share, begin, end = _my_steps(_Split(*sizes))
-        _sum_steps(work, share, begin, end, mainloop, epilogue)
-        # An acquire would stall the loads of a later mainloop, so the arrivals follow them all.
-        if phase == _FUSED and share >= 0:
-            for tile in range(begin // sizes[3], ct.cdiv(end, sizes[3])):
-                first, last = _Split(*sizes).shares_of(tile)
-                if ct.atomic_add(scratch[1], (tile,), 1) == last - first:
-                    _reduce(work, tile, range(tm // _slab_rows(phase, tm, tn)), epilogue)
-                    ct.store(scratch[1], (tile,), 0)
+        tile, slab = ct.divmod(ct.bid(0), ct.static_eval(_slabs(work[0][1:])))
+        of_the_tile = ct.static_eval(_slabs(work[0][1:2]))
+        if len(work[2]) == 1 or slab < of_the_tile:
+            _reduce(work, 0, tile, slab, epilogue)
+        else:
+            _reduce(work, -1, tile, slab - of_the_tile, epilogue)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Split:
+class _Sizes:
     """A kernel's view of a schedule. Split tiles count from 0, and whole tiles are negative."""
 
     rows: Any
     columns: Any
     group: Any
     steps: Any
-    tiles: Any
-    shares: Any
-    splits: Any  # of every tile, if the shares end where tiles do; else 1
-    m: Any
+    strips: Any
+    m: Any = 0
+    tiles: Any = 0  # that are split
+    shares: Any = 0
+    splits: Any = 1  # of every tile, if the shares end where tiles do; else 1
 
-    def position(self, tile: _Int) -> tuple[_Int, _Int]:
-        number = self.rows * self.columns - self.tiles + tile
-        return swizzle(number, self.rows, self.columns, self.group)
+    def whole_tiles(self) -> _Int:
+        count: _Int = self.rows * self.columns - self.tiles
+        return count
 
     def first_step(self, share: _Int) -> _Int:
         step: _Int = ct.int32(ct.int64(share) * (self.tiles * self.steps) // self.shares)
@@ -223,9 +241,9 @@ class _Split:
         return self.share_with(tile * self.steps), self.share_with((tile + 1) * self.steps - 1)
 
 
-def _my_steps(split: _Split) -> tuple[_Int, _Int, _Int]:
+def _my_steps(split: _Sizes) -> tuple[_Int, _Int, _Int]:
     """This block's share and its steps. For a whole tile, that tile's number and its own steps."""
-    number = ct.bid(0) - (split.rows * split.columns - split.tiles)
+    number = ct.bid(0) - split.whole_tiles()
     if number < 0:
         return number, 0, split.steps
     # Neighbouring blocks take the same steps of neighbouring tiles, which share an operand.
@@ -234,53 +252,94 @@ def _my_steps(split: _Split) -> tuple[_Int, _Int, _Int]:
     return share, split.first_step(share), split.first_step(share + 1)
 
 
-def _sum_steps(
-    work: Work, share: _Int, begin: _Int, end: _Int, mainloop: _Mainloop, epilogue: _Epilogue
-) -> None:
-    split, partials = _Split(*work[1]), work[2][0]
-    for tile in range(begin // split.steps, ct.cdiv(end, split.steps)):
-        row, column = split.position(tile + min(share, 0))
-        first, last = max(begin - tile * split.steps, 0), min(end - tile * split.steps, split.steps)
-        sums = _checked(mainloop(row, column, range(first, last)), work)
-        if last - first == split.steps:
-            epilogue(row, column, sums)
-        else:
-            ct.store(partials, (share + tile, 0, 0), sums[None])
+def _places(work: Work, number: _Int) -> tuple[_Pair, ...]:
+    """The index of a tile, and that of its strip."""
+    sizes = _Sizes(*work[1])
+    row, column = swizzle(number, sizes.rows, sizes.columns, sizes.group)
+    if len(work[0]) == 2:
+        return ((row, column),)
+    (tm, tn), (height, width) = work[0][1:]
+    if height < tm:
+        return (row, column), (sizes.rows * (tm // height) + row, column)
+    return (row, column), (row, sizes.columns * (tn // width) + column)
 
 
-def _reduce(work: Work, tile: _Int, slabs: range, epilogue: _Epilogue) -> None:
-    (phase, tm, tn), split = work[0], _Split(*work[1])
-    height = _slab_rows(phase, tm, tn)
-    (row, column), (first, last) = split.position(tile), split.shares_of(tile)
-    parts = work[2][0].slice(0, first + tile, last + tile + 1)
-    if phase == _REDUCE:
-        ct.grid_dependency_control_wait()
-    for slab in slabs:
-        if first < last and slab * height < split.m - row * tm:
-            sums = ct.zeros((height, tn), parts.dtype)
-            for i in range(ct.cdiv(parts.shape[0], _PARTS_IN_FLIGHT)):
-                shape = _PARTS_IN_FLIGHT, height, tn
-                some = ct.load(parts, (i, slab, 0), shape, padding_mode=ct.PaddingMode.ZERO)
-                sums = sums + ct.sum(some, axis=0)
-            epilogue(row * (tm // height) + slab, column, sums)
+def _has_its_strip(work: Work, places: tuple[_Pair, ...]) -> Any:
+    is_of_rows = work[0][2][0] < work[0][1][0]
+    return places[0][0 if is_of_rows else 1] < _Sizes(*work[1]).strips
 
 
-def _checked(sums: ct.Tile, work: Work) -> ct.Tile:
-    shape, scratch = work[0][1:], work[2]
+def _sum(
+    work: Work, places: tuple[_Pair, ...], steps: range, mainloop: _Mainloop
+) -> tuple[ct.Tile, ...]:
+    shapes, partials = work[0][1:], work[2]
+    if len(places) == 1:
+        sums = (mainloop(*places[0], steps),)
+    else:
+        # TMA is slow to fill with zeros, so a strip past the edge sums rows that exist, in vain.
+        sums = mainloop(*places[0], steps, places[1] if _has_its_strip(work, places) else places[0])
     ct.static_assert(
-        getattr(sums, "shape", None) == shape,
-        f"the mainloop must return a tile of the schedule's shape, {shape}",
+        isinstance(sums, tuple) and tuple(getattr(each, "shape", None) for each in sums) == shapes,
+        f"the mainloop must return a tile of the schedule's shape, {' and '.join(map(str, shapes))}",
     )
-    if len(scratch):
+    if len(partials):
         ct.static_assert(
-            sums.dtype == scratch[0].dtype,
-            f"the mainloop returns {sums.dtype}, but the schedule's dtype is {scratch[0].dtype}",
+            sums[0].dtype == partials[0].dtype,
+            f"the mainloop returns {sums[0].dtype}, but the schedule's dtype is {partials[0].dtype}",
         )
     return sums
 
 
-def _slab_rows(phase: int, rows: int, columns: int) -> int:
-    return min(max((_FUSED_SLAB if phase == _FUSED else _SEPARATE_SLAB) // columns, 1), rows)
+def _finish(
+    work: Work, places: tuple[_Pair, ...], sums: tuple[ct.Tile, ...], epilogue: _Epilogue
+) -> None:
+    epilogue(*places[0], sums[0])
+    if len(sums) > 1 and _has_its_strip(work, places):
+        epilogue(*places[1], sums[1])
+
+
+def _sum_my_steps(work: Work, mainloop: _Mainloop, epilogue: _Epilogue) -> None:
+    split, partials = _Sizes(*work[1]), work[2]
+    share, begin, end = _my_steps(split)
+    for tile in range(begin // split.steps, ct.cdiv(end, split.steps)):
+        places = _places(work, split.whole_tiles() + tile + min(share, 0))
+        first, last = max(begin - tile * split.steps, 0), min(end - tile * split.steps, split.steps)
+        sums = _sum(work, places, range(first, last), mainloop)
+        if last - first == split.steps:
+            _finish(work, places, sums, epilogue)
+        else:
+            for piece in ct.static_iter(range(len(sums))):
+                ct.store(partials[piece], (share + tile, 0, 0), sums[piece][None])
+
+
+def _reduce(work: Work, piece: int, tile: _Int, slab: _Int, epilogue: _Epilogue) -> None:
+    (rows, width), split = work[0][1:][piece], _Sizes(*work[1])
+    height = _slab_rows(rows, width)
+    places = _places(work, split.whole_tiles() + tile)
+    row, column = places[piece]
+    place, (first, last) = (row * (rows // height) + slab, column), split.shares_of(tile)
+    parts = work[2][piece].slice(0, first + tile, last + tile + 1)
+    ct.grid_dependency_control_wait()
+    is_inside = place[0] < ct.cdiv(split.m, height) and (piece == 0 or _has_its_strip(work, places))
+    if first < last and is_inside:
+        sums = ct.zeros((height, width), parts.dtype)
+        for i in range(ct.cdiv(parts.shape[0], _PARTS_IN_FLIGHT)):
+            shape = _PARTS_IN_FLIGHT, height, width
+            some = ct.load(parts, (i, slab, 0), shape, padding_mode=ct.PaddingMode.ZERO)
+            sums = sums + ct.sum(some, axis=0)
+        epilogue(*place, sums)
+
+
+def _slab_rows(rows: int, columns: int) -> int:
+    return min(max(_SLAB_ELEMENTS // columns, 1), rows)
+
+
+def _slabs(pieces: Sequence[tuple[int, int]]) -> int:
+    return sum(rows // _slab_rows(rows, columns) for rows, columns in pieces)
+
+
+def _fits(strip: int, tile: int) -> bool:
+    return 0 <= strip < tile and not strip & (strip - 1)
 
 
 def _expect_positive(name: str, value: int) -> None:

@@ -76,8 +76,7 @@ Allocator = Callable[[Any, int], Any]
 
 def _allocator(library: str, gpu: int | None, shape: tuple[int, ...], dtype: ct.DType) -> Allocator:
     if library == "torch":
-        theirs = _torch_dtype(dtype)
-        return lambda first, _: first.new_empty(shape, dtype=theirs)
+        return _torch_tensors.allocator(gpu, shape, _torch_dtype(dtype))
     if library == "numpy":
         return lambda *_: sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
     if library == "cupy":
@@ -248,10 +247,10 @@ class Call:
         """Memory of the caller's library, which can reuse it once this call's launches are done."""
         return self.output(None, shape, dtype)[1]
 
-    def scratch(self, shape: tuple[int, ...], dtype: ct.DType, zeroed: bool = False) -> Array:
-        """A little memory for this call's launches, which must leave it zero if it is `zeroed`."""
+    def scratch(self, shape: tuple[int, ...], dtype: ct.DType) -> Array:
+        """A little memory for this call's launches."""
         gpu = self.gpu
-        array: Array = self._allocate_with(lambda _, on: allocate(shape, dtype, gpu, on, zeroed))
+        array: Array = self._allocate_with(lambda _, on: allocate(shape, dtype, gpu, on))
         return array
 
     def result(self, filled: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -15,24 +16,46 @@ from tilewire.ops._call import FLOATS, Call, with_hints
 from tilewire.ops._overlaps import find_overlap
 from tilewire.ops._products import PRODUCT_DTYPES, GemmConfig, product
 from tilewire.ops._tiles import Int, load, positions, store
-from tilewire.ops._tilings import CACHE_LINE, SHORTEST_TAIL
+from tilewire.ops._tilings import CACHE_LINE, MOST_ROWS_FOR_TAILS, SHORTEST_TAIL, TALLEST_GROUP
 from tilewire.scheduler import swizzle
 
 OFFSETS_IN_A_TILE = 256
 
 
-@ct.kernel
-def check_offsets_kernel(offsets: ct.Array, rows: int) -> None:
-    """A kernel of its own, since outside a world an assertion is a call, which serialises WGMMA.
+def check_offsets(offsets: ct.Array, groups: ct.Tile, rows: Int) -> None:
+    """Not for a product's kernel: outside a world an assertion is a call, which serialises WGMMA.
 
     In a world the product runs even so, and therefore keeps its offsets within the rows.
     """
-    groups = positions(ct.bid(0), OFFSETS_IN_A_TILE)
     start, end = ct.gather(offsets, groups - 1), ct.gather(offsets, groups, padding_value=rows)
     is_valid = (start <= end) & (end <= rows)
     ct.assert_(
         is_valid, "grouped_matmul: offsets must not be negative, fall, or pass the rows of a"
     )
+
+
+def rows_of(offsets: ct.Array, group: Int, rows: Int) -> tuple[ct.Tile, ct.Tile]:
+    """Where a group starts and ends, within the rows whatever the offsets."""
+    end = ct.minimum(ct.maximum(ct.gather(offsets, group), 0), rows).astype(ct.int32)
+    return ct.minimum(ct.maximum(ct.gather(offsets, group - 1), 0), end).astype(ct.int32), end
+
+
+@ct.kernel
+def check_offsets_kernel(offsets: ct.Array, rows: int) -> None:
+    check_offsets(offsets, positions(ct.bid(0), OFFSETS_IN_A_TILE), rows)
+
+
+@ct.kernel
+def count_tiles_kernel(offsets: ct.Array, tile_ends: ct.Array, rows: int, tm: int) -> None:
+    """Checks the offsets, and gives them again in rows of tiles."""
+    earlier: Int = 0
+    for index in range(ct.cdiv(offsets.shape[0], OFFSETS_IN_A_TILE)):
+        groups = positions(index, OFFSETS_IN_A_TILE)
+        check_offsets(offsets, groups, rows)
+        start, end = rows_of(offsets, groups, rows)
+        tiles = ct.cdiv(end - start, tm)
+        ct.store(tile_ends, (index,), earlier + ct.cumsum(tiles, 0))
+        earlier = earlier + ct.sum(tiles)
 
 
 def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], None]) -> Int:
@@ -41,6 +64,17 @@ def share_tiles(dealt: Int, rows: Int, columns: Int, work: Callable[[Int, Int], 
         work(*swizzle(number, rows, columns))
     tiles: Int = ct.int32(rows * columns)  # The extents may be int64.
     return dealt + tiles
+
+
+def upper_bound(rising: ct.Array, value: Int) -> Int:
+    """The index of the first element that is greater, or else the length."""
+    low: Int = 0
+    high: Int = rising.shape[0]
+    while low < high:
+        middle = (low + high) // 2
+        is_greater = ct.load(rising, (middle,), ()) > value
+        low, high = ct.where(is_greater, low, middle + 1), ct.where(is_greater, middle, high)
+    return low
 
 
 def with_short_tail(
@@ -75,6 +109,21 @@ def for_my_tiles(
         start = end
 
 
+def multiply_tile(
+    arrays: tuple[ct.Array, ct.Array, ct.Array],
+    scales: tuple[ct.Array, ...],
+    where: tuple[Int, Int, Int, Int, Int],
+    config: GemmConfig,
+    steps: range | None = None,
+) -> None:
+    (a, b, c), (group, start, end, row, column), (tm, tn) = arrays, where, config[:2]
+    total = product(a, (start + row * tm,), b, (group, column), config, steps)
+    if len(scales):
+        total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
+        total = total * load(scales[1], (group, column), (1, tn))
+    store(c.slice(0, start, end), (row, column), total)
+
+
 @ct.kernel
 def grouped_matmul_kernel(
     a: ct.Array,
@@ -84,18 +133,38 @@ def grouped_matmul_kernel(
     scales: tuple[ct.Array, ...],
     config: ct.Constant[GemmConfig],
 ) -> None:
-    def multiply(group: Int, start: Int, end: Int, row: Int, column: Int) -> None:
-        def multiply_tile(row: Int, config: GemmConfig) -> None:
-            tm, tn = config[:2]
-            total = product(a, (start + row * tm,), b, (group, column), config)
-            if len(scales):
-                total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
-                total = total * load(scales[1], (group, column), (1, tn))
-            store(c.slice(0, start, end), (row, column), total)
+    for_my_tiles(offsets, c, config, lambda *where: multiply_tile((a, b, c), scales, where, config))
 
-        with_short_tail(row, end - start, config, multiply_tile)
 
-    for_my_tiles(offsets, c, config, multiply)
+@ct.kernel
+def short_groups_kernel(
+    a: ct.Array,
+    b: ct.Array,
+    c: ct.Array,
+    offsets: ct.Array,
+    tile_ends: ct.Array,
+    scales: tuple[ct.Array, ...],
+    config: ct.Constant[GemmConfig],
+) -> None:
+    """A block for each tile, and a few to spare. Short tails pay only if the SMs draw their tiles.
+
+    At a fixed stride, the SMs that share a tile of `b` would drift apart, and each read it from DRAM.
+    """
+    tm, tn, tk, _ = config
+    columns = ct.cdiv(c.shape[1], tn)
+    group = upper_bound(tile_ends, ct.bid(0) // columns)
+    if group < offsets.shape[0]:
+        start, end = rows_of(offsets, group, c.shape[0])
+        rows = ct.cdiv(end - start, tm)
+        number = ct.bid(0) - (ct.load(tile_ends, (group,), ()) - rows) * columns
+        row, column = swizzle(number, rows, columns, TALLEST_GROUP)
+        # The compiler gives a dynamic schedule to a loop whose bound follows from the block's id.
+        steps = range(ct.cdiv(a.shape[1], tk) + min(row, 0))
+
+        def multiply(row: Int, config: GemmConfig) -> None:
+            multiply_tile((a, b, c), scales, (group, start, end, row, column), config, steps)
+
+        with_short_tail(row, end - start, config, multiply)
 
 
 @ct.kernel
@@ -127,8 +196,7 @@ def outer_products_kernel(
 ) -> None:
     """`a` is (M, rows) and `b` (rows, N). Each group is a part of the sum over the rows."""
     group = ct.bid(1)
-    end = ct.minimum(ct.maximum(ct.gather(offsets, group), 0), b.shape[0]).astype(ct.int32)
-    start = ct.minimum(ct.maximum(ct.gather(offsets, group - 1), 0), end).astype(ct.int32)
+    start, end = rows_of(offsets, group, b.shape[0])
     row, column = swizzle(ct.bid(0), ct.cdiv(c.shape[1], config[0]), ct.cdiv(c.shape[2], config[1]))
     x, w = a.slice(1, start, end), b.slice(0, start, end)
     store(c, (group, row, column), product(x, (row * config[0],), w, (column,), config))
@@ -187,11 +255,21 @@ def grouped_matmul(
         scales = _scales(call, "", scale_a, scale_b, m, (groups, n))
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales)
     out, c = call.output(out, (m, n), dtype)
-    _check_offsets(call, ends, m)
-    if groups and m and n:
-        config = _products.choose_config(call, x.dtype, precision, typical_group(groups, m, n, k))
-        kernel = with_hints(grouped_matmul_kernel, maps_in_shared=bool(maps_in_shared))
-        call.launch((call.workers,), kernel, x, w, c, ends, scales, config)
+    if not (groups and m and n):
+        _check_offsets(call, ends, m)
+        return call.result(out)
+    config = _products.choose_config(call, x.dtype, precision, typical_group(groups, m, n, k))
+    hinted = functools.partial(with_hints, maps_in_shared=bool(maps_in_shared))
+    if call.on_gpu and m <= groups * MOST_ROWS_FOR_TAILS:
+        (tm, tn), tile_ends = config[:2], call.scratch((groups,), ct.int32)
+        call.launch((1,), count_tiles_kernel, ends, tile_ends, m, tm)
+        blocks = (m // tm + min(groups, m)) * -(-n // tn)
+        call.launch(
+            (blocks,), hinted(short_groups_kernel), x, w, c, ends, tile_ends, scales, config
+        )
+    else:
+        _check_offsets(call, ends, m)
+        call.launch((call.workers,), hinted(grouped_matmul_kernel), x, w, c, ends, scales, config)
     return call.result(out)
 
 

@@ -15,7 +15,7 @@ from tilewire.ops._call import Call, with_hints
 from tilewire.ops._matmul_plans import Plan, Problem
 from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import with_aligned_rows
-from tilewire.ops._tiles import Index, Int, Shape, store, unravel
+from tilewire.ops._tiles import Index, Int, store, unravel
 
 
 def batch_of(array: ct.Array, batch: Index) -> Index:
@@ -31,6 +31,7 @@ def matmul_kernel(
     b: ct.Array,
     c: ct.Array,
     config: ct.Constant[GemmConfig],
+    strip: ct.Constant[tuple[int, int]],
     epilogue: Epilogue,
 ) -> None:
     batch = unravel(ct.bid(1), c.shape[:-2])
@@ -39,10 +40,14 @@ def matmul_kernel(
         a_at, b_at = (*batch_of(a, batch), row * config[0]), (*batch_of(b, batch), column)
         return product(a, a_at, b, b_at, config, steps)
 
+    def mainloop_with_strip(row: Int, column: Int, steps: range, at: tuple[Int, Int]) -> Any:
+        a_at, b_at = (*batch_of(a, batch), row), (*batch_of(b, batch), column)
+        return _products.product_with_strip(a, a_at, b, b_at, config, steps, strip, at)
+
     def write(row: Int, column: Int, sums: ct.Tile) -> None:
         store(c, (*batch, row, column), finish(sums, (*batch, row, column), epilogue))
 
-    scheduler.run(work, mainloop, write)
+    scheduler.run(work, mainloop_with_strip if strip[0] + strip[1] else mainloop, write)
 
 
 def matmul(
@@ -103,13 +108,10 @@ def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue:
         budget = _tilings.SPARE_SCRATCH_BYTES + count * m * n * element_bytes(c.dtype)
         a, b = with_aligned_rows(call, (a, b), budget - plan.scratch_bytes)
 
-    def allocate(shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
-        # The caller's library can give the partial sums of a graph's products the same memory.
-        return call.scratch(shape, dtype, True) if zeroed else call.temporary(shape, dtype)
-
-    kernel = with_hints(matmul_kernel, occupancy=plan.occupancy, num_ctas=plan.num_ctas)
-    args = a, b, c, (*plan.schedule.tile, precision != "exact"), epilogue
-    for index, (blocks, work) in enumerate(plan.schedule._launches(allocate)):
+    kernel = with_hints(matmul_kernel, occupancy=plan.occupancy)
+    args = a, b, c, (*plan.schedule.tile, precision != "exact"), plan.schedule.strip, epilogue
+    # The caller's library can give the partial sums of a graph's products the same memory.
+    for index, (blocks, work) in enumerate(plan.schedule._launches(call.temporary)):
         call.launch((blocks, count), kernel, work, *args, is_dependent=index > 0)
 
 
@@ -124,7 +126,10 @@ def _plan(call: Call, a: Array, b: Array, batch: int, precision: str) -> Plan:
         if size == 1 or all(_views.has_aligned_rows(each, size) for each in (a, b))
     )
     multiplied = _products.multiplied_as(a.dtype, precision)
-    return _matmul_plans.choose(Problem(batch, shape, *multiplied, alignment, call.workers))
+    is_k_major = b.strides[-2] == 1
+    return _matmul_plans.choose(
+        Problem(batch, shape, *multiplied, alignment, is_k_major, call.workers)
+    )
 
 
 def _batch_shape(call: Call, a: Array, b: Array) -> tuple[int, ...]:

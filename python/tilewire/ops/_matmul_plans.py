@@ -12,18 +12,42 @@ from tilewire._interop import dtype_of
 from tilewire._strided_array import element_bytes
 from tilewire.ops import _tilings
 from tilewire.ops._tiles import sum_dtype
-from tilewire.ops._tilings import ProductTile
-from tilewire.scheduler import Schedule
+from tilewire.ops._tilings import CACHE_LINE, TALLEST_GROUP, ProductTile
+from tilewire.scheduler import GROUP_ROWS, Schedule
 
-# The model, in microseconds and bytes.
-FLOPS_OF_AN_SM = 5.8e6  # of the tensor cores on 16-bit operands; it goes inversely with the width
+# The model, in microseconds and bytes, as fitted to bfloat16 products on an H200.
+FLOPS_OF_AN_SM = 6.7e6  # of the tensor cores on 16-bit operands; it goes inversely with the width
 SCALAR_FLOPS_OF_AN_SM = 0.3e6
-L2_BYTES_OF_AN_SM = 55e3
-DRAM_BYTES = 3.6e6
-TILE_TIME = 0.5  # between two mainloops
-REDUCTION_TIME = 2.5
+TMA_BYTES_OF_AN_SM = 133e3
+STRADDLING_COST = 1.7  # of loading rows that do not start at cache lines
+L2_BYTES = 14.8e6
+ZERO_FILL_BYTES = 2.8e6  # that TMA makes for rows past an array's end, on all SMs together
+DRAM_BYTES = 3.5e6
+EPILOGUE_ELEMENTS_OF_AN_SM = 18e3
+REDUCTION_TIME = 3.7
+PARTIAL_SUM_BYTES = 5.9e6
+# The units overlap, but never perfectly: together they take this norm of their times.
+OVERLAP = 4.5
 
-SPLITS = 2, 3, 4, 6, 8, 12, 16
+# For 16-bit operands. The model counts the loads apart, so these rates are of the products alone.
+# Of those with a strip, only that of 128 x (128 + 64) is measured. The others are low estimates.
+HALF_TILES = [
+    ProductTile(128, 256, 128, 1.0),
+    ProductTile(128, 128, 128, 1.0),
+    ProductTile(64, 256, 128, 1.0),
+    ProductTile(64, 128, 256, 0.75),
+    ProductTile(64, 64, 256, 0.75),
+    ProductTile(128, 256, 128, 0.85, (64, 0)),
+    ProductTile(128, 256, 128, 0.85, (0, 64)),
+    ProductTile(128, 256, 128, 0.8, (32, 0)),
+    ProductTile(128, 128, 128, 0.95, (64, 0)),
+    ProductTile(128, 128, 128, 1.0, (0, 64)),
+    ProductTile(128, 128, 128, 0.88, (32, 0)),
+    ProductTile(64, 256, 128, 0.85, (32, 0)),
+    ProductTile(64, 128, 256, 0.72, (32, 0)),
+    ProductTile(64, 128, 256, 0.68, (16, 0)),
+]
+MOST_SPLITS = 16
 FEWEST_STEPS_IN_A_SHARE = 2
 MOST_STREAMING_ROWS = 64
 LEAST_STREAMING_DEPTH = 1024
@@ -37,20 +61,19 @@ class Problem(NamedTuple):
     dtype: ct.DType  # in which the operands are multiplied
     two_accumulators: bool
     row_alignment: int  # in bytes, up to a cache line, that both operands' rows have
+    is_b_k_major: bool
     workers: int
 
 
 class Plan(NamedTuple):
     schedule: Schedule
     rate: float = 1.0  # that of its `ProductTile`
-    # The kernel's hints.
-    occupancy: int | None = None
-    num_ctas: int | None = None
+    occupancy: int | None = None  # the kernel's hint
 
     @property
     def scratch_bytes(self) -> int:
-        slots, rows, columns = self.schedule._partials_shape
-        return slots * rows * columns * element_bytes(dtype_of(self.schedule.dtype))
+        rows, columns, _ = self.schedule._span
+        return self.schedule._slots * rows * columns * element_bytes(dtype_of(self.schedule.dtype))
 
 
 @functools.lru_cache(4096)
@@ -60,35 +83,58 @@ def choose(problem: Problem) -> Plan:
 
 def candidates(problem: Problem) -> list[Plan]:
     plans = [
-        # With an SM to itself, a block has all of its shared memory for loads in flight.
-        Plan(schedule, tile.rate, 1 if _only_streams(problem) else None)
+        Plan(schedule, tile.rate, _occupancy(problem, schedule))
         for tile in _tiles(problem)
-        for schedule in dict.fromkeys(_schedules(problem, tile))
+        for schedule in _schedules(problem, tile)
     ]
-    return [plan for plan in plans if _is_legal(plan)]
+    return [plan for plan in plans if plan.scratch_bytes <= _tilings.SPARE_SCRATCH_BYTES]
 
 
 def estimated_time(problem: Problem, plan: Plan) -> float:
     """In microseconds, less what every plan takes alike."""
-    schedule, (m, n, k) = plan.schedule, problem.shape
-    (tm, tn, tk), width = schedule.tile, element_bytes(problem.dtype)
-    flops = SCALAR_FLOPS_OF_AN_SM if _is_scalar(problem) else FLOPS_OF_AN_SM * 2 / width
-    loaded = (min(tm, m) + min(tn, n)) * tk * width
-    step = max(2 * tm * tn * tk / (flops * plan.rate), loaded / L2_BYTES_OF_AN_SM)
-    waves = ct.cdiv(problem.batch * (schedule.tiles - schedule.split_tiles), problem.workers)
-    mainloops: float = waves * (schedule.steps * step + TILE_TIME)
+    schedule, (m, n, k), batch = plan.schedule, problem.shape, problem.batch
+    (tm, tn, tk), width = schedule._span, element_bytes(problem.dtype)
+    rows, columns, steps = schedule._counts
+    # The busiest SM's tiles, and how far it goes along K in all.
+    tiles = ct.cdiv(batch * (schedule.tiles - schedule.split_tiles), problem.workers)
+    depth = tiles * steps * tk
     reduction = 0.0
     if schedule.shares:
-        mainloops += ct.cdiv(schedule.split_tiles * schedule.steps, schedule.shares) * step
-        # A share that crosses from one tile into the next has two partial sums.
-        parts = schedule.shares + schedule.split_tiles * bool(
-            schedule.shares % schedule.split_tiles
+        tiles, depth = (
+            tiles + 1,
+            depth + ct.cdiv(schedule.split_tiles * steps, schedule.shares) * tk,
         )
-        moved = 2 * parts * tm * tn * 4
-        reduction = REDUCTION_TIME + moved / (L2_BYTES_OF_AN_SM * problem.workers)
-    # The two overlap, but never perfectly.
-    memory = problem.batch * (m * k + k * n + m * n) * width / DRAM_BYTES
-    return float((mainloops**4 + memory**4) ** 0.25) + reduction
+        reduction = REDUCTION_TIME + 2 * schedule.shares * tm * tn * 4 / PARTIAL_SUM_BYTES
+
+    flops = SCALAR_FLOPS_OF_AN_SM if _is_scalar(problem) else FLOPS_OF_AN_SM * 2 / width
+    # A part of a cache line costs as much as all of it.
+    loaded_columns = tn if problem.is_b_k_major else max(tn, CACHE_LINE // width)
+    straddling = STRADDLING_COST if problem.row_alignment < CACHE_LINE else 1
+    # Decoding from K-major weights was not seen to pay for them.
+    zeros = 0 if tm < 64 and problem.is_b_k_major else _rows_of_zeros(schedule)
+    line_bytes = batch * k * width  # of a row of A or a column of B
+    units = (
+        2 * tm * tn * depth / (flops * plan.rate),
+        (tm + loaded_columns) * depth * width * straddling / TMA_BYTES_OF_AN_SM,
+        (columns * m + rows * n * loaded_columns / tn) * line_bytes / L2_BYTES
+        + columns * zeros * line_bytes / ZERO_FILL_BYTES,
+        batch * (m * k + k * n + m * n) * width / DRAM_BYTES,
+    )
+    mainloops = sum(time**OVERLAP for time in units) ** (1 / OVERLAP)
+    return float(mainloops + tiles * tm * tn / EPILOGUE_ELEMENTS_OF_AN_SM + reduction)
+
+
+def _rows_of_zeros(schedule: Schedule) -> int:
+    """Those that a column of tiles loads past the end of A."""
+    past = schedule._counts[0] * schedule.tile[0] - schedule.shape[0]
+    return past if past >= 0 else past % schedule.strip[0]
+
+
+def _occupancy(problem: Problem, schedule: Schedule) -> int | None:
+    """With an SM to itself, a small block has all of its shared memory for loads in flight."""
+    is_small = schedule.tile[0] * schedule.tile[1] <= 64 * 128 and problem.dtype.bitwidth == 16
+    are_few = problem.batch * schedule.blocks <= 2 * problem.workers
+    return 1 if _only_streams(problem) or (is_small and are_few) else None
 
 
 def _is_scalar(problem: Problem) -> bool:
@@ -103,27 +149,32 @@ def _only_streams(problem: Problem) -> bool:
 
 
 def _tiles(problem: Problem) -> list[ProductTile]:
-    if not _only_streams(problem):
-        return _tilings.product_tiles(problem.dtype, problem.two_accumulators)
-    # TMA is slow to fill rows past an array's end with zeros, so the tile has few of those.
-    rows = max(_tilings.power_of_two(problem.shape[0]), 16)
-    return [ProductTile(rows, columns, depth, 0.5) for columns, depth in STREAMING_TILES]
+    if _only_streams(problem):
+        rows = max(_tilings.power_of_two(problem.shape[0]), 16)
+        return [ProductTile(rows, columns, depth, 0.75) for columns, depth in STREAMING_TILES]
+    if problem.dtype.bitwidth == 16:
+        has_strips = problem.row_alignment == CACHE_LINE  # Straddling rows lose by a third load.
+        return [tile for tile in HALF_TILES if has_strips or not any(tile.strip)]
+    return _tilings.product_tiles(problem.dtype, problem.two_accumulators)
 
 
 def _schedules(problem: Problem, tile: ProductTile) -> Iterator[Schedule]:
-    whole = Schedule(problem.shape, tile.shape(problem.dtype), dtype=sum_dtype(problem.dtype))
-    yield whole
-    if problem.batch == 1 and whole.steps and (rest := whole.tiles % problem.workers):
-        yield whole.stream_k(problem.workers)
-        # Split-K of the last wave alone keeps its blocks at the same steps, for L2 reuse.
-        for splits in SPLITS:
-            if rest * splits <= problem.workers and splits <= whole.steps:
-                yield dataclasses.replace(whole, split_tiles=rest, shares=rest * splits)
+    """Data-parallel, and with split-K of the last wave.
 
-
-def _is_legal(plan: Plan) -> bool:
-    schedule = plan.schedule
-    return (
-        schedule.shares * FEWEST_STEPS_IN_A_SHARE <= schedule.split_tiles * schedule.steps
-        and plan.scratch_bytes <= _tilings.SPARE_SCRATCH_BYTES
+    Stream-K is left out: its blocks are at different steps, so they share no loads in L2.
+    """
+    is_short = problem.shape[0] <= TALLEST_GROUP * (tile.rows + tile.strip[0])
+    whole = Schedule(
+        problem.shape,
+        tile.shape(problem.dtype),
+        dtype=sum_dtype(problem.dtype),
+        group=TALLEST_GROUP if is_short else GROUP_ROWS,
+        strip=tile.strip,
     )
+    yield whole
+    rest = whole.tiles % problem.workers
+    # The model is not fitted to other dtypes, so they split only where the gain is plain.
+    if rest and problem.batch == 1 and (problem.dtype.bitwidth == 16 or rest == whole.tiles):
+        most = min(problem.workers // rest, whole.steps // FEWEST_STEPS_IN_A_SHARE, MOST_SPLITS)
+        for splits in range(2, most + 1):
+            yield dataclasses.replace(whole, split_tiles=rest, shares=rest * splits)

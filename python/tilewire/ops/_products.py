@@ -60,6 +60,31 @@ def product(
     return total
 
 
+def product_with_strip(
+    a: ct.Array,
+    a_at: Index,
+    b: ct.Array,
+    b_at: Index,
+    config: GemmConfig,
+    steps: range,
+    strip: tuple[int, int],
+    strip_at: tuple[Int, Int],
+) -> tuple[ct.Tile, ct.Tile]:
+    """A tile of a 16-bit `a @ b` and its `Schedule.strip`, which share the loads of one operand.
+
+    `a_at` is (batch..., row of tiles) and `b_at` (batch..., column of tiles).
+    """
+    (tm, tn, tk, _), (rows, columns) = config, strip
+    total = ct.zeros((tm, tn), ct.float32)
+    extra = ct.zeros((rows, tn) if rows else (tm, columns), ct.float32)
+    for k in steps:
+        x, w = load(a, (*a_at, k), (tm, tk)), load(b, (*b_at[:-1], k, b_at[-1]), (tk, tn))
+        y = load(a, (*a_at[:-1], strip_at[0], k), (rows, tk)) if rows else x
+        v = load(b, (*b_at[:-1], k, strip_at[1]), (tk, columns)) if columns else w
+        total, extra = ct.mma(x, w, total), ct.mma(y, v, extra)
+    return total, extra
+
+
 def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
     """Applies the scales and the user's function to tile `at` of the result."""
 

@@ -14,6 +14,7 @@ class ProductTile(NamedTuple):
     columns: int
     depth_bytes: int
     rate: float  # an estimate of an SM's speed with this tile, where the largest has 1
+    strip: tuple[int, int] = (0, 0)  # as in a `Schedule`
 
     def shape(self, dtype: ct.DType) -> tuple[int, int, int]:
         return self.rows, self.columns, self.depth_bytes // element_bytes(dtype)
@@ -36,9 +37,13 @@ FEWEST_USES_OF_A_COPY = 256
 # The scratch that an operation may hold beyond its result's size.
 SPARE_SCRATCH_BYTES = 32 << 20
 CACHE_LINE = 128
+# Up to this many rows of tiles make one group of the swizzle, so that B is read once.
+TALLEST_GROUP = 16
 
 # A group whose last rows fill at most half a tile gets a shorter one, down to WGMMA's height.
 SHORTEST_TAIL = 64
+# Past this many rows in a typical group, tails matter too little to pay for a dynamic schedule.
+MOST_ROWS_FOR_TAILS = 1024
 
 # (queries, keys) by the bytes of a head's row, up to that many.
 WGMMA_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tilewire import _core
+from tilewire._interop import row_major_strides
 from tilewire.comm import World
 from tilewire.comm._init import ProcessWorld
 
@@ -46,6 +48,20 @@ def has_a_mode(torch: Any) -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch_c._dynamo.eval_frame.get_eval_frame_callback()
     )
+
+
+def allocator(gpu: int | None, shape: tuple[int, ...], dtype: object) -> Callable[[Any, int], Any]:
+    """As `first.new_empty`. On the current GPU it skips the dispatcher, as Inductor's code does."""
+    torch = sys.modules["torch"]
+    torch_c, strides = torch._C, row_major_strides(shape)
+    may_skip = gpu is not None and 0 not in shape and not torch_c._len_torch_dispatch_stack()
+
+    def allocate(first: Any, _: int) -> Any:
+        if may_skip and first.__class__ is torch.Tensor and torch_c._cuda_getDevice() == gpu:
+            return torch_c._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
+        return first.new_empty(shape, dtype=dtype)
+
+    return allocate
 
 
 def read(tensor: Any) -> _core.Array | None:

@@ -12,7 +12,7 @@ import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _matmul, _matmul_plans, _replay, _reshaping, _tilings
 from tilewire.ops._call import Call
-from tilewire.ops._grouped_matmul import grouped_matmul_kernel, grouped_outer_products
+from tilewire.ops._grouped_matmul import grouped_outer_products, short_groups_kernel
 
 
 def in_major(matrix, major):
@@ -111,22 +111,36 @@ def test_a_split_of_k_with_an_epilogue(monkeypatch):
     assert_exact(c, a @ b + bias, np.float32)
 
 
-@pytest.mark.parametrize("num_ctas", cases([2], [None]))
-def test_stream_k_with_the_largest_tile(gpu, monkeypatch, num_ctas):
-    schedule = ct.scheduler.Schedule((264, 520, 200), (128, 256, 64)).stream_k(6)
-    plan = _matmul_plans.Plan(schedule, num_ctas=num_ctas)
-    monkeypatch.setattr(_matmul, "_plan", lambda *_: plan)
-    a, b = integers(1, 264, 200, dtype=BF16), integers(2, 200, 520, dtype=BF16)
-    assert_exact(ops.matmul(gpu.array(a), gpu.array(b)), wide(a) @ wide(b), BF16)
+STRIPS = [tile for tile in _matmul_plans.HALF_TILES if any(tile.strip)]
 
 
 @pytest.mark.parametrize(
-    ("shape", "is_split"),
-    [((4096, 4096, 4096), False), ((4097, 4104, 4104), True), ((256, 256, 16384), True)],
+    ("tile", "major"),
+    cases([(STRIPS[1], "C"), (STRIPS[-1], "F")], [(t, major) for t in STRIPS for major in "CF"]),
+    ids=str,
 )
-def test_a_plan_splits_k_where_a_wave_would_be_mostly_empty(shape, is_split):
-    plan = _matmul_plans.choose(_matmul_plans.Problem(1, shape, ct.bfloat16, False, 128, 132))
-    assert (plan.schedule.shares > 0) == is_split
+def test_a_tile_with_a_strip(gpu, monkeypatch, tile, major):
+    m, n, k = 2 * tile.rows + 8, 2 * tile.columns + 8, 136
+    schedule = ct.scheduler.Schedule((m, n, k), tile.shape(ct.bfloat16), 2, 4, strip=tile.strip)
+    monkeypatch.setattr(_matmul, "_plan", lambda *_: _matmul_plans.Plan(schedule, occupancy=1))
+    a, b, bias = integers(1, m, k, dtype=BF16), integers(2, k, n, dtype=BF16), integers(3, m, n)
+    operands = gpu.array(a), gpu.array(in_major(b, major))
+    c = ops.matmul(*operands, epilogue=lambda x, y: x + y, epilogue_args=[gpu.array(bias)])
+    assert_exact(c, wide(a) @ wide(b) + bias, BF16)
+
+
+def planned(*shape):
+    problem = _matmul_plans.Problem(1, shape, ct.bfloat16, False, 128, False, 132)
+    return _matmul_plans.choose(problem).schedule
+
+
+def test_a_plan_splits_k_where_a_wave_would_be_mostly_empty():
+    assert planned(256, 256, 16384).shares and not planned(4096, 4096, 4096).shares
+
+
+def test_a_plan_takes_a_strip_for_a_few_rows_past_a_tile():
+    assert planned(132, 14848, 8192).strip == (32, 0)
+    assert planned(128, 14848, 8192).strip[0] == 0
 
 
 def test_tf32_rounds_and_exact_does_not():
@@ -209,10 +223,22 @@ def test_bad_offsets_are_an_error(device, ends, is_gradient):
 
 def test_a_short_tail_tile_costs_no_stage():
     a, b = np.zeros((64, 64), BF16), np.zeros((2, 64, 64), BF16)
-    args = a, b, a.copy(), np.int32([1, 2]), (), (128, 256, 64, False)
-    code = ct.inspect(grouped_matmul_kernel, args)
+    args = a, b, a.copy(), np.int32([1, 2]), np.int32([1, 2]), (), (128, 256, 64, False)
+    code = ct.inspect(short_groups_kernel, args)
     assert "m64n256k16" in code.ptx and "m64n128k16" in code.ptx
     assert "stages=4" in code.lowered_ir and not code.remarks
+    assert "dynamic_persistent" in code.lowered_ir
+
+
+def test_many_short_and_empty_groups(device):
+    heights = [0] * 300
+    heights[1], heights[255], heights[256], heights[298] = 70, 1, 130, 9
+    a, b = integers(1, 216, 16, dtype=BF16), integers(2, 300, 16, 16, dtype=BF16)
+    c = device.zeros((216, 16))
+    ends = device.array(np.cumsum(heights))
+    ops.grouped_matmul(device.array(a), device.array(b), ends, out=c)
+    expected = np.einsum("mk,mkn->mn", wide(a[:210]), wide(b).repeat(heights, 0))
+    np.testing.assert_array_equal(device.numpy(c), np.pad(expected, [(0, 6), (0, 0)]))
 
 
 def test_bad_offsets_fail_the_stream_outside_a_world(gpu):
