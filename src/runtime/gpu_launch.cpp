@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "comm/gpu_world.h"
+#include "comm/gpu/gpu_world.h"
 #include "cuda/launch/interface.h"
-#include "runtime/contacts.h"
+#include "runtime/channel_uses.h"
 #include "runtime/gpu_resources.h"
 #include "runtime/timeline.h"
 #include "support/format.h"
@@ -58,12 +58,12 @@ class GpuLaunch {
     }
     if (persistent || cooperative) {
       sm_count_ = shared_.gpu.sm_count_of(options_.stream, graph_ != nullptr);
-      resources_.workers = loaded_.blocks_per_sm * sm_count_;
+      resources_.resident_ctas = loaded_.blocks_per_sm * sm_count_;
     }
     if (cooperative) check_grid_is_resident();
     if (counted) resources_.counter = shared_.counter(options_.stream, graph_);
     if (observed) observe();
-    resources_.insists_on_pairs = variant_.kernel.hints.num_ctas > 1;
+    resources_.insists_on_clusters = variant_.kernel.hints.num_ctas > 1;
     resources_.nowhere = shared_.nowhere();
     resources_.encode_map = encode_tensor_map;
     resources_.upload = [this](std::span<const std::int64_t> words) {
@@ -88,17 +88,17 @@ class GpuLaunch {
       // A PE's launches all come from one thread, so this gives each its own delays.
       thread_local std::uint64_t launches = 0;
       resources_.observation.delay_seed =
-          (*seed * comm::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);
+          (*seed * sync::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);
     }
   }
 
   void check_grid_is_resident() const {
     const double blocks = 1.0 * grid_[0] * grid_[1] * grid_[2];
-    if (blocks <= resources_.workers) return;
+    if (blocks <= resources_.resident_ctas) return;
     throw Error(ErrorKind::argument_value,
                 format("The cooperative kernel {} has a grid of {:.0f} blocks, but only {} can be "
                        "resident on the stream's {} SMs",
-                       variant_.kernel.name, blocks, resources_.workers, sm_count_));
+                       variant_.kernel.name, blocks, resources_.resident_ctas, sm_count_));
   }
 
   void enqueue_in_world() {
@@ -112,16 +112,16 @@ class GpuLaunch {
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();
-    std::pmr::vector<comm::Contact> contacts(arguments_.arena());
+    std::pmr::vector<comm::ChannelUse> uses(arguments_.arena());
     if (world_->holds_launches() && (variant_.usage.needs_world || variant_.usage.can_wait)) {
-      find_contacts(variant_, place_.pe, arguments_, contacts);
+      find_channel_uses(variant_, place_.pe, arguments_, uses);
     }
     world_->submit(pe_,
                    {.stream = options_.stream,
                     .graph = graph_,
                     .can_wait = variant_.usage.can_wait,
-                    .takes_turns = takes_turns(),
-                    .contacts = contacts,
+                    .is_serialized = is_serialized(),
+                    .uses = uses,
                     .kernel = variant_.id},
                    [this] { enqueue(); });
   }
@@ -149,7 +149,7 @@ class GpuLaunch {
     keep_uploads();
   }
 
-  void submit(const std::array<unsigned, 3>& blocks, bool in_pairs, void** parameters) const {
+  void submit(const std::array<unsigned, 3>& blocks, bool in_clusters, void** parameters) const {
     using Id = driver::LaunchAttributeId;
     std::array<driver::LaunchAttribute, 2> attributes;
     unsigned count = 0;
@@ -160,7 +160,7 @@ class GpuLaunch {
     } else if (may_start_early()) {
       attributes.at(count++) = {Id::programmatic_serialization, {1}};
     }
-    if (in_pairs) attributes.at(count++) = {Id::cluster_size, {2, 1, 1}};
+    if (in_clusters) attributes.at(count++) = {Id::cluster_size, {2, 1, 1}};
     const driver::LaunchConfig config{.blocks = {blocks[0], blocks[1], blocks[2]},
                                       .threads = {static_cast<unsigned>(program_.threads), 1, 1},
                                       .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
@@ -174,10 +174,10 @@ class GpuLaunch {
   /// where the kernel reads what the runtime orders for it: a list, an epoch, any scratch.
   [[nodiscard]] bool may_start_early() const {
     return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
-           uploads_.empty() && !has_workspace_ && !takes_turns();
+           uploads_.empty() && !has_workspace_ && !is_serialized();
   }
 
-  [[nodiscard]] bool takes_turns() const {
+  [[nodiscard]] bool is_serialized() const {
     return variant_.usage.has_collectives ||
            std::ranges::any_of(variant_.usage.parameters, &passes::ParameterUsage::counts_epoch);
   }

@@ -4,28 +4,28 @@
 #include <numeric>
 #include <set>
 
-#include "cpu/world_state.h"
 #include "support/format.h"
 #include "support/packing.h"
+#include "sync/team_ranks.h"
 
 namespace tilewire::comm {
 namespace {
 
 using namespace std::chrono_literals;
-using cpu::Clock;
+using sync::Clock;
 
 /// A wait first spins, then gives its core to whoever wants it, and only then sleeps, since being
 /// woken takes tens of microseconds.
 constexpr auto kSpin = 4us;
 constexpr auto kSpinAndYield = 200us;
 /// A flag may also be written by a plain store, or by the host, and neither wakes anyone.
-constexpr auto kLongestDoze = 10ms;
-/// Shorter waits take no part in the search for a deadlock.
+constexpr auto kLongestNap = 10ms;
+/// Shorter waits take no part in deadlock detection.
 constexpr auto kSuspiciousWait = 20ms;
 /// How long the PEs of an abandoned world wait for each other. A launcher kills them all when the
 /// first exits, and each should have raised its own error by then.
 constexpr auto kGrace = 2s;
-constexpr int kTicksBetweenSignsOfLife = 10;
+constexpr int kTicksBetweenHeartbeats = 10;
 
 std::exception_ptr comm_error(const std::string& message) {
   return std::make_exception_ptr(Error(ErrorKind::comm, message));
@@ -46,7 +46,7 @@ template <class Keep>
 std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
   std::vector<int> pes;
   for (int rank = 0; rank < team.size; ++rank) {
-    const int member = cpu::member_of(team, rank);
+    const int member = sync::member_of(team, rank);
     if (member != pe && keep(member)) pes.push_back(member);
   }
   return pes;
@@ -54,18 +54,18 @@ std::vector<int> others_in(const ir::Team& team, int pe, Keep keep) {
 
 }  // namespace
 
-class ProcessRendezvous::Gathering final : public cpu::Blockage {
+class ProcessRendezvous::AllGatherWait final : public sync::WaitCondition {
  public:
-  Gathering(ProcessRendezvous& owner, Topic topic, std::int32_t team,
-            const std::vector<int>& senders, std::string_view what)
-      : owner_(owner), topic_(topic), team_(team), senders_(senders), what_(what) {}
+  AllGatherWait(ProcessRendezvous& owner, MessageKind kind, std::int32_t team,
+                const std::vector<int>& senders, std::string_view what)
+      : owner_(owner), kind_(kind), team_(team), senders_(senders), what_(what) {}
 
   [[nodiscard]] bool is_over() const override { return absent().empty(); }
   [[nodiscard]] std::string describe() const override {
     return format("PE {} waits for {}", owner_.job_.pe, awaited());
   }
   void check_deadline() const override {
-    if (cpu::has_timed_out(since_, owner_.job_.timeout_seconds) && !is_over()) {
+    if (sync::has_timed_out(since_, owner_.job_.timeout_seconds) && !is_over()) {
       throw_timeout(owner_.job_, awaited());
     }
   }
@@ -74,15 +74,15 @@ class ProcessRendezvous::Gathering final : public cpu::Blockage {
   [[nodiscard]] std::vector<int> absent() const {
     const std::lock_guard lock(owner_.mutex_);
     std::vector<int> pes = senders_;
-    std::erase_if(pes, [&](int pe) { return owner_.parts_.contains({topic_, team_, pe}); });
+    std::erase_if(pes, [&](int pe) { return owner_.parts_.contains({kind_, team_, pe}); });
     return pes;
   }
   [[nodiscard]] std::string awaited() const {
-    return format("{} to reach {}", cpu::describe_pes(absent()), what_);
+    return format("{} to reach {}", sync::describe_pes(absent()), what_);
   }
 
   ProcessRendezvous& owner_;
-  Topic topic_;
+  MessageKind kind_;
   std::int32_t team_;
   const std::vector<int>& senders_;
   std::string_view what_;
@@ -91,33 +91,32 @@ class ProcessRendezvous::Gathering final : public cpu::Blockage {
 
 std::unique_ptr<ProcessRendezvous> ProcessRendezvous::join(Job job,
                                                            std::shared_ptr<Network> network,
-                                                           cpu::InterruptPoll poll) {
+                                                           sync::InterruptPoll poll) {
   job.neighbours.resize(job.n_pes);
   std::iota(job.neighbours.begin(), job.neighbours.end(), 0);
   if (network) {
-    introduce(job, *network, poll);
+    exchange_greetings(job, *network, poll);
     if (std::ssize(job.neighbours) == job.n_pes)
-      std::exchange(network, nullptr)->close(Parting::in_order);
+      std::exchange(network, nullptr)->close(Shutdown::in_order);
   }
   return std::make_unique<ProcessRendezvous>(std::move(job), std::move(network), std::move(poll));
 }
 
 ProcessRendezvous::ProcessRendezvous(Job job, std::shared_ptr<Network> network,
-                                     cpu::InterruptPoll poll)
-    : Rendezvous(job.n_pes, job.timeout_seconds),
+                                     sync::InterruptPoll poll)
+    : sync::Rendezvous(job.n_pes, job.timeout_seconds),
       job_(std::move(job)),
       poll_(std::move(poll)),
-      post_(job_, std::move(network), poll_),
+      endpoint_(job_, std::move(network), poll_),
       others_(job_.n_pes) {
   occupy_launchers_place();
-  if (post_.network() != nullptr) distant_.emplace(job_, post_, threads());
-  threads().state().peers = this;
-  post_.start(*this);
+  if (endpoint_.network() != nullptr) network_memory_.emplace(job_, endpoint_, *this);
+  endpoint_.start(*this);
 }
 
 std::string ProcessRendezvous::describe_transport() const {
-  if (post_.network() == nullptr) return "shared memory";
-  return (job_.neighbours.size() > 1 ? "shared memory and " : "") + post_.network()->describe();
+  if (endpoint_.network() == nullptr) return "shared memory";
+  return (job_.neighbours.size() > 1 ? "shared memory and " : "") + endpoint_.network()->describe();
 }
 
 std::optional<int> ProcessRendezvous::agree_on_local_rank() {
@@ -137,16 +136,17 @@ std::optional<int> ProcessRendezvous::agree_on_local_rank() {
 
 std::vector<std::string> ProcessRendezvous::all_gather(int pe, const ir::Team& team,
                                                        std::string_view what, std::string bytes,
-                                                       const cpu::InterruptPoll& poll) {
+                                                       const sync::InterruptPoll& poll) {
   throw_if_dead(pe);
   const std::vector<int> others = others_in(team, pe, [](int) { return true; });
-  for (const int other : others) post_.send(other, Topic::gathering, bytes, pack(team.id));
+  for (const int other : others)
+    endpoint_.send(other, MessageKind::all_gather, bytes, pack(team.id));
   std::vector<std::string> given(team.size);
-  given[cpu::rank_of(team, pe)] = std::move(bytes);
-  for (Message& part : collect(Topic::gathering, team, others, what, poll)) {
-    given[cpu::rank_of(team, part.from)] = std::move(part.bytes);
+  given[sync::rank_of(team, pe)] = std::move(bytes);
+  for (Message& part : collect(MessageKind::all_gather, team, others, what, poll)) {
+    given[sync::rank_of(team, part.from)] = std::move(part.bytes);
   }
-  if (team.id == 0) ++gatherings_ended_;
+  if (team.id == 0) ++all_gathers_ended_;
   return given;
 }
 
@@ -154,28 +154,29 @@ std::vector<Descriptor> ProcessRendezvous::exchange_descriptors(int pe, const ir
                                                                 const Descriptor& mine) {
   throw_if_dead(pe);
   const std::vector<int> others = others_in(team, pe, [&](int to) { return is_neighbour(to); });
-  for (const int other : others) post_.send_descriptor(other, pack(team.id), mine);
+  for (const int other : others) endpoint_.send_descriptor(other, pack(team.id), mine);
   std::vector<Descriptor> given(team.size);
-  for (Message& part : collect(Topic::descriptor, team, others, "the exchange of memory", {})) {
-    given[cpu::rank_of(team, part.from)] = std::move(part.descriptor);
+  for (Message& part :
+       collect(MessageKind::descriptor, team, others, "the exchange of memory", {})) {
+    given[sync::rank_of(team, part.from)] = std::move(part.descriptor);
   }
   return given;
 }
 
-std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& team,
+std::vector<Message> ProcessRendezvous::collect(MessageKind kind, const ir::Team& team,
                                                 const std::vector<int>& senders,
                                                 std::string_view what,
-                                                const cpu::InterruptPoll& poll) {
+                                                const sync::InterruptPoll& poll) {
   const auto poll_both = [&] {
     if (poll) poll();
     if (poll_) poll_();
   };
-  sleep_on(Gathering(*this, topic, team.id, senders, what), poll_both,
-           topic == Topic::gathering && team.id == 0);
+  sleep_on(AllGatherWait(*this, kind, team.id, senders, what), poll_both,
+           kind == MessageKind::all_gather && team.id == 0);
   const std::lock_guard lock(mutex_);
   std::vector<Message> parts;
   for (const int sender : senders) {
-    const auto queue = parts_.find({topic, team.id, sender});
+    const auto queue = parts_.find({kind, team.id, sender});
     parts.push_back(std::move(queue->second.front()));
     queue->second.pop_front();
     if (queue->second.empty()) parts_.erase(queue);
@@ -183,23 +184,35 @@ std::vector<Message> ProcessRendezvous::collect(Topic topic, const ir::Team& tea
   return parts;
 }
 
-void ProcessRendezvous::post(int pe, std::string_view header, std::span<const std::byte> tile) {
-  post_.send(pe, Topic::collective, header,
-             {reinterpret_cast<const char*>(tile.data()), tile.size()});
+void ProcessRendezvous::send(int pe, std::string_view header, std::span<const std::byte> payload) {
+  endpoint_.send(pe, MessageKind::active, header,
+                 {reinterpret_cast<const char*>(payload.data()), payload.size()});
+}
+
+void ProcessRendezvous::set_receiver(Receiver receiver) {
+  const std::lock_guard lock(receiver_mutex_);
+  receiver_ = std::move(receiver);
+  for (std::string& message : std::exchange(unexpected_, {})) receiver_(std::move(message));
+}
+
+void ProcessRendezvous::deliver(std::string active_message) {
+  const std::lock_guard lock(receiver_mutex_);
+  if (receiver_) return receiver_(std::move(active_message));
+  unexpected_.push_back(std::move(active_message));
 }
 
 void ProcessRendezvous::quiet() {
-  if (distant_) distant_->quiet();
+  if (network_memory_) network_memory_->quiet();
 }
 
-cpu::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
-  return is_neighbour(pe) ? nullptr : distant_memory();
+sync::RemoteMemory* ProcessRendezvous::memory_of(int pe) {
+  return is_neighbour(pe) ? nullptr : network_memory();
 }
 
-bool ProcessRendezvous::spin(const cpu::Blockage& blockage) {
+bool ProcessRendezvous::spin(const sync::WaitCondition& condition) {
   for (const auto since = Clock::now();;) {
-    post_.progress();
-    if (blockage.is_over()) return true;
+    endpoint_.progress();
+    if (condition.is_over()) return true;
     const auto waited = Clock::now() - since;
     if (waited > kSpinAndYield) return false;
     if (waited > kSpin) std::this_thread::yield();
@@ -207,39 +220,39 @@ bool ProcessRendezvous::spin(const cpu::Blockage& blockage) {
 }
 
 template <class IsOver>
-bool ProcessRendezvous::doze(IsOver is_over) {
-  Doorbell& bell = post_.bell();
+bool ProcessRendezvous::nap(IsOver is_over) {
+  Doorbell& bell = endpoint_.bell();
   bell.listen();
-  post_.progress();
+  endpoint_.progress();
   const bool over = is_over();
-  if (!over) bell.wait(kLongestDoze);
+  if (!over) bell.wait(kLongestNap);
   bell.ignore();
   return over;
 }
 
-void ProcessRendezvous::sleep_on(const cpu::Blockage& blockage, const cpu::InterruptPoll& poll,
-                                 bool gathers_world) {
+void ProcessRendezvous::sleep_on(const sync::WaitCondition& condition,
+                                 const sync::InterruptPoll& poll, bool gathers_world) {
   try {
-    if (spin(blockage)) return;
-    quiet();  // The search for a deadlock cannot count puts.
-    search_.fall_asleep();
+    if (spin(condition)) return;
+    quiet();  // The deadlock detector cannot count puts.
+    detector_.fall_asleep();
     const auto since = Clock::now();
-    for (auto polled = since, searched = since; !doze([&] { return blockage.is_over(); });) {
+    for (auto polled = since, searched = since; !nap([&] { return condition.is_over(); });) {
       if (failure()) {
-        if (blockage.is_over()) return;  // What ended the wait came just ahead of the failure.
-        // A failure may overtake the last part of a gathering that has ended on another PE. If
+        if (condition.is_over()) return;  // What ended the wait came just ahead of the failure.
+        // A failure may overtake the last part of an all-gather that has ended on another PE. If
         // that is the start of the world, this PE's `main` must still run, to catch the error.
-        const bool will_end = gathers_world && gatherings_ended_ < gatherings_before_failure_;
+        const bool will_end = gathers_world && all_gathers_ended_ < all_gathers_before_failure_;
         if (!will_end || abandoned_) throw_if_dead(job_.pe);
       }
       const auto now = Clock::now();
-      if (now - since > kSuspiciousWait) search_.answer(&blockage);
+      if (now - since > kSuspiciousWait) detector_.answer(&condition);
       if (now - searched > kSuspiciousWait) {
-        search_.search(blockage);
+        detector_.search(condition);
         searched = now;
       }
-      if (!threads().excuses_delay()) blockage.check_deadline();
-      if (poll && now - polled >= cpu::kInterruptPollInterval) {
+      if (!compiles().suspends_timeouts()) condition.check_deadline();
+      if (poll && now - polled >= sync::kInterruptPollInterval) {
         poll();
         polled = Clock::now();
       }
@@ -250,113 +263,113 @@ void ProcessRendezvous::sleep_on(const cpu::Blockage& blockage, const cpu::Inter
   }
 }
 
-void ProcessRendezvous::announce(const cpu::World::Failure& failure) noexcept {
+void ProcessRendezvous::announce(const sync::Failure& failure) noexcept {
   try {
-    // What was heard is passed on too: only its neighbours see a process end.
+    // What was received is passed on too: only its neighbours see a process end.
     const std::int32_t culprit = failure.pe < 0 ? job_.pe : failure.pe;
     const std::int64_t ended =
-        std::max(gatherings_ended_.load(), gatherings_before_failure_.load());
-    post_.send_to_all(Topic::failed, pack(culprit, ended, message_of(failure.error)));
+        std::max(all_gathers_ended_.load(), all_gathers_before_failure_.load());
+    endpoint_.send_to_all(MessageKind::failed, pack(culprit, ended, message_of(failure.error)));
   } catch (...) {
     abandoned_ = true;
   }
-  post_.bell().ring();
+  endpoint_.bell().ring();
 }
 
 void ProcessRendezvous::abandon() {
-  if (!abandoned_.exchange(true)) post_.send_to_all(Topic::abandoned);
-  post_.bell().ring();
+  if (!abandoned_.exchange(true)) endpoint_.send_to_all(MessageKind::abandoned);
+  endpoint_.bell().ring();
 }
 
-void ProcessRendezvous::hear(Message message) {
-  switch (message.topic) {
-    case Topic::gathering:
-    case Topic::descriptor: {
+void ProcessRendezvous::on_message(Message message) {
+  switch (message.kind) {
+    case MessageKind::all_gather:
+    case MessageKind::descriptor: {
       const std::size_t length = message.bytes.size() - sizeof(std::int32_t);
       const auto team = Unpacker(std::string_view(message.bytes).substr(length)).value<int32_t>();
       message.bytes.resize(length);
       const std::lock_guard lock(mutex_);
-      return parts_[{message.topic, team, message.from}].push_back(std::move(message));
+      return parts_[{message.kind, team, message.from}].push_back(std::move(message));
     }
-    case Topic::collective: return threads().state().meetings().receive(std::move(message.bytes));
-    case Topic::put:
-    case Topic::get:
-    case Topic::update:
-    case Topic::served: return distant_memory()->hear(std::move(message));
-    case Topic::probe:
-    case Topic::idle: return search_.hear(message);
-    case Topic::compiling: return threads().state().note_distant_compile();
-    case Topic::alive: others_[message.from].last_alive = Clock::now(); return;
-    case Topic::failed: {
+    case MessageKind::active: return deliver(std::move(message.bytes));
+    case MessageKind::put:
+    case MessageKind::get:
+    case MessageKind::update:
+    case MessageKind::served: return network_memory()->on_message(std::move(message));
+    case MessageKind::probe:
+    case MessageKind::idle: return detector_.on_message(message);
+    case MessageKind::compiling: return compiles().note_remote();
+    case MessageKind::heartbeat: others_[message.from].last_heartbeat = Clock::now(); return;
+    case MessageKind::failed: {
       Unpacker fields(message.bytes);
       const int culprit = fields.value<std::int32_t>();
       const auto ended = fields.value<std::int64_t>();
-      gatherings_before_failure_ = std::max(gatherings_before_failure_.load(), ended);
+      all_gathers_before_failure_ = std::max(all_gathers_before_failure_.load(), ended);
       return fail(culprit, comm_error(std::string(fields.text())));
     }
-    case Topic::abandoned: return abandon();  // passed on, since its sender may not reach all
-    case Topic::finished: others_[message.from].finished = true; return;
+    case MessageKind::abandoned: return abandon();  // passed on, since its sender may not reach all
+    case MessageKind::finished: others_[message.from].finished = true; return;
   }
 }
 
-void ProcessRendezvous::lose(int pe, const std::string& reason) {
+void ProcessRendezvous::on_peer_lost(int pe, const std::string& reason) {
   others_[pe].lost = true;
-  // A neighbour's memory outlives it, but a distant PE must serve its own while this one runs.
+  // A neighbour's memory outlives it, but a remote PE must serve its own while this one runs.
   if (others_[pe].finished && (is_neighbour(pe) || others_[job_.pe].finished)) return;
   fail(pe, comm_error(reason));
   abandon();
 }
 
-void ProcessRendezvous::break_down(std::exception_ptr error) noexcept {
+void ProcessRendezvous::on_error(std::exception_ptr error) noexcept {
   fail(job_.pe, error);
   abandoned_ = true;
 }
 
 void ProcessRendezvous::tick() {
-  if (threads().state().is_compiling()) post_.send_to_all(Topic::compiling);
-  if (++ticks_ % kTicksBetweenSignsOfLife != 0) return;
+  if (compiles().is_compiling()) endpoint_.send_to_all(MessageKind::compiling);
+  if (++ticks_ % kTicksBetweenHeartbeats != 0) return;
   for (int pe = 0; pe < job_.n_pes; ++pe) {
-    if (others_[pe].finished && !is_neighbour(pe)) post_.send(pe, Topic::alive);
+    if (others_[pe].finished && !is_neighbour(pe)) endpoint_.send(pe, MessageKind::heartbeat);
   }
 }
 
 void ProcessRendezvous::finish(int pe) noexcept {
   try {
     others_[pe].finished = true;
-    post_.send_to_all(Topic::finished);
+    endpoint_.send_to_all(MessageKind::finished);
     await_others();
   } catch (...) {
-    break_down(std::current_exception());
+    on_error(std::current_exception());
   }
   if (std::ranges::any_of(others_, [](const Peer& peer) { return !peer.finished; })) {
-    return post_.stop(Parting::alone);
+    return endpoint_.stop(Shutdown::alone);
   }
-  post_.stop(abandoned_ ? Parting::after_error : Parting::in_order);
+  endpoint_.stop(abandoned_ ? Shutdown::after_error : Shutdown::in_order);
 }
 
 /// A PE may work on for any time after the others have finished, so this has no timeout. It ends
-/// all the same, since a neighbour's death is seen, and a PE elsewhere must give signs of life.
+/// all the same, since a neighbour's death is seen, and a PE elsewhere must send heartbeats.
 void ProcessRendezvous::await_others() {
   const auto is_gone = [](const Peer& peer) { return peer.finished || peer.lost; };
   const auto is_over = [&] {
-    return std::ranges::all_of(others_, is_gone) && post_.has_sent_all();
+    return std::ranges::all_of(others_, is_gone) && endpoint_.has_sent_all();
   };
-  const double patience = job_.patience_seconds();
-  auto hopeful_until = Clock::now();
-  for (Peer& peer : others_) peer.last_alive = hopeful_until;
-  search_.fall_asleep();
-  while (!doze(is_over)) {
-    search_.answer(nullptr);
+  const double timeout = job_.give_up_seconds();
+  auto healthy_at = Clock::now();
+  for (Peer& peer : others_) peer.last_heartbeat = healthy_at;
+  detector_.fall_asleep();
+  while (!nap(is_over)) {
+    detector_.answer(nullptr);
     if (poll_) poll_();
-    if (!abandoned_) hopeful_until = Clock::now();
-    if (Clock::now() - hopeful_until > kGrace) return;
+    if (!abandoned_) healthy_at = Clock::now();
+    if (Clock::now() - healthy_at > kGrace) return;
     for (int pe = 0; pe < job_.n_pes; ++pe) {
       const Peer& peer = others_[pe];
-      if (is_neighbour(pe) || is_gone(peer) || !cpu::has_timed_out(peer.last_alive, patience)) {
+      if (is_neighbour(pe) || is_gone(peer) || !sync::has_timed_out(peer.last_heartbeat, timeout)) {
         continue;
       }
       fail(pe, comm_error(format("PE {} has had no sign of life from PE {} for {:g} s", job_.pe, pe,
-                                 patience)));
+                                 timeout)));
       abandon();
     }
   }

@@ -49,7 +49,7 @@ class KernelWriter {
     for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
     set_up();
     run_roles();
-    // A thread block's loads may still be on their way to its peer.
+    // A CTA's loads may still be on their way to its peer.
     sync_cluster_peer();
     return {wrap(entry), std::move(out_.interface), threads()};
   }
@@ -219,8 +219,9 @@ class KernelWriter {
   [[nodiscard]] std::string launch_bounds() const {
     // Moving registers between roles needs a bound of one, and an accumulator must not be squeezed
     // for the sake of a hint.
-    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma))
-      return format("{}, 1", threads());
+    if (roles_.size() > 1 || contains(*out_.kernel.body, OpCode::wgmma)) {
+      return format("{}, {}", threads(), out_.plan.shares_sm(out_.kernel.hints, threads()) ? 2 : 1);
+    }
     const int occupancy = std::min(out_.kernel.hints.occupancy, 1024 / threads());
     return occupancy > 0 ? format("{}, {}", threads(), occupancy) : std::to_string(threads());
   }
