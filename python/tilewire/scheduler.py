@@ -280,12 +280,14 @@ def _sum(
         sums = mainloop(*places[0], steps, places[1] if _has_its_strip(work, places) else places[0])
     ct.static_assert(
         isinstance(sums, tuple) and tuple(getattr(each, "shape", None) for each in sums) == shapes,
-        f"the mainloop must return a tile of the schedule's shape, {' and '.join(map(str, shapes))}",
+        f"the mainloop must return a tile of the schedule's shape, {shapes[0]}, "
+        "and then the sums of any strip",
     )
     if len(partials):
         ct.static_assert(
             sums[0].dtype == partials[0].dtype,
-            f"the mainloop returns {sums[0].dtype}, but the schedule's dtype is {partials[0].dtype}",
+            f"the mainloop returns {sums[0].dtype}, "
+            f"but the schedule's dtype is {partials[0].dtype}",
         )
     return sums
 

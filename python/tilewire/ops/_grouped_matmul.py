@@ -148,7 +148,7 @@ def short_groups_kernel(
 ) -> None:
     """A block for each tile, and a few to spare. Short tails pay only if the SMs draw their tiles.
 
-    At a fixed stride, the SMs that share a tile of `b` would drift apart, and each read it from DRAM.
+    At a fixed stride, some SMs would get all of the short tiles, and others none.
     """
     tm, tn, tk, _ = config
     columns = ct.cdiv(c.shape[1], tn)

@@ -53,8 +53,11 @@ def has_a_mode(torch: Any) -> bool:
 def allocator(gpu: int | None, shape: tuple[int, ...], dtype: object) -> Callable[[Any, int], Any]:
     """As `first.new_empty`. On the current GPU it skips the dispatcher, as Inductor's code does."""
     torch = sys.modules["torch"]
-    torch_c, strides = torch._C, row_major_strides(shape)
-    may_skip = gpu is not None and 0 not in shape and not torch_c._len_torch_dispatch_stack()
+    torch_c, shape = torch._C, tuple(map(int, shape))
+    strides = tuple(row_major_strides(shape))
+    may_skip = not (
+        gpu is None or 0 in shape or torch.compiler.is_dynamo_compiling() or has_a_mode(torch)
+    )
 
     def allocate(first: Any, _: int) -> Any:
         if may_skip and first.__class__ is torch.Tensor and torch_c._cuda_getDevice() == gpu:

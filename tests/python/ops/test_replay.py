@@ -11,7 +11,7 @@ from ops_checks import BF16, assert_close, assert_exact, fetch, integers, noise,
 
 import tilewire as ct
 from tilewire import ops
-from tilewire.ops import _replay
+from tilewire.ops import _replay, _torch_tensors
 from tilewire.ops._call import Call
 
 
@@ -167,3 +167,17 @@ def test_torch_keeps_its_rules(planned):
         thrice(ops.matmul, a, a)
     with pytest.raises(RuntimeError, match="requires grad"):
         ops.matmul(a, a)
+
+
+@pytest.mark.parametrize("shape", [(), (3, 1, np.int64(2))])
+def test_only_the_current_gpus_results_skip_the_dispatcher(monkeypatch, shape):
+    """Torch's allocator for the CPU takes the same arguments as that for a GPU."""
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    guards = torch._C._dynamo.guards
+    monkeypatch.setattr(guards, "_empty_strided_cuda", guards._empty_strided_cpu)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 1, raising=False)
+    first = torch.empty(1, device="meta")
+    for gpu, device in (1, "cpu"), (0, "meta"):
+        made = _torch_tensors.allocator(gpu, shape, torch.int8)(first, 0)
+        assert (made.device.type, made.shape, made.dtype) == (device, shape, torch.int8)
+        assert made.is_contiguous()
