@@ -63,3 +63,15 @@ def persistent_rms_norm(x: ct.Array, y: ct.Array, rows: Int, width: Int) -> None
         tile = ct.load(x, (i, 0), (rows, width), padding_mode=ZERO).astype(ct.float32)
         scale = ct.rsqrt(ct.sum(tile * tile, 1, keepdims=True) / width + 1e-5)
         ct.store(y, (i, 0), (tile * scale).astype(y.dtype))
+
+
+@ct.kernel
+def rotate(q: ct.Array, k: ct.Array, sines: ct.Array, out: ct.Array, width: Int) -> None:
+    """Like a rotary embedding: five small loads and four stores, so latency is all that counts."""
+    token = ct.bid(0)
+    sine = ct.load(sines, (token, 0), (1, width)).reshape((1, 1, width))
+    for i, x in ct.static_iter(enumerate((q, k))):
+        real = ct.load(x, (token, 0, 0), (1, 1, width))
+        imaginary = ct.load(x, (token, 1, 0), (1, 1, width))
+        ct.store(out, (token, 2 * i, 0), real - imaginary * sine)
+        ct.store(out, (token, 2 * i + 1, 0), imaginary + real * sine)

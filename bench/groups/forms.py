@@ -97,6 +97,18 @@ def persistent_rms_norm(rows: int, width: int) -> Row:
     return whole_gpu.measure(case).with_rate("TB/s", 2 * x.nbytes / 1e12)
 
 
+def rotation(tokens: int = 32, width: int = 128) -> Row:
+    q, k, sines = noise(tokens, 2, width), noise(tokens, 2, width), noise(tokens, width)
+    out = empty(tokens, 4, width)
+
+    def expected() -> torch.Tensor:
+        pairs = (each.float().unbind(1) for each in (q, k))
+        return torch.stack([z for x, y in pairs for z in (x - y * sines, y + x * sines)], 1)
+
+    ours = launcher((tokens,), form_kernels.rotate, q, k, sines, out, width, result=out)
+    return whole_gpu.measure(Case(ours, close_to(expected), copy_of(out.nbytes, None)))
+
+
 ROWS: dict[str, Callable[[], Row]] = {
     "2-D grid, 16384 x 14336 x 4096, tiles of 128 x 256": partial(
         tiled, LARGE, (128, 256, 64), 0.97
@@ -113,6 +125,7 @@ ROWS: dict[str, Callable[[], Row]] = {
     "operands through a bitcast, 4096^3": bitcast,
     "row-major tf32, 4096^3": row_major_tf32,
     "row-major fp8, 4096^3": row_major_fp8,
+    "a short kernel: rotary embedding of 32 tokens": rotation,
     "attention of width 512 for 16 heads": wide_attention,
     **{
         f"persistent RMSNorm, tiles of {rows} x {width}": partial(persistent_rms_norm, rows, width)

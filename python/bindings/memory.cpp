@@ -19,21 +19,19 @@ driver::Stream as_stream(std::uintptr_t handle) { return reinterpret_cast<driver
 
 /// A block goes back to the pool of its own stream, so whatever uses it next is ordered after all
 /// that used it before, with no event and no call of the driver.
-driver::BlockPool& pool_of(driver::Gpu& gpu, driver::Stream stream, bool zeroed) {
-  static auto& pools = *new std::map<std::tuple<int, driver::Stream, bool>, driver::BlockPool>;
+driver::BlockPool& pool_of(driver::Gpu& gpu, driver::Stream stream) {
+  static auto& pools = *new std::map<std::pair<int, driver::Stream>, driver::BlockPool>;
   static std::mutex mutex;
-  const auto allocate_slab = [&gpu, zeroed](std::size_t bytes) {
-    return zeroed ? gpu.allocate_zeroed(bytes) : gpu.allocate(bytes);
-  };
+  const auto allocate_slab = [&gpu](std::size_t bytes) { return gpu.allocate(bytes); };
   const std::lock_guard lock(mutex);
-  return pools.try_emplace({gpu.ordinal, stream, zeroed}, allocate_slab).first->second;
+  return pools.try_emplace({gpu.ordinal, stream}, allocate_slab).first->second;
 }
 
-/// `layout` gives the dtype, shape, strides and GPU. Zeroed memory must be zero again when dropped.
-Array allocate_on_gpu(Array layout, std::size_t bytes, std::uintptr_t stream, bool zeroed) {
+/// `layout` gives the dtype, shape, strides and GPU.
+Array allocate_on_gpu(Array layout, std::size_t bytes, std::uintptr_t stream) {
   driver::Gpu& gpu = driver::Gpu::get(layout.device.gpu);
   const driver::ContextScope scope(gpu);
-  const driver::Block block = pool_of(gpu, as_stream(stream), zeroed).take(bytes);
+  const driver::Block block = pool_of(gpu, as_stream(stream)).take(bytes);
   if (const driver::Graph graph = driver::capturing_graph(as_stream(stream))) {
     driver::attach_to_graph(graph, block);
   }
@@ -81,7 +79,7 @@ int sm_count_of(int ordinal, std::uintptr_t stream) {
 void bind_memory(nb::module_& module) {
   using namespace tilewire::python;
 
-  module.def("allocate_on_gpu", &allocate_on_gpu, "layout"_a, "bytes"_a, "stream"_a, "zeroed"_a);
+  module.def("allocate_on_gpu", &allocate_on_gpu, "layout"_a, "bytes"_a, "stream"_a);
   module.def("allocate_on_host", &allocate_on_host, "layout"_a, "bytes"_a);
   module.def("read_gpu", &read_gpu, "gpu"_a, "stream"_a, "source"_a, "target"_a, "bytes"_a,
              kBlocks);

@@ -15,5 +15,5 @@ def allocate(shape: tuple[int, ...], dtype: DType, gpu: int | None, stream: int)
     layout = _core.Array(0, dtype, shape, row_major_strides(shape), gpu, False)
     size = math.prod(shape) * element_bytes(dtype)
     if gpu is not None:
-        return _core.allocate_on_gpu(layout, size, stream, False)
+        return _core.allocate_on_gpu(layout, size, stream)
     return _core.allocate_on_host(layout, size)

@@ -9,6 +9,7 @@
 #include "cuda/lower/tiles/fit_registers.h"
 #include "cuda/plan_search.h"
 #include "ir/text.h"
+#include "passes/reroll.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -86,7 +87,9 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   for (const auto& parameter : kernel.body->arguments) least.parameters.push_back(parameter->type);
   check_parameter_bytes(least, kernel.location);
   Remarks remarks;
-  const ir::Kernel fitted = fit_registers(kernel, remarks);
+  ir::Kernel fitted = ir::clone(kernel);
+  passes::reroll_loops(*fitted.body);
+  fit_registers(fitted, remarks);
   Program program =
       search_plans(fitted, target, observe, [&](const Lowered& lowered, const Plan& plan) {
         return build(lowered, plan, assemble, entry);

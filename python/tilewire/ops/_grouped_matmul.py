@@ -114,10 +114,9 @@ def multiply_tile(
     scales: tuple[ct.Array, ...],
     where: tuple[Int, Int, Int, Int, Int],
     config: GemmConfig,
-    steps: range | None = None,
 ) -> None:
     (a, b, c), (group, start, end, row, column), (tm, tn) = arrays, where, config[:2]
-    total = product(a, (start + row * tm,), b, (group, column), config, steps)
+    total = product(a, (start + row * tm,), b, (group, column), config)
     if len(scales):
         total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
         total = total * load(scales[1], (group, column), (1, tn))
@@ -150,7 +149,7 @@ def short_groups_kernel(
 
     At a fixed stride, some SMs would get all of the short tiles, and others none.
     """
-    tm, tn, tk, _ = config
+    tm, tn = config[:2]
     columns = ct.cdiv(c.shape[1], tn)
     group = upper_bound(tile_ends, ct.bid(0) // columns)
     if group < offsets.shape[0]:
@@ -158,11 +157,9 @@ def short_groups_kernel(
         rows = ct.cdiv(end - start, tm)
         number = ct.bid(0) - (ct.load(tile_ends, (group,), ()) - rows) * columns
         row, column = swizzle(number, rows, columns, TALLEST_GROUP)
-        # The compiler gives a dynamic schedule to a loop whose bound follows from the block's id.
-        steps = range(ct.cdiv(a.shape[1], tk) + min(row, 0))
 
         def multiply(row: Int, config: GemmConfig) -> None:
-            multiply_tile((a, b, c), scales, (group, start, end, row, column), config, steps)
+            multiply_tile((a, b, c), scales, (group, start, end, row, column), config)
 
         with_short_tail(row, end - start, config, multiply)
 

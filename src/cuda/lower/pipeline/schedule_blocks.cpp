@@ -110,9 +110,14 @@ void claim_slots(const Kernel& kernel) {
   }
 }
 
-/// Whether some blocks may go round a pipelined loop more often than others.
+/// Whether some blocks may go round a pipelined loop more often than others, or round another one.
 bool has_uneven_blocks(const Kernel& kernel) {
   return std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) {
+    const auto loads = [](const auto& branch) {
+      return contains(*branch, OpCode::producer_acquire);
+    };
+    if (op->code == OpCode::if_)
+      return std::ranges::all_of(op->regions, loads) && passes::varies_by_block(op->operands[0]);
     const Op* loop = op->code == OpCode::producer_acquire ? passes::loop_around(*op) : nullptr;
     return loop != nullptr && (loop->code != OpCode::for_ ||
                                std::any_of(loop->operands.begin(), loop->operands.begin() + 3,

@@ -34,18 +34,16 @@ std::optional<Kernel> best_halving(const Kernel& kernel, const Peak& peak) {
 
 }  // namespace
 
-Kernel fit_registers(const Kernel& kernel, Remarks& remarks) {
-  Kernel fitted = clone(kernel);
+void fit_registers(Kernel& kernel, Remarks& remarks) {
   for (int halvings = 0; halvings < kMostHalvings; ++halvings) {
-    const Peak peak = peak_of_live_tiles(fitted);
+    const Peak peak = peak_of_live_tiles(kernel);
     if (peak.bytes <= kTileBytes) break;
-    std::optional<Kernel> halved = best_halving(fitted, peak);
+    std::optional<Kernel> halved = best_halving(kernel, peak);
     if (!halved) break;
     remarks.add(peak.largest->op != nullptr ? *peak.largest->op : *peak.largest->region->parent,
                 "these tiles exceed the registers, so they run in pieces");
-    fitted = std::move(*halved);
+    kernel = std::move(*halved);
   }
-  return fitted;
 }
 
 }  // namespace tilewire::cuda
