@@ -90,7 +90,9 @@ class Run {
     std::int64_t elements = 0;
     for (std::size_t i = first_; i < first_ + period_; ++i) {
       for (const Op* op : with_nested(*sequence_.ops[i])) {
-        for (const auto& result : op->results) elements += result->type.size();
+        // A reduction also has its shuffles, and its exchange between warps.
+        const int weight = op->code == OpCode::reduce || op->code == OpCode::scan ? 6 : 1;
+        for (const Value* operand : op->operands) elements += weight * operand->type.size();
       }
     }
     return count_ >= kFewestRepetitions &&

@@ -29,13 +29,16 @@ class Halving {
   }
 
   bool run(Value* tile, Axis axis) {
+    extent_ = tile->type.shape[axis];
     mark(tile, axis);
-    while (!pending_.empty()) {
+    // The accesses in the span may bring in more operations, and those a longer span.
+    for (std::size_t known = 0; known != ops_.size() + in_place_.size();) {
       while (!pending_.empty() && !failed_) {
         const auto [value, along] = pending_.back();
         pending_.pop_back();
         follow(value, along);
       }
+      known = ops_.size() + in_place_.size();
       if (failed_ || !find_span() || !halves_are_independent()) return false;
     }
     for (const auto& [value, along] : copied_)
@@ -153,11 +156,19 @@ class Halving {
     return true;
   }
 
+  /// A store among the halved operations cannot run twice, but may have a like axis to be halved.
+  void mark_bystander(Op& store) {
+    const Shape& shape = subject_of(store)->type.shape;
+    const auto axis = std::ranges::find(shape, extent_);
+    if (axis != shape.end()) mark(store, static_cast<Axis>(axis - shape.begin()));
+  }
+
   bool halves_are_independent() {
     std::vector<Op*> accesses;
     bool repeatable = true;
     const auto visit = [&](Op& op) {
       if (touches_array(op)) accesses.push_back(&op);
+      if (op.has(kWrites) && !ops_.contains(&op)) mark_bystander(op);
       if (passes::has_side_effect(op) && !ops_.contains(&op) && op.code != OpCode::assert_)
         repeatable = false;
     };
@@ -283,6 +294,7 @@ class Halving {
   std::unordered_map<Op*, Axis> ops_;  // that are halved in place
   std::set<Half> copied_;
   std::vector<Half> pending_;
+  std::int64_t extent_ = 0;  // of the axis that is halved
   bool failed_ = false;
   Op* first_ = nullptr;  // the ends of the span, in one region
   Op* last_ = nullptr;
