@@ -55,6 +55,20 @@ int threads_for_products(const Kernel& kernel, const Target& target, std::int64_
   return std::max(accumulators, largest / 2) > kOneWarpgroupHolds ? 2 * kWarpgroup : kWarpgroup;
 }
 
+/// Eight elements of 16 bits fill an access. Four do where they are wider, and suit long arithmetic
+/// better.
+int elements_a_thread(const Kernel& kernel) {
+  bool has_narrow_access = false;
+  bool is_long = false;
+  walk(*kernel.body, [&](const Op& op) {
+    const bool on_tiles = std::ranges::any_of(op.results, [](const auto& x) { return !is_single(x.get()); });
+    if (op.has(kReads) && on_tiles && byte_width(op.operands[0]->type.dtype) < 4) has_narrow_access = true;
+    is_long = is_long || (on_tiles && (op.code == OpCode::exp || op.code == OpCode::tanh || op.code == OpCode::log));
+  });
+  const bool is_local = !contains_if(*kernel.body, [](const Op& op) { return op.has(kNeedsWorld); });
+  return is_local && (is_long || !has_narrow_access) ? 4 : 8;
+}
+
 int choose_threads(const Kernel& kernel, const Target& target) {
   if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
   std::int64_t largest = 1;
@@ -68,8 +82,8 @@ int choose_threads(const Kernel& kernel, const Target& target) {
     return op.code == OpCode::reduce || op.code == OpCode::scan || op.has(kNeedsWorld);
   });
   const std::int64_t fewest = crosses_threads || largest < 2 * kWarp ? kWarp : 2 * kWarp;
-  // Eight elements a thread fill a 16-byte access. Past 32, a few live tiles fill the registers.
-  const std::int64_t few = std::clamp<std::int64_t>(largest / 8, fewest, kWarpgroup);
+  // Past 32 elements a thread, a few live tiles fill the registers.
+  const std::int64_t few = std::clamp<std::int64_t>(largest / elements_a_thread(kernel), fewest, kWarpgroup);
   const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
   return static_cast<int>(std::clamp(largest / 32, few, most));
 }

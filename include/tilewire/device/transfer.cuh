@@ -47,7 +47,7 @@ TILEWIRE_DEVICE void copy_bytes(char* to, const char* from, u64 bytes) {
 /// Copies between two places in global memory, of any alignment. On return the source may be
 /// overwritten, and the group sees the destination.
 template <class Threads = Thread, class T>
-TILEWIRE_DEVICE void get(T* destination, const T* source, u64 piece) {
+TILEWIRE_DEVICE void get(T* destination, const T* source, u64 count) {
   Threads::sync();
   detail::copy_bytes<Threads>(reinterpret_cast<char*>(destination),
                               reinterpret_cast<const char*>(source), count * sizeof(T));
@@ -56,14 +56,14 @@ TILEWIRE_DEVICE void get(T* destination, const T* source, u64 piece) {
 
 /// The same, but dropped in a dead world.
 template <class Threads = Thread, class T>
-TILEWIRE_DEVICE void put(T* destination, const T* source, u64 piece) {
+TILEWIRE_DEVICE void put(T* destination, const T* source, u64 count) {
   get<Threads>(destination, source, failed() ? 0 : count);
 }
 
 /// Whoever sees the flag change also sees the data, and all that the group did before.
 template <class Threads = Thread, bool kAdds = true, Scope kScope = Scope::system, class T,
           class Word>
-TILEWIRE_DEVICE void put_signal(T* destination, const T* source, u64 piece, Word* flag,
+TILEWIRE_DEVICE void put_signal(T* destination, const T* source, u64 count, Word* flag,
                                 Word value) {
   put<Threads>(destination, source, count);
   if (Threads::thread() == 0) signal<kAdds, kScope>(flag, value);
@@ -71,7 +71,7 @@ TILEWIRE_DEVICE void put_signal(T* destination, const T* source, u64 piece, Word
 
 /// Adds `count` elements into `destination`, each atomically, in no order.
 template <class Threads = Thread, Scope kScope = Scope::system, class T>
-TILEWIRE_DEVICE void put_add(T* destination, const T* source, u64 piece) {
+TILEWIRE_DEVICE void put_add(T* destination, const T* source, u64 count) {
   constexpr u32 kWidth = 16 / sizeof(T);
   if (failed()) count = 0;
   Threads::sync();
@@ -131,17 +131,17 @@ class Courier {
       // All stages fill but that of the last piece, which may still be leaving.
       await_store_sources<1>();
       for (; loaded < pieces && loaded < i + kStages - 1; ++loaded) {
-        const u64 piece = pieces_so_far_ + loaded;
+        const u64 piece = earlier_pieces_ + loaded;
         mbarrier_arrive_expecting(barrier(piece), size(loaded));
         bulk_load(stage(piece), static_cast<const char*>(source) + loaded * kStageBytes,
                   size(loaded), barrier(piece));
       }
-      const u64 piece = pieces_so_far_ + i;
+      const u64 piece = earlier_pieces_ + i;
       mbarrier_wait(barrier(piece), piece / kStages % 2);
       bulk_store(static_cast<char*>(destination) + i * kStageBytes, stage(piece), size(i));
       commit_stores();
     }
-    pieces_so_far_ += pieces;
+    earlier_pieces_ += pieces;
   }
 
  private:
@@ -151,7 +151,7 @@ class Courier {
   }
 
   u32 shared_;
-  u64 pieces_so_far_ = 0;
+  u64 earlier_pieces_ = 0;
 };
 
 // ---- Order

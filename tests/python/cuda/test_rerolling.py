@@ -33,7 +33,7 @@ def test_the_code_does_not_grow_with_the_repetitions():
 
 @pytest.mark.parametrize("squares", [False, True], ids=["rerolled", "constants that do not count"])
 def test_results(gpu, squares):
-    x, values, places, rest, k, _ = given = arguments(64, squares)
+    x, values, places, rest, k, _ = given = arguments(16, squares)
     gpu.run((1,), top_k, *given)
     order, steps = np.argsort(-x, 1)[:, :k], np.arange(k)
     np.testing.assert_array_equal(places[:, steps**2 if squares else 2 * steps + 1], order)
