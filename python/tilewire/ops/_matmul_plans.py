@@ -16,37 +16,37 @@ from tilewire.ops._tilings import CACHE_LINE, TALLEST_GROUP, ProductTile
 from tilewire.scheduler import GROUP_ROWS, Schedule
 
 # The model, in microseconds and bytes, as fitted to bfloat16 products on an H200.
-FLOPS_OF_AN_SM = 6.7e6  # of the tensor cores on 16-bit operands; it goes inversely with the width
+FLOPS_OF_AN_SM = 6.65e6  # of the tensor cores on 16-bit operands; it goes inversely with the width
 SCALAR_FLOPS_OF_AN_SM = 0.3e6
-TMA_BYTES_OF_AN_SM = 133e3
-STRADDLING_COST = 1.7  # of loading rows that do not start at cache lines
-L2_BYTES = 14.8e6
-ZERO_FILL_BYTES = 2.8e6  # that TMA makes for rows past an array's end, on all SMs together
-DRAM_BYTES = 3.5e6
-EPILOGUE_ELEMENTS_OF_AN_SM = 18e3
-REDUCTION_TIME = 3.7
-PARTIAL_SUM_BYTES = 5.9e6
+TMA_BYTES_OF_AN_SM = 139e3
+STRADDLING_COST = 1.87  # of loading rows that do not start at cache lines
+L2_BYTES = 16.2e6
+ZERO_FILL_BYTES = 4.2e6  # that TMA makes for rows past an array's end, on all SMs together
+DRAM_BYTES = 3.8e6
+EPILOGUE_ELEMENTS_OF_AN_SM = 19.5e3
+REDUCTION_TIME = 3.5
+PARTIAL_SUM_BYTES = 4.8e6
 # The units overlap, but never perfectly: together they take this norm of their times.
-OVERLAP = 4.5
+OVERLAP = 4.0
 
 # For 16-bit operands. The model counts the loads apart, so these rates are of the products alone.
-# Of those with a strip, only that of 128 x (128 + 64) is measured. The others are low estimates.
 HALF_TILES = [
     ProductTile(128, 256, 128, 1.0),
     ProductTile(128, 128, 128, 1.0),
     ProductTile(64, 256, 128, 1.0),
-    ProductTile(64, 128, 256, 0.75),
-    ProductTile(64, 64, 256, 0.75),
-    ProductTile(128, 256, 128, 0.85, (64, 0)),
-    ProductTile(128, 256, 128, 0.85, (0, 64)),
-    ProductTile(128, 256, 128, 0.8, (32, 0)),
-    ProductTile(128, 128, 128, 0.95, (64, 0)),
-    ProductTile(128, 128, 128, 1.0, (0, 64)),
-    ProductTile(128, 128, 128, 0.88, (32, 0)),
-    ProductTile(64, 256, 128, 0.85, (32, 0)),
-    ProductTile(64, 128, 256, 0.72, (32, 0)),
-    ProductTile(64, 128, 256, 0.68, (16, 0)),
+    ProductTile(64, 128, 256, 0.73),
+    ProductTile(64, 64, 256, 1.0),
+    ProductTile(128, 256, 128, 0.94, (64, 0)),
+    ProductTile(128, 256, 128, 0.99, (0, 64)),
+    ProductTile(128, 256, 128, 0.87, (32, 0)),
+    ProductTile(128, 128, 128, 0.96, (64, 0)),
+    ProductTile(128, 128, 128, 0.98, (0, 64)),
+    ProductTile(128, 128, 128, 0.87, (32, 0)),
+    ProductTile(64, 128, 256, 0.65, (32, 0)),
+    ProductTile(64, 128, 256, 0.55, (16, 0)),
 ]
+# A wider tile takes half as long again in the kernel that stores partial sums.
+WIDEST_SPLIT_TILE = 256
 MOST_SPLITS = 16
 FEWEST_STEPS_IN_A_SHARE = 2
 MOST_STREAMING_ROWS = 64
@@ -151,11 +151,17 @@ def _only_streams(problem: Problem) -> bool:
 def _tiles(problem: Problem) -> list[ProductTile]:
     if _only_streams(problem):
         rows = max(_tilings.power_of_two(problem.shape[0]), 16)
-        return [ProductTile(rows, columns, depth, 0.75) for columns, depth in STREAMING_TILES]
+        return [ProductTile(rows, columns, depth, 0.78) for columns, depth in STREAMING_TILES]
     if problem.dtype.bitwidth == 16:
-        has_strips = problem.row_alignment == CACHE_LINE  # Straddling rows lose by a third load.
-        return [tile for tile in HALF_TILES if has_strips or not any(tile.strip)]
+        return [tile for tile in HALF_TILES if _suits(tile, problem.row_alignment)]
     return _tilings.product_tiles(problem.dtype, problem.two_accumulators)
+
+
+def _suits(tile: ProductTile, row_alignment: int) -> bool:
+    """Where rows straddle cache lines, only the largest tiles pay for a strip's third load."""
+    if row_alignment == CACHE_LINE or not any(tile.strip):
+        return True
+    return row_alignment >= 16 and (tile.rows, tile.columns, max(tile.strip)) == (128, 256, 64)
 
 
 def _schedules(problem: Problem, tile: ProductTile) -> Iterator[Schedule]:
@@ -172,6 +178,8 @@ def _schedules(problem: Problem, tile: ProductTile) -> Iterator[Schedule]:
         strip=tile.strip,
     )
     yield whole
+    if tile.columns + tile.strip[1] > WIDEST_SPLIT_TILE:
+        return
     rest = whole.tiles % problem.workers
     # The model is not fitted to other dtypes, so they split only where the gain is plain.
     if rest and problem.batch == 1 and (problem.dtype.bitwidth == 16 or rest == whole.tiles):

@@ -129,8 +129,8 @@ def test_a_tile_with_a_strip(gpu, monkeypatch, tile, major):
     assert_exact(c, wide(a) @ wide(b) + bias, BF16)
 
 
-def planned(*shape):
-    problem = _matmul_plans.Problem(1, shape, ct.bfloat16, False, 128, False, 132)
+def planned(*shape, row_alignment=128):
+    problem = _matmul_plans.Problem(1, shape, ct.bfloat16, False, row_alignment, False, 132)
     return _matmul_plans.choose(problem).schedule
 
 
@@ -141,6 +141,17 @@ def test_a_plan_splits_k_where_a_wave_would_be_mostly_empty():
 def test_a_plan_takes_a_strip_for_a_few_rows_past_a_tile():
     assert planned(132, 14848, 8192).strip == (32, 0)
     assert planned(128, 14848, 8192).strip[0] == 0
+
+
+def test_straddling_rows_take_a_strip_only_on_the_largest_tile():
+    assert planned(4097, 4104, 4104, row_alignment=16).strip == (64, 0)
+    assert planned(5000, 3000, 1000, row_alignment=16).strip == (0, 0)
+
+
+def test_the_widest_tile_is_never_split():
+    problem = _matmul_plans.Problem(1, (256, 640, 16384), ct.bfloat16, False, 128, False, 132)
+    schedules = [plan.schedule for plan in _matmul_plans.candidates(problem)]
+    assert [each.shares for each in schedules if each.tile[1] + each.strip[1] == 320] == [0]
 
 
 def test_tf32_rounds_and_exact_does_not():
