@@ -13,7 +13,7 @@ from typing import Any, SupportsFloat
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _tilings, _views
-from tilewire.ops._call import FLOATS, Call, with_hints
+from tilewire.ops._call import FLOATS, HALVES, Call, with_hints
 from tilewire.ops._tiles import LOG2_E, ZERO, Index, Int, load, positions, store, sum_dtype, unravel
 
 # A tile's rows and columns, and whether a row is longer than that.
@@ -203,10 +203,19 @@ def _map_rows(
         x, y = _views.permuted(x, order), _views.permuted(y, order)
     x, y = _views.folded([x, y])
     *batch, count, width = x.shape
-    rows, columns = _tilings.row_tile(call.on_gpu, width, x.strides[-2] == 1 and count > 1 < width)
-    is_longer, held, warps = width > columns, 1, None
-    if call.on_gpu and not is_longer:
-        columns, held, warps = _tilings.row_chunks(width, rows, columns)
-    grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, is_longer)
-    call.launch(grid, with_hints(kernel, num_worker_warps=warps), x, y, tile, held, *options)
+    rows, columns, held, warps, occupancy = _choose_chunks(call, x, y)
+    grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, width > held * columns)
+    kernel = with_hints(kernel, num_worker_warps=warps, occupancy=occupancy)
+    call.launch(grid, kernel, x, y, tile, held, *options)
     return call.result(out)
+
+
+def _choose_chunks(call: Call, x: Array, y: Array) -> _tilings.RowChunks:
+    *_, count, width = x.shape
+    rows, columns = _tilings.row_tile(call.on_gpu, width, x.strides[-2] == 1 and count > 1 < width)
+    if not call.on_gpu or width > columns:
+        return _tilings.RowChunks(rows, columns)
+    are_contiguous = x.strides[-1] == y.strides[-1] == 1
+    if x.dtype in HALVES and are_contiguous and width in _tilings.BOUNDED_WIDTHS.get(call.name, ()):
+        return _tilings.bounded_row_chunks(width)
+    return _tilings.row_chunks(width, rows, columns)

@@ -43,7 +43,7 @@ TALLEST_GROUP = 16
 # A group whose last rows fill at most half a tile gets a shorter one, down to WGMMA's height.
 SHORTEST_TAIL = 64
 # Past this many rows in a typical group, tails matter too little to pay for a dynamic schedule.
-MOST_ROWS_FOR_TAILS = 1024
+MOST_ROWS_FOR_TAILS = 192
 
 # (queries, keys) by the bytes of a head's row, up to that many.
 WGMMA_ATTENTION_TILES = {256: (128, 128), 512: (128, 64), 1024: (64, 32), 2048: (16, 16)}
@@ -66,6 +66,12 @@ ROW_TILES = {"gpu": (32768, 8192, 4096), "cpu": (1 << 18, 1 << 14, 1 << 14)}
 # many chunks, and those past the row's end are left out.
 ROW_CHUNKS = 8
 NARROWEST_CHUNK = 128
+# A norm keeps up with a copy once the resident blocks of an SM hold about 56 KB of rows. Left
+# alone, ptxas spends the registers for that on early loads of the weights. These widths of 16-bit
+# rows get a bound: a register for each element of a thread, and so many more.
+BOUNDED_WIDTHS = {"layer_norm": range(1025, 16385), "rms_norm": range(12289, 14337)}
+SPARE_REGISTERS = 40
+REGISTERS_OF_AN_SM = 1 << 16
 
 
 def power_of_two(least: int) -> int:
@@ -120,9 +126,29 @@ def row_tile(on_gpu: bool, width: int, is_strided: bool) -> tuple[int, int]:
     return max(rows, least // columns), columns
 
 
-def row_chunks(width: int, rows: int, columns: int) -> tuple[int, int, int | None]:
-    """For a `row_tile` on a GPU: the columns of a chunk, their number, and the block's warps."""
+class RowChunks(NamedTuple):
+    """How a block holds its rows, and its kernel's hints."""
+
+    rows: int
+    columns: int  # of a chunk
+    held: int = 1
+    warps: int | None = None
+    occupancy: int | None = None
+
+
+def row_chunks(width: int, rows: int, columns: int) -> RowChunks:
+    """For a `row_tile` on a GPU."""
     chunk = max(columns // ROW_CHUNKS, NARROWEST_CHUNK)
     if (count := -(-width // chunk)) * chunk >= columns:
-        return columns, 1, None
-    return chunk, count, 8 if rows * columns > 8192 else 4
+        return RowChunks(rows, columns, warps=8 if (rows, columns) == (1, 16384) else None)
+    return RowChunks(rows, chunk, count, 8 if rows * columns > 8192 else 4)
+
+
+def bounded_row_chunks(width: int) -> RowChunks:
+    """For `BOUNDED_WIDTHS`. A chunk is one or two loads of 16 bytes for each of 128 threads."""
+    rows, elements = (2 if width <= 2560 else 1), (1024 if width <= 8192 else 2048)
+    held, threads = -(-width * rows // elements), 128
+    if held * elements == ROW_TILES["gpu"][2]:  # One tile of this size is as fast, with no bound.
+        return RowChunks(rows, held * elements // rows)
+    registers = held * elements // threads + SPARE_REGISTERS
+    return RowChunks(rows, elements // rows, held, 4, REGISTERS_OF_AN_SM // (threads * registers))

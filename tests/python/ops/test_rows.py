@@ -3,7 +3,10 @@ import ops_checks
 import pytest
 from ops_checks import BF16, assert_close, cases, noise, wide
 
+import tilewire as ct
 from tilewire import ops
+from tilewire.ops import _rows, _tilings
+from tilewire.ops._call import with_hints
 
 SHAPES = pytest.mark.parametrize(
     ("shape", "dtype"),
@@ -11,6 +14,8 @@ SHAPES = pytest.mark.parametrize(
         [((5, 1000), BF16), ((5, 1100), BF16)],
         [
             ((2, 3, 5120), np.float16),
+            ((3, 2500), BF16),
+            ((2, 12300), BF16),
             ((301, 7), np.float32),
             ((1,), np.float32),
             ((2, 32768), BF16),
@@ -52,6 +57,16 @@ def test_softmax_along_any_axis_of_a_view_in_place(device, axis):
     placed = device.array(x)
     assert ops.softmax(placed, axis, out=placed) is placed
     assert_close(device.numpy(placed), ops_checks.softmax(x, axis), np.float32)
+
+
+@pytest.mark.parametrize("width", cases([16384], [2560, 7168, 10752]))
+def test_an_sm_holds_enough_rows_of_a_layer_norm(width):
+    rows, columns, held, warps, occupancy = _tilings.bounded_row_chunks(width)
+    x, kernel = np.zeros((8, width), BF16), _rows.layer_norm_kernel
+    args = x, x.copy(), (rows, columns, False), held, (x[0],), (x[1],), 1e-5
+    code = ct.inspect(with_hints(kernel, num_worker_warps=warps, occupancy=occupancy), args)
+    resident = _tilings.REGISTERS_OF_AN_SM // (code.threads * code.registers)
+    assert resident * x[:rows].nbytes >= 56 << 10 and code.spilled_bytes == 0
 
 
 def test_norms_need_no_weight():
