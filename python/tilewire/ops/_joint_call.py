@@ -43,6 +43,7 @@ class JointCall(Call):
     def __init__(self, name: str, team: object) -> None:
         super().__init__(name)
         self.team = team_or_world(name, team)
+        self.team._own()  # Another thread must not touch the workspace.
         self.my_pe, self.n_pes = self.team.my_pe, self.team.n_pes
         self.signature = 0
 
@@ -93,13 +94,14 @@ class JointCall(Call):
         return workspace_of(self.team)
 
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
+        # Plans point into the workspace, and so may this call's earlier launches. Its old memory is
+        # let go even if this call is refused.
+        forget_plans()
+        self.forbid_replay()
         if self.gpu is not None and _core.is_capturing(self.gpu, self.stream):
             self.refuse(
                 "its workspace must grow, which a CUDA graph cannot capture; make the same call "
                 "once before the capture",
                 CommError,
             )
-        # Plans point into the workspace, and so may this call's earlier launches.
-        forget_plans()
-        self.forbid_replay()
         return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)

@@ -32,7 +32,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 MOST_PLANS = 1024  # of a thread
-MOST_ARRAYS = 256  # of a call that is recorded
+MOST_ARRAYS = 256  # of a call that has a plan, which bounds the size of its key
 
 
 class _Plans(threading.local):
@@ -100,14 +100,19 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+def _with_function(args: Any, function: Any) -> Any:
+    return _mapped(args, lambda leaf: function if leaf is FunctionType else leaf)
+
+
 class Plan:
     """What a call allocated, launched and returned. It keeps none of the call's arrays alive."""
 
     def __init__(self, call: Call, arrays: list[Any], result: Any) -> None:
         # An array that is no operand was read as a number.
-        if not call.is_replayable or not len(arrays) == call.array_arguments <= MOST_ARRAYS:
+        if not call.is_replayable or len(arrays) != call.array_arguments:
             raise _NotReplayable
         owners = [*arrays, *(owner for owner, _ in call.allocations)]
+        # An array that was given twice counts at its last place, which is why `out` goes last.
         numbers = {id(owner): number for number, owner in enumerate(owners)}
 
         def number_of(owner: Any) -> int:
@@ -158,12 +163,13 @@ class Plan:
     def replay(self, stream: int, arrays: list[Any], addresses: list[int], function: Any) -> Any:
         for number in self._written:
             _torch_tensors.mark_written(tensor_behind(arrays[number]))
-        first = arrays[self._first]
-        allocated = [allocate(first, stream) for allocate in self._allocators]
+        allocated = []
+        for allocate in self._allocators:  # A comprehension would cost a frame.
+            allocated.append(allocate(arrays[self._first], stream))
         _core.rebase(self._views, addresses, allocated)
         for grid, kernel, args, is_dependent in self._launches:
             if self._has_function:
-                args = _mapped(args, lambda leaf: function if leaf is FunctionType else leaf)
+                args = _with_function(args, function)
             if is_dependent:
                 ct.launch(stream, grid, kernel, args, programmatic_dependent_launch=True)
             else:
@@ -195,11 +201,17 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
                 return uncached(*args, **kwargs)
             if _torch_tensors.has_a_mode(torch):
                 return uncached(*args, **kwargs)
+        if "out" in kwargs:
+            kwargs["out"] = kwargs.pop("out")
         if (described := _core.call_key(args, kwargs, _array_types)) is None:
             return operation(*args, **kwargs)
         words, objects, arrays, addresses, requires_grad = described
         tokens = tuple(map(_token, objects)) if objects else ()
-        if None in tokens or (requires_grad and torch.is_grad_enabled()):
+        if (
+            None in tokens
+            or len(arrays) > MOST_ARRAYS
+            or (requires_grad and torch.is_grad_enabled())
+        ):
             return operation(*args, **kwargs)
         world = _world.current()
         key: Any = operation, world and world._number, words, tokens, *kwargs

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import ops_checks
@@ -32,6 +33,13 @@ def on_a_cache_line(values):
     copy = np.ndarray(values.shape, values.dtype, spare, -address_of(spare) % 128)
     copy[...] = values
     return copy
+
+
+GAIN = 1.0
+
+
+def amplified(tile):
+    return tile * GAIN
 
 
 def thrice(function, *args, **options):
@@ -85,6 +93,19 @@ def test_arrays_that_were_one_may_be_two():
     assert_exact(ops.matmul(x[:32], x[32:]), x[:32] @ x[32:], np.float32)
 
 
+def test_the_result_is_out_wherever_the_keyword_stands():
+    x = noise(1, 8, 8)
+    thrice(ops.softmax, out=x, x=x)
+    assert ops.softmax(out=(view := x[:]), x=x) is view
+
+
+def test_a_replay_reads_an_epilogues_globals_again(monkeypatch):
+    a = integers(1, 8, 8)
+    for gain in 1.0, 1.0, 1.0, 2.0:
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        assert_exact(ops.matmul(a, a, epilogue=amplified), a @ a * gain, np.float32)
+
+
 def test_numbers_and_captured_values_may_change():
     a = integers(1, 8, 8)
     for gain in 1.0, 1.0, 1.0, 2.0:
@@ -111,6 +132,40 @@ def test_plans_are_few_and_keep_no_array(monkeypatch, planned):
     del x
     gc.collect()
     assert [each() for each in arrays] == [None, None] and len(_replay._plans.by_key) == 4
+
+
+def test_a_call_with_many_arrays_leaves_no_key(monkeypatch, planned):
+    monkeypatch.setattr(_replay, "MOST_ARRAYS", 3)
+    ops.grouped_matmul(*[[noise(1, 8, 8)] * 2] * 2)
+    assert not _replay._plans.by_key
+
+
+def grow_from_another_thread(world, big, monkeypatch):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ops.all_reduce, big, team=world, algorithm="one_shot").result()
+
+
+def grow_in_a_capture(world, big, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(_replay._core, "is_capturing", lambda *_: True)
+        ops.all_reduce(big, algorithm="one_shot")
+
+
+@pytest.mark.parametrize(
+    ("grow", "why"), [(grow_from_another_thread, "own PE's thread"), (grow_in_a_capture, "graph")]
+)
+def test_a_refused_growth_leaves_no_plan_in_freed_memory(gpu, monkeypatch, grow, why):
+    def main(world):
+        x, big = world.array(np.ones(64, np.float32)), world.zeros(1 << 19, np.float32)
+        thrice(ops.all_reduce, x, algorithm="two_shot")
+        with pytest.raises(ct.comm.CommError, match=why):
+            grow(world, big, monkeypatch)
+        world.barrier()
+        fresh = world.zeros(1 << 18, np.float32)
+        total = fetch(ops.all_reduce(x, algorithm="two_shot"))[0]
+        return total, fresh.numpy().any()
+
+    assert ct.comm.run(main, 1, gpu.comm, timeout=30) == [(1, False)]
 
 
 def test_collectives_are_replayed_across_a_growth_of_the_workspace(device, planned):
