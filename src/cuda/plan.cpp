@@ -61,11 +61,16 @@ int elements_a_thread(const Kernel& kernel) {
   bool has_narrow_access = false;
   bool is_long = false;
   walk(*kernel.body, [&](const Op& op) {
-    const bool on_tiles = std::ranges::any_of(op.results, [](const auto& x) { return !is_single(x.get()); });
-    if (op.has(kReads) && on_tiles && byte_width(op.operands[0]->type.dtype) < 4) has_narrow_access = true;
-    is_long = is_long || (on_tiles && (op.code == OpCode::exp || op.code == OpCode::tanh || op.code == OpCode::log));
+    const bool on_tiles =
+        std::ranges::any_of(op.results, [](const auto& x) { return !is_single(x.get()); });
+    if (op.has(kReads) && on_tiles && byte_width(op.operands[0]->type.dtype) < 4)
+      has_narrow_access = true;
+    is_long =
+        is_long ||
+        (on_tiles && (op.code == OpCode::exp || op.code == OpCode::tanh || op.code == OpCode::log));
   });
-  const bool is_local = !contains_if(*kernel.body, [](const Op& op) { return op.has(kNeedsWorld); });
+  const bool is_local =
+      !contains_if(*kernel.body, [](const Op& op) { return op.has(kNeedsWorld); });
   return is_local && (is_long || !has_narrow_access) ? 4 : 8;
 }
 
@@ -83,7 +88,8 @@ int choose_threads(const Kernel& kernel, const Target& target) {
   });
   const std::int64_t fewest = crosses_threads || largest < 2 * kWarp ? kWarp : 2 * kWarp;
   // Past 32 elements a thread, a few live tiles fill the registers.
-  const std::int64_t few = std::clamp<std::int64_t>(largest / elements_a_thread(kernel), fewest, kWarpgroup);
+  const std::int64_t few =
+      std::clamp<std::int64_t>(largest / elements_a_thread(kernel), fewest, kWarpgroup);
   const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
   return static_cast<int>(std::clamp(largest / 32, few, most));
 }
@@ -129,14 +135,15 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
 
 std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   if (is_left_out("retries")) return {};
-  std::vector<Plan> plans(5, plan);
-  for (Plan& leaner : plans) leaner.registers = plan.most_registers();
+  Plan lean = plan;
+  lean.prefetch = false;
+  lean.registers = plan.most_registers();
+  std::vector<Plan> plans{plan, lean, lean, lean, lean, lean};
   plans[0].roomy_producer = true;
-  plans[1].loads_in_place = true;
-  for (std::size_t i = 1; i < plans.size(); ++i) plans[i].prefetch = false;
-  plans[2].skew = plans[3].skew = plans[4].skew = false;
-  plans[3].hoist = plans[4].hoist = false;
-  plans[4].defer_waits = false;
+  plans[2].loads_in_place = true;
+  plans[3].skew = plans[4].skew = plans[5].skew = false;
+  plans[4].hoist = plans[5].hoist = false;
+  plans[5].defer_waits = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.
   if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
     plans.emplace_back(plan).threads = 2 * kWarpgroup;

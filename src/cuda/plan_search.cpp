@@ -24,7 +24,8 @@ std::pair<bool, int> losses(const Program& program) {
 std::string cost_of(const Plan& leaner, const Plan& plan) {
   if (leaner.threads != plan.threads) return format("a block has {} threads", leaner.threads);
   if (leaner.loads_in_place) return "some loads move less than 16 bytes a thread";
-  return leaner.skew == plan.skew ? "" : "products do not overlap the arithmetic between them";
+  if (leaner.skew != plan.skew) return "products do not overlap the arithmetic between them";
+  return leaner.roomy_producer ? "" : "fewer loads are in flight";
 }
 
 /// A kernel that only streams through memory is as fast as the loads that it has in flight, and
@@ -88,7 +89,11 @@ Program search_plans(const ir::Kernel& kernel, const Target& target, const PassO
     needed = lowered.shared_bytes;
     if (needed > target.chip().shared_bytes) continue;
     Program program = build_best(kernel, lowered, plan, build, observe);
-    if (!plan.overlap) {
+    if (plan.slices_operands) {
+      program.remarks.push_back(
+          {kernel.location,
+           "the operands exceed shared memory, so they pass through it in slices"});
+    } else if (!plan.overlap) {
       program.remarks.push_back(
           {kernel.location,
            format("shared memory ran short, so {}; smaller tiles would fit",

@@ -18,7 +18,11 @@ class Liveness {
  public:
   explicit Liveness(const Kernel& kernel)
       : uses_(passes::find_uses(*kernel.body)), order_(*kernel.body) {
+    const bool multiplies = contains(*kernel.body, OpCode::mma);
     walk(*kernel.body, [&](Op& op) {
+      // Elementwise work streams through the registers, and beside an accumulator loads do too.
+      if (op.code == OpCode::mma || !op.regions.empty() || (op.has(kReads) && !multiplies))
+        stops_.insert(order_.index(op));
       for (const auto& result : op.results) add(result.get(), end_of(op));
       if (!passes::is_loop(op)) return;
       for (const auto& argument : op.region().arguments) add(argument.get(), order_.index(op));
@@ -27,6 +31,7 @@ class Liveness {
 
   [[nodiscard]] Peak peak() const {
     std::map<int, std::int64_t> changes;
+    for (const int stop : stops_) changes[stop] = 0;
     for (const Range& range : ranges_) {
       changes[range.begin] += tile_bytes(range.tile->type);
       changes[range.end] -= tile_bytes(range.tile->type);
@@ -36,7 +41,7 @@ class Liveness {
     std::int64_t live = 0;
     for (const auto& [index, change] : changes) {
       live += change;
-      if (live <= peak.bytes) continue;
+      if (live <= peak.bytes || !stops_.contains(index)) continue;
       peak.bytes = live;
       when = index;
     }
@@ -99,6 +104,7 @@ class Liveness {
   passes::ProgramOrder order_;
   std::unordered_set<const Value*> recomputed_;
   std::vector<Range> ranges_;
+  std::unordered_set<int> stops_;  // the operations at which every live tile is held whole
 };
 
 }  // namespace

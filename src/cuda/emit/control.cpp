@@ -72,11 +72,21 @@ void branch(Emitter& out, const Op& op) {
   out.code.close();
 }
 
+void start_variable(Emitter& out, const Value* variable, const Value* initial) {
+  out.declare(variable);
+  out.assign(variable, initial);
+  // NVVM can take a sum that starts as zeros for integers. It would then move its registers while a
+  // WGMMA writes them, for which ptxas adds a wait.
+  const bool is_sum = std::ranges::any_of(out.users(variable), [&](const Op* user) {
+    return is_async_product(*user) && user->operands[2] == variable;
+  });
+  if (is_sum) out.code.line("{} pin({});", out.each_register(variable), out.at(variable));
+}
+
 void counted_loop(Emitter& out, const Op& op) {
   const Region& body = op.region();
   for (std::size_t i = 0; i < op.results.size(); ++i) {
-    out.declare(body.argument(i + 1));
-    out.assign(body.argument(i + 1), op.operands[i + 3]);
+    start_variable(out, body.argument(i + 1), op.operands[i + 3]);
     out.share(op.result(i), body.argument(i + 1));
     if (!is_kept_packed(out, op, i)) continue;
     const std::string& words = out.packed[op.result(i)] = out.fresh("words");
@@ -116,8 +126,7 @@ void counted_loop(Emitter& out, const Op& op) {
 void endless_loop(Emitter& out, const Op& op) {
   for (const auto& result : op.results) out.declare(result.get());
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
-    out.declare(op.region().argument(i));
-    out.assign(op.region().argument(i), op.operands[i]);
+    start_variable(out, op.region().argument(i), op.operands[i]);
   }
   out.code.open("for (;;)");
   out.region(op.region());

@@ -156,7 +156,7 @@ def test_a_slice_may_start_anywhere(target, start):
     assert_array_equal(c, product(a[:, start:50], b[start:50]))
 
 
-def test_many_more_blocks_than_workers(target):
+def test_many_more_blocks_than_ctas(target):
     check_matmul(target, *operands(1024, 1160, 72), (64, 64, 32))
 
 
@@ -385,7 +385,7 @@ def stores_around_a_scatter(a, b, c, d, e):
     ct.store(d, (ct.bid(0), 0), (-total).astype(d.dtype))
 
 
-def test_stores_and_scratch_take_turns_in_the_same_buffers(gpu):
+def test_stores_and_scratch_share_the_same_buffers(gpu):
     blocks = 300 if gpu.name == "cuda" else 35
     a, b = operands(blocks * 128, 128, 64)
     c, d, e = (aligned_copy(np.zeros((len(a), 128), dtype)) for dtype in ("f4", "f2", "f4"))

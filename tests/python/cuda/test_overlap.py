@@ -311,7 +311,7 @@ def running_sums(a, b, c, done):
 
 
 def test_each_block_waits_for_the_one_before_on_another_pe(device):
-    rows = 70  # more than a partition's workers, and than the collectives' slots
+    rows = 70  # more than a partition's CTAs, and than the collectives' slots
     a = integers(0, rows, 1)
 
     def main(world):

@@ -6,6 +6,7 @@ import raw_cuda
 from cuda_kernels import attention, product, small_integers
 
 import tilewire as ct
+from bench.variant_kernels import bias_gelu
 
 SIZE = 256
 
@@ -63,6 +64,11 @@ def arguments():
 @pytest.mark.parametrize("kernel", [in_place_under_a_mask, less_the_column_maxima])
 def test_independent_pieces_do_not_spill(kernel):
     assert runs_in_pieces(kernel, arguments())
+
+
+def test_a_long_epilogue_does_not_cut_a_tile_that_fits():
+    a = np.zeros((256, 256), np.float16)
+    assert not runs_in_pieces(bias_gelu, (a, a, a[0], a.copy(), 128, 256))
 
 
 @pytest.mark.parametrize("kernel", EXPECTED)

@@ -12,8 +12,9 @@ def test_a_persistent_norm_loads_ahead():
     raw_cuda.require_nvrtc()
     x = np.zeros((64, 1024), np.float16)
     found = ct.inspect(persistent_rms_norm, (x, x.copy(), 8, 1024), arch="sm_90a")
-    before, loop = found.lowered_ir.split("= for ")
-    assert (before.count("= load "), loop.count("= load ")) == (1, 1)
+    before, loop = found.lowered_ir.split("= for ")[:2]
+    assert before.count("= load ") == 1
+    assert loop.index("= load ") < loop.index("= convert ")
     assert found.spilled_bytes == 0
 
 

@@ -93,8 +93,8 @@ def test_attention_computes_its_softmax_beside_a_product():
 
 def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
     def compile_anew():
-        arguments = *[matrix(bfloat16, (2, 256, 256))] * 4, 128, 256, 64, False
-        return ct.inspect(ct.kernel(attention._function), arguments, arch="sm_90a")
+        x, parts = matrix(bfloat16), matrix(bfloat16, (3, 256, 256))
+        return ct.inspect(ct.kernel(product_plus_parts._function), (x, x, parts, x), arch="sm_90a")
 
     chosen = compile_anew()
     monkeypatch.setenv("TILEWIRE_LEAVE_OUT", "retries")
