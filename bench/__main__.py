@@ -1,4 +1,4 @@
-"""Checks Tilewire's results, times it in turns with its peers, and prints the ratios."""
+"""Checks Tilewire's results, times it interleaved with its peers, and prints the ratios."""
 
 import argparse
 import importlib.util
@@ -43,8 +43,8 @@ def main(words: Sequence[str] | None = None) -> int:
     options = parse_options(words)
     report = Report(options.json, options.rehearse)
     groups = list(dict.fromkeys(options.groups or GROUPS))
-    orders = supervisor.Orders(groups, options.k or [], options.rehearse, options.list)
-    supervisor.run(orders, report, shlex.split(options.mpirun), options.timeout)
+    job = supervisor.Job(groups, options.k or [], options.rehearse, options.list)
+    supervisor.run(job, report, shlex.split(options.mpirun), options.timeout)
     report.finish()
     if options.plot and not (options.list or options.rehearse):
         plot.draw(report.contents, options.plot)

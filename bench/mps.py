@@ -10,11 +10,11 @@ from pathlib import Path
 from bench.row import Unavailable
 
 CONTROL = "nvidia-cuda-mps-control"
-PATIENCE_S = 10
+TIMEOUT_S = 10
 
 
 def _tell(command: str, variables: dict[str, str]) -> str:
-    options = {"env": {**os.environ, **variables}, "timeout": PATIENCE_S}
+    options = {"env": {**os.environ, **variables}, "timeout": TIMEOUT_S}
     return subprocess.run(
         [CONTROL], input=command + "\n", capture_output=True, text=True, **options
     ).stdout

@@ -25,7 +25,7 @@ class Place:
         cores = len(os.sched_getaffinity(0))
         return f"{cores} {platform.machine()} cores, NumPy {needed('numpy').__version__}{note}"
 
-    def speaks(self) -> bool:
+    def is_root(self) -> bool:
         return True
 
     def recover(self, has_failed: bool) -> bool:
@@ -68,7 +68,7 @@ class Mpi(Place):
         cores = mpi.COMM_WORLD.allgather(sorted(os.sched_getaffinity(0)))
         return f"{name} {'.'.join(map(str, version))}, with processes on the cores {cores}"
 
-    def speaks(self) -> bool:
+    def is_root(self) -> bool:
         return self.rank == 0
 
     def recover(self, has_failed: bool) -> bool:
@@ -91,7 +91,7 @@ class Gpus(Gpu):
             atexit.register(torch.distributed.destroy_process_group)
         return f"{os.environ['WORLD_SIZE']} processes: {machine}"
 
-    def speaks(self) -> bool:
+    def is_root(self) -> bool:
         return self.rank == 0
 
     def recover(self, has_failed: bool) -> bool:
@@ -104,7 +104,7 @@ class Mps(Gpus):
         if not must_run:
             return machine
         # One process asks: of several at once, the daemon leaves some without an answer.
-        answer = [self.speaks() and mps.is_serving()]
+        answer = [self.is_root() and mps.is_serving()]
         needed("torch").distributed.broadcast_object_list(answer)
         if not answer[0]:
             raise Unavailable("needs MPS, whose daemon has started no server")

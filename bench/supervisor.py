@@ -17,8 +17,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bench import crews, mode
+from bench import mode
 from bench.groups import GROUPS
+from bench.launchers import Launcher, launcher_for
 from bench.report import Report
 from bench.row import Unavailable
 
@@ -29,7 +30,7 @@ GRACE_S = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Orders:
+class Job:
     groups: list[str]
     patterns: list[str]
     rehearses: bool
@@ -37,46 +38,48 @@ class Orders:
     done: list[str] = dataclasses.field(default_factory=list)
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """The worker ended early, or was silent for too long."""
 
 
-def run(orders: Orders, report: Report, mpirun: Sequence[str], timeout_s: float) -> None:
-    for place, in_a_row in itertools.groupby(orders.groups, lambda name: GROUPS[name].place):
+def run(job: Job, report: Report, mpirun: Sequence[str], timeout_s: float) -> None:
+    for place, in_a_row in itertools.groupby(job.groups, lambda name: GROUPS[name].place):
         names = list(in_a_row)
         for count in dict.fromkeys(count for name in names for count in GROUPS[name].processes):
             groups = [name for name in names if count in GROUPS[name].processes]
-            part = dataclasses.replace(orders, groups=groups, done=[])
+            part = dataclasses.replace(job, groups=groups, done=[])
             try:
                 is_done = False
                 while not is_done:
                     # Anew each time, since a client that was killed may have spoilt MPS's server.
-                    with crews.hired(place, count, mpirun, part.rehearses, part.only_lists) as crew:
-                        is_done = _attempt(part, report, crew, timeout_s)
+                    with launcher_for(
+                        place, count, mpirun, part.rehearses, part.only_lists
+                    ) as launcher:
+                        is_done = _attempt(part, report, launcher, timeout_s)
             except Unavailable as reason:
                 for group in groups:
                     report.skip(group, str(reason))
 
 
-def _attempt(orders: Orders, report: Report, crew: crews.Crew, timeout_s: float) -> bool:
-    """Starts one worker, and says whether the orders need no other."""
-    command = [*crew.launcher, *WORKER, json.dumps(dataclasses.asdict(orders))]
-    done_before, running = len(orders.done), None
-    with _started(command, crew.variables, orders.rehearses) as worker:
+def _attempt(job: Job, report: Report, launcher: Launcher, timeout_s: float) -> bool:
+    """Starts one worker, and says whether it has finished the job."""
+    command = [*launcher.command, *WORKER, json.dumps(dataclasses.asdict(job))]
+    done_before, running = len(job.done), None
+    with _started(command, launcher.variables, job.rehearses) as worker:
         try:
             for kind, *details in _events(worker, timeout_s):
                 if kind == "begin":
                     running = details
-                    orders.done.append(details[1])
+                    job.done.append(details[1])
                 elif kind == "add":
                     running = None
                 if kind != "begin":
                     getattr(report, kind)(*details)
-        except Lost as loss:
+        except WorkerLost as error:
             if running:
-                report.add(*running, {"error": str(loss)})
-            elif len(orders.done) == done_before:
-                report.add(orders.groups[0], "starting a worker", {"error": str(loss)})
+                report.add(*running, {"error": str(error)})
+            elif len(job.done) == done_before:
+                report.add(job.groups[0], "starting a worker", {"error": str(error)})
                 return True
             return False
     return True
@@ -138,9 +141,9 @@ def _events(worker: subprocess.Popen[str], timeout_s: float) -> Iterator[list[An
             event = events.get(timeout=timeout_s)
         except queue.Empty:
             worker.terminate()
-            raise Lost(f"no result within {timeout_s:g} s") from None
+            raise WorkerLost(f"no result within {timeout_s:g} s") from None
         if event == ["exit"]:
-            raise Lost(f"the process ended with status {worker.wait()}")
+            raise WorkerLost(f"the process ended with status {worker.wait()}")
         if event == ["end"]:
             return
         yield event

@@ -1,4 +1,4 @@
-"""Takes samples of several contenders in turns."""
+"""Takes interleaved samples of several contenders."""
 
 import statistics
 import time
@@ -37,7 +37,7 @@ def in_turns(
     rounds: int,
     budget_s: float = float("inf"),
 ) -> list[Timing]:
-    """Clocks drift with heat, so the contenders take turns. The first round is a warm-up."""
+    """Clocks drift with heat, so the samples are interleaved. The first round is a warm-up."""
     for contender in contenders:
         measure(contender)
     deadline = time.perf_counter() + budget_s

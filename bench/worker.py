@@ -14,7 +14,7 @@ from bench import mode
 from bench.groups import GROUPS
 from bench.places import PLACES, Place
 from bench.row import Row, Unavailable, summary_of
-from bench.supervisor import MARK, Orders
+from bench.supervisor import MARK, Job
 
 
 def outcome_of(measure: Callable[[], Row]) -> dict[str, Any]:
@@ -28,46 +28,46 @@ def outcome_of(measure: Callable[[], Row]) -> dict[str, Any]:
         return {"error": summary_of(error)}
 
 
-def work(orders: Orders, place: Place) -> None:
-    def tell(*event: object) -> None:
-        if place.speaks():
+def work(job: Job, place: Place) -> None:
+    def emit(*event: object) -> None:
+        if place.is_root():
             print(MARK + json.dumps(event), flush=True)
 
     def is_chosen(name: str) -> bool:
-        matches = [text.lower() in name.lower() for text in orders.patterns]
-        return name not in orders.done and (not matches or any(matches))
+        matches = [text.lower() in name.lower() for text in job.patterns]
+        return name not in job.done and (not matches or any(matches))
 
     try:
-        machine = place.describe(must_run=not (mode.REHEARSAL or orders.only_lists))
+        machine = place.describe(must_run=not (mode.REHEARSAL or job.only_lists))
     except Unavailable as reason:
-        for group in orders.groups:
-            tell("skip", group, str(reason))
-        return tell("end")
-    if not orders.only_lists:
-        tell("describe", machine)
+        for group in job.groups:
+            emit("skip", group, str(reason))
+        return emit("end")
+    if not job.only_lists:
+        emit("describe", machine)
 
-    for group in orders.groups:
+    for group in job.groups:
         try:
             rows = importlib.import_module(f"bench.groups.{group}").ROWS
         except Exception as error:
-            if (name := f"loading the group {group}") not in orders.done:
+            if (name := f"loading the group {group}") not in job.done:
                 traceback.print_exc()
-                tell("begin", group, name)
-                tell("add", group, name, {"error": summary_of(error)})
+                emit("begin", group, name)
+                emit("add", group, name, {"error": summary_of(error)})
             continue
         for name in filter(is_chosen, rows):
-            if orders.only_lists:
-                tell("name", group, name)
+            if job.only_lists:
+                emit("name", group, name)
                 continue
-            tell("begin", group, name)
+            emit("begin", group, name)
             outcome = outcome_of(rows[name])
-            tell("add", group, name, outcome)
+            emit("add", group, name, outcome)
             gc.collect()  # A graph that was destroyed during a later capture would spoil that.
             if not place.recover(has_failed="error" in outcome):
                 os._exit(1)
-    return tell("end")
+    return emit("end")
 
 
 if __name__ == "__main__":
-    given = Orders(**json.loads(sys.argv[1]))
+    given = Job(**json.loads(sys.argv[1]))
     work(given, PLACES[GROUPS[given.groups[0]].place]())

@@ -10,9 +10,9 @@ set_source_files_properties(cpp/aliasing_test.cpp cpp/api_world_test.cpp PROPERT
                             COMPILE_DEFINITIONS STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
 # For clang-tidy's database only: the benchmark builds this against the installed package.
-add_library(bench_twins OBJECT EXCLUDE_FROM_ALL ../bench/cpp/twins.cpp)
-target_include_directories(bench_twins PRIVATE ../examples/cpp)
-target_link_libraries(bench_twins PRIVATE tilewire)
+add_library(bench_compare OBJECT EXCLUDE_FROM_ALL ../bench/cpp/compare.cpp)
+target_include_directories(bench_compare PRIVATE ../examples/cpp)
+target_link_libraries(bench_compare PRIVATE tilewire)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(host_gpu)

@@ -4,6 +4,6 @@ project(tilewire_bench LANGUAGES CXX)
 
 find_package(tilewire REQUIRED)
 
-add_executable(twins twins.cpp)
-target_include_directories(twins PRIVATE ../../examples/cpp)
-target_link_libraries(twins PRIVATE tilewire::tilewire)
+add_executable(compare compare.cpp)
+target_include_directories(compare PRIVATE ../../examples/cpp)
+target_link_libraries(compare PRIVATE tilewire::tilewire)

@@ -1,6 +1,6 @@
-"""The kernels of examples/cpp, beside their twins in Python.
+"""The kernels of examples/cpp, beside their Python versions.
 
-bench/cpp/twins.cpp loads the twin from an exported file, and times both in one world.
+bench/cpp/compare.cpp loads the Python kernel from an exported file, and times both in one world.
 """
 
 import atexit
@@ -64,7 +64,7 @@ def built_program() -> Path:
         said = " ".join(ending.stderr.split())
         raise Unavailable(f"needs CMake 3.25, ninja or make, and a C++20 compiler in CXX: {said}")
     _output_of("cmake", "--build", folder)
-    return folder / "twins"
+    return folder / "compare"
 
 
 def _architecture() -> str:
@@ -84,12 +84,12 @@ def _export(kernel: ct.kernel, examples: Sequence[Example], file: Path, arch: st
 
 
 def measure(
-    twin: ct.kernel, examples: Sequence[Example], work: Sequence[object], launches: int
+    kernel: ct.kernel, examples: Sequence[Example], work: Sequence[object], launches: int
 ) -> Row:
     """`work` names the C++ kernel and its sizes. A sample is so many `launches` in a row."""
     program, arch = built_program(), _architecture()
-    file = program.with_name("twin.tw")
-    _export(twin, examples, file, arch)
+    file = program.with_name("python.tw")
+    _export(kernel, examples, file, arch)
     # With four GPUs in sight, a world would give each PE its own.
     variables = {"CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
     if not REHEARSAL:  # A C++ program does not look for NVRTC among Python's packages.

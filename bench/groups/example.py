@@ -47,8 +47,8 @@ def fused() -> Row:
 
 
 def traced() -> Row:
-    """A timeline records the whole process, so the two cannot take turns. cuBLAS, which takes turns
-    with each and is not recorded, corrects for the clock's drift between them."""
+    """A timeline records the whole process, so the two cannot be interleaved. cuBLAS, which is
+    interleaved with each and not recorded, corrects for the clock's drift between them."""
     plain = fused()
     with ct.timeline():
         row = fused()

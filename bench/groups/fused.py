@@ -24,7 +24,7 @@ def barrier(world: ct.comm.World) -> None:
     ct.launch(world.stream, (1,), comm_kernels.barrier, ())
 
 
-def in_turn(world: ct.comm.World) -> list[int]:
+def ring_order(world: ct.comm.World) -> list[int]:
     return [(world.my_pe + step) % world.n_pes for step in range(world.n_pes)]
 
 
@@ -44,7 +44,7 @@ def all_gather_matmul(pes: int, m: int, n: int, k: int, target: float | None) ->
         me, b, c = world.my_pe, weights[world.my_pe], empty(m, n)
 
         def unfused() -> torch.Tensor:
-            for pe in in_turn(world):
+            for pe in ring_order(world):
                 copy(places[pe, me], shards[me])
             barrier(world)
             return torch.matmul(gathered[me], b, out=c)
@@ -72,13 +72,13 @@ def matmul_and_reduce(
 
         def unfused() -> torch.Tensor:
             torch.matmul(a[me], b[me], out=parts[me].view(m, n))
-            for pe in in_turn(world):
+            for pe in ring_order(world):
                 copy(inboxes[pe, me], parts[me, pe])
             barrier(world)
             share = torch.sum(inboxes[me], 0, out=sums[me, me])
             if scatters:
                 return share
-            for pe in in_turn(world)[1:]:
+            for pe in ring_order(world)[1:]:
                 copy(sums[pe, me], share)
             barrier(world)
             return sums[me].view(m, n)

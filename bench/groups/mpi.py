@@ -16,7 +16,7 @@ ROUNDS = mode.counted(2000)
 PUT_BYTES, PUT_TILE = 64 << 20, 1 << 16
 
 
-def slowest_in_turns(contenders: Sequence[Callable[[], object]]) -> list[Timing]:
+def time_slowest_rank(contenders: Sequence[Callable[[], object]]) -> list[Timing]:
     def measure(contender: Callable[[], object]) -> float:
         EVERYONE.Barrier()
         return EVERYONE.allreduce(seconds_of(contender), MPI.MAX)
@@ -42,7 +42,7 @@ def all_reduce() -> Row:
             group.Allreduce(sent, received)
 
     with ct.comm.init("cpu", EVERYONE):
-        ours, peer, python = slowest_in_turns(
+        ours, peer, python = time_slowest_rank(
             [
                 lambda: ct.launch(None, (1,), comm_kernels.all_reduces, (mine, out, ROUNDS)),
                 lambda: allreduces(EVERYONE, theirs, FLOATS_IN_4_KIB),
@@ -67,7 +67,7 @@ def large_put() -> Row:
     with ct.comm.init("cpu", EVERYONE) as world:
         inbox, copied = world.array(poison), poison.copy()
         grid, args = (ct.cdiv(length, PUT_TILE),), (mine, inbox, PUT_TILE)
-        ours, peer = slowest_in_turns(
+        ours, peer = time_slowest_rank(
             [
                 lambda: ct.launch(None, grid, comm_kernels.large_put, args),
                 lambda: np.copyto(copied, mine),

@@ -1,7 +1,7 @@
-# The host version of the GPU: a stand-in libcuda, which is NVSHMEM and NVML too, and a stand-in
-# libnvrtc, which is nvJitLink too. See docs/testing.md.
+# The GPU emulator: an emulated libcuda, which is NVSHMEM and NVML too, and an emulated libnvrtc,
+# which is nvJitLink too. See docs/testing.md.
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  message(STATUS "The host version of the GPU needs x86-64, and is left out")
+  message(STATUS "The GPU emulator needs x86-64, and is left out")
   return()
 endif()
 

@@ -4,7 +4,7 @@
 
 namespace host_gpu {
 
-/// How the stand-in NVRTC's "cubin" starts. The source and then a shared object follow.
+/// How the emulated NVRTC's "cubin" starts. The source and then a shared object follow.
 struct ImageHeader {
   static constexpr std::uint64_t kMagic = 0x3130'5453'4f48'5754;  // "TWHOST01"
 

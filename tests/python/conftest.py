@@ -2,7 +2,7 @@
 
 A process loads one CUDA driver, so the suite runs twice. Plain `pytest` covers the CPU and a real
 GPU, if there is one. `pytest --host-gpu FOLDER` runs only the tests that take `device` or `gpu`, on
-the host version of the GPU that was built in FOLDER.
+the GPU emulator that was built in FOLDER.
 """
 
 import functools
@@ -17,7 +17,7 @@ from launchers import Hosts
 
 import tilewire as ct
 
-STAND_INS = {
+EMULATED_LIBRARIES = {
     "LIBCUDA": "*cuda*.so",
     "LIBNVRTC": "*nvrtc*.so",
     "LIBNVSHMEM": "*cuda*.so",
@@ -31,7 +31,7 @@ def pytest_addoption(parser):
         "--host-gpu",
         type=Path,
         metavar="FOLDER",
-        help="run the GPU tests on the stand-in libcuda and libnvrtc in FOLDER",
+        help="run the GPU tests on the emulated libcuda and libnvrtc in FOLDER",
     )
     parser.addoption(
         "--update-reference",
@@ -46,7 +46,7 @@ def pytest_configure(config):
     )
     os.environ["TILEWIRE_VERIFY_PASSES"] = "1"
     if folder := config.getoption("--host-gpu"):
-        for variable, pattern in STAND_INS.items():
+        for variable, pattern in EMULATED_LIBRARIES.items():
             library = next(folder.resolve().glob(pattern), None)
             if library is None:
                 raise pytest.UsageError(f"--host-gpu: {folder} has no {pattern}; build it first")
@@ -54,10 +54,10 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    on_host_gpu = metafunc.config.getoption("--host-gpu")
+    on_emulator = metafunc.config.getoption("--host-gpu")
     for fixture, real in [("device", ["cpu", "cuda"]), ("gpu", ["cuda"])]:
         if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, ["host_gpu"] if on_host_gpu else real, indirect=True)
+            metafunc.parametrize(fixture, ["host_gpu"] if on_emulator else real, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -88,7 +88,7 @@ def use_device(request):
 
 @pytest.fixture
 def device(request):
-    """The CPU and a GPU, or the host version of the GPU. See devices.py."""
+    """The CPU and a real GPU, or the GPU emulator. See devices.py."""
     yield from use_device(request)
 
 

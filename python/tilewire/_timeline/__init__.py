@@ -1,4 +1,4 @@
-"""The timeline of what PEs and their workers do."""
+"""The timeline of what PEs and their workers (CPU threads or CTAs) do."""
 
 from tilewire._timeline.recording import Timeline, merge, name_run, record_if_asked, timeline
 

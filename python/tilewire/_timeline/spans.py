@@ -133,15 +133,15 @@ def releases(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
 
 def _last_arrivals(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
     """A block's nth barrier in a team is the nth of its peers. `value` and `seen` name the team."""
-    turns: collections.Counter[tuple[int, tuple[int, ...]]] = collections.Counter()
+    arrivals: collections.Counter[tuple[int, tuple[int, ...]]] = collections.Counter()
     last: dict[tuple[int, ...], Span] = {}
     waits: list[tuple[tuple[int, ...], Span]] = []
     halves = [span for span in spans if span.source.operation in ("arrive", "await_arrivals")]
     for span in sorted(halves, key=operator.attrgetter("since")):
         arrives = span.source.activity == "signal"
         place = span.value, span.seen, span.block
-        turns[span.pe, place] += arrives
-        barrier: tuple[int, ...] = (*place, turns[span.pe, place])
+        arrivals[span.pe, place] += arrives
+        barrier: tuple[int, ...] = (*place, arrivals[span.pe, place])
         if arrives:
             last[barrier] = span
         else:

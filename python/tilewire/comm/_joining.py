@@ -50,7 +50,7 @@ def join(
             "smaller groups to comm.init"
         )
     on_gpu = options.gpus > 0
-    options.require_no_scrutiny_on_cpu()
+    options.require_supported_between_processes()
     job = _core.Job()
     job.pe, job.n_pes = place.pe, place.n_pes
     job.terms = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"

@@ -19,8 +19,7 @@ class Options(NamedTuple):
     check: bool
     seed: int | None
 
-    def require_no_scrutiny_on_cpu(self) -> None:
-        """For a world of processes."""
+    def require_supported_between_processes(self) -> None:
         if self.check or (self.seed is not None and self.gpus == 0):
             raise TileUnsupportedFeatureError(
                 f"{'check=True' if self.check else 'A seed on the CPU'} needs all the PEs in one "

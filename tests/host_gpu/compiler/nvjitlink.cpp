@@ -1,4 +1,4 @@
-// The stand-in nvJitLink: gives back what the stand-in NVRTC made.
+// The emulated nvJitLink: gives back what the emulated NVRTC made.
 
 #include <string>
 

@@ -1,4 +1,4 @@
-// The stand-in NVRTC: compiles a kernel's source, unchanged, with the host's C++ compiler.
+// The emulated NVRTC: compiles a kernel's source, unchanged, with the host's C++ compiler.
 
 #include <algorithm>
 #include <array>
@@ -35,7 +35,7 @@ using Program = tilewire::driver::OpaqueNvrtcProgram;
 
 constexpr int kCompilationFailed = 6;
 constexpr std::array kArchitectures{80, 86, 87, 89, 90, 100, 120};
-constexpr char kPtx[] = "// The host version of the GPU has no PTX.\n";
+constexpr char kPtx[] = "// The GPU emulator has no PTX.\n";
 
 class TemporaryFolder {
  public:
@@ -234,7 +234,7 @@ int nvrtcGetCUBIN(NvrtcProgram program, char* cubin) {
   return kSuccess;
 }
 
-// There is nothing to link: the stand-in libcuda is NVSHMEM too.
+// There is nothing to link: the emulated libcuda is NVSHMEM too.
 
 int nvrtcGetLTOIRSize(NvrtcProgram program, std::size_t* bytes) {
   return nvrtcGetCUBINSize(program, bytes);

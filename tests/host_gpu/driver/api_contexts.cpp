@@ -101,7 +101,7 @@ int cuDeviceGetCount(int* count) { return give(count, host_gpu::device_count());
 int cuDeviceGet(int* device, int ordinal) { return check_device(*device = ordinal); }
 
 int cuDeviceGetName(char* name, int size, int device) {
-  std::snprintf(name, size, "Tilewire host GPU");
+  std::snprintf(name, size, "Tilewire GPU emulator");
   return check_device(device);
 }
 
@@ -134,7 +134,7 @@ int cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
     case DeviceAttribute::fabric_handles:
       return give(value, 1);  // a card's says so with no IMEX too
     case DeviceAttribute::multicast: return give(value, host_gpu::has_multicast());
-    default: return refuse(kInvalidValue, "the host version does not know this attribute");
+    default: return refuse(kInvalidValue, "the emulator does not know this attribute");
   }
 }
 

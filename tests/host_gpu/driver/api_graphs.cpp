@@ -117,7 +117,7 @@ int cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
 
 int cuUserObjectCreate(UserObject* object, void* data, void (*destroy)(void*), unsigned references,
                        unsigned) {
-  if (references != 1) return refuse(host_gpu::kInvalidValue, "the host version counts only one");
+  if (references != 1) return refuse(host_gpu::kInvalidValue, "the emulator counts only one");
   *object = reinterpret_cast<UserObject>(new std::shared_ptr<void>(data, destroy));
   return kSuccess;
 }

@@ -109,7 +109,7 @@ int cuFuncGetAttribute(int* value, FunctionAttribute attribute, Function functio
     case FunctionAttribute::max_dynamic_shared_bytes:
       *value = static_cast<int>(kernel_of(function).max_shared_bytes);
       return kSuccess;
-    default: return refuse(kInvalidValue, "the host version does not know this attribute");
+    default: return refuse(kInvalidValue, "the emulator does not know this attribute");
   }
 }
 
@@ -187,7 +187,7 @@ int cuTensorMapEncodeTiled(void* result, MapType type, std::uint32_t rank, void*
       static_cast<unsigned>(swizzle) > 3 || static_cast<unsigned>(promotion) > 3 ||
       interleave != 0 || fill != 0 ||
       std::any_of(element_strides, element_strides + rank, [](unsigned s) { return s != 1; })) {
-    return invalid("an option is invalid, or not one that the host version models");
+    return invalid("an option is invalid, or not one that the emulator models");
   }
 
   host_gpu::TiledMap map{.address = static_cast<unsigned char*>(address)};

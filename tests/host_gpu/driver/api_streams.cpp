@@ -131,7 +131,7 @@ int cuPointerGetAttribute(void* value, PointerAttribute attribute, const void* a
       *static_cast<int*>(value) =
           memory::is_reached(address, current_device().ordinal) ? kReadAndWrite : 0;
       return kSuccess;
-    default: return refuse(kInvalidValue, "the host version does not know this attribute");
+    default: return refuse(kInvalidValue, "the emulator does not know this attribute");
   }
 }
 

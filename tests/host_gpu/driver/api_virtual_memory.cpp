@@ -154,7 +154,7 @@ int create(MemoryHandle* handle, std::size_t bytes, HandleType shared_by, int de
   if (includes(shared_by, HandleType::fabric) && !host_gpu::has_fabric()) {
     return refuse(kNotPermitted, "there is no IMEX channel");
   }
-  Descriptor file(memfd_create("host GPU memory", MFD_CLOEXEC));
+  Descriptor file(memfd_create("emulated GPU memory", MFD_CLOEXEC));
   if (bytes > kDeviceBytes || !file ||
       ftruncate(file.get(), static_cast<off_t>(kHeaderBytes + bytes)) != 0) {
     return refuse(kOutOfMemory, "out of memory");
@@ -228,7 +228,7 @@ int cuMemGetAddressRange_v2(void** start, std::size_t* bytes, void* address) {
   HOST_GPU_NEEDS_CONTEXT();
   const std::lock_guard lock(mutex);
   const auto* mapping = holder_of(mappings, address);
-  if (!mapping) return refuse(kNotFound, "the host version gives the range of mappings only");
+  if (!mapping) return refuse(kNotFound, "the emulator gives the range of mappings only");
   *start = mapping->first;
   *bytes = mapping->second.bytes();
   return kSuccess;
@@ -247,7 +247,7 @@ int cuMemExportToShareableHandle(void* exported, MemoryHandle handle, HandleType
     const Name name = file->name();
     std::memcpy(exported, &name, sizeof name);
   }
-  Scheduler::instance().take_turns_with_other_processes();
+  Scheduler::instance().serialise_with_other_processes();
   return kSuccess;
 }
 
@@ -259,7 +259,7 @@ int cuMemImportFromShareableHandle(MemoryHandle* handle, void* exported, HandleT
   }
   Descriptor file = name.open();
   if (!file) return no_such_handle();
-  Scheduler::instance().take_turns_with_other_processes();
+  Scheduler::instance().serialise_with_other_processes();
   return give_handle(handle, std::make_shared<File>(std::move(file)));
 }
 
@@ -395,7 +395,7 @@ int cuMulticastBindMem(MemoryHandle handle, std::size_t offset, MemoryHandle mem
     return refuse(kInvalidValue, "the memory is private, or on a device that was not added");
   }
   if (offset != 0 || memory_offset != 0 || bytes != header.bytes || bytes != bound->header->bytes) {
-    return refuse(kInvalidValue, "the host version binds a whole handle to a whole object");
+    return refuse(kInvalidValue, "the emulator binds a whole handle to a whole object");
   }
   header.bound[device] = bound->name();
   const std::lock_guard lock(mutex);

@@ -34,7 +34,7 @@ Launch::~Launch() {
 
 bool Launch::advance(bool previous_done) {
   grid_.previous_grid_done = previous_done;
-  // Most blocks end in their first turn, so starting a few at a time keeps few stacks in use.
+  // Most blocks end in their first time slice, so starting a few at a time keeps few stacks in use.
   constexpr double kSlack = 1e-6;
   for (u32 count = 1 + grid_.random() % 3; count > 0 && started_ < blocks(); --count) {
     const u32 cluster = grid_.cluster_blocks;

@@ -24,12 +24,12 @@ bool is_reached(Mark mark) {
   return mark.stream == nullptr || mark.stream->completed >= mark.count;
 }
 
-class Turn {
+class FileLock {
  public:
-  explicit Turn(int file) : file_(file) {
+  explicit FileLock(int file) : file_(file) {
     if (file_ >= 0) flock(file_, LOCK_EX);
   }
-  ~Turn() {
+  ~FileLock() {
     if (file_ >= 0) flock(file_, LOCK_UN);
   }
 
@@ -120,11 +120,11 @@ void Scheduler::await_all(const Device& device) {
   completed_.wait(lock, [&] { return std::ranges::all_of(marks, is_reached); });
 }
 
-void Scheduler::take_turns_with_other_processes() {
+void Scheduler::serialise_with_other_processes() {
   const std::lock_guard lock(mutex_);
   Dl_info library{};
-  if (turn_file_ < 0 && dladdr(reinterpret_cast<void*>(&setting), &library) != 0) {
-    turn_file_ = open(library.dli_fname, O_RDONLY | O_CLOEXEC);
+  if (lock_file_ < 0 && dladdr(reinterpret_cast<void*>(&setting), &library) != 0) {
+    lock_file_ = open(library.dli_fname, O_RDONLY | O_CLOEXEC);
   }
 }
 
@@ -144,12 +144,12 @@ void Scheduler::advance(Stream& stream, std::unique_lock<std::mutex>& lock) {
     lock.unlock();
     global_memory::running_device = stream.partition->device;
     try {
-      const Turn turn(turn_file_);
+      const FileLock file_lock(lock_file_);
       if (second && second->may_start_early() && first.lets_next_start()) second->advance(false);
       done = first.advance(true);
       lock.lock();
     } catch (const Fault& fault) {
-      std::fprintf(stderr, "host GPU: %s\n", fault.message.c_str());
+      std::fprintf(stderr, "GPU emulator: %s\n", fault.message.c_str());
       lock.lock();
       fault_ = fault;
     }

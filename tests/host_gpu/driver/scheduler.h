@@ -36,7 +36,7 @@ class Work {
 
 struct Stream {
   Partition* partition = nullptr;
-  bool blocking = false;  // takes turns with the default stream
+  bool blocking = false;  // serialised with the default stream
   std::deque<std::unique_ptr<Work>> queue;
   std::uint64_t submitted = 0;
   std::uint64_t completed = 0;
@@ -70,7 +70,7 @@ class Scheduler {
 
   /// From now on no work runs together with that of another process that has called this, so
   /// that memory which they share stays sequentially consistent.
-  void take_turns_with_other_processes();
+  void serialise_with_other_processes();
 
   /// A fault drops all work, queued or running, and all that is submitted until it is taken. Unlike
   /// a card the device then goes on, so one failed test does not fail the rest.
@@ -89,7 +89,7 @@ class Scheduler {
   std::condition_variable completed_;
   std::vector<Stream*> streams_;
   std::optional<Fault> fault_;
-  std::atomic<int> turn_file_ = -1;  // its lock is the turn
+  std::atomic<int> lock_file_ = -1;  // only the process that locks it runs
 };
 
 /// The value of an environment variable that holds a positive number, or else `fallback`.

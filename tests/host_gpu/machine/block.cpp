@@ -93,7 +93,7 @@ void Block::run_lanes(Warp& warp) {
 }
 
 void Block::run_steps() {
-  // A block that polls is probably waiting for another, so its turn is short.
+  // A block that polls is probably waiting for another, so its time slice is short.
   for (int budget = kStepsPerTurn; budget > 0 && !finished(); --budget) {
     Warp* warp = choose_warp();
     if (warp == nullptr) {

@@ -202,10 +202,10 @@ void converge(const char* name, Operands& mine, Execute execute) {
   warp.instruction = name;
   warp.operands[self.lane()] = const_cast<void*>(static_cast<const void*>(&mine));
   warp.gathered |= 1U << self.lane();
-  const u32 turn = warp.instructions_done;
+  const u32 done_before = warp.instructions_done;
   while (warp.gathered != warp.alive) {
     self.sleep(name, 0);
-    if (warp.instructions_done != turn) return;
+    if (warp.instructions_done != done_before) return;
   }
   execute([&](u32 lane) -> Operands& {
     if ((warp.alive >> lane & 1) == 0) fault(text("%s needs lane %u, which has ended", name, lane));

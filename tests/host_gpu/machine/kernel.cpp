@@ -56,7 +56,7 @@ std::string line_of(const std::string& source, int number) {
 Kernel::Kernel(const void* image) {
   const char* bytes = static_cast<const char*>(image);
   if (std::memcmp(bytes, &ImageHeader::kMagic, sizeof header.magic) != 0) {
-    throw Fault{kInvalidImage, "this cubin was not made by the stand-in NVRTC"};
+    throw Fault{kInvalidImage, "this cubin was not made by the emulated NVRTC"};
   }
   std::memcpy(&header, bytes, sizeof header);
   source_.assign(bytes + sizeof header, header.source_bytes);

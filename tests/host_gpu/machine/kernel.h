@@ -10,7 +10,7 @@ namespace host_gpu {
 /// A loaded image. It is both the module and its one function, and is never unloaded.
 class Kernel {
  public:
-  /// Throws a `Fault` for what the stand-in NVRTC did not make.
+  /// Throws a `Fault` for what the emulated NVRTC did not make.
   explicit Kernel(const void* image);
 
   /// The lines of source that the calls from `frame` outwards stand on, each after a newline.

@@ -6,7 +6,7 @@
 
 namespace host_gpu {
 
-/// What the stand-in driver writes into a `TensorMap`. Axis 0 is the innermost.
+/// What the emulated driver writes into a `TensorMap`. Axis 0 is the innermost.
 struct TiledMap {
   static constexpr u64 kMagic = 0x70'616d'6465'6c69;
 

@@ -94,7 +94,7 @@ void nvshmem_quiet() {
 
 int nvshmem_uint_test(unsigned* word, int comparison, unsigned value) {
   constexpr int kAtLeast = 5;
-  if (comparison != kAtLeast) fault("the stand-in NVSHMEM has no such comparison");
+  if (comparison != kAtLeast) fault("the emulated NVSHMEM has no such comparison");
   return word_on(nvshmem_my_pe(), word) >= value ? 1 : 0;
 }
 

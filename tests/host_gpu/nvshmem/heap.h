@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-/// The stand-in NVSHMEM. The heaps of a job's PEs lie in one memory file, which each process maps
+/// The emulated NVSHMEM. The heaps of a job's PEs lie in one memory file, which each process maps
 /// whole. Kernels can load and store only those of the PEs with the same host name.
 namespace host_gpu::nvshmem {
 

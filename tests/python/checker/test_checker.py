@@ -40,7 +40,7 @@ def test_a_planted_bug_is_caught_on_every_run(name):
 
 
 @pytest.mark.parametrize("name", BUGS)
-def test_its_twin_is_not(name):
+def test_its_fixed_version_is_not(name):
     for seed in SEEDS:
         run(BUGS[name], True, seed)
 
@@ -361,6 +361,6 @@ def test_a_cooperative_block_may_wait_for_a_later_one():
         ({"seed": 2**64}, "positive integer"),
     ],
 )
-def test_what_cannot_be_examined_is_refused(options, text):
+def test_what_cannot_be_checked_is_refused(options, text):
     with pytest.raises(ValueError, match=text):
         comm.run(print, **options)

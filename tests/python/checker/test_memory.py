@@ -111,7 +111,7 @@ def test_many_launches_and_arrays_in_a_team():
     comm.run(main, 2, "cpu", check=True)
 
 
-def test_blocks_that_take_turns_and_never_synchronise():
+def test_blocks_that_alternate_and_never_synchronise():
     @ct.kernel(cooperative=True)
     def count(flags, length):
         for _ in range(length):

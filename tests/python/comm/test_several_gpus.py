@@ -123,7 +123,7 @@ def test_worlds_give_back_memory_and_handles(gpus):
 
 def test_pes_share_one_gpu_where_gpus_are_not_linked(gpu, monkeypatch):
     if gpu.name != "host_gpu":
-        pytest.skip("only the host version can lose its links")
+        pytest.skip("only the emulator can lose its links")
     monkeypatch.setenv("TILEWIRE_HOST_GPU_DEVICES", "2")
     monkeypatch.setenv("TILEWIRE_HOST_GPU_UNLINKED", "1")
     found = ct.comm.run(lambda world: (world.transport, pass_to_right(world)), 2, "cuda")

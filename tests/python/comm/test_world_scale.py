@@ -55,7 +55,7 @@ def test_a_thousand_worlds_leak_nothing(device):
         counts = [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
         return counts, has_the_gpu and device.free_bytes()
 
-    # On the host version of the GPU, zeroing a world's scratch takes the time of a hundred worlds.
+    # On the GPU emulator, zeroing a world's scratch takes the time of a hundred worlds.
     count = 20 if device.name == "host_gpu" else 1000
     before = run_worlds(count // 10)
     objects, memory = len(gc.get_objects()), resident_bytes()

@@ -52,7 +52,7 @@ def test_nvcc_compiles_it(program):
 
 def test_the_program_is_right_on_every_pe(gpu, request):
     if gpu.name == "host_gpu":
-        pytest.skip("the host version of the GPU has no CUDA runtime")
+        pytest.skip("the GPU emulator has no CUDA runtime")
     ran = subprocess.run([request.getfixturevalue("program")], capture_output=True, text=True)
     if "no kernel image" in ran.stderr:
         pytest.skip("needs a Hopper GPU")

@@ -1,7 +1,7 @@
 """Each instruction of the headers in ptx/ against NumPy, bit for bit.
 
-The card and the host version of the GPU run these same sources and must give the same answers,
-which is what makes the host version worth trusting.
+The card and the GPU emulator run these same sources and must give the same answers,
+which is what makes the emulator worth trusting.
 """
 
 import itertools

@@ -42,7 +42,7 @@ def test_a_range_follows_python_with_a_step_of_either_sign(device):
 @ct.kernel
 def sum_products(a, b, c, start, stop, step):
     total = ct.zeros(TILE, ct.float32)
-    for _ in range(8):  # Were a stage kept after each inner loop, the ring would run out.
+    for _ in range(8):  # Were a stage kept after each inner loop, the channel would run out.
         for k in range(start, stop, step):
             total = ct.mma(ct.load(a, (0, k), TILE), ct.load(b[0], (k, 0), TILE), total)
     ct.store(c, (0, 0), total)

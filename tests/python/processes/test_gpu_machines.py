@@ -1,6 +1,6 @@
 """The first run on other machines: hidden GPUs, PCIe, a crowded switch, and NVSHMEM's set-up.
 
-Only the host version of the GPU can be all of these.
+Only the GPU emulator can be all of these.
 """
 
 import os
@@ -28,7 +28,7 @@ PRINT_PLACE = """
 def program(gpu, tmp_path, monkeypatch):
     """Writes a program, and gives its path."""
     if gpu.name != "host_gpu":
-        pytest.skip("only the host version can be another machine")
+        pytest.skip("only the emulator can be another machine")
     monkeypatch.setenv("TILEWIRE_LIBNVML", os.environ["TILEWIRE_LIBCUDA"])
 
     def write(source):

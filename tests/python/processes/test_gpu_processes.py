@@ -98,7 +98,7 @@ def test_a_process_is_pinned_near_its_gpu(gpu, tmp_path):
 def test_memory_from_the_driver_is_registered(gpu, handles, monkeypatch):
     if handles == "fabric":
         if gpu.name != "host_gpu":
-            pytest.skip("only the host version can be given fabric handles")
+            pytest.skip("only the emulator can be given fabric handles")
         monkeypatch.setenv("TILEWIRE_HOST_GPU_FABRIC", "1")
         monkeypatch.setenv("TILEWIRE_HOST_GPU_DEVICES", "2")
     for ending in slurm_tasks(2, [FOREIGN, "driver"]):

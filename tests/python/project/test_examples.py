@@ -15,7 +15,7 @@ import tilewire as ct
 @pytest.mark.parametrize("example", sorted(path.stem for path in EXAMPLES.glob("*.py")))
 def test_example_is_right_on_every_pe(device, example, n_pes, monkeypatch, capsys):
     if device.name == "host_gpu" and n_pes > 4:
-        pytest.skip("the host version of the GPU has SMs for four partitions")
+        pytest.skip("the GPU emulator has SMs for four partitions")
     sizes = SMALL[example] if device.name == "host_gpu" else []
     monkeypatch.setattr(sys, "argv", [example, f"--device={device.comm}", f"--pes={n_pes}", *sizes])
 

@@ -1,6 +1,6 @@
 """The options that make each program in examples/ quick."""
 
-# The host version of the GPU runs a thread at a time. These still end in a partial tile.
+# The GPU emulator runs a thread at a time. These still end in a partial tile.
 SMALL = {
     "remote_add": ["--length=5003"],
     "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],

@@ -17,7 +17,7 @@ import pytest
 
 ADDRESSES = ("10.99.0.1", "10.99.0.2")
 LINK = "wire"
-PATIENCE = 200  # seconds, for a whole job on a busy machine
+TIMEOUT_S = 200  # for a whole job on a busy machine
 OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
 
@@ -46,7 +46,7 @@ def run_together(commands, environments=None):
         endings = []
         for process, log in started:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(PATIENCE)
+                process.wait(TIMEOUT_S)
             log.seek(0)
             assert process.returncode is not None, f"The job hangs:\n{log.read()}"
             endings.append(Ending(process.returncode, log.read()))
@@ -149,7 +149,7 @@ class Hosts:
 
     def _await_link(self, host):
         """The kernel takes up to a second to call it up, and until then MPICH passes it over."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_S
         command = [*self.enter(host), self._ip, "link", "show", LINK]
         while "state UP" not in subprocess.check_output(command, text=True):
             assert time.monotonic() < deadline, "The link between the hosts does not come up"

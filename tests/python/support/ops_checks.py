@@ -10,7 +10,7 @@ BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8
 
 
 def cases(everywhere, broad):
-    """The first list also runs on the host version of the GPU, where each case costs a compile."""
+    """The first list also runs on the GPU emulator, where each case costs a compile."""
     as_tuple = lambda case: case if isinstance(case, tuple) else (case,)
     return [*everywhere, *(pytest.param(*as_tuple(c), marks=pytest.mark.broad) for c in broad)]
 

@@ -1,4 +1,4 @@
-"""Programs with one bug each. With `fixed` each is its own correct twin.
+"""Programs with one bug each. With `fixed`, each is correct.
 
 A `main` takes the world and `fixed`. `finding` and `cure` are patterns for the checker's report,
 and the lines that it must name end in a `# !` comment.

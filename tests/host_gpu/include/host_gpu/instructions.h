@@ -2,8 +2,8 @@
 
 #include "tilewire/device/abi.h"
 
-/// The machine, as a kernel sees it: the stand-in libcuda exports these, and the host versions of
-/// the headers in ptx/ call them. Each acts for the running thread. Includes nothing of the
+/// The machine, as a kernel sees it: the emulated libcuda exports these, and the emulated versions
+/// of the headers in ptx/ call them. Each acts for the running thread. Includes nothing of the
 /// standard library, since every kernel compiles it.
 #pragma GCC visibility push(default)
 namespace host_gpu {

@@ -18,7 +18,7 @@ from faults import meet
 import tilewire as ct
 
 ARRAY_BYTES = 2 << 30
-PATIENCE = 20  # seconds, for the driver to clear up after a dead process
+TIMEOUT_S = 20  # for the driver to clear up after a dead process
 
 
 def held_files():
@@ -55,7 +55,7 @@ if __name__ == "__main__":
     with pytest.raises(ct.comm.PeerFailedError, match="PE 1 failed: its process was killed"):
         ct.comm.run(main, device="cuda", args=(True,), timeout=1000)
     assert held_by_worlds() == files, held_files()
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_S
     while (missing := free_bytes - gpu.free_bytes()) > ARRAY_BYTES // 2:
         assert time.monotonic() < deadline, f"{missing} bytes are still in use"
         time.sleep(0.1)

@@ -32,7 +32,7 @@ def test_the_heap_grows_and_its_parts_are_used_again(gpu):
 
     @on_each_pe(gpu)
     def main(world):
-        for _ in range(20):  # Together they are more than the host version's heap.
+        for _ in range(20):  # Together they are more than the emulator's heap.
             x = world.empty(length, ct.int32)
             launch(world, pass_on, x, length // 4 - 1)
             world.barrier()

@@ -1,4 +1,4 @@
-"""The host version of the GPU reports the mistakes that a card would hide or hang on."""
+"""The GPU emulator reports the mistakes that a card would hide or hang on."""
 
 from ctypes import byref, c_void_p
 

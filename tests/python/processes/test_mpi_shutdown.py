@@ -35,7 +35,9 @@ def override(tmp_path, monkeypatch):
 
 
 def run(case, hosts, timeout=FOR_EVER):
-    return mpich([JOBS / "partings.py", case, timeout], hosts, options=["-disable-auto-cleanup"])
+    return mpich(
+        [JOBS / "mpi_shutdown.py", case, timeout], hosts, options=["-disable-auto-cleanup"]
+    )
 
 
 def blame_last(output, reason):

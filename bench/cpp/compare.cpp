@@ -1,4 +1,4 @@
-// Times a kernel of examples/cpp in turns with its Python twin, and checks the results of both.
+// Times a kernel of examples/cpp interleaved with its Python version, and checks both results.
 // ../groups/cpp.py runs it, and reads the JSON that it prints.
 
 #include <algorithm>
@@ -16,8 +16,8 @@
 namespace {
 
 constexpr const char* kUsage =
-    "Usage: twins FILE ARCH PES ROUNDS LAUNCHES WORK\n"
-    "FILE holds the twin, ARCH is cpu or the GPU's, and WORK is one of\n"
+    "Usage: compare FILE ARCH PES ROUNDS LAUNCHES WORK\n"
+    "FILE holds the Python kernel, ARCH is cpu or the GPU's, and WORK is one of\n"
     "  remote_add LENGTH TILE\n"
     "  all_gather_matmul ROWS_OF_A_PE N K";
 
@@ -74,9 +74,9 @@ struct Work {
   std::function<bool(const std::vector<T>&)> is_right;
 };
 
-class Contest {
+class Comparison {
  public:
-  Contest(Pair<tw::Kernel> kernels, std::string arch, int pes, int rounds, int launches)
+  Comparison(Pair<tw::Kernel> kernels, std::string arch, int pes, int rounds, int launches)
       : kernels_(std::move(kernels)),
         arch_(std::move(arch)),
         rounds_(rounds),
@@ -151,7 +151,8 @@ class Contest {
   Pair<int> registers_{};
 };
 
-void time_remote_add(const tw::World& world, Contest& contest, std::int64_t length, int tile) {
+void time_remote_add(const tw::World& world, Comparison& comparison, std::int64_t length,
+                     int tile) {
   constexpr tw::DType kDtype = tw::DType::float32;
   const int me = world.my_pe(), sender = (me + world.n_pes() - 1) % world.n_pes();
   const auto a = noise_array<float>(world, 2 * me, {length}, kDtype);
@@ -163,13 +164,13 @@ void time_remote_add(const tw::World& world, Contest& contest, std::int64_t leng
     }
     return true;
   };
-  contest.hold<float>(world, {.grid = (length + tile - 1) / tile,
-                              .arguments = {{{a, b, sums, tile}, {a, b, sums}}},
-                              .written = {sums},
-                              .is_right = is_right});
+  comparison.hold<float>(world, {.grid = (length + tile - 1) / tile,
+                                 .arguments = {{{a, b, sums, tile}, {a, b, sums}}},
+                                 .written = {sums},
+                                 .is_right = is_right});
 }
 
-void time_all_gather_matmul(const tw::World& world, Contest& contest, std::int64_t rows,
+void time_all_gather_matmul(const tw::World& world, Comparison& comparison, std::int64_t rows,
                             std::int64_t n, std::int64_t k) {
   constexpr tw::DType kDtype = tw::DType::bfloat16;
   constexpr int kSamples = 2048;
@@ -197,10 +198,10 @@ void time_all_gather_matmul(const tw::World& world, Contest& contest, std::int64
     return true;
   };
   const std::vector<tw::Argument> arguments = {shard, b, c, a, arrived};
-  contest.hold<Bfloat16>(world, {.grid = panels * (1 + (n + kTileN - 1) / kTileN),
-                                 .arguments = {arguments, arguments},
-                                 .written = {c, a},
-                                 .is_right = is_right});
+  comparison.hold<Bfloat16>(world, {.grid = panels * (1 + (n + kTileN - 1) / kTileN),
+                                    .arguments = {arguments, arguments},
+                                    .written = {c, a},
+                                    .is_right = is_right});
 }
 
 void run(const std::vector<std::string>& words) {
@@ -214,14 +215,14 @@ void run(const std::vector<std::string>& words) {
   };
   const std::string &arch = words[1], &name = words[5];
   const tw::Kernel ours = adds ? tw::Kernel(name, remote_add) : tw::Kernel(name, all_gather_matmul);
-  Contest contest({ours, tw::Kernel::load(words[0])}, arch, count(2), count(3), count(4));
+  Comparison comparison({ours, tw::Kernel::load(words[0])}, arch, count(2), count(3), count(4));
   tw::run(
       [&](const tw::World& world) {
-        if (adds) return time_remote_add(world, contest, count(6), count(7));
-        time_all_gather_matmul(world, contest, count(6), count(7), count(8));
+        if (adds) return time_remote_add(world, comparison, count(6), count(7));
+        time_all_gather_matmul(world, comparison, count(6), count(7), count(8));
       },
       {.n_pes = count(2), .backend = arch == "cpu" ? tw::Backend::cpu : tw::Backend::cuda});
-  contest.print();
+  comparison.print();
 }
 
 }  // namespace

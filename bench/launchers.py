@@ -18,10 +18,10 @@ GPUS_IN_A_REHEARSAL = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Crew:
-    """The words that go before the worker's command, and the variables that it is given."""
+class Launcher:
+    """What goes before the worker's own command, and the worker's environment variables."""
 
-    launcher: list[str]
+    command: list[str]
     variables: dict[str, str]
 
 
@@ -41,24 +41,24 @@ def _count_gpus() -> int:
 
 
 @contextlib.contextmanager
-def hired(
+def launcher_for(
     place: str, processes: int | None, mpirun: Sequence[str], rehearses: bool, only_lists: bool
-) -> Iterator[Crew]:
+) -> Iterator[Launcher]:
     """Raises `Unavailable` if something is missing."""
     first_gpu = os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if place in ("cpu", "gpu"):
         # The rows with several PEs are defined on partitions of one GPU.
-        yield Crew([], {"CUDA_VISIBLE_DEVICES": first_gpu})
+        yield Launcher([], {"CUDA_VISIBLE_DEVICES": first_gpu})
     elif place == "mpi":
         _require_program(mpirun[0])
-        yield Crew([*mpirun, "-n", str(processes)], {})
+        yield Launcher([*mpirun, "-n", str(processes)], {})
     elif only_lists:
-        yield Crew([], {"WORLD_SIZE": str(processes or GPUS_IN_A_REHEARSAL)})
+        yield Launcher([], {"WORLD_SIZE": str(processes or GPUS_IN_A_REHEARSAL)})
     else:
         if not find_spec("torch"):
             raise Unavailable("needs torch")
         processes = processes or (GPUS_IN_A_REHEARSAL if rehearses else _count_gpus())
-        launcher = [*TORCHRUN, f"--nproc-per-node={processes}", "--no-python"]
+        command = [*TORCHRUN, f"--nproc-per-node={processes}", "--no-python"]
         variables = {
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": "1",
@@ -67,6 +67,6 @@ def hired(
         if place == "mps" and not rehearses:
             _require_program(mps.CONTROL)
             with mps.daemon(first_gpu, processes) as shares:
-                yield Crew(launcher, variables | shares)
+                yield Launcher(command, variables | shares)
         else:
-            yield Crew(launcher, variables)
+            yield Launcher(command, variables)
