@@ -51,14 +51,7 @@ nav:
       - jax.md
       - cpp.md
       - device-library.md
-  - Reference:
-      - tilewire: reference/tilewire.md
-      - tilewire.comm: reference/tilewire.comm.md
-      - tilewire.ops: reference/tilewire.ops.md
-      - tilewire.torch: reference/tilewire.torch.md
-      - tilewire.tune: reference/tilewire.tune.md
-      - tilewire.compilation: reference/tilewire.compilation.md
-      - tilewire.jax: reference/tilewire.jax.md
+  - Reference: # scripts/site_hooks.py adds the modules.
       - limits.md
       - hardware.md
       - performance.md

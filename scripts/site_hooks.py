@@ -1,5 +1,6 @@
 """MkDocs hooks: the site's pages that are not in docs/, and the links that lead out of it."""
 
+import pkgutil
 import re
 from pathlib import Path
 
@@ -7,7 +8,18 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 _ROOT = Path(__file__).parents[1]
-_MODULES = ["", ".comm", ".ops", ".torch", ".tune", ".compilation", ".jax"]
+_PUBLIC = [
+    module.name
+    for module in pkgutil.iter_modules([str(_ROOT / "python" / "tilewire")])
+    if not module.name.startswith("_")
+]
+_MODULES = ["tilewire", *(f"tilewire.{name}" for name in _PUBLIC)]
+
+
+def on_config(config: MkDocsConfig) -> None:
+    """Puts a page for each public module at the head of the section "Reference"."""
+    (section,) = (item["Reference"] for item in config.nav or [] if "Reference" in item)
+    section[:0] = [{module: f"reference/{module}.md"} for module in _MODULES]
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -15,7 +27,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         "index.md": _as_if_in_docs("README.md"),
         "changelog.md": _as_if_in_docs("CHANGELOG.md"),
     }
-    for module in (f"tilewire{suffix}" for suffix in _MODULES):
+    for module in _MODULES:
         pages[f"reference/{module}.md"] = f"::: {module}\n"
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))

@@ -46,10 +46,12 @@ class Team:
 
     @property
     def my_pe(self) -> int:
+        """This PE's rank in the team, from 0."""
         return self._my_pe
 
     @property
     def n_pes(self) -> int:
+        """The number of members."""
         return len(self._members)
 
     @property
