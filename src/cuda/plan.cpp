@@ -2,15 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <ranges>
 
-#include "cuda/analysis/effects.h"
 #include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/live_tiles.h"
-#include "cuda/analysis/operand_axes.h"
-#include "cuda/analysis/shared_layouts.h"
-#include "passes/flow.h"
+#include "cuda/thread_count.h"
+#include "support/format.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -19,80 +15,6 @@ using namespace ir;
 
 constexpr int kKiB = 1024;
 constexpr int kRegistersBesideTiles = 48;  // addresses, scalars and a product's fragments
-
-/// The most bytes that one loop's iteration loads for its products.
-int largest_iteration_bytes(const Kernel& kernel) {
-  std::map<const Region*, int> bytes{{nullptr, 0}};
-  walk(*kernel.body, [&](const Op& op) {
-    if (op.code != OpCode::mma || passes::loop_around(op) == nullptr) return;
-    for (const Value* factor : {op.operands[0], op.operands[1]}) {
-      const auto loaded = loaded_along(factor, static_cast<Axis>(factor->type.shape.size()) - 1);
-      if (loaded && loaded->load->parent == op.parent) bytes[op.parent] += tile_bytes(factor->type);
-    }
-  });
-  return std::ranges::max(bytes | std::views::values);
-}
-
-int threads_for_products(const Kernel& kernel, const Target& target, std::int64_t largest) {
-  std::int64_t accumulators = 0;
-  std::int64_t most_rows = 0;
-  walk(*kernel.body, [&](const Op& op) {
-    if (op.code != OpCode::mma) return;
-    const Type& sum = op.result()->type;
-    accumulators += sum.size();
-    most_rows = std::max(most_rows, sum.size() / sum.shape.back());
-  });
-  // Two warpgroups would share each row, and meet in shared memory for its every reduction. Two
-  // CTAs of one warpgroup each do better, if both fit.
-  constexpr int kOneWarpgroupsBytes = 80 * kKiB;
-  if (most_rows <= 64 && (contains(*kernel.body, OpCode::reduce) || accumulators > largest) &&
-      peak_of_live_tiles(kernel).bytes <= kOneWarpgroupsBytes &&
-      4 * largest_iteration_bytes(kernel) <= target.chip().shared_bytes) {
-    return kWarpgroup;
-  }
-  // More than two warpgroups would leave each thread too few registers for an accumulator.
-  constexpr std::int64_t kOneWarpgroupHolds = std::int64_t{64} * 128;
-  return std::max(accumulators, largest / 2) > kOneWarpgroupHolds ? 2 * kWarpgroup : kWarpgroup;
-}
-
-/// Eight elements of 16 bits fill an access. Four do where they are wider, and suit long arithmetic
-/// better.
-int elements_a_thread(const Kernel& kernel) {
-  bool has_narrow_access = false;
-  bool is_long = false;
-  walk(*kernel.body, [&](const Op& op) {
-    const bool on_tiles =
-        std::ranges::any_of(op.results, [](const auto& x) { return !is_single(x.get()); });
-    if (op.has(kReads) && on_tiles && byte_width(op.operands[0]->type.dtype) < 4)
-      has_narrow_access = true;
-    is_long =
-        is_long ||
-        (on_tiles && (op.code == OpCode::exp || op.code == OpCode::tanh || op.code == OpCode::log));
-  });
-  const bool is_local =
-      !contains_if(*kernel.body, [](const Op& op) { return op.has(kNeedsWorld); });
-  return is_local && (is_long || !has_narrow_access) ? 4 : 8;
-}
-
-int choose_threads(const Kernel& kernel, const Target& target) {
-  if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
-  std::int64_t largest = 1;
-  walk(*kernel.body, [&](const Op& op) {
-    for (const auto& result : op.results) largest = std::max(largest, result->type.size());
-  });
-  if (contains(*kernel.body, OpCode::mma)) return threads_for_products(kernel, target, largest);
-  // An SM holds as many CTAs of two warps as of one, and each thread's work is then shorter. But
-  // one warp alone reduces, or meets its peers, with no barrier.
-  const bool crosses_threads = contains_if(*kernel.body, [](const Op& op) {
-    return op.code == OpCode::reduce || op.code == OpCode::scan || op.has(kNeedsWorld);
-  });
-  const std::int64_t fewest = crosses_threads || largest < 2 * kWarp ? kWarp : 2 * kWarp;
-  // Past 32 elements a thread, a few live tiles fill the registers.
-  const std::int64_t few =
-      std::clamp<std::int64_t>(largest / elements_a_thread(kernel), fewest, kWarpgroup);
-  const std::int64_t most = largest > std::int64_t{32} * kKiB ? 1024 : 512;
-  return static_cast<int>(std::clamp(largest / 32, few, most));
-}
 
 /// For measuring what one optimisation gains.
 bool is_left_out(std::string_view optimisation) {
@@ -110,43 +32,65 @@ int Plan::most_registers() const {
 }
 
 std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
-  const int threads = choose_threads(kernel, target);
   const int shared = target.chip().shared_bytes;
-  const int registers =
-      static_cast<int>(peak_of_live_tiles(kernel).bytes / threads / 4) + kRegistersBesideTiles;
-  std::vector<Plan> plans{
-      {target, threads, registers, true, true, 32 * kKiB, shared - 2 * kKiB},
-      {target, threads, registers, true, true, 32 * kKiB, 2 * shared, /*slices_operands=*/true},
-      {target, threads, registers, true, false, 16 * kKiB, shared - 18 * kKiB},
-      {target, threads, registers, false, false, 16 * kKiB, shared / 2},
-      {target, threads, registers, false, false, 4 * kKiB, 16 * kKiB},
-  };
+  Plan whole{.target = target,
+             .threads = choose_threads(kernel, target),
+             .scratch_bytes = 32 * kKiB,
+             .max_operand_bytes = shared - 2 * kKiB,
+             .prefetch = !is_left_out("prefetch"),
+             .skew = !is_left_out("rotation"),
+             .ping_pong = !is_left_out("turns")};
+  whole.registers = static_cast<int>(peak_of_live_tiles(kernel).bytes / whole.threads / 4) +
+                    kRegistersBesideTiles;
+  whole.target.switches_maps = target.switches_maps && !is_left_out("maps");
+  whole.target.launches_clusters = target.launches_clusters && !is_left_out("pairs");
+
+  Plan sliced = whole;
+  sliced.remark = "the operands exceed shared memory, so they pass through it in slices";
+  sliced.slices_operands = true;
+  sliced.max_operand_bytes = 2 * shared;
+
+  Plan serial = whole;
+  serial.remark =
+      "shared memory ran short, so products and stores do not overlap other work; smaller tiles "
+      "would fit";
+  serial.overlap = serial.prefetch = false;
+  serial.scratch_bytes = 16 * kKiB;
+  serial.max_operand_bytes = shared - 18 * kKiB;
+
+  Plan unstaged = serial;
+  unstaged.remark = "shared memory ran short, so no load is pipelined; smaller tiles would fit";
+  unstaged.stage_loads = false;
+  unstaged.max_operand_bytes = shared / 2;
+
+  Plan smallest = unstaged;
+  smallest.scratch_bytes = 4 * kKiB;
+  smallest.max_operand_bytes = 16 * kKiB;
+
   // Whole tiles that fit only once leave nothing to load ahead into.
-  if (2 * largest_iteration_bytes(kernel) > shared) std::swap(plans[0], plans[1]);
-  for (Plan& plan : plans) {
-    plan.prefetch = plan.overlap && !is_left_out("prefetch");
-    plan.skew = !is_left_out("rotation");
-    plan.ping_pong = !is_left_out("turns");
-    plan.target.switches_maps = target.switches_maps && !is_left_out("maps");
-    plan.target.launches_clusters = target.launches_clusters && !is_left_out("pairs");
-  }
-  return plans;
+  if (2 * largest_iteration_bytes(kernel) > shared) std::swap(whole, sliced);
+  return {whole, sliced, serial, unstaged, smallest};
 }
 
 std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   if (is_left_out("retries")) return {};
+  std::vector<Plan> plans;
+  const auto add = [&](Plan base, const std::string& cost) -> Plan& {
+    base.remark = cost.empty() ? "" : "registers ran short, so " + cost;
+    return plans.emplace_back(std::move(base));
+  };
+  add(plan, "").roomy_producer = true;
   Plan lean = plan;
   lean.prefetch = false;
   lean.registers = plan.most_registers();
-  std::vector<Plan> plans{plan, lean, lean, lean, lean, lean};
-  plans[0].roomy_producer = true;
-  plans[2].loads_in_place = true;
-  plans[3].skew = plans[4].skew = plans[5].skew = false;
-  plans[4].hoist = plans[5].hoist = false;
-  plans[5].defer_waits = false;
+  add(lean, "fewer loads are in flight");
+  add(lean, "some loads move less than 16 bytes a thread").loads_in_place = true;
+  add(lean, "products do not overlap the arithmetic between them").skew = false;
+  add(plans.back(), "products run in the order they were written").hoist = false;
+  add(plans.back(), "each product is awaited at once").defer_waits = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.
   if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
-    plans.emplace_back(plan).threads = 2 * kWarpgroup;
+    add(plan, format("a block has {} threads", 2 * kWarpgroup)).threads = 2 * kWarpgroup;
   return plans;
 }
 

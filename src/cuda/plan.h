@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "cuda/remarks.h"
@@ -30,13 +31,15 @@ struct Plan {
   bool ping_pong = true;         // in such a loop, the two consumer warpgroups ping-pong
   bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
+  std::string remark;           // what it gives up, if anything
 
   [[nodiscard]] int thread_bits() const;
   /// That a thread can have, with one CTA on the SM.
   [[nodiscard]] int most_registers() const;
-  /// Whether the hints ask for several CTAs of `all_threads` on an SM, and two have the registers.
+  /// For two warpgroups: whether the hints ask for several CTAs of `all_threads` on an SM, and two
+  /// have the registers.
   [[nodiscard]] bool shares_sm(const ir::Hints& hints, int all_threads) const {
-    return hints.occupancy > 1 && all_threads < 3 * kWarpgroup &&
+    return hints.occupancy > 1 && threads > kWarpgroup && all_threads < 3 * kWarpgroup &&
            2 * all_threads * registers <= kSmRegisters;
   }
 

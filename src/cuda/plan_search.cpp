@@ -20,14 +20,6 @@ std::pair<bool, int> losses(const Program& program) {
   return {serialised, program.spilled_bytes};
 }
 
-/// What `leaner` gives up; empty if nothing.
-std::string cost_of(const Plan& leaner, const Plan& plan) {
-  if (leaner.threads != plan.threads) return format("a block has {} threads", leaner.threads);
-  if (leaner.loads_in_place) return "some loads move less than 16 bytes a thread";
-  if (leaner.skew != plan.skew) return "products do not overlap the arithmetic between them";
-  return leaner.roomy_producer ? "" : "fewer loads are in flight";
-}
-
 /// A kernel that only streams through memory is as fast as the loads that it has in flight, and
 /// ptxas spends registers on it that would make room for more CTAs.
 Program with_more_resident(const Program& program, const Lowered& lowered, const Plan& plan,
@@ -72,9 +64,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
     Program next = build(lowered, leaner);
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
-    if (const std::string cost = cost_of(leaner, plan); !cost.empty()) {
-      best.remarks.push_back({kernel.location, "registers ran short, so " + cost});
-    }
+    if (!leaner.remark.empty()) best.remarks.push_back({kernel.location, leaner.remark});
   }
   return best;
 }
@@ -89,17 +79,7 @@ Program search_plans(const ir::Kernel& kernel, const Target& target, const PassO
     needed = lowered.shared_bytes;
     if (needed > target.chip().shared_bytes) continue;
     Program program = build_best(kernel, lowered, plan, build, observe);
-    if (plan.slices_operands) {
-      program.remarks.push_back(
-          {kernel.location,
-           "the operands exceed shared memory, so they pass through it in slices"});
-    } else if (!plan.overlap) {
-      program.remarks.push_back(
-          {kernel.location,
-           format("shared memory ran short, so {}; smaller tiles would fit",
-                  plan.stage_loads ? "products and stores do not overlap other work"
-                                   : "no load is pipelined")});
-    }
+    if (!plan.remark.empty()) program.remarks.push_back({kernel.location, plan.remark});
     return program;
   }
   throw Error(ErrorKind::unsupported,

@@ -13,6 +13,7 @@ namespace {
 using namespace ir;
 
 constexpr std::size_t kFewestRepetitions = 8;
+constexpr std::size_t kMostInRepetition = 8;
 /// With 128 to 256 threads, some ten thousand instructions.
 constexpr std::int64_t kFewestElements = 1 << 21;
 
@@ -90,8 +91,12 @@ class Run {
     std::int64_t elements = 0;
     for (std::size_t i = first_; i < first_ + period_; ++i) {
       for (const Op* op : with_nested(*sequence_.ops[i])) {
-        // A reduction also has its shuffles, and its exchange between warps.
-        const int weight = op->code == OpCode::reduce || op->code == OpCode::scan ? 6 : 1;
+        // A loop over PEs is unrolled so that their latencies overlap.
+        if (op->has(kNeedsWorld)) return false;
+        // These take several instructions for each element.
+        const bool is_heavy =
+            op->code == OpCode::reduce || op->code == OpCode::scan || op->code == OpCode::mma;
+        const int weight = is_heavy ? 6 : 1;
         for (const Value* operand : op->operands) elements += weight * operand->type.size();
       }
     }
@@ -99,16 +104,64 @@ class Run {
            elements * static_cast<std::int64_t>(count_) >= kFewestElements;
   }
 
-  /// Returns false, and changes nothing, if the repetitions do not hand on their values alike.
-  bool reroll(Uses& uses) {
+  /// Whether all repetitions hand on their values alike.
+  bool is_regular(Uses& uses) {
     for (std::size_t i = first_; i < first_ + period_; ++i) {
       for (std::size_t slot = 0; slot < sequence_.forms[i].inputs.size(); ++slot) {
         if (!classify(i, slot)) return false;
       }
     }
-    if (!find_results(uses)) return false;
-    rewrite();
-    return true;
+    return find_results(uses);
+  }
+
+  [[nodiscard]] std::int64_t carried_elements() const {
+    std::int64_t elements = 0;
+    for (const auto& [operand, later] : carried_) elements += later->type.size();
+    return elements;
+  }
+
+  void rewrite() {
+    const Type index = Type::scalar(DType::int32);
+    Cursor before = Cursor::after(*sequence_.ops[end() - 1]);
+    Op& loop = before.add(OpCode::for_, {before.constant(index, 0),
+                                         before.constant(index, static_cast<std::int64_t>(count_)),
+                                         before.constant(index, 1)});
+    Region& body = loop.add_region();
+    Value* counter = body.add_argument(index);
+    Values next;
+    const auto add_variable = [&](Value* first, Value* later) {
+      loop.operands.push_back(first);
+      loop.add_result(first->type);
+      next.push_back(later);
+      return body.add_argument(first->type, later->name);
+    };
+    std::map<std::pair<Value*, Value*>, Value*> variables;
+    for (const auto& [operand, later] : carried_) {
+      Value*& variable = variables[{*operand, later}];
+      if (variable == nullptr) variable = add_variable(*operand, later);
+      *operand = variable;
+    }
+    ValueMap results;
+    for (const Value* result : results_) {
+      const std::size_t i = std::ranges::find(next, in_first(result)) - next.begin();
+      if (i == next.size())
+        add_variable(Cursor::before(loop).value(OpCode::undefined, {}, result->type),
+                     in_first(result));
+      results[result] = loop.result(i);
+    }
+    Cursor at = Cursor::at_end(body, loop.location);
+    for (const auto& [operand, start, step] : counted_) {
+      const Type type = (*operand)->type;
+      Value* offset = at.value(OpCode::mul, {counter, at.constant(index, step)}, index);
+      Value* number = at.value(OpCode::add, {at.constant(index, start), offset}, index);
+      number =
+          at.value(OpCode::reshape, {number}, Type::tile(type.dtype, Shape(type.shape.size(), 1)));
+      *operand = at.value(OpCode::broadcast, {number}, type);
+    }
+    for (std::size_t i = first_; i < first_ + period_; ++i) at.take(*sequence_.ops[i]);
+    at.add(OpCode::continue_, next);
+    replace_uses(*loop.parent, results);
+    for (std::size_t i = end(); i-- > first_ + period_;) sequence_.ops[i]->erase();
   }
 
  private:
@@ -184,50 +237,6 @@ class Run {
     return true;
   }
 
-  void rewrite() {
-    const Type index = Type::scalar(DType::int32);
-    Cursor before = Cursor::after(*sequence_.ops[end() - 1]);
-    Values initial;
-    for (Value* result : results_)
-      initial.push_back(before.value(OpCode::undefined, {}, result->type));
-    Op& loop = before.add(OpCode::for_, {before.constant(index, 0),
-                                         before.constant(index, static_cast<std::int64_t>(count_)),
-                                         before.constant(index, 1)});
-    Region& body = loop.add_region();
-    Value* counter = body.add_argument(index);
-    Values next;
-    const auto add_variable = [&](Value* first, Value* later) {
-      loop.operands.push_back(first);
-      loop.add_result(first->type);
-      next.push_back(later);
-      return body.add_argument(first->type, later->name);
-    };
-    ValueMap results;
-    for (std::size_t i = 0; i < results_.size(); ++i) {
-      add_variable(initial[i], in_first(results_[i]));
-      results[results_[i]] = loop.result(i);
-    }
-    std::map<std::pair<Value*, Value*>, Value*> variables;
-    for (const auto& [operand, later] : carried_) {
-      Value*& variable = variables[{*operand, later}];
-      if (variable == nullptr) variable = add_variable(*operand, later);
-      *operand = variable;
-    }
-    Cursor at = Cursor::at_end(body, loop.location);
-    for (const auto& [operand, start, step] : counted_) {
-      const Type type = (*operand)->type;
-      Value* offset = at.value(OpCode::mul, {counter, at.constant(index, step)}, index);
-      Value* number = at.value(OpCode::add, {at.constant(index, start), offset}, index);
-      number =
-          at.value(OpCode::reshape, {number}, Type::tile(type.dtype, Shape(type.shape.size(), 1)));
-      *operand = at.value(OpCode::broadcast, {number}, type);
-    }
-    for (std::size_t i = first_; i < first_ + period_; ++i) at.take(*sequence_.ops[i]);
-    at.add(OpCode::continue_, next);
-    replace_uses(*loop.parent, results);
-    for (std::size_t i = end(); i-- > first_ + period_;) sequence_.ops[i]->erase();
-  }
-
   struct Counted {
     Value** operand;
     std::int64_t start;
@@ -253,13 +262,24 @@ bool reroll_one(Region& region) {
     const Form::Step& step = sequence.forms[i].steps[0];
     places[{step.place, step.code}].push_back(i);
   }
+  // A run can start anywhere in a repetition. It is cut where the fewest elements cross.
+  std::optional<Run> best;
+  const auto consider = [&](std::size_t first, std::size_t period) {
+    Run run(sequence, first, period);
+    if (!run.is_long() || !run.is_regular(uses)) return false;
+    if (!best || run.carried_elements() < best->carried_elements()) best.emplace(std::move(run));
+    return true;
+  };
   for (const auto& [key, at] : places) {
-    for (std::size_t i = 0; i < 2 && at.size() >= kFewestRepetitions; ++i) {
-      Run run(sequence, at[i], at[i + 1] - at[i]);
-      if (run.is_long() && run.reroll(uses)) return true;
+    // One line may come several times in a repetition, from an inner loop or a function.
+    for (std::size_t times = 1;
+         times <= kMostInRepetition && at.size() >= kFewestRepetitions * times; ++times) {
+      if (consider(at[0], at[times] - at[0]) || consider(at[times], at[2 * times] - at[times]))
+        break;
     }
   }
-  return false;
+  if (best) best->rewrite();
+  return best.has_value();
 }
 
 }  // namespace

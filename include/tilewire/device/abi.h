@@ -176,7 +176,7 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
-/// A `MapSwitch` cycles through this many maps: more than a ring has stages in flight.
+/// A `MapSwitch` cycles through this many maps: more than a channel has stages in flight.
 enum : int { kMapSlots = 8 };
 
 // Enumerators, because NVRTC puts a constant variable in device memory.

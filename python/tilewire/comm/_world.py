@@ -13,13 +13,18 @@ from tilewire._errors import CommError
 from tilewire.comm._streams import LIBRARIES, Stream, point_library
 from tilewire.comm._team import Team
 
-_this_thread = threading.local()
+
+class _ThisThread(threading.local):
+    world: World | None = None
+
+
+_this_thread = _ThisThread()
 os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
 
 
 def current() -> World | None:
     """The world of the PE that the calling thread is, if it is one."""
-    return getattr(_this_thread, "world", None)
+    return _this_thread.world
 
 
 def is_clean_exit(error: BaseException | None) -> bool:

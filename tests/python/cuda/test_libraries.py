@@ -103,7 +103,7 @@ def test_info_tells_an_unusable_driver_from_none(tmp_path, result, state):
 
 
 def test_each_partitions_stream_is_in_a_green_context_of_its_own(gpu):
-    """Like release 550 of the driver, the host version has no `cuGreenCtxStreamCreate`."""
+    """Like release 550 of the driver, the emulator has no `cuGreenCtxStreamCreate`."""
     if ct._core.gpu_count() > 1:
         pytest.skip("needs PEs that share one GPU")
 

@@ -179,3 +179,33 @@ def test_a_skewed_loop_whose_second_iteration_would_overflow(device):
     out = np.zeros((64, 64), np.float32)
     device.run((1,), near_the_largest_integer, q, k, v, out, 2**31 - 10, 2**31 - 1)
     np.testing.assert_array_equal(out, product(product(q, k), v))
+
+
+def tile(array, row, column=0):
+    return ct.load(array, (row, column), (64, 64))
+
+
+@ct.kernel
+def scan_of_a_pair(q, k, v, out, steps):
+    total = running = ct.zeros((64, 64), ct.float32)
+    rows = tile(q, 0)
+    for j in range(steps):
+        scores = ct.mma(rows, tile(k, j), ct.zeros((64, 64), ct.float32))
+        highest, sums = ct.scan(
+            (scores.astype(v.dtype), scores),
+            1,
+            lambda a, b, c, d: (ct.maximum(a, c), b + d),
+            (-1000.0, 0.0),
+        )
+        running += sums
+        total = ct.mma(highest, tile(v, j), total)
+    ct.store(out, (0, 0), total + running)
+
+
+def test_a_skewed_factor_is_one_of_two_results(device):
+    q, k, v = (small_integers((64, 64), np.float16, seed) for seed in range(3))
+    out = np.zeros((64, 64), np.float32)
+    device.run((1,), scan_of_a_pair, q, k, v, out, 1)
+    scores = product(q, k)
+    expected = product(np.maximum.accumulate(scores, 1), v) + scores.cumsum(1)
+    np.testing.assert_array_equal(out, expected)

@@ -39,3 +39,29 @@ def test_results(gpu, squares):
     np.testing.assert_array_equal(places[:, steps**2 if squares else 2 * steps + 1], order)
     np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
     np.testing.assert_array_equal(rest, np.where(x >= values[:, -1:], -np.inf, x))
+
+
+@ct.kernel
+def unrolled_on_one_line(a, b, c):
+    total = ct.zeros((128, 128), ct.float32)
+    for k in ct.static_iter(range(128)):
+        total = ct.mma(ct.load(a, (0, k), (128, 64)), ct.load(b, (k, 0), (64, 128)), total)
+    ct.store(c, (0, 0), total)
+
+
+@ct.kernel
+def unrolled_on_three_lines(a, b, c):
+    total = ct.zeros((128, 128), ct.float32)
+    for k in ct.static_iter(range(128)):
+        x = ct.load(a, (0, k), (128, 64))
+        y = ct.load(b, (k, 0), (64, 128))
+        total = ct.mma(x, y, total)
+    ct.store(c, (0, 0), total)
+
+
+@pytest.mark.parametrize("kernel", [unrolled_on_one_line, unrolled_on_three_lines])
+def test_a_rerolled_gemm_keeps_its_pipeline(kernel):
+    raw_cuda.require_nvrtc()
+    a, b = np.zeros((128, 8192), np.float16), np.zeros((8192, 128), np.float16)
+    found = ct.inspect(kernel, (a, b, np.zeros((128, 128), np.float32)), arch="sm_90a")
+    assert [remark.text for remark in found.remarks] == []

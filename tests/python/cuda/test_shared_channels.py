@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import raw_cuda
+from cuda_kernels import product, small_integers
 
 import tilewire as ct
 
@@ -128,3 +129,57 @@ def test_a_plainer_plan_leaves_a_remark(uses, plan):
     (a,), (b,) = factors(128, 128, [256])
     found = ct.inspect(kernel, (a, b, np.zeros((128, 128), np.float32)))
     assert any(plan in remark.text for remark in found.remarks)
+
+
+@ct.kernel
+def small_product_before_a_sliced_one(a, b, c, d):
+    large, small = ct.zeros((128, 128), ct.float32), ct.zeros((32, 32), ct.float32)
+    for k in range(a.shape[1] // 256):
+        small = ct.mma(ct.load(a, (0, k), (32, 64)), ct.load(b, (k, 0), (64, 32)), small)
+        large = ct.mma(ct.load(a, (0, k), (128, 256)), ct.load(b, (k, 0), (256, 128)), large)
+    ct.store(c, (0, 0), large)
+    ct.store(d, (0, 0), small)
+
+
+def test_a_release_does_not_overtake_the_last_iterations(device):
+    a, b = small_integers((128, 1024), np.float16), small_integers((1024, 128), np.float16, 1)
+    c, d = np.zeros((128, 128), np.float32), np.zeros((32, 32), np.float32)
+    device.run((1,), small_product_before_a_sliced_one, a, b, c, d)
+    np.testing.assert_array_equal(c, product(a, b))
+    np.testing.assert_array_equal(d, product(a[:32, :256], b[:256, :32]))
+
+
+@ct.kernel
+def converted_tile_before_a_sliced_product(a, b, weights, c):
+    total = ct.zeros((128, 128), ct.float32)
+    for k in range(a.shape[1] // 256):
+        narrow = ct.load(weights, (0, k), (128, 64)).astype(ct.float16)
+        total = ct.mma(narrow, ct.load(b, (k, 0), (64, 128)), total)
+        total = ct.mma(ct.load(a, (0, k), (128, 256)), ct.load(b, (k, 0), (256, 128)), total)
+    ct.store(c, (0, 0), total)
+
+
+def test_a_load_into_registers_does_not_free_a_stage_in_flight(device):
+    a, b = small_integers((128, 1024), np.float16), small_integers((1024, 128), np.float16, 1)
+    weights, c = small_integers((128, 256), np.int8, 2), np.zeros((128, 128), np.float32)
+    device.run((1,), converted_tile_before_a_sliced_product, a, b, weights, c)
+    np.testing.assert_array_equal(c, product(a, b) + product(weights, b[:256]))
+
+
+@ct.kernel
+def branch_behind_a_sliced_product(a, b, c, d):
+    large, small = ct.zeros((128, 128), ct.float32), ct.zeros((32, 32), ct.float32)
+    for k in range(a.shape[1] // 256):
+        large = ct.mma(ct.load(a, (0, k), (128, 256)), ct.load(b, (k, 0), (256, 128)), large)
+        if k > 0:
+            small = ct.mma(ct.load(a, (0, k), (32, 64)), ct.load(b, (k, 0), (64, 32)), small)
+    ct.store(c, (0, 0), large)
+    ct.store(d, (0, 0), small)
+
+
+def test_a_release_in_a_branch_does_not_overtake_a_deferred_one(device):
+    a, b = small_integers((128, 1024), np.float16), small_integers((1024, 128), np.float16, 1)
+    c, d = np.zeros((128, 128), np.float32), np.zeros((32, 32), np.float32)
+    device.run((1,), branch_behind_a_sliced_product, a, b, c, d)
+    np.testing.assert_array_equal(c, product(a, b))
+    np.testing.assert_array_equal(d, product(a[:32, 64:256], b[64:256, :32]))

@@ -127,13 +127,13 @@ class WaitPlacer {
       if (earlier.sum == old_sum) earlier.sum = nullptr;
     }
     if (passes::is_last_use(product, old_sum, uses_[old_sum]))
-      registers_[product.result()] = registers_of(old_sum);
+      storage_[product.result()] = storage_of(old_sum);
   }
 
   /// The value in whose registers a sum is updated in place.
-  const Value* registers_of(const Value* sum) const {
-    const auto found = registers_.find(sum);
-    return found == registers_.end() ? sum : found->second;
+  const Value* storage_of(const Value* sum) const {
+    const auto found = storage_.find(sum);
+    return found == storage_.end() ? sum : found->second;
   }
 
   /// Whether `op` gives the next iteration's value of the register operand that `product` reads.
@@ -148,7 +148,12 @@ class WaitPlacer {
     const auto reads_sum = [&](const Op& inner) {
       return std::ranges::count(inner.operands, earlier.sum) > 0;
     };
+    // A release frees the oldest stage, so none may overtake those that are put off.
+    const auto uses_held_channel = [&](const Op& inner) {
+      return !inner.operands.empty() && std::ranges::count(earlier.releases, inner.operands[0]) > 0;
+    };
     const Op& product = *earlier.product;
+    if (op.code == OpCode::consumer_release) return uses_held_channel(op);
     if (reads_sum(op)) return !chains(op, earlier);
     // The next scratch can then have the same bytes.
     if (op.code == OpCode::shared_alloc) {
@@ -159,7 +164,8 @@ class WaitPlacer {
            std::ranges::any_of(op.regions, [&](const auto& region) {
              if (passes::is_exit(*region)) return false;
              const auto leaves = [](const auto& inner) { return passes::leaves_early(*inner); };
-             return contains_if(*region, reads_sum) || contains_if(*region, is_async_product) ||
+             return contains_if(*region, reads_sum) || contains_if(*region, uses_held_channel) ||
+                    contains_if(*region, is_async_product) ||
                     (op.code == OpCode::if_ && std::ranges::any_of(region->ops, leaves));
            });
   }
@@ -204,7 +210,7 @@ class WaitPlacer {
       wait.operands.push_back(sum);
       Value* result = complete[sum] = wait.add_result(sum->type);
       result->name = sum->name;
-      registers_[result] = registers_of(sum);
+      storage_[result] = storage_of(sum);
       uses_[result] = uses_[sum];
     }
     wait.operands.insert(wait.operands.end(), scratch.begin(), scratch.end());
@@ -217,7 +223,7 @@ class WaitPlacer {
     const Values& carried = loop.region().terminator().operands;
     const std::size_t i = std::ranges::find(carried, sum) - carried.begin();
     if (i == carried.size() || std::ranges::count(carried, sum) > 1) return std::nullopt;
-    return registers_of(sum) == argument_of(loop, i) ? std::optional(i) : std::nullopt;
+    return storage_of(sum) == argument_of(loop, i) ? std::optional(i) : std::nullopt;
   }
 
   static Value* argument_of(const Op& loop, std::size_t variable) {
@@ -278,7 +284,7 @@ class WaitPlacer {
   bool defers_;
   Remarks& remarks_;
   passes::Uses uses_;
-  std::unordered_map<const Value*, const Value*> registers_;
+  std::unordered_map<const Value*, const Value*> storage_;
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ class Skewer {
         op->operands[0]->op->attrs.set({Attr::late_release, true});
       const Value* left = is_async_product(*op) ? op->operands[0] : nullptr;
       if (std::ranges::count(crossing_, left) > 0 && left->type.is_tile() && left->op != nullptr &&
-          left->op->has(kPure) && uses[left].size() == 1) {
+          left->op->has(kPure) && left->op->results.size() == 1 && uses[left].size() == 1) {
         factors_.insert(left->op);
       }
     }

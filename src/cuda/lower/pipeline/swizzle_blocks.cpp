@@ -82,16 +82,6 @@ class Plane {
   std::unordered_map<const Value*, int> known_;
 };
 
-/// Repeats the arithmetic that gives a value which is the same in every block.
-Value* recompute(Value* value, Cursor& at, ValueMap& copies) {
-  if (value->op == nullptr) return value;
-  if (!copies.contains(value)) {
-    for (Value* operand : value->op->operands) recompute(operand, at, copies);
-    clone(*value->op, at, copies);
-  }
-  return copies[value];
-}
-
 /// Renumbers the blocks of each plane. `width` is null for a plane of the grid's own.
 void swizzle(Op& enter, Value* width, int group) {
   Value* id = enter.operands[0];
@@ -102,7 +92,7 @@ void swizzle(Op& enter, Value* width, int group) {
   };
   ValueMap copies;
   Value* plane = width != nullptr ? grid(0) : op(OpCode::mul, grid(0), grid(1));
-  width = width != nullptr ? recompute(width, at, copies) : grid(0);
+  width = width != nullptr ? recompute(width, at, copies, is_parameter) : grid(0);
   Value* wide = at.constant(id->type, group);
   // The divisions would delay a small grid's first loads.
   Op& branch = at.add(OpCode::if_,

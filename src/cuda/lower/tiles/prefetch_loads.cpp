@@ -27,7 +27,7 @@ bool is_regular(const Op& loop) {
       std::all_of(loop.operands.begin(), loop.operands.begin() + 3, [](const Value* bound) {
         return bound->op != nullptr && bound->op->code == OpCode::constant;
       });
-  return !(is_fixed && number(1) <= number(0) + number(2)) &&
+  return (!is_fixed || number(1) - number(0) > number(2)) &&
          body.terminator().code == OpCode::continue_ && !contains(body, OpCode::assert_) &&
          std::ranges::none_of(body.ops, [](const auto& op) {
            return op->has(kControl) && passes::leaves_early(*op);
@@ -78,10 +78,8 @@ class Prefetcher {
 
   /// `value` as the iteration that `copies` names would have it.
   Value* in_iteration(Value* value, Cursor& at, ValueMap& copies) const {
-    if (const auto copy = copies.find(value); copy != copies.end()) return copy->second;
-    if (passes::home_of(value) != &body_) return value;
-    for (Value* operand : value->op->operands) in_iteration(operand, at, copies);
-    return clone(*value->op, at, copies).result();
+    return recompute(value, at, copies,
+                     [&](const Value* x) { return passes::home_of(x) != &body_; });
   }
 
   /// The loop may have no iteration, and then its first address may be anywhere.

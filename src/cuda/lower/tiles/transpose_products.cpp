@@ -51,6 +51,7 @@ bool gains(const Op& product, const Plan& plan, const passes::Alignment& alignme
   const MatrixUnit& as_given = unit_for(product.operands[0]->type, acc, plan);
   const MatrixUnit& swapped =
       unit_for(transposed(product.operands[1]->type), transposed(acc), plan);
+  // The target's table has the fastest unit first.
   if (&swapped != &as_given) return &swapped < &as_given;
   // Only 16-bit operands can be read in place with K as their slow axis.
   const DType dtype = product.operands[0]->type.dtype;
