@@ -104,6 +104,10 @@ Binder::Binder(nb::handle kernel, const Signature& signature, nb::handle values,
   if (describe) descriptions = nb::tuple(descriptions);
 }
 
+void Binder::bind_implicit(const nb::tuple& values) {
+  for (const nb::handle value : kept_.emplace_back(values)) bind(value, Rule(), 0);
+}
+
 nb::object Binder::bind(nb::handle value, const Rule& rule, int depth) {
   PyObject* object = value.ptr();
   if (PyTuple_CheckExact(object)) {

@@ -42,6 +42,9 @@ class Binder {
   Binder(nanobind::handle kernel, const Signature& signature, nanobind::handle arguments,
          bool describe);
 
+  /// Adds the arguments that the kernel takes beyond those of its signature.
+  void bind_implicit(const nanobind::tuple& values);
+
   /// Tells torch's autograd which tensors a kernel with that `usage` changes.
   void note_writes(const passes::Usage& usage) const;
 

@@ -49,6 +49,7 @@ TILEWIRE_CHOICE_CASTER(Order, order)
 TILEWIRE_CHOICE_CASTER(Scope, scope)
 TILEWIRE_CHOICE_CASTER(Combine, combine)
 TILEWIRE_CHOICE_CASTER(Compare, compare)
+TILEWIRE_CHOICE_CASTER(FlagOrdering, ordering)
 #undef TILEWIRE_CHOICE_CASTER
 
 }  // namespace nanobind::detail

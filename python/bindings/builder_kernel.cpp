@@ -59,7 +59,7 @@ void bind_builder_kernel(nb::module_& module) {
           "__eq__", [](const Alias& self, const Alias& other) { return self == other; },
           nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"));
 
-  nb::class_<Kernel>(module, "Kernel")
+  nb::class_<Kernel>(module, "Kernel", nb::dynamic_attr())
       .def_ro("name", &Kernel::name)
       .def("with_aliasing", &tilewire::ir::with_aliasing)
       .def("joined_teams", &joined_teams)

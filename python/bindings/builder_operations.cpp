@@ -23,6 +23,8 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
            "mask"_a = nb::none());
   nb::class_<build::AxisIndex>(module, "AxisIndex")
       .def(nb::init<Operand, std::optional<std::int64_t>>(), "index"_a, "length"_a = nb::none());
+  nb::class_<build::FlagTest>(module, "FlagTest")
+      .def(nb::init<Compare, FlagOrdering>(), "compare"_a, "ordering"_a);
   module.def("check_shape", &build::check_shape);
   module.def("complete_tiling", &build::complete_tiling);
 
@@ -63,6 +65,8 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
       .def("stride", &build::stride)
       .def("slice", &build::slice)
       .def("raw_memory", &build::raw_memory)
+      .def("strided_view", &build::strided_view)
+      .def("misalignment", &build::misalignment)
       .def("list_length", &build::list_length)
       .def("list_item", &build::list_item)
       .def("num_tiles", &build::num_tiles)

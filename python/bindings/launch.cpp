@@ -6,11 +6,7 @@
 #include <nanobind/stl/vector.h>
 #include <nanobind/typing.h>
 
-#include <map>
-#include <string_view>
-#include <unordered_map>
-
-#include "binder.h"
+#include "dispatch.h"
 #include "driver/gpu.h"
 #include "driver/search.h"
 #include "errors.h"
@@ -28,35 +24,6 @@ namespace {
 
 using runtime::Place;
 using runtime::Variant;
-
-struct KeyHash : std::hash<std::string_view> {
-  using is_transparent = void;
-};
-
-/// What serves one key of arguments.
-struct Specialisation {
-  runtime::AliasFinder find_aliasing;
-  std::map<ir::Aliasing, std::shared_ptr<const Variant>> variants;
-};
-
-/// The part of a `ct.kernel` that a launch needs. The GIL guards it.
-struct Dispatcher {
-  Signature signature;
-  std::unordered_map<std::string, Specialisation, KeyHash, std::equal_to<>> specialisations;
-};
-
-/// Holds the dispatcher of `kernel` alive.
-nb::object dispatcher_of(nb::handle kernel) {
-  static const nb::handle attribute = PyUnicode_InternFromString("_dispatcher");
-  nb::object dispatcher = nb::steal(PyObject_GetAttr(kernel.ptr(), attribute.ptr()));
-  if (dispatcher.is_valid() && nb::isinstance<Dispatcher>(dispatcher)) return dispatcher;
-  if (!dispatcher.is_valid() && !PyErr_ExceptionMatches(PyExc_AttributeError))
-    nb::raise_python_error();
-  PyErr_Clear();
-  throw Error(ErrorKind::argument_type,
-              format("Expected a function decorated with @ct.kernel, not {}",
-                     Py_TYPE(kernel.ptr())->tp_name));
-}
 
 ir::Grid read_grid(nb::handle given) {
   if (!PyTuple_Check(given.ptr())) {
@@ -100,49 +67,20 @@ void poll_for_interrupt() {
   check_signals();
 }
 
-/// The variant for the bound arguments, which `kernel._variant` compiles if there is none.
-const Variant& find_variant(nb::handle kernel, Dispatcher& dispatcher, nb::handle values,
-                            runtime::Arguments& arguments, const Place& place) {
-  const std::optional<cuda::Target> target = place.target();
-  const int n_pes = place.pe.world_size();
-  arguments.add_setting_to_key(n_pes, target);
-  const std::span words = arguments.key();
-  const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
-  const auto ask_kernel = [&](const char* method, const auto&... more) {
-    const auto compiling = runtime::note_compile();
-    const Binder described(kernel, dispatcher.signature, values, true);
-    return kernel.attr(method)(nb::bytes(key.data(), key.size()), described.descriptions, target,
-                               n_pes, more...);
-  };
-
-  auto found = dispatcher.specialisations.find(key);
-  if (found == dispatcher.specialisations.end()) {
-    const runtime::AliasFinder finder(nb::cast<const ir::Kernel&>(ask_kernel("_ir")));
-    found = dispatcher.specialisations.emplace(key, Specialisation{finder}).first;
-  }
-  auto& [find_aliasing, variants] = found->second;
-  const ir::Aliasing aliasing = find_aliasing(arguments);
-  if (const auto compiled = variants.find(aliasing); compiled != variants.end())
-    return *compiled->second;
-  const auto variant = nb::cast<std::shared_ptr<const Variant>>(ask_kernel("_variant", aliasing));
-  return *variants.emplace(aliasing, variant).first->second;
-}
-
 void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::handle values,
             bool programmatic_dependent_launch) {
-  const nb::object held = dispatcher_of(kernel);
-  Dispatcher& dispatcher = *nb::inst_ptr<Dispatcher>(held);
   const ir::Grid grid = read_grid(grid_tuple);
-  Binder binder(kernel, dispatcher.signature, values, false);
+  Dispatch dispatch(kernel, values);
+  Binder& binder = dispatch.binder();
 
   runtime::LaunchOptions options{.programmatic_dependent_launch = programmatic_dependent_launch};
   std::optional<Device> device = binder.arguments.device();
   const bool on_gpu = device ? device->is_gpu() : !stream.is_none();
   if (on_gpu) options.stream = read_stream(stream);
   if (!device) device = on_gpu ? Device{driver::current_gpu()} : Device{};
-  const Place place = Place::on(*device);
+  const Variant& variant = dispatch.variant_on(*device);
+  const Place& place = dispatch.place();
   if (!on_gpu) options.poll = place.pe.world ? check_signals : poll_for_interrupt;
-  const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
   binder.note_writes(variant.usage);
 
   // On a GPU too: a full queue blocks the launch, and other PEs need the GIL to unblock it.
@@ -151,13 +89,11 @@ void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::han
 }
 
 std::int64_t prepare(nb::handle kernel, nb::handle values, std::optional<int> gpu) {
-  const nb::object held = dispatcher_of(kernel);
-  Dispatcher& dispatcher = *nb::inst_ptr<Dispatcher>(held);
-  Binder binder(kernel, dispatcher.signature, values, false);
-  const Place place = Place::on(binder.arguments.device().value_or(Device{gpu.value_or(-1)}));
-  const Variant& variant = find_variant(kernel, dispatcher, values, binder.arguments, place);
+  Dispatch dispatch(kernel, values);
+  const Variant& variant =
+      dispatch.variant_on(dispatch.binder().arguments.device().value_or(Device{gpu.value_or(-1)}));
   const nb::gil_scoped_release released;
-  return runtime::prepare(variant, place);
+  return runtime::prepare(variant, dispatch.place());
 }
 
 nb::any describe(nb::handle kernel, nb::handle values) {
@@ -226,7 +162,8 @@ void bind_launch(nb::module_& module) {
             self->multicast = multicast;
           },
           "arch"_a, "n_pes"_a = 0, "system_scope"_a = false, "multicast"_a = false)
-      .def_ro("sm", &cuda::Target::sm);
+      .def_ro("sm", &cuda::Target::sm)
+      .def_rw("n_pes", &cuda::Target::n_pes);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")
       .def("__init__", [](Dispatcher* self, std::string function, std::vector<std::string> names,

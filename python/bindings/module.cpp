@@ -8,6 +8,7 @@ void bind_arrays(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
 void bind_processes(nanobind::module_& module);
+void bind_nvshmem(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
 void bind_timer(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
@@ -27,6 +28,7 @@ NB_MODULE(_core, module) {
   bind_launch(module);
   bind_world(module);
   bind_processes(module);
+  bind_nvshmem(module);
   bind_environment(module);
   bind_timer(module);
   bind_export(module);

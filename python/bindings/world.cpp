@@ -129,6 +129,8 @@ void bind_world(nb::module_& module) {
              return reinterpret_cast<std::uintptr_t>(
                  dynamic_cast<const GpuWorld&>(world).stream(pe));
            })
+      .def("is_neighbour",
+           [](const World& world, int pe) { return world.rendezvous().is_neighbour(pe); })
       .def("transport", &World::transport)
       .def("memory_domain", &World::memory_domain)
       .def("multicast_domain", &World::multicast_domain)

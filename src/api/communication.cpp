@@ -70,13 +70,16 @@ void signal_all(const Array& flags, const Index& index, const Tile& value, Signa
 }
 
 Tile wait(const Array& flags, const Index& index, const TileLike& value, Comparison cmp) {
-  return apply(value.line, build::wait, static_cast<ir::Compare>(cmp), flags, index, value);
+  return apply(value.line, build::wait, build::FlagTest{static_cast<ir::Compare>(cmp)}, flags,
+               index, value);
 }
 Tile test(const Array& flags, const Index& index, const TileLike& value, Comparison cmp) {
-  return apply(value.line, build::test, static_cast<ir::Compare>(cmp), flags, index, value);
+  return apply(value.line, build::test, build::FlagTest{static_cast<ir::Compare>(cmp)}, flags,
+               index, value);
 }
 Tile wait_any(const Array& flags, const TileLike& value, Comparison cmp) {
-  return apply(value.line, build::wait_any, static_cast<ir::Compare>(cmp), flags, value);
+  return apply(value.line, build::wait_any, build::FlagTest{static_cast<ir::Compare>(cmp)}, flags,
+               value);
 }
 Tile epoch(const Array& flags, Line line) { return apply(line, build::epoch, flags); }
 

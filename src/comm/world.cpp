@@ -41,6 +41,11 @@ void World::throw_if_failed(int pe) {
 }
 
 std::shared_ptr<const Team> World::enter(int pe) {
+  this_threads_pe = {this, pe};
+  return admit(pe);
+}
+
+std::shared_ptr<const Team> World::admit(int pe) {
   const Team everyone{{.size = n_pes()}, this, &collectives_, pe};
   SymmetricHeap::Backend& backend = *this;
   LocalPe& local = local_[pe];
@@ -48,7 +53,6 @@ std::shared_ptr<const Team> World::enter(int pe) {
   local.teams =
       std::make_unique<TeamFactory>(*local.heap, std::bind_front(&World::scratch_bytes, this));
   local.world = shared_from_this();
-  this_threads_pe = {this, pe};
   return local.whole_team = local.teams->complete(everyone, "the start of the world");
 }
 

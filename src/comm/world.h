@@ -48,6 +48,16 @@ class World : public std::enable_shared_from_this<World>, SymmetricHeap::Backend
   [[nodiscard]] SymmetricHeap& heap(int pe) const { return *local_[pe].heap; }
   [[nodiscard]] TeamFactory& teams(int pe) const { return *local_[pe].teams; }
 
+  /// Where the peers' copies of `extent` are. Null unless all of it is symmetric memory of `pe`.
+  [[nodiscard]] virtual const ir::Symmetric* find_symmetric(int pe, Extent extent) const {
+    const Allocation* allocation = heap(pe).find(extent);
+    return allocation != nullptr ? &allocation->symmetric : nullptr;
+  }
+  /// For users: the calls that make such memory.
+  [[nodiscard]] virtual const char* allocators() const {
+    return "world.empty, world.zeros, world.array or world.register";
+  }
+
   /// Colours for `TeamFactory::split`: of the PEs that map each other's memory, and of those that
   /// one `multimem` instruction reaches.
   [[nodiscard]] std::string memory_domain(int pe) const {
@@ -79,6 +89,8 @@ class World : public std::enable_shared_from_this<World>, SymmetricHeap::Backend
   [[nodiscard]] virtual bool has_unreported_failure() const { return false; }
 
  protected:
+  /// As `enter`, but no thread becomes the PE.
+  std::shared_ptr<const Team> admit(int pe);
   /// Collective, as a PE enters: readies its thread, and gives the source of its memory.
   virtual std::unique_ptr<Allocator> attach(const Team& everyone) = 0;
   /// As `TeamFactory::ScratchBytes`.

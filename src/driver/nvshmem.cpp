@@ -1,5 +1,6 @@
 #include "driver/nvshmem.h"
 
+#include <atomic>
 #include <cstdlib>
 
 #include "driver/linker.h"
@@ -14,10 +15,14 @@ constexpr const char* kHostLibrary = "libnvshmem_host.so.3";
 
 [[noreturn]] void fail(const std::string& message) { throw Error(ErrorKind::runtime, message); }
 
-void* find_nvshmem() {
+void* named_or_loaded() {
   if (void* chosen = open_chosen("TILEWIRE_LIBNVSHMEM")) return chosen;
   // A second copy beside PyTorch's would have a heap and a job of its own.
-  if (void* loaded = dlopen(kHostLibrary, RTLD_NOW | RTLD_NOLOAD)) return loaded;
+  return dlopen(kHostLibrary, RTLD_NOW | RTLD_NOLOAD);
+}
+
+void* find_nvshmem() {
+  if (void* found = named_or_loaded()) return found;
   Folders homes = wheel_homes("nvshmem");
   if (const char* home = std::getenv("NVSHMEM_HOME"); home && *home)
     homes.emplace(homes.begin(), home);
@@ -52,6 +57,12 @@ const Nvshmem& nvshmem() {
   // A compile may outlast `main`, so it is never destroyed.
   static const Nvshmem& table = *new Nvshmem(load_nvshmem());
   return table;
+}
+
+bool is_nvshmem_running() {
+  static std::atomic<bool> is_loaded = false;
+  if (!is_loaded) is_loaded = named_or_loaded() != nullptr;
+  return is_loaded && nvshmem().status() >= Nvshmem::kInitialised;
 }
 
 }  // namespace tilewire::driver

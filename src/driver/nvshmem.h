@@ -50,4 +50,7 @@ struct Nvshmem {
 /// NVSHMEM_HOME, NVIDIA's wheel or the library path. This does not start it.
 const Nvshmem& nvshmem();
 
+/// Whether the process has started it. This loads nothing that the process has not named or loaded.
+bool is_nvshmem_running();
+
 }  // namespace tilewire::driver

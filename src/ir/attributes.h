@@ -18,6 +18,9 @@ enum class Order : std::uint8_t { weak, relaxed, acquire, release, acq_rel };
 enum class Scope : std::uint8_t { none, block, device, system };
 enum class Combine : std::uint8_t { add, set, min, max, bit_and, bit_or, bit_xor, mul };
 enum class Compare : std::uint8_t { ge, gt, le, lt, eq, ne };
+/// How a flag is ordered against a value: by the sign of their wrapping difference, so that a
+/// counter may overflow, or as two integers.
+enum class FlagOrdering : std::uint8_t { wrapping, as_signed, as_unsigned };
 /// How a GPU's CTAs find the grid's blocks: one each; or as persistent CTAs, at a fixed stride,
 /// from an atomic counter, or at a fixed stride in clusters of two.
 enum class Schedule : std::uint8_t { direct, static_persistent, dynamic_persistent, clustered };
@@ -41,6 +44,8 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(flush_to_zero, flag, "")                                                   \
   X(propagate_nan, flag, "")                                                   \
   X(compare, choice, "ge gt le lt eq ne")                                      \
+  X(ordering, choice, "wrapping signed unsigned")                              \
+  X(aligned, flag, "")                                                         \
   X(combine, choice, "add set min max and or xor mul")                         \
   X(reverse, flag, "")                                                         \
   X(fast_accumulate, flag, "")                                                 \

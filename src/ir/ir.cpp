@@ -138,9 +138,14 @@ int members_of(const Op& op, const Kernel& kernel) {
   return team != nullptr ? team->type.members : kernel.n_pes;
 }
 
+bool makes_view(const Op& op) {
+  return op.code == OpCode::slice || op.code == OpCode::raw_memory ||
+         op.code == OpCode::strided_view;
+}
+
 Op* multicast_of(const Value* array) {
   Op* op = array->op;
-  while (op != nullptr && (op->code == OpCode::slice || op->code == OpCode::raw_memory)) {
+  while (op != nullptr && makes_view(*op)) {
     op = op->operands[0]->op;
   }
   return op != nullptr && op->code == OpCode::multicast ? op : nullptr;
@@ -158,6 +163,7 @@ Kernel clone(const Kernel& kernel) {
 Kernel with_aliasing(const Kernel& kernel, Aliasing aliasing) {
   Kernel copy = clone(kernel);
   copy.aliasing = std::move(aliasing);
+  if (!copy.aliasing.empty()) copy.aliasing.resize(copy.body->arguments.size());
   return copy;
 }
 

@@ -120,6 +120,9 @@ Value* team_of(const Op& op);
 /// How many PEs that team, or else the kernel's world, has.
 int members_of(const Op& op, const Kernel& kernel);
 
+/// Whether its result is another way to address the same copy of its first operand.
+bool makes_view(const Op& op);
+
 /// The `multicast` that `array` is a view of; null if there is none.
 Op* multicast_of(const Value* array);
 

@@ -141,6 +141,12 @@ class Rules : public GpuRules {
     signature({array(), index(), index()}, {array()});
   }
   void raw_memory() { signature({array()}, {Type::array(array().dtype, 1, DType::int64)}); }
+  void strided_view() {
+    expect(out_.size() == 1 && out_[0].is_array(), "an array as its result");
+    const Type view = Type::array(array().dtype, out_[0].rank, out_[0].index_dtype);
+    signature(append({array()}, 2 * view.rank, Type::scalar(view.index_dtype)), {view});
+  }
+  void misalignment() { signature({array()}, {kInt}); }
   void list_length() { signature({list()}, {kInt}); }
   void list_item() {
     signature({list(), kInt}, {Type::array(list().dtype, list().rank, list().index_dtype)});
@@ -216,12 +222,23 @@ class Rules : public GpuRules {
     expect(op_.attrs.get<Combine>(Attr::combine) <= Combine::set, "add or set");
     signature(append(element(), 1, flag()), {});
   }
-  void wait() { signature(append(element(), 1, flag()), {flag()}); }
+  void flag_test() {
+    expect(op_.attrs.get<Compare>(Attr::compare) < Compare::eq || !op_.attrs.flag(Attr::ordering),
+           "no ordering for an equality");
+  }
+  void wait() {
+    flag_test();
+    signature(append(element(), 1, flag()), {flag()});
+  }
   void wait_any() {
+    flag_test();
     expect(array().rank == 1, "flags along one axis");
     signature({array(), flag()}, {kInt});
   }
-  void test() { signature(append(element(), 1, flag()), {Type::scalar(DType::bool_)}); }
+  void test() {
+    flag_test();
+    signature(append(element(), 1, flag()), {Type::scalar(DType::bool_)});
+  }
   void epoch() { signature({array()}, {kInt}); }
 
   void all_reduce() { in_team({combinable()}, {tile(0)}); }

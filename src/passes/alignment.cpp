@@ -31,6 +31,7 @@ Alignment::Alignment(const Kernel& kernel) {
     known.facts.aligned = known.facts.aligned && also.facts.aligned;
     known.facts.unit_strides &= also.facts.unit_strides;
     known.facts.aligned_strides &= also.facts.aligned_strides;
+    known.has_own_layout = known.has_own_layout || also.has_own_layout;
     known.zero_bits = std::min(known.zero_bits, also.zero_bits);
     changed = changed || added || known != before;
   };
@@ -43,7 +44,7 @@ Alignment::Alignment(const Kernel& kernel) {
         meet(op.region().argument(0), {{}, zeros});
       }
       for (const Flow& flow : flows_from(op))
-        meet(flow.to, {facts(flow.from()), zero_bits(flow.from())});
+        meet(flow.to, {facts(flow.from()), zero_bits(flow.from()), has_own_layout(flow.from())});
     });
   }
 }
@@ -56,11 +57,12 @@ Alignment::Known Alignment::derive(const Op& op) const {
   if (type.is_array()) {
     ArrayFacts view = facts(op.operands[0]);
     if (op.code == OpCode::raw_memory) return {{view.aligned, 1, 0}};
+    if (op.code == OpCode::strided_view) return derive_strided_view(op);
     if (op.code == OpCode::slice && !has_axis(view.aligned_strides, axis)) {
       view.aligned =
           view.aligned && zeros(1) + zeros_of(byte_width(type.dtype)) >= zeros_of(kWidestAccess);
     }
-    return {view};
+    return {view, 0, has_own_layout(op.operands[0])};
   }
   if (!type.is_tile() || !is_integer(type.dtype) || type.size() != 1) return {};
   switch (op.code) {
@@ -79,6 +81,24 @@ Alignment::Known Alignment::derive(const Op& op) const {
     case OpCode::reshape: return {{}, is_integer(op.operands[0]->type.dtype) ? zeros(0) : 0};
     default: return {};
   }
+}
+
+Alignment::Known Alignment::derive_strided_view(const Op& op) const {
+  const Type& type = op.result()->type;
+  ArrayFacts view{op.attrs.flag(Attr::aligned) || facts(op.operands[0]).aligned};
+  for (int axis = 0; axis < type.rank; ++axis) {
+    const Value* stride = op.operands[1 + type.rank + axis];
+    const bool is_constant = stride->op != nullptr && stride->op->code == OpCode::constant;
+    if (is_constant && stride->op->attrs.get(Attr::value) == 1) view.unit_strides |= 1U << axis;
+    if (zero_bits(stride) + zeros_of(byte_width(type.dtype)) >= zeros_of(kWidestAccess))
+      view.aligned_strides |= 1U << axis;
+  }
+  return {view, 0, true};
+}
+
+bool Alignment::has_own_layout(const Value* array) const {
+  const auto found = known_.find(array);
+  return found != known_.end() && found->second.has_own_layout;
 }
 
 ArrayFacts Alignment::facts(const Value* array) const {

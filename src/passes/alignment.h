@@ -43,15 +43,20 @@ class Alignment {
   /// the grid of such tiles. Only there can a tile start before its array and reach into it.
   [[nodiscard]] std::uint32_t off_grid_axes(const ir::Op& access, const ir::Shape& shape) const;
 
+  /// Whether it may come from a `strided_view`, and so have other axes than its parameter.
+  [[nodiscard]] bool has_own_layout(const ir::Value* array) const;
+
  private:
   struct Known {
     ir::ArrayFacts facts;
     int zero_bits = 0;
+    bool has_own_layout = false;
 
     bool operator==(const Known&) const = default;
   };
 
   [[nodiscard]] Known derive(const ir::Op& op) const;
+  [[nodiscard]] Known derive_strided_view(const ir::Op& op) const;
 
   std::unordered_map<const ir::Value*, Known> known_;
 };

@@ -94,8 +94,8 @@ bool is_among(const Op& op, NativeMulticasts native) {
 
 void expand_multicasts(Kernel& kernel, NativeMulticasts native) {
   for (Op* op : all_ops(*kernel.body)) {
-    const bool is_view = op->code == OpCode::slice || op->code == OpCode::raw_memory;
-    if (is_view || op->operands.empty() || multicast_of(op->operands[0]) == nullptr) continue;
+    if (makes_view(*op) || op->operands.empty() || multicast_of(op->operands[0]) == nullptr)
+      continue;
     if (!is_among(*op, native)) Expansion(*op, kernel).run();
   }
 }

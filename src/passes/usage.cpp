@@ -34,7 +34,8 @@ Usage analyse_usage(const Kernel& kernel) {
     for (const std::size_t index : origins.of(op.operands[0]).parameters) {
       ParameterUsage& parameter = usage.parameters[index];
       parameter.read = parameter.read || op.has(kReads);
-      parameter.as_raw_memory = parameter.as_raw_memory || op.code == OpCode::raw_memory;
+      parameter.as_raw_memory = parameter.as_raw_memory || op.code == OpCode::raw_memory ||
+                                op.code == OpCode::strided_view;
       parameter.written = parameter.written || op.has(kWrites);
       parameter.counts_epoch = parameter.counts_epoch || op.code == OpCode::epoch;
       if (op.has(kNeedsWorld) && parameter.needs_symmetric == nullptr)

@@ -114,6 +114,7 @@ ir::Aliasing AliasFinder::operator()(Arguments& arguments) const {
   std::pmr::vector<Candidate> candidates(arguments.arena());
   candidates.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
+    if (parameter.index >= arguments.values().size()) break;  // implicit, and not launched
     for (const ir::ArrayArgument& array : arguments.arrays_of(parameter.index)) {
       Candidate candidate{&parameter, &array};
       candidate.range = byte_range(candidate.view());

@@ -108,7 +108,9 @@ class GpuLaunch {
                                 const device::Failure& failure, int pe) {
                               return cuda::explain(*program, failure, pe, seconds);
                             });
-    resources_.everyone = &world_->whole_team(pe_);
+    resources_.everyone = variant_.usage.has_collectives
+                              ? &world_->team_for_collectives(pe_, graph_ != nullptr)
+                              : &world_->whole_team(pe_);
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
     if (graph_) keep_symmetric_memory();

@@ -46,14 +46,16 @@ void check_and_find_symmetric(const Variant& variant, const Place& place, Argume
                                        .dtype = variant.kernel.body->argument(i)->type.dtype,
                                        .shape = array.shape,
                                        .strides = array.strides});
-      if (const comm::Allocation* allocation = pe.heap().find(extent)) {
-        array.symmetric = &allocation->symmetric;
-        continue;
-      }
+      array.symmetric = pe.world->find_symmetric(pe.index, extent);
+      if (array.symmetric != nullptr && (array.symmetric->epoch || !usage.counts_epoch)) continue;
+      const std::string problem =
+          array.symmetric != nullptr
+              ? "is in NVSHMEM's heap, which counts no epochs; pass the count as an argument"
+              : format("is not a symmetric array of this PE; make it with {}",
+                       pe.world->allocators());
       throw Error(ErrorKind::comm,
-                  format("PE {}: the argument \"{}\" of {}() is not a symmetric array of this PE; "
-                         "make it with world.empty, world.zeros, world.array or world.register",
-                         pe.index, parameter_name(variant, i), variant.kernel.name),
+                  format("PE {}: the argument \"{}\" of {}() {}", pe.index,
+                         parameter_name(variant, i), variant.kernel.name, problem),
                   usage.needs_symmetric->location);
     }
   }

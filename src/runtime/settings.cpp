@@ -105,4 +105,12 @@ std::size_t team_heap_bytes() {
       .value_or(512 << 20);
 }
 
+double nvshmem_timeout_seconds() {
+  constexpr double kLongest = 1e9;  // Kernels count its nanoseconds in 64 bits.
+  return std::min(
+      positive_number<double>("TILEWIRE_NVSHMEM_TIMEOUT", "a positive number of seconds")
+          .value_or(60),
+      kLongest);
+}
+
 }  // namespace tilewire::runtime

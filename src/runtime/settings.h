@@ -42,4 +42,7 @@ bool unmapped_peers_requested();
 /// How much of NVSHMEM's heap is set aside for the arrays of teams, which cannot make it grow.
 std::size_t team_heap_bytes();
 
+/// How long a kernel may wait among the PEs of an NVSHMEM job that the program has started.
+double nvshmem_timeout_seconds();
+
 }  // namespace tilewire::runtime

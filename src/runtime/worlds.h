@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "comm/world.h"
+#include "comm/gpu/nvshmem_world.h"
 #include "cpu/debug_options.h"
 #include "tilewire/error.h"
 
@@ -21,5 +21,12 @@ std::shared_ptr<comm::World> make_world(bool on_gpu, int n_pes, double timeout_s
 std::shared_ptr<comm::World> make_process_world(std::unique_ptr<sync::Rendezvous> processes,
                                                 bool on_gpu,
                                                 std::optional<std::uint64_t> delay_seed);
+
+/// The world of the PEs of NVSHMEM, which the program has started on `gpu`; null if it has not.
+comm::NvshmemWorld* nvshmem_world(int gpu);
+
+/// If the process has joined that world: waits for its GPU, and throws what a kernel has reported
+/// and no launch has thrown.
+void leave_nvshmem_world(bool ends_nvshmem);
 
 }  // namespace tilewire::runtime

@@ -13,9 +13,15 @@ inline std::int64_t wrapped(std::uint64_t bits, int width) {
   return static_cast<std::int64_t>(bits << spare) >> spare;
 }
 
-/// Compares the wrapping difference with zero, so that a counter may overflow.
-inline bool flag_passes(std::int64_t seen, ir::Compare compare, std::int64_t awaited, int width) {
-  const std::int64_t excess = wrapped(static_cast<std::uint64_t>(seen) - awaited, width);
+inline bool flag_passes(std::int64_t seen, ir::Compare compare, std::int64_t awaited, int width,
+                        ir::FlagOrdering ordering = ir::FlagOrdering::wrapping) {
+  std::int64_t excess = wrapped(static_cast<std::uint64_t>(seen) - awaited, width);
+  if (ordering != ir::FlagOrdering::wrapping && excess != 0) {
+    const std::int64_t x = wrapped(seen, width);
+    const std::int64_t y = wrapped(awaited, width);
+    const bool is_reversed = ordering == ir::FlagOrdering::as_unsigned && (x < 0) != (y < 0);
+    excess = (x > y) != is_reversed ? 1 : -1;
+  }
   switch (compare) {
     case ir::Compare::ge: return excess >= 0;
     case ir::Compare::gt: return excess > 0;

@@ -45,6 +45,21 @@ struct Array {
     return {data, {0x7fffffffffffffff}, {1}, peer_offsets, displacement, epoch};
   }
 
+  /// Takes the extents, and then the strides. A negative extent counts as zero.
+  template <int kViewRank, class ViewIndex, class... Numbers>
+  TILEWIRE_DEVICE Array<T, kViewRank, ViewIndex> strided_view(Numbers... numbers) const {
+    const ViewIndex layout[] = {static_cast<ViewIndex>(numbers)..., 0};
+    Array<T, kViewRank, ViewIndex> view{data, {}, {}, peer_offsets, displacement, epoch};
+#pragma unroll
+    for (int axis = 0; axis < kViewRank; ++axis) {
+      view.shape[axis] = layout[axis] > 0 ? layout[axis] : 0;
+      view.strides[axis] = layout[kViewRank + axis];
+    }
+    return view;
+  }
+
+  TILEWIRE_DEVICE i32 misalignment() const { return reinterpret_cast<u64>(data) % 16; }
+
  private:
   template <class At>
   TILEWIRE_DEVICE static bool below(At at, Index extent) {

@@ -7,12 +7,16 @@
 /// those whose accesses it releases, and the others before a barrier with those that rely on them.
 namespace tilewire::device {
 
-enum class Compare { ge, gt, le, lt, eq, ne };
+/// The first four order by the wrapping difference, so that a flag may count for ever. The last
+/// eight order as signed and as unsigned integers.
+enum class Compare { ge, gt, le, lt, eq, ne, sge, sgt, sle, slt, uge, ugt, ule, ult };
 
-/// Orders by the wrapping difference, so that a flag may count for ever.
 template <Compare kCompare, class T>
 TILEWIRE_DEVICE bool passes(T seen, T value) {
-  const auto lead = static_cast<Choose<sizeof(T) == 4, i32, i64>>(to_word(seen) - to_word(value));
+  using Signed = Choose<sizeof(T) == 4, i32, i64>;
+  const auto x = to_word(seen);
+  const auto y = to_word(value);
+  const auto lead = static_cast<Signed>(x - y);
   switch (kCompare) {
     case Compare::ge: return lead >= 0;
     case Compare::gt: return lead > 0;
@@ -20,6 +24,14 @@ TILEWIRE_DEVICE bool passes(T seen, T value) {
     case Compare::lt: return lead < 0;
     case Compare::eq: return lead == 0;
     case Compare::ne: return lead != 0;
+    case Compare::sge: return static_cast<Signed>(x) >= static_cast<Signed>(y);
+    case Compare::sgt: return static_cast<Signed>(x) > static_cast<Signed>(y);
+    case Compare::sle: return static_cast<Signed>(x) <= static_cast<Signed>(y);
+    case Compare::slt: return static_cast<Signed>(x) < static_cast<Signed>(y);
+    case Compare::uge: return x >= y;
+    case Compare::ugt: return x > y;
+    case Compare::ule: return x <= y;
+    case Compare::ult: return x < y;
   }
   return false;
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewire._core import Operand
+from tilewire._core import FlagTest, Operand
 from tilewire._errors import TileTypeError
 from tilewire._language import expect, memory
 from tilewire._language.teams import WORLD, TeamOrWorld, team_operand
@@ -76,10 +76,7 @@ def put(
         if options:
             raise TileTypeError(f'put(op="add") does not take {", ".join(options)}')
         builder().atomic_store("add", remote._operand, tiling, expect.tiles(index, "index"), value)
-    if signal is not None:
-        if not isinstance(signal, tuple) or len(signal) != 2 or not isinstance(signal[0], Array):
-            expect.refuse(signal, "signal", "the pair (flags, index)")
-        _signal(*signal, pe, team=team)
+    signal_if_given(signal, pe, team)
 
 
 @builtin
@@ -115,18 +112,24 @@ def signal(
     builder().signal(how, target, expect.tiles(index, "index"), expect.tile(value, "value"))
 
 
-_signal = signal
+def signal_if_given(flag: tuple[Array, Index] | None, pe: Scalar, team: TeamOrWorld) -> None:
+    """For the `signal=` of a put."""
+    if flag is None:
+        return
+    if not isinstance(flag, tuple) or len(flag) != 2 or not isinstance(flag[0], Array):
+        expect.refuse(flag, "signal", "the pair (flags, index)")
+    signal(*flag, pe, team=team)
 
 
-def _comparison(cmp: object) -> str:
+def comparison(cmp: object) -> str:
     return expect.one_of(cmp, "cmp", ("eq", "ne", "gt", "ge", "lt", "le"))
 
 
 def _condition(
     flags: Array, index: Index, value: Scalar, cmp: str
-) -> tuple[str, Operand, list[Operand], Operand]:
+) -> tuple[FlagTest, Operand, list[Operand], Operand]:
     flag = expect.array(flags, "flags"), expect.tiles(index, "index")
-    return _comparison(cmp), *flag, expect.tile(value, "value")
+    return FlagTest(comparison(cmp), "wrapping"), *flag, expect.tile(value, "value")
 
 
 @builtin
@@ -151,7 +154,7 @@ test.__test__ = False  # type: ignore[attr-defined]  # pytest would collect it w
 def wait_any(flags: Array, value: Scalar, cmp: str = "ge") -> Tile:
     """Waits until one of the 1-D `flags` passes, and gives its index."""
     arguments = expect.array(flags, "flags"), expect.tile(value, "value")
-    return Tile(builder().wait_any(_comparison(cmp), *arguments))
+    return Tile(builder().wait_any(FlagTest(comparison(cmp), "wrapping"), *arguments))
 
 
 @builtin

@@ -33,11 +33,18 @@ bool launches_block() {
 
 GpuWorld::GpuWorld(std::unique_ptr<sync::Rendezvous> pes, ScratchBytes scratch_bytes,
                    LinkOptions options)
+    : GpuWorld(std::move(pes), scratch_bytes, options, place_after_earlier_worlds) {
+  // The PEs' streams follow no other, so this puts them after the caller's earlier work.
+  for (const int pe : local_pes_) members_[pe].gpu->synchronize();
+}
+
+GpuWorld::GpuWorld(std::unique_ptr<sync::Rendezvous> pes, ScratchBytes scratch_bytes,
+                   LinkOptions options, const PlacePes& place)
     : World(std::move(pes)),
       local_pes_(rendezvous().local_pes()),
       scratch_bytes_(scratch_bytes),
       link_options_(options),
-      placement_(place_after_earlier_worlds(rendezvous())),
+      placement_(place(rendezvous())),
       members_(n_pes()),
       gate_(
           n_pes(), to_duration(timeout_seconds()),
@@ -48,8 +55,6 @@ GpuWorld::GpuWorld(std::unique_ptr<sync::Rendezvous> pes, ScratchBytes scratch_b
     const auto [gpu, stream] = placement_.partitions[pe];
     members_[pe].gpu = gpu;
     members_[pe].streams = StreamOrder(stream);
-    // The PEs' streams follow no other, so this puts them after the caller's earlier work.
-    gpu->synchronize();
   }
 }
 
@@ -104,7 +109,8 @@ std::string GpuWorld::transport(int pe) const {
 }
 
 bool GpuWorld::has_multicast(int pe) const {
-  return whole_team(pe).scratch_copies->multicast_offset != ir::kNoCopy;
+  const ir::Symmetric* scratch = whole_team(pe).scratch_copies;
+  return scratch != nullptr && scratch->multicast_offset != ir::kNoCopy;
 }
 
 std::string GpuWorld::multicast_domain(int pe) const {
@@ -116,7 +122,7 @@ std::string GpuWorld::multicast_domain(int pe) const {
 device::World GpuWorld::kernel_view(int pe, std::uint32_t kernel,
                                     const Watchdog::Explain& explain) {
   device::World view = watchdog_.kernel_view(pe, kernel, explain);
-  view.failure_claim = whole_team(pe).scratch_copies->epoch;  // the scratch counts no epochs
+  view.failure_claim = failure_claim(pe);
   return view;
 }
 

@@ -15,7 +15,7 @@
 namespace tilewire::comm {
 
 /// PEs that run kernels on GPUs. It orders their launches against each other and against the host.
-class GpuWorld final : public World {
+class GpuWorld : public World {
  public:
   /// What a world must know of a launch to order it.
   struct Launch {
@@ -35,7 +35,7 @@ class GpuWorld final : public World {
 
   GpuWorld(std::unique_ptr<sync::Rendezvous> rendezvous, ScratchBytes scratch_bytes,
            LinkOptions options);
-  ~GpuWorld() override { close(); }
+  ~GpuWorld() override { GpuWorld::close(); }
 
   [[nodiscard]] Device device(int pe) const override { return {members_[pe].gpu->ordinal}; }
   [[nodiscard]] driver::Stream stream(int pe) const { return members_[pe].streams.main(); }
@@ -54,11 +54,14 @@ class GpuWorld final : public World {
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
   device::World kernel_view(int pe, std::uint32_t kernel, const Watchdog::Explain& explain);
 
+  /// The team of all PEs, with its scratch, for a launch that may be being captured.
+  virtual const Team& team_for_collectives(int pe, bool /*is_captured*/) { return whole_team(pe); }
+
   /// Whether this process has several PEs, whose launches then pass a `LaunchGate`.
   [[nodiscard]] bool holds_launches() const { return local_pes_.size() > 1; }
 
   /// Runs `enqueue`, which puts a kernel on the launch's stream, when and where that is safe.
-  void submit(int pe, const Launch& launch, const std::function<void()>& enqueue);
+  virtual void submit(int pe, const Launch& launch, const std::function<void()>& enqueue);
 
   /// Keeps the allocation at `address`, if there is one, for a launch that is being captured.
   void keep_for_graphs(int pe, void* address);
@@ -87,7 +90,12 @@ class GpuWorld final : public World {
   /// If it is set before the first launch, kernels add random delays.
   std::optional<std::uint64_t> delay_seed;
 
- private:
+ protected:
+  using PlacePes = std::function<Placement(sync::Rendezvous&)>;
+
+  GpuWorld(std::unique_ptr<sync::Rendezvous> rendezvous, ScratchBytes scratch_bytes,
+           LinkOptions options, const PlacePes& place);
+
   /// Empty for a PE of another process.
   struct Member {
     driver::Gpu* gpu = nullptr;
@@ -99,11 +107,18 @@ class GpuWorld final : public World {
     int smallest_sm_count = 0;
   };
 
-  std::unique_ptr<Allocator> attach(const Team& everyone) override;
-  void note_drops(int pe, std::span<const std::int64_t> ids) override { gate_.forget(pe, ids); }
+  [[nodiscard]] Member& member(int pe) { return members_[pe]; }
+  /// A zeroed word of the PE's GPU, for `device::World`.
+  [[nodiscard]] virtual std::uint32_t* failure_claim(int pe) const {
+    return whole_team(pe).scratch_copies->epoch;  // the scratch counts no epochs
+  }
   [[nodiscard]] std::size_t scratch_bytes(const Team& team) const override {
     return scratch_bytes_(team.size, smallest_sm_count(team.pe));
   }
+
+ private:
+  std::unique_ptr<Allocator> attach(const Team& everyone) override;
+  void note_drops(int pe, std::span<const std::int64_t> ids) override { gate_.forget(pe, ids); }
   std::vector<std::string> all_gather(const Team& team, const std::string& what,
                                       std::string bytes) override;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "comm/gpu/nvshmem_job.h"
+#include "comm/gpu/nvshmem_staging.h"
 #include "comm/gpu/nvshmem_transport.h"
 #include "comm/heap/range_pool.h"
 #include "comm/world.h"
@@ -19,15 +20,10 @@ using driver::nvshmem;
 
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kLeastArenaBytes = 256 << 20;
-/// The words after the locks are those of `device::flush_writes_to`.
-constexpr std::size_t kFlushWordAt = device::kStagingSlots * sizeof(std::uint32_t);
-constexpr std::size_t kLockBytes = kFlushWordAt + kAlignment;
-constexpr std::size_t kStagingBytes =
-    std::size_t{device::kStagingSlots} * device::kStagingSlotBytes;
 
 /// What the process has taken from NVSHMEM. Every PE has taken the same.
 struct ProcessHeap {
-  /// The locks, and then the slots. Other memory is named by its distance from here.
+  /// Other memory is named by its distance from here.
   std::byte* staging = nullptr;
   std::vector<std::shared_ptr<RangePool>> arenas;
   bool is_lost = false;
@@ -85,15 +81,6 @@ void add_arena(const Team& everyone, const driver::Gpu& gpu, const std::string& 
   process_heap().arenas.push_back(std::make_shared<RangePool>(memory, bytes));
 }
 
-/// On most machines a NIC's writes are consistent only for the GPU that they go to.
-bool orders_nic_writes_for_peers(const driver::Gpu& gpu) {
-  constexpr int kForAllDevices = 200;
-  int ordering = 0;
-  driver::cuda().device_attribute.attempt(&ordering, driver::DeviceAttribute::rdma_writes_ordering,
-                                          gpu.ordinal);
-  return ordering >= kForAllDevices;
-}
-
 std::string handle_of(const std::byte* address) {
   return pack(distance(process_heap().staging, address));
 }
@@ -106,12 +93,8 @@ NvshmemAllocator::NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, drive
   const std::string call = "the start of NVSHMEM's heap";
   ProcessHeap& held = process_heap();
   if (held.is_lost) throw Error(ErrorKind::comm, "NVSHMEM lost its heap in an earlier world");
-  if (!held.staging)
-    held.staging = take_from_nvshmem(everyone, gpu, call, kLockBytes + kStagingBytes);
+  if (!held.staging) held.staging = take_from_nvshmem(everyone, gpu, call, NvshmemStaging::kBytes);
   if (held.arenas.empty()) add_arena(everyone, gpu, call, aligned(team_bytes));
-  driver::cuda().fill_bytes(held.staging, 0, kLockBytes, stream);
-  network_ = {numbers_[everyone.pe], reinterpret_cast<std::uint32_t*>(held.staging),
-              reinterpret_cast<char*>(held.staging + kLockBytes)};
   const std::vector<std::string> needs = everyone.run_collective(call, [&] {
     int near = 0;
     for (int pe = 0; pe < everyone.size; ++pe) {
@@ -122,9 +105,8 @@ NvshmemAllocator::NvshmemAllocator(const Team& everyone, driver::Gpu& gpu, drive
     }
     return near > 1 && near < everyone.size && !orders_nic_writes_for_peers(gpu) ? "flushes" : "";
   });
-  if (std::ranges::count(needs, "flushes") > 0) {
-    driver::cuda().fill_bytes(held.staging + kFlushWordAt, 1, sizeof(std::uint32_t), stream);
-  }
+  network_ = NvshmemStaging::prepare(held.staging, numbers_[everyone.pe],
+                                     std::ranges::count(needs, "flushes") > 0, stream);
 }
 
 void NvshmemAllocator::reserve(const Team& team, const std::string& call, std::size_t bytes) {

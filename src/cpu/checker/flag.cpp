@@ -16,13 +16,13 @@ constexpr std::size_t kCheckpointInterval = 32;
 }  // namespace
 
 bool Condition::is_met_by(std::int64_t seen, int width) const {
-  return sync::flag_passes(seen & mask, compare, value, width);
+  return sync::flag_passes(seen & mask, compare, value, width, ordering);
 }
 
 Condition Condition::negated() const {
   using enum Compare;
   constexpr std::array kOpposites{lt, le, gt, ge, ne, eq};
-  return {kOpposites.at(static_cast<std::size_t>(compare)), value, mask};
+  return {kOpposites.at(static_cast<std::size_t>(compare)), value, mask, ordering};
 }
 
 std::int64_t Flag::wrap(std::uint64_t bits) const { return sync::wrapped(bits, width_); }

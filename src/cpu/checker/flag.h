@@ -14,6 +14,7 @@ struct Condition {
   ir::Compare compare;
   std::int64_t value;
   std::int64_t mask = -1;  // the bits of the flag that are compared
+  ir::FlagOrdering ordering = ir::FlagOrdering::wrapping;
 
   /// As a flag of `width` bytes compares.
   [[nodiscard]] bool is_met_by(std::int64_t seen, int width) const;

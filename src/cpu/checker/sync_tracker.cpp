@@ -175,7 +175,9 @@ void SyncTracker::end_wait(const PendingAccess& touch) {
   flag_read.told =
       site.steers == Steers::freely
           ? flag_read.exactly()
-          : Condition{site.attributes.get<Compare>(ir::Attr::compare), probe.flag_value()};
+          : Condition{.compare = site.attributes.get<Compare>(ir::Attr::compare),
+                      .value = probe.flag_value(),
+                      .ordering = site.attributes.get<ir::FlagOrdering>(ir::Attr::ordering)};
   acquire(touch.thread, flag_read, flag_read.told);
   if (site.steers == Steers::by_comparisons) await_predicates(touch.thread, std::move(flag_read));
 }

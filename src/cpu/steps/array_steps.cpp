@@ -44,6 +44,24 @@ Outcome make_raw_memory(Block& block, const Slot* slots) {
   return Outcome::next;
 }
 
+Step strided_view_step(const ir::Type& type) {
+  return [rank = type.rank, width = byte_width(type.index_dtype)](Block& block, const Slot* slots) {
+    auto& view = block.get<ArrayView>(slots[0]);
+    view = block.get<ArrayView>(slots[1]);
+    for (int axis = 0; axis < rank; ++axis) {
+      view.axes()[axis] = {std::max<std::int64_t>(block.integer(slots[2 + axis], width), 0),
+                           block.integer(slots[2 + rank + axis], width)};
+    }
+    return Outcome::next;
+  };
+}
+
+Outcome read_misalignment(Block& block, const Slot* slots) {
+  const auto address = reinterpret_cast<std::uintptr_t>(block.get<ArrayView>(slots[1]).data);
+  block.get<std::int32_t>(slots[0]) = static_cast<std::int32_t>(address % 16);
+  return Outcome::next;
+}
+
 Outcome read_list_length(Block& block, const Slot* slots) {
   block.get<std::int32_t>(slots[0]) = block.get<ListView>(slots[1]).length;
   return Outcome::next;
@@ -72,6 +90,8 @@ Step array_step(const ir::Op& op) {
     case OpCode::stride: return axis_step(&ArrayView::Axis::stride, axis, byte_width(result.dtype));
     case OpCode::slice: return slice_step(result, axis);
     case OpCode::raw_memory: return make_raw_memory;
+    case OpCode::strided_view: return strided_view_step(result);
+    case OpCode::misalignment: return read_misalignment;
     case OpCode::list_length: return read_list_length;
     case OpCode::list_item: return read_list_item;
     default:

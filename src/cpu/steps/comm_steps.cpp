@@ -121,12 +121,21 @@ Step signal_step(const ir::Op& op) {
   };
 }
 
+struct Comparison {
+  explicit Comparison(const ir::Op& op)
+      : relation(op.attrs.get<Compare>(Attr::compare)),
+        ordering(op.attrs.get<ir::FlagOrdering>(Attr::ordering)) {}
+
+  Compare relation;
+  ir::FlagOrdering ordering;
+};
+
 /// What a block asks of a flag.
 struct FlagCondition {
   const Block& block;
   const ArrayView& array;
   DType dtype;
-  Compare compare;
+  Comparison compare;
   std::int64_t awaited;
 
   /// Acquires.
@@ -137,13 +146,13 @@ struct FlagCondition {
   }
 
   [[nodiscard]] bool is_met_by(std::int64_t seen) const {
-    return sync::flag_passes(seen, compare, awaited, byte_width(dtype));
+    return sync::flag_passes(seen, compare.relation, awaited, byte_width(dtype), compare.ordering);
   }
 
   /// Such as ">= 3".
   [[nodiscard]] std::string describe() const {
     constexpr std::array kSymbols{">=", ">", "<=", "<", "==", "!="};
-    return format("{} {}", kSymbols.at(static_cast<int>(compare)), show(awaited));
+    return format("{} {}", kSymbols.at(static_cast<int>(compare.relation)), show(awaited));
   }
 
   [[nodiscard]] std::string show(std::int64_t value) const {
@@ -156,7 +165,7 @@ struct FlagCondition {
 /// The one flag of a `wait` or a `test`. `slots` starts with the array.
 class OneFlag {
  public:
-  OneFlag(const Block& block, const Slot* slots, FlagOperands operands, Compare compare)
+  OneFlag(const Block& block, const Slot* slots, FlagOperands operands, Comparison compare)
       : slots_(slots),
         operands_(operands),
         address_(operands.address(block, slots)),
@@ -184,7 +193,7 @@ class OneFlag {
 /// The flags of a `wait_any`.
 class AnyFlag {
  public:
-  AnyFlag(const Block& block, const Slot* slots, FlagOperands operands, Compare compare)
+  AnyFlag(const Block& block, const Slot* slots, FlagOperands operands, Comparison compare)
       : condition_{block, block.get<ArrayView>(slots[0]), operands.dtype, compare,
                    block.integer(slots[1], operands.width)} {
     if (count() == 0) throw Error(ErrorKind::comm, format("wait_any got no flag in '{}'", name()));
@@ -235,8 +244,7 @@ class FlagWait final : public Wait {
 
 template <class Flags>
 Step wait_step(const ir::Op& op) {
-  return [operands = FlagOperands(op.operands[0]->type),
-          compare = op.attrs.get<Compare>(Attr::compare),
+  return [operands = FlagOperands(op.operands[0]->type), compare = Comparison(op),
           width = byte_width(op.result()->type.dtype)](Block& block, const Slot* slots) {
     const Flags flags(block, slots + 1, operands, compare);
     const std::optional<std::int64_t> result = flags.look();
@@ -251,8 +259,8 @@ Step wait_step(const ir::Op& op) {
 }
 
 Step test_step(const ir::Op& op) {
-  return [operands = FlagOperands(op.operands[0]->type),
-          compare = op.attrs.get<Compare>(Attr::compare)](Block& block, const Slot* slots) {
+  return [operands = FlagOperands(op.operands[0]->type), compare = Comparison(op)](
+             Block& block, const Slot* slots) {
     block.get<bool>(slots[0]) = OneFlag(block, slots + 1, operands, compare).look().has_value();
     block.observe(slots[0], 1);
     return Outcome::next;
@@ -262,15 +270,15 @@ Step test_step(const ir::Op& op) {
 }  // namespace
 
 Step watched_test_step(const ir::Op& op) {
-  return [test = test_step(op), operands = FlagOperands(op.operands[0]->type),
-          compare = op.attrs.get<Compare>(Attr::compare),
-          watch = 1 + op.operands.size()](Block& block, const Slot* slots) {
-    const Outcome outcome = test(block, slots);
-    if (block.get<bool>(slots[0]) || !is_overdue(block, slots[watch])) return outcome;
-    const OneFlag flag(block, slots + 1, operands, compare);
-    throw Error(ErrorKind::comm_timeout,
-                sync::timeout_message(block.launch->timeout_seconds, flag.describe()));
-  };
+  return
+      [test = test_step(op), operands = FlagOperands(op.operands[0]->type),
+       compare = Comparison(op), watch = 1 + op.operands.size()](Block& block, const Slot* slots) {
+        const Outcome outcome = test(block, slots);
+        if (block.get<bool>(slots[0]) || !is_overdue(block, slots[watch])) return outcome;
+        const OneFlag flag(block, slots + 1, operands, compare);
+        throw Error(ErrorKind::comm_timeout,
+                    sync::timeout_message(block.launch->timeout_seconds, flag.describe()));
+      };
 }
 
 Step comm_step(const ir::Op& op) {

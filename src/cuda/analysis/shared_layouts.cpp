@@ -95,12 +95,14 @@ std::optional<std::string> obstacle_to_boxes(const Type& tile, std::size_t axis)
   return std::nullopt;
 }
 
-std::optional<std::string> obstacle_to_tma(const Op& access, const Target& target) {
+std::optional<std::string> obstacle_to_tma(const Op& access, const passes::Alignment& alignment,
+                                           const Target& target) {
   const Value* array = access.operands[0];
   if (access.attrs.flag(Attr::no_tma)) return "allow_tma is False";
   if (array->type.rank > 5) return "the array has more than 5 axes";
   if (array->type.index_dtype != DType::int32) return "the array has 64-bit indices";
   if (is_parameter(array)) return std::nullopt;
+  if (alignment.has_own_layout(array)) return "the array is made from a foreign pointer";
   if (!target.switches_maps)
     return "the array is not a parameter itself, but a view, a peer's copy or chosen at run time";
   // Switching a tensor map takes longer than the products of one stage.

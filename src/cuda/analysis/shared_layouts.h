@@ -40,7 +40,8 @@ std::optional<std::string> obstacle_to_boxes(const ir::Op& access,
 std::optional<std::string> obstacle_to_boxes(const ir::Type& tile, std::size_t axis);
 
 /// Why TMA cannot, or should not, make an access that has no `obstacle_to_boxes`; none if it can.
-std::optional<std::string> obstacle_to_tma(const ir::Op& access, const Target& target);
+std::optional<std::string> obstacle_to_tma(const ir::Op& access, const passes::Alignment& alignment,
+                                           const Target& target);
 
 /// The bits of a buffer's element number, in the order of their offsets.
 ir::LinearMap bits_by_offset(const ir::Type& buffer);

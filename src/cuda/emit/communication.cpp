@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "cuda/emit/emitter.h"
 
@@ -23,6 +24,12 @@ void multicast(Emitter& out, const Op& op) {
                 out.interface.n_pes, team_arguments(out, op));
 }
 
+/// A member of `device::Compare`.
+std::string comparison(const Op& op) {
+  constexpr std::array kPrefixes{"", "s", "u"};
+  return format("{}{}", kPrefixes.at(op.attrs.get(Attr::ordering)), choice(op, Attr::compare));
+}
+
 /// The threads that call a wait: the leader, and if it has any, the other lanes of its warp.
 int waiting_lanes(const Emitter& out) { return std::min(out.role_threads(), kWarp); }
 
@@ -39,7 +46,7 @@ void use_flag(Emitter& out, const Op& op) {
   } else {
     out.declare(op.result());
     call = format("{} = {}{}<Compare::{}, {}", out.at(op.result()), out.link, info(op.code).name,
-                  choice(op, Attr::compare), out.scope());
+                  comparison(op), out.scope());
     call += op.code == OpCode::wait ? format(", Group<{}>>({}, flag.address, {}, flag.number)",
                                              waiting_lanes(out), site, value)
                                     : format(">(flag.address, {})", value);
@@ -82,8 +89,8 @@ bool emit_communication(Emitter& out, const Op& op) {
       out.define(op.result(),
                  format("thread < {6} ? {5}wait_any<Compare::{0}, {1}, Group<{6}>>({2}, {3}.data, "
                         "{3}.shape[0], {4}, {3}.strides[0]) : 0",
-                        choice(op, Attr::compare), out.scope(), out.site(op), operand(0),
-                        operand(1), out.link, waiting_lanes(out)));
+                        comparison(op), out.scope(), out.site(op), operand(0), operand(1), out.link,
+                        waiting_lanes(out)));
       break;
     // The passes have put barriers around these two, and the wait for TMA stores before them.
     case OpCode::fence:

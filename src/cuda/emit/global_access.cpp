@@ -215,6 +215,13 @@ bool emit_global_access(Emitter& out, const Op& op) {
                  format("{}.slice({}, {}, {})", operand(0), axis, operand(1), operand(2)));
       break;
     case OpCode::raw_memory: out.define(op.result(), operand(0) + ".raw_memory()"); break;
+    case OpCode::strided_view:
+      out.define(op.result(),
+                 format("{}.strided_view<{}, {}>({})", operand(0), op.result()->type.rank,
+                        type_name(Type::scalar(op.result()->type.index_dtype)),
+                        out.list({op.operands.begin() + 1, op.operands.end()})));
+      break;
+    case OpCode::misalignment: out.define(op.result(), operand(0) + ".misalignment()"); break;
     case OpCode::list_length: out.define(op.result(), operand(0) + ".length"); break;
     case OpCode::list_item:
       out.code.open("if (!{}.has({}))", operand(0), operand(1));

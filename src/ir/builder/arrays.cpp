@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/builder/fail.h"
 #include "ir/builder/operations.h"
 
@@ -73,6 +75,40 @@ Operand slice(Builder& builder, const Operand& array, std::int64_t axis, const O
 Operand raw_memory(Builder& builder, const Operand& array) {
   require_array(array);
   return builder.emit(OpCode::raw_memory, {array}, Type::array(array.dtype(), 1, DType::int64));
+}
+
+Operand strided_view(Builder& builder, const Operand& array, const Operands& shape,
+                     const Operands& strides, bool aligned) {
+  require_array(array);
+  if (shape.size() != strides.size())
+    fail_type("The shape has {} axes, but there are {} strides", shape.size(), strides.size());
+  if (shape.size() > kMaxRank) fail_type("An array has at most {} axes", kMaxRank);
+  Operands numbers = shape;
+  numbers.insert(numbers.end(), strides.begin(), strides.end());
+  const bool is_wide = std::ranges::count(numbers, DType::int64, &Operand::dtype) > 0;
+  const DType index_dtype = is_wide ? DType::int64 : DType::int32;
+  Operands operands{array};
+  for (const Operand& number : numbers) {
+    operands.push_back(index_scalar(builder, number, index_dtype, "an extent or a stride"));
+    if (operands.back().integer().value_or(0) < 0)
+      fail_type("An extent or a stride cannot be negative");
+  }
+  const int rank = static_cast<int>(shape.size());
+  Operand view =
+      builder.emit(OpCode::strided_view, operands, Type::array(array.dtype(), rank, index_dtype),
+                   {{Attr::aligned, aligned}});
+  for (int axis = 0; axis < rank; ++axis) {
+    if (const auto extent = shape[axis].integer())
+      view.static_shape[axis] = static_cast<std::int64_t>(*extent);
+    if (const auto stride = strides[axis].integer())
+      view.static_strides[axis] = static_cast<std::int64_t>(*stride);
+  }
+  return view;
+}
+
+Operand misalignment(Builder& builder, const Operand& array) {
+  require_array(array);
+  return builder.emit(OpCode::misalignment, {array}, Type::scalar(DType::int32));
 }
 
 Operand list_length(Builder& builder, const Operand& list) {

@@ -57,6 +57,8 @@ void check_multicast_use(OpCode code, const Values& operands) {
     case OpCode::stride:
     case OpCode::slice:
     case OpCode::raw_memory:
+    case OpCode::strided_view:
+    case OpCode::misalignment:
     case OpCode::store:
     case OpCode::scatter:
     case OpCode::atomic:

@@ -52,6 +52,12 @@ Operands flag_operands(Builder& builder, const Operand& flags, const Operands& i
   return operands;
 }
 
+Attributes attributes_of(FlagTest test) {
+  const bool is_equality = test.compare == Compare::eq || test.compare == Compare::ne;
+  return {{Attr::compare, test.compare},
+          {Attr::ordering, is_equality ? FlagOrdering::wrapping : test.ordering}};
+}
+
 Operands with_team(Operands operands, const Team& team) {
   if (!team) return operands;
   if (!team->type.is_team()) fail_type("Expected a team, but got {}", describe(*team));
@@ -120,23 +126,23 @@ void signal(Builder& builder, Combine how, const Operand& flags, const Operands&
               {{Attr::combine, how}});
 }
 
-Operand wait(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand wait(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value) {
   return builder.emit(OpCode::wait, flag_operands(builder, flags, index, value),
-                      Type::scalar(flags.dtype()), {{Attr::compare, how}});
+                      Type::scalar(flags.dtype()), attributes_of(how));
 }
 
-Operand wait_any(Builder& builder, Compare how, const Operand& flags, const Operand& value) {
+Operand wait_any(Builder& builder, FlagTest how, const Operand& flags, const Operand& value) {
   require_flags(flags);
   if (flags.rank() != 1) fail_type("wait_any needs 1-D flags, but got {}", describe(flags));
   return builder.emit(OpCode::wait_any, {flags, flag_value(builder, flags, value)},
-                      Type::scalar(DType::int32), {{Attr::compare, how}});
+                      Type::scalar(DType::int32), attributes_of(how));
 }
 
-Operand test(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand test(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value) {
   return builder.emit(OpCode::test, flag_operands(builder, flags, index, value),
-                      Type::scalar(DType::bool_), {{Attr::compare, how}});
+                      Type::scalar(DType::bool_), attributes_of(how));
 }
 
 Operand epoch(Builder& builder, const Operand& flags) {

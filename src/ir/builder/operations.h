@@ -84,6 +84,9 @@ Operand stride(Builder& builder, const Operand& array, std::int64_t axis);
 Operand slice(Builder& builder, const Operand& array, std::int64_t axis, const Operand& start,
               const Operand& stop);
 Operand raw_memory(Builder& builder, const Operand& array);
+Operand strided_view(Builder& builder, const Operand& array, const Operands& shape,
+                     const Operands& strides, bool aligned);
+Operand misalignment(Builder& builder, const Operand& array);
 Operand list_length(Builder& builder, const Operand& list);
 Operand list_item(Builder& builder, const Operand& list, const Operand& index);
 
@@ -158,16 +161,21 @@ void assert_that(Builder& builder, const Operand& condition, const std::string& 
 /// Nothing stands for the world.
 using Team = std::optional<Operand>;
 
+struct FlagTest {
+  Compare compare;
+  FlagOrdering ordering = FlagOrdering::wrapping;
+};
+
 int n_pes(const Builder& builder, const Team& team = {});
 Operand my_pe(Builder& builder, const Team& team = {});
 Operand peer(Builder& builder, const Operand& array, const Operand& pe, const Team& team = {});
 Operand multicast(Builder& builder, const Operand& array, const Team& team = {});
 void signal(Builder& builder, Combine how, const Operand& flags, const Operands& index,
             const Operand& value);
-Operand wait(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand wait(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value);
-Operand wait_any(Builder& builder, Compare how, const Operand& flags, const Operand& value);
-Operand test(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand wait_any(Builder& builder, FlagTest how, const Operand& flags, const Operand& value);
+Operand test(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value);
 Operand epoch(Builder& builder, const Operand& flags);
 

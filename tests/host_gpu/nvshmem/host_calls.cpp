@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <thread>
+#include <vector>
 
 #include "driver/api.h"
 #include "driver/nvshmem.h"
@@ -39,6 +40,8 @@ std::byte* file = nullptr;
 int my_pe = -1;
 int n_pes = 0;
 std::atomic<std::size_t> allocated = 0;
+int users = 0;
+bool has_ended = false;
 
 Header& header() { return *reinterpret_cast<Header*>(file + kMostPes * kHeapBytes); }
 std::byte* heap_of(int pe) { return file + pe * kHeapBytes; }
@@ -54,6 +57,16 @@ bool fails_to_start() { return setting("TILEWIRE_HOST_GPU_NO_RDMA", 0) != 0; }
 void barrier() {
   const unsigned all = (header().arrivals++ / n_pes + 1) * n_pes;
   while (header().arrivals < all) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+/// Team 0 is the world, and the two others that NVSHMEM predefines are the PEs of this host.
+std::vector<int> members_of(int team) {
+  if (team < 0 || team > 2) fault(text("NVSHMEM has no team %d", team));
+  std::vector<int> members;
+  for (int pe = 0; pe < n_pes; ++pe) {
+    if (team == 0 || is_mapped(pe)) members.push_back(pe);
+  }
+  return members;
 }
 
 }  // namespace
@@ -84,6 +97,7 @@ void nvshmemx_vendor_get_version_info(int* major, int* minor, int* patch) {
 }
 
 int nvshmemx_init_status() {
+  if (has_ended) return kBootstrapped;
   if (!file) return 0;
   return fails_to_start() ? kBootstrapped : tilewire::driver::Nvshmem::kInitialised;
 }
@@ -104,6 +118,8 @@ int nvshmemx_set_attr_uniqueid_args(int pe, int count, const NvshmemId* id,
 }
 
 int nvshmemx_hostlib_init_attr(unsigned flags, NvshmemAttributes* attributes) {
+  ++users;
+  has_ended = false;
   if (file) return 0;
   if (flags != tilewire::driver::Nvshmem::kInitWithId || attributes->n_pes > kMostPes)
     return kFailed;
@@ -147,6 +163,22 @@ void* nvshmem_malloc(std::size_t bytes) {
 
 void* nvshmem_ptr(const void* address, int pe) {
   return offset_of(address) < allocated && is_mapped(pe) ? copy_on(pe, address, 0) : nullptr;
+}
+
+void nvshmem_barrier_all() { barrier(); }
+
+int nvshmem_team_n_pes(int team) { return static_cast<int>(members_of(team).size()); }
+
+int nvshmem_team_translate_pe(int team, int pe, int to_team) {
+  const std::vector<int> others = members_of(to_team);
+  const auto found = std::ranges::find(others, members_of(team).at(pe));
+  return found == others.end() ? -1 : static_cast<int>(found - others.begin());
+}
+
+void nvshmemx_hostlib_finalize() {
+  if (--users > 0) return;
+  barrier();
+  has_ended = true;
 }
 
 }  // extern "C"

@@ -90,7 +90,7 @@ class Stager {
     if (auto obstacle = load.code == OpCode::load ? examine_load(staged) : examine_gather(staged))
       return obstacle;
     if (load.code == OpCode::load && plan_.target.chip().tma &&
-        !obstacle_to_tma(load, plan_.target))
+        !obstacle_to_tma(load, alignment_, plan_.target))
       staged.rounding = only_rounding(load.result());
     if (auto obstacle = read_in_place(staged)) {
       // Outside a loop there is nothing to run ahead of, and the stage is only worth its room
@@ -103,7 +103,7 @@ class Stager {
       staged.rounding = nullptr;
     }
     if (load.code != OpCode::load || !plan_.target.chip().tma) return std::nullopt;
-    if (const auto obstacle = obstacle_to_tma(load, plan_.target)) {
+    if (const auto obstacle = obstacle_to_tma(load, alignment_, plan_.target)) {
       remarks_.add(load, "this load uses cp.async, not TMA: " + *obstacle);
     } else {
       staged.copy = OpCode::tma_load;

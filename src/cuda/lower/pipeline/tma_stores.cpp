@@ -80,7 +80,7 @@ void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
     const Op* source = store->operands.back()->op;
     if (source == nullptr || source->code != OpCode::convert_layout) continue;
     auto obstacle = obstacle_to_boxes(*store, alignment);
-    if (!obstacle) obstacle = obstacle_to_tma(*store, plan.target);
+    if (!obstacle) obstacle = obstacle_to_tma(*store, alignment, plan.target);
     if (obstacle) {
       remarks.add(*store, "this store does not use TMA: " + *obstacle);
       continue;
