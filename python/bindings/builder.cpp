@@ -54,6 +54,8 @@ void bind_operand(nb::module_& module) {
           [](const Operand& x) { return x.type.is_array() && multicast_of(x.value) != nullptr; })
       .def_ro("static_shape", &Operand::static_shape)
       .def("same_type", &same_type)
+      .def("can_merge", [](const Operand& x, const Operand& y) { return x.type == y.type; })
+      .def("with_common_axes", &with_common_axes)
       .def("same_value", &same_value)
       .def("__str__", [](const Operand& operand) { return describe(operand); });
 }

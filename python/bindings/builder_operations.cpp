@@ -29,6 +29,7 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
   builder.def("truth", &build::truth)
       .def("unary", &build::unary)
       .def("binary", &build::binary)
+      .def("wrapping", &build::wrapping)
       .def("positive", &build::positive)
       .def("compare", &build::compare)
       .def("where", &build::where)

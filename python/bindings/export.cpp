@@ -20,16 +20,29 @@ namespace {
 
 using NamedKernel = std::pair<std::string, const ir::Kernel*>;
 
+/// `debug_info` is "line", as for every launch, "full" or "none".
+std::vector<std::string> with_debug_info(std::vector<std::string> options,
+                                         const std::string& debug_info) {
+  if (debug_info != "line") std::erase(options, "--generate-line-info");
+  if (debug_info == "full") {
+    // ptxas refuses to optimise debuggable code.
+    std::erase_if(options,
+                  [](const auto& option) { return option.starts_with("--ptxas-options=-O"); });
+    options.emplace_back("--device-debug");
+  }
+  return options;
+}
+
 /// One cubin that holds every kernel under its symbol, and each kernel's own program.
 std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
     const std::vector<NamedKernel>& kernels, cuda::Target target,
-    std::optional<double> timeout_seconds) {
+    std::optional<double> timeout_seconds, const std::string& debug_info) {
   target.switches_maps = target.launches_clusters = false;  // the user launches these
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
     const nb::gil_scoped_release released;
-    return runtime::assemble(source, options, settings, check_signals);
+    return runtime::assemble(source, with_debug_info(options, debug_info), settings, check_signals);
   };
 
   std::vector<cuda::Program> programs;
@@ -80,5 +93,5 @@ void bind_export(nb::module_& module) {
       .def_ro("shared_bytes", &Program::shared_bytes);
   module.def("encode_kernel_file", &tilewire::python::encode_kernel_file);
   module.def("compile_module", &tilewire::python::compile_module, "kernels"_a, "target"_a,
-             "timeout_seconds"_a.none());
+             "timeout_seconds"_a.none(), "debug_info"_a);
 }

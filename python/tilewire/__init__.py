@@ -40,6 +40,7 @@ from tilewire._enums import (
     RoundingMode,
 )
 from tilewire._errors import (
+    StaticException,
     TileCompilerExecutionError,
     TileCompilerTimeoutError,
     TileError,
@@ -100,6 +101,9 @@ from tilewire._language.arithmetic import (
     tanh,
     truediv,
     where,
+    wrapping_add,
+    wrapping_mul,
+    wrapping_sub,
 )
 from tilewire._language.atomics import (
     atomic_add,
@@ -179,6 +183,7 @@ from tilewire._language.static import (
     ensure_constant,
     static_assert,
     static_eval,
+    static_exception,
     static_iter,
 )
 from tilewire._language.tracing import (
@@ -216,6 +221,7 @@ __all__ = [
     "Scalar",
     "ScalarInt64",
     "Slice",
+    "StaticException",
     "Tile",
     "TileCompilerExecutionError",
     "TileCompilerTimeoutError",
@@ -352,6 +358,7 @@ __all__ = [
     "stand_in_for_cutile",
     "static_assert",
     "static_eval",
+    "static_exception",
     "static_iter",
     "store",
     "store_advanced_indexing",
@@ -370,5 +377,8 @@ __all__ = [
     "uint64",
     "unpack_from_bytes",
     "where",
+    "wrapping_add",
+    "wrapping_mul",
+    "wrapping_sub",
     "zeros",
 ]

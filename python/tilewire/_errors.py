@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import linecache
 import os
 import sys
+import traceback
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _TAB_WIDTH = 4
@@ -57,23 +60,47 @@ def _format_frame(frame: Location) -> str:
     stop = max(start + 1, width_before(frame.end_col) if one_line else _display_width(source))
     lines = f"line {frame.line}" if one_line else f"lines {frame.line}--{frame.last_line}"
     columns = f"col {start + 1}" if stop == start + 1 else f"col {start + 1}-{stop}"
-    heading = f'  "{frame.filename}", {lines}, {columns}, in {frame.function}:\n'
+    heading = f'    "{frame.filename}", {lines}, {columns}, in {frame.function}:\n'
     if not source:
         return heading
-    return (
-        f"{heading}    {source.expandtabs(_TAB_WIDTH)}\n    {' ' * start}{'^' * (stop - start)}\n"
-    )
+    text = source.expandtabs(_TAB_WIDTH)
+    margin = len(text) - len(text.lstrip())
+    carets = " " * (start - margin) + "^" * (stop - start)
+    return f"{heading}        {text.strip()}\n        {carets}\n"
 
 
-def format_location(location: Location | None) -> str:
-    if location is None:
-        return "Unknown location"
-    frames = location.frames()
+def _format_frames(frames: Sequence[Location]) -> str:
     if len(frames) <= _MAX_FRAMES_SHOWN:
         return "".join(map(_format_frame, frames))
     half = _MAX_FRAMES_SHOWN // 2
-    gap = f"  ... {len(frames) - 2 * half} more calls ...\n"
+    gap = f"    ... {len(frames) - 2 * half} more calls ...\n"
     return "".join([*map(_format_frame, frames[:half]), gap, *map(_format_frame, frames[-half:])])
+
+
+def format_location(location: Location | None) -> str:
+    return "Unknown location" if location is None else _format_frames(location.frames())
+
+
+def python_frames(error: BaseException, caller: str) -> tuple[Location, ...]:
+    """The user's frames that `error` came through, from the expression of the function `caller`."""
+
+    def locate(frame: traceback.FrameSummary) -> Location:
+        line = frame.lineno or 0
+        whole = len(linecache.getline(frame.filename, line).rstrip().encode(errors="replace"))
+        # Python has the last three from 3.11 on.
+        col = getattr(frame, "colno", None)
+        return Location(
+            frame.filename,
+            f"{caller}()" if frame.name == "<module>" else f"{frame.name}, under {caller}()",
+            line,
+            whole - len((frame.line or "").encode(errors="replace")) if col is None else col,
+            getattr(frame, "end_lineno", None) or line,
+            getattr(frame, "end_colno", None) or whole,
+        )
+
+    ours = os.path.dirname(__file__) + os.sep, contextlib.__file__
+    frames = traceback.extract_tb(error.__traceback__)
+    return tuple(locate(frame) for frame in frames if not frame.filename.startswith(ours))
 
 
 def users_line() -> tuple[bytes, str, int]:
@@ -118,6 +145,16 @@ class UnsupportedFeatureError(TileError):
 
 class StaticEvalError(TileError):
     """An expression under `static_eval`, `static_assert` or `static_iter` failed."""
+
+    # Those inside the expression, outermost first. `loc` is the expression's place in the kernel.
+    python_frames: tuple[Location, ...] = ()
+
+    def __str__(self) -> str:
+        return super().__str__() + _format_frames(self.python_frames)
+
+
+class StaticException(StaticEvalError):
+    """The kernel raises a `static_exception`, or Python raised inside a `static_eval`."""
 
 
 class StaticAssertionError(TileError):

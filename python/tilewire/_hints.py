@@ -16,7 +16,7 @@ _CHOICES: dict[str, tuple[Collection[int], str]] = {
     "num_ctas": ((1, 2, 4, 8, 16), "1, 2, 4, 8 or 16"),
     "occupancy": (range(1, 33), "from 1 to 32"),
     "opt_level": (range(4), "from 0 to 3"),
-    "num_worker_warps": ((4, 8), "4 or 8"),
+    "num_worker_warps": ((1, 2, 4, 8, 16, 32), "1, 2, 4, 8, 16 or 32"),
 }
 
 

@@ -75,7 +75,8 @@ class TracedKernel final : public api::KernelCode {
       throw Error(ErrorKind::argument_value, format("{}:{}: {}", line_.file, line_.number, reason));
     };
     const int warps = options_.num_worker_warps;
-    if (warps != 0 && warps != 4 && warps != 8) refuse("num_worker_warps must be 4 or 8");
+    if (warps < 0 || warps > 32 || (warps & (warps - 1)) != 0)
+      refuse("num_worker_warps must be 1, 2, 4, 8, 16 or 32");
     if (options_.occupancy < 0 || options_.occupancy > 32) refuse("occupancy must be from 1 to 32");
     if (options_.names.size() > takes_.size()) refuse("there are more names than parameters");
     while (options_.names.size() < takes_.size())

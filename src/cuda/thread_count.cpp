@@ -73,12 +73,19 @@ int largest_iteration_bytes(const Kernel& kernel) {
 }
 
 int choose_threads(const Kernel& kernel, const Target& target) {
-  if (kernel.hints.num_worker_warps != 0) return kernel.hints.num_worker_warps * kWarp;
   std::int64_t largest = 1;
   walk(*kernel.body, [&](const Op& op) {
     for (const auto& result : op.results) largest = std::max(largest, result->type.size());
   });
-  if (contains(*kernel.body, OpCode::mma)) return threads_for_products(kernel, target, largest);
+  const bool multiplies = contains(*kernel.body, OpCode::mma);
+  if (const int hinted = kernel.hints.num_worker_warps * kWarp; hinted != 0) {
+    // WGMMA takes a warpgroup, and more than two have no registers for its accumulators.
+    if (multiplies) return std::clamp(hinted, kWarpgroup, 2 * kWarpgroup);
+    constexpr std::int64_t kMostElements = 128;  // of one tile, in a thread's registers
+    return std::max(hinted,
+                    static_cast<int>(std::min<std::int64_t>(largest / kMostElements, kWarpgroup)));
+  }
+  if (multiplies) return threads_for_products(kernel, target, largest);
   // An SM holds as many CTAs of two warps as of one, and each thread's work is then shorter. But
   // one warp alone reduces, or meets its peers, with no barrier.
   const bool crosses_threads = contains_if(*kernel.body, [](const Op& op) {

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "tilewire/dtype.h"
 
 /// The dtypes that `mma` takes, for the builder and the verifier.
 namespace tilewire::ir {
+
+/// An integer accumulator saturates after each run of so many products along K, as it does after
+/// each instruction of the tensor cores.
+inline constexpr std::int64_t kSaturationDepth = 32;
 
 constexpr bool is_float8_factor(DType dtype) {
   return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;

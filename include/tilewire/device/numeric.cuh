@@ -136,6 +136,13 @@ TILEWIRE_ARITHMETIC(sub, -, y, neg(one<T>()), x)
 TILEWIRE_ARITHMETIC(mul, *, x, y, T{kHalfSign})
 #undef TILEWIRE_ARITHMETIC
 
+/// As the tensor cores add 32 products of integers to their accumulator.
+TILEWIRE_DEVICE i32 add_saturating(i32 x, i32 y) {
+  constexpr i64 kMost = 0x7fff'ffff;
+  const i64 sum = i64{x} + y;
+  return static_cast<i32>(sum > kMost ? kMost : sum < ~kMost ? ~kMost : sum);
+}
+
 template <Round kRound = Round::standard, bool kFlush = false, class T>
 TILEWIRE_DEVICE T div(T x, T y) {
   if constexpr (kRound == Round::approx) {
@@ -171,7 +178,8 @@ TILEWIRE_DEVICE T mod(T x, T y) {
   } else {
     const auto divisor = promote(y);
     const auto rest = ::fmod(promote(x), divisor);
-    return convert<T>(rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest);
+    if (rest == 0) return convert<T>(divisor < 0 ? -0.0f : 0.0f);
+    return convert<T>((rest < 0) != (divisor < 0) ? rest + divisor : rest);
   }
 }
 

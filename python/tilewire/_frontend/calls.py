@@ -14,8 +14,8 @@ from tilewire._core import Builder
 from tilewire._dtypes import DType
 from tilewire._errors import TileSyntaxError, TileTypeError, UnsupportedCallError
 from tilewire._frontend import elementwise, python_builtins
+from tilewire._frontend.dataclass_methods import method_of
 from tilewire._frontend.host import from_python
-from tilewire._frontend.operators import method_of
 from tilewire._frontend.progress import Progress
 from tilewire._frontend.scopes import Closure, Variables, find_global
 from tilewire._frontend.source import parse_function

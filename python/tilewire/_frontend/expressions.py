@@ -6,16 +6,17 @@ import ast
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewire._errors import (
+    StaticException,
     TileStaticAssertionError,
     TileStaticEvalError,
     TileTypeError,
     TileValueError,
 )
 from tilewire._frontend import operators
-from tilewire._frontend.host import StaticExpression, from_python
+from tilewire._frontend.host import StaticExpression, from_python, name_and_text
 from tilewire._frontend.joins import Exit, Junction
 from tilewire._frontend.progress import MAX_STATIC_ITEMS, Progress
 from tilewire._frontend.scopes import Closure, Scope, Unusable, Variables, find_global
@@ -125,6 +126,15 @@ class ExpressionEvaluator:
             if len(call.args) > 1:
                 message = self._static(call, 1).evaluate(lambda m: "" if m is None else str(m))
             raise TileStaticAssertionError("Static assertion failed" + (message and f": {message}"))
+
+    def static_raise(self, call: ast.Call) -> NoReturn:
+        def describe_exception(exception: object) -> str:
+            if not isinstance(exception, BaseException):
+                raise TypeError(f"expected an exception, but got {exception!r}")
+            return name_and_text(exception)
+
+        text = self._static(call).evaluate(describe_exception)
+        raise StaticException(f"The kernel raises {text}")
 
     def _choose(
         self,

@@ -9,12 +9,18 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tilewire._core import Operand
 from tilewire._dtypes import as_dtype
-from tilewire._errors import TileError, TileStaticEvalError, TileTypeError
+from tilewire._errors import (
+    StaticException,
+    TileError,
+    TileStaticEvalError,
+    TileTypeError,
+    python_frames,
+)
 from tilewire._frontend.scopes import Scope, Unusable, find_global
 from tilewire._frontend.syntax import mentioned_names
 from tilewire._interop import is_numpy_scalar
@@ -67,7 +73,11 @@ def from_python(value: Any) -> Any:
     """A Python object as a kernel's value."""
     if value is None or type(value) in (bool, float, str, FunctionType, ModuleType):
         return value
-    if isinstance(value, Symbolic | Composite | Layout | enum.Enum) or value is ...:
+    if (
+        isinstance(value, Symbolic | Composite | Layout | enum.Enum)
+        or value is ...
+        or value is NotImplemented
+    ):
         return value
     if (dtype := as_dtype(value)) is not None:
         return dtype
@@ -82,6 +92,8 @@ def from_python(value: Any) -> Any:
         check_dataclass(type(value))
     if isinstance(value, MethodType) and isinstance(value.__self__, type):
         return value
+    if isinstance(value, BuiltinMethodType) and value.__qualname__ == "str.join":
+        return MethodType(str.join, value.__self__)
     if split(value) is not None:
         return map_children(value, from_python)
     if isinstance(value, ModuleType) or callable(value):
@@ -98,8 +110,13 @@ def to_python(value: Any) -> Any:
     return map_leaves(value, constant_of)
 
 
+def name_and_text(error: BaseException) -> str:
+    text = error.message if isinstance(error, TileError) else str(error)
+    return type(error).__name__ + (text and f": {text}")
+
+
 class StaticExpression:
-    """An argument of `static_eval`, `static_assert` or `static_iter`, which Python evaluates."""
+    """An argument of `static_eval` or of another `static_*` function, which Python evaluates."""
 
     def __init__(self, caller: str, node: ast.expr, scope: Scope, origin: FunctionType) -> None:
         self._caller = caller
@@ -109,10 +126,10 @@ class StaticExpression:
         for name in names:
             owner = scope.owner_of(name)
             value = find_global(origin, name) if owner is None else to_python(owner.read(name))
-            if isinstance(value, Unusable):
-                self._unusable[name] = value
-            else:
+            if not isinstance(value, Unusable):
                 self._namespace[name] = value
+            elif owner is not None:
+                self._unusable[name] = value
 
     def evaluate(self, finish: Callable[[Any], Any] = lambda value: value) -> Any:
         """`finish` runs on the result under the same rules."""
@@ -125,14 +142,15 @@ class StaticExpression:
         trace.static = self._caller
         try:
             yield
-        except TileStaticEvalError:
+        except TileStaticEvalError as error:
+            error.python_frames = python_frames(error, self._caller)
             raise
         except Exception as error:
             if isinstance(error, NameError) and error.name in self._unusable:
                 self._unusable[error.name].fail()
-            text = error.message if isinstance(error, TileError) else error
-            message = f"{type(error).__name__} inside {self._caller}(): {text}"
-            raise TileStaticEvalError(message) from error
+            raised = StaticException(f"{self._caller}() raised {name_and_text(error)}")
+            raised.python_frames = python_frames(error, self._caller)
+            raise raised from error
         finally:
             trace.static = None
 

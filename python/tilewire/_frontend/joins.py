@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,7 +58,7 @@ def have_one_type(first: Any, second: Any) -> bool:
         return left[0] == right[0] and all(map(have_one_type, left[1], right[1]))
     x, y = _operand(first), _operand(second)
     if x is not None and y is not None:
-        return x.same_type(y)
+        return x.can_merge(y)
     return type(first) is type(second) and bool(first == second)
 
 
@@ -77,6 +78,22 @@ def clash(subject: str, values: Sequence[Any]) -> Unusable | None:
                 f"{show(other)} on another"
             )
     return None
+
+
+def generalised(value: Any, others: Sequence[Any]) -> Any:
+    """`value`, with only those constant extents and strides that `others` all share.
+
+    They must not clash. It is the same object if it loses none.
+    """
+    columns = zip(*map(operands_in, others), strict=True)
+
+    def generalise(leaf: object) -> object:
+        if (operand := _operand(leaf)) is None:
+            return leaf
+        common = functools.reduce(Operand.with_common_axes, next(columns), operand)
+        return leaf if common.same_type(operand) else _like(leaf, common)
+
+    return map_leaves(value, generalise)
 
 
 def maybe_unset(name: str) -> Unusable:
@@ -113,6 +130,7 @@ class Junction:
         operands = [_operand(value) for value in values]
         if self._builder.can_see(like) and all(like.same_value(x) for x in operands if x):
             return next((value for value in present if isinstance(value, Symbolic)), first)
+        like = functools.reduce(Operand.with_common_axes, filter(None, operands))
         return _like(first, self.add_result(like, operands, name))
 
     def add_result(

@@ -15,9 +15,10 @@ from tilewire._core import Operand
 from tilewire._dtypes import DType
 from tilewire._errors import TileTypeError
 from tilewire._frontend import elementwise
-from tilewire._frontend.host import from_python
+from tilewire._frontend.dataclass_methods import call_operator, compared_fields, method_of
+from tilewire._frontend.host import Range, from_python, to_python
 from tilewire._language import arithmetic, reductions
-from tilewire._language.structure import Keywords, is_instance_of_dataclass
+from tilewire._language.structure import Keywords, is_instance_of_dataclass, leaves
 from tilewire._language.text import Text, concatenate
 from tilewire._language.tracing import builder, current
 from tilewire._language.values import (
@@ -33,7 +34,9 @@ from tilewire._language.views import RawMemory, TiledView
 
 _NUMERIC = (Tile, int, float)
 
-# Operators have the names of Python's `operator` module.
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+# Operators have the names of Python's functions for them.
 BINARY: dict[str, tuple[str, Callable[..., Any]]] = {
     "add": ("+", arithmetic.add),
     "sub": ("-", arithmetic.sub),
@@ -48,6 +51,7 @@ BINARY: dict[str, tuple[str, Callable[..., Any]]] = {
     "or_": ("|", arithmetic.bitwise_or),
     "xor": ("^", arithmetic.bitwise_xor),
     "matmul": ("@", reductions.matmul),
+    "divmod": ("divmod", arithmetic.divmod),
     "eq": ("==", arithmetic.equal),
     "ne": ("!=", arithmetic.not_equal),
     "lt": ("<", arithmetic.less),
@@ -62,10 +66,13 @@ def binary(name: str, x: Any, y: Any) -> Any:
     if isinstance(x, _NUMERIC) and isinstance(y, _NUMERIC):
         elementwise.check_builtin(function)
         return function(x, y)
+    own = _compare_dataclass(name, x, y) if name in _COMPARISONS else call_operator(name, x, y)
+    if own is not NotImplemented:
+        return own
     if name == "eq":
-        return _equal(x, y)
+        return _plainly_equal(x, y)
     if name == "ne":
-        return logical_not(_equal(x, y))
+        return logical_not(_plainly_equal(x, y))
     if name == "add" and isinstance(x, str | Text) and isinstance(y, str | Text):
         return concatenate([x, y])
     if name == "add" and isinstance(x, tuple) and isinstance(y, tuple):
@@ -75,6 +82,36 @@ def binary(name: str, x: Any, y: Any) -> Any:
     raise TileTypeError(f"The operator {symbol} does not apply to {describe(x)} and {describe(y)}")
 
 
+def _compare_dataclass(name: str, x: Any, y: Any) -> Any:
+    """NotImplemented, unless `x` is a dataclass with that comparison."""
+    negates = name == "ne" and method_of(x, "__ne__") is None
+    special = "__eq__" if negates else f"__{name}__"
+    if (fields := compared_fields(x, special)) is not None:
+        # As in cuTile, even `!=` is false for another class.
+        return type(x) is type(y) and _compare_fields(name, fields, x, y)
+    method = method_of(x, special)
+    result = NotImplemented if method is None else current.get().call(method, y)
+    return logical_not(result) if negates and result is not NotImplemented else result
+
+
+def _compare_fields(name: str, fields: list[str], x: Any, y: Any) -> bool | Tile:
+    """The first pair that differs decides."""
+    result: bool | Tile = name in ("eq", "le", "ge")
+    undecided = []
+    for field in fields:
+        pair = getattr(x, field), getattr(y, field)
+        if (same := _equal(*pair)) is True:
+            continue
+        verdict = name == "ne" if name in ("eq", "ne") else truth(binary(name, *pair))
+        if same is False:
+            result = verdict
+            break
+        undecided.append((same, verdict))
+    for same, verdict in reversed(undecided):
+        result = result if result is verdict else arithmetic.where(same, result, verdict)
+    return result
+
+
 def unary(name: str, x: Any) -> Any:
     if not isinstance(x, _NUMERIC):
         raise TileTypeError(f"Expected a tile or a scalar as the operand, but got {describe(x)}")
@@ -82,7 +119,7 @@ def unary(name: str, x: Any) -> Any:
         raise TileTypeError("~ of a Python bool is an integer, not its opposite; use `not`")
     if name == "pos":
         return wrap(builder().positive(_operand(x)))
-    return arithmetic.negative(x) if name == "neg" else arithmetic.bitwise_not(x)
+    return arithmetic.unary_minus(x) if name == "neg" else arithmetic.bitwise_not(x)
 
 
 def _operand(x: Tile | float) -> Operand:
@@ -93,9 +130,12 @@ def truth(x: Any) -> bool | Tile:
     """A condition, as a Python bool if it is known now."""
     if x is True or x is False:
         return x
-    if not isinstance(x, _NUMERIC):
-        raise TileTypeError(f"A condition must be a scalar, but got {describe(x)}")
-    return wrap(builder().truth(_operand(x)))
+    if isinstance(x, _NUMERIC):
+        return wrap(builder().truth(_operand(x)))
+    constant = to_python(x)
+    if isinstance(x, Range) or any(isinstance(leaf, Symbolic) for leaf in leaves(constant)):
+        raise TileTypeError(f"A condition must be a scalar or a constant, but got {describe(x)}")
+    return bool(constant)
 
 
 def logical_not(x: Any) -> bool | Tile:
@@ -116,6 +156,11 @@ def _any(conditions: Any, *, wanted: bool) -> bool | Tile:
 
 def _equal(x: Any, y: Any) -> bool | Tile:
     """Equality of anything but whole tiles."""
+    own = _compare_dataclass("eq", x, y)
+    return truth(_plainly_equal(x, y) if own is NotImplemented else own)
+
+
+def _plainly_equal(x: Any, y: Any) -> bool | Tile:
     if isinstance(x, tuple) and isinstance(y, tuple):
         return len(x) == len(y) and logical_not(_any(map(_equal, x, y), wanted=False))
     for value in (x, y):
@@ -124,8 +169,8 @@ def _equal(x: Any, y: Any) -> bool | Tile:
             isinstance(value, Symbolic | Keywords) or is_instance_of_dataclass(value)
         ):
             raise TileTypeError(
-                f"Cannot compare {describe(x)} with {describe(y)}: only scalars, constants and "
-                "tuples of them give one answer"
+                f"Cannot compare {describe(x)} with {describe(y)}: only scalars, constants, tuples "
+                "of them and, on the left, a dataclass with __eq__ give one answer"
             )
     if isinstance(x, _NUMERIC) and isinstance(y, _NUMERIC):
         return arithmetic.equal(x, y)
@@ -144,12 +189,6 @@ def contains(container: Any, item: Any) -> bool | Tile:
     if not isinstance(container, tuple):
         raise TileTypeError(f"Cannot look for {describe(item)} in {describe(container)}")
     return _any((_equal(item, element) for element in container), wanted=True)
-
-
-def method_of(value: Any, name: str) -> MethodType | None:
-    """A special method that a dataclass defines."""
-    function = getattr(type(value), name, None) if is_instance_of_dataclass(value) else None
-    return MethodType(function, value) if isinstance(function, FunctionType) else None
 
 
 def get_item(container: Any, key: Any) -> Any:
@@ -199,6 +238,9 @@ def get_attribute(owner: Any, name: str) -> Any:
     elif isinstance(owner, Keywords):
         if name == "get":
             return MethodType(get_keyword, owner)
+    elif isinstance(owner, str | Text) and not isinstance(owner, enum.Enum):
+        if name == "join":
+            return MethodType(str.join, owner)
     elif isinstance(owner, ModuleType | type | enum.Enum | DType | slice):
         if hasattr(owner, name):
             return from_python(getattr(owner, name))

@@ -14,8 +14,9 @@ from typing import Any
 from tilewire._dtypes import DType, float4_e2m1fn
 from tilewire._errors import TileTypeError, TileValueError
 from tilewire._frontend import operators
+from tilewire._frontend.dataclass_methods import method_of
 from tilewire._frontend.host import Range, check_dataclass, from_python, to_python
-from tilewire._language import arithmetic, output, text
+from tilewire._language import arithmetic, output, static, text
 from tilewire._language.structure import Keywords, instantiate, is_instance_of_dataclass, leaves
 from tilewire._language.tracing import bind, builder, current
 from tilewire._language.values import ArrayList, Symbolic, Tile, constant_of, describe, operand_of
@@ -24,9 +25,34 @@ from tilewire._language.values import ArrayList, Symbolic, Tile, constant_of, de
 def _len(value: Any, /) -> Any:
     if isinstance(value, ArrayList):
         return Tile(builder().list_length(value._operand))
+    if method := method_of(value, "__len__"):
+        length = current.get().call(method)
+        operand = operand_of(length) if isinstance(length, Tile | int) else None
+        if operand is None or operand.rank != 0 or "int" not in operand.dtype.name:
+            raise TileTypeError(f"__len__ must return an integer scalar, not {describe(length)}")
+        return length
     if not isinstance(value, tuple | Keywords | str):
-        raise TileTypeError(f"len() needs a tuple or a list, but got {describe(value)}")
+        raise TileTypeError(
+            f"len() needs a tuple, a list or a dataclass with __len__, but got {describe(value)}"
+        )
     return len(value)
+
+
+def _bool(value: Any = False, /) -> bool | Tile:
+    if isinstance(value, Tile) and value.ndim != 0:
+        raise TileTypeError(f"bool() needs a scalar, but got {describe(value)}; use astype()")
+    return operators.truth(value)
+
+
+def _join(separator: Any, items: Any, /) -> str | text.Text:
+    if not isinstance(items, tuple) or not all(
+        isinstance(item, str | text.Text) for item in (separator, *items)
+    ):
+        raise TileTypeError(
+            f"join() needs a string and a tuple of strings, but got {describe(separator)} and "
+            f"{describe(items)}"
+        )
+    return text.concatenate(items, separator)
 
 
 def _range(first: Any, stop: Any = ..., step: Any = 1, /) -> Range:
@@ -113,7 +139,7 @@ def make_dataclass(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     instance = instantiate(
         cls, [given[f.name] if f.name in given else from_python(f.default) for f in fields]
     )
-    if check := operators.method_of(instance, "__post_init__"):
+    if check := method_of(instance, "__post_init__"):
         current.get().call(check)
     return instance
 
@@ -124,8 +150,9 @@ MEANINGS: dict[object, Callable[..., Any]] = {
     abs: arithmetic.abs,
     min: arithmetic.minimum,
     max: arithmetic.maximum,
-    pow: arithmetic.pow,
-    divmod: arithmetic.divmod,
+    pow: functools.partial(operators.binary, "pow"),
+    divmod: functools.partial(operators.binary, "divmod"),
+    bool: _bool,
     print: output.print,
     len: _len,
     range: _range,
@@ -133,9 +160,12 @@ MEANINGS: dict[object, Callable[..., Any]] = {
     tuple: _tuple,
     getattr: _getattr,
     str: _str,
+    str.join: _join,
     repr: text.to_repr,
     arithmetic.cdiv: arithmetic.ceiling_division,
     dataclasses.replace: _replace,
+    static.static_iter: lambda *_: static.refuse_indirect_call("static_iter"),
+    static.static_exception: lambda *_: static.refuse_indirect_call("static_exception"),
     operator.abs: arithmetic.abs,
     operator.not_: operators.logical_not,
     operator.truth: operators.truth,
@@ -145,10 +175,10 @@ MEANINGS: dict[object, Callable[..., Any]] = {
     operator.getitem: operators.get_item,
     operator.setitem: operators.set_item,
     operators.get_keyword: operators.get_keyword,
-    **{kind: functools.partial(_convert_constant, kind) for kind in (bool, int, float)},
+    **{kind: functools.partial(_convert_constant, kind) for kind in (int, float)},
     **{
         getattr(operator, name): functools.partial(operators.binary, name)
-        for name in operators.BINARY
+        for name in operators.BINARY.keys() - {"divmod"}
     },
     **{
         getattr(operator, name): functools.partial(operators.unary, name)

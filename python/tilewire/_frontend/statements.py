@@ -20,6 +20,7 @@ from tilewire._frontend.joins import (
     Exit,
     Junction,
     clash,
+    generalised,
     maybe_unset,
     operands_in,
     replace_operands,
@@ -136,6 +137,10 @@ class Evaluator(ExpressionEvaluator):
             raise TileTypeError("A kernel cannot return a value; store it in an array")
         return self._exit("return", self._clean_up_early(0, value))
 
+    def _Raise(self, node: ast.Raise) -> None:
+        assert isinstance(node.exc, ast.Call)
+        self.static_raise(node.exc)
+
     def _Break(self, node: ast.Break | ast.Continue) -> bool:
         self._clean_up_early(self._targets[-1].outer_cleanups)
         return self._exit("break" if isinstance(node, ast.Break) else "continue")
@@ -233,7 +238,8 @@ class Evaluator(ExpressionEvaluator):
         outer, before = self.builder.region, self.scope.variables
 
         # A variable whose type changes cannot be carried. That is an error only if the body reads
-        # it before assigning it, which shows when the body is built again without it.
+        # it before assigning it, which shows when the body is built again without it. Likewise
+        # for an array's constant extent that changes.
         while True:
             self.locate(head)
             loop = begin()
@@ -249,15 +255,17 @@ class Evaluator(ExpressionEvaluator):
             exits = self._targets.pop().exits
             self.builder.region = outer
             carrying = [p for p in exits if p.jump == "continue" or (counted and p.jump == "break")]
-            clashes = {
-                name: problem
-                for name, value in carried.items()
-                if (problem := clash(f"`{name}`", [value, *(p.variables[name] for p in carrying)]))
-            }
-            if not clashes:
+            revised = {}
+            for name, value in carried.items():
+                values = [value, *(path.variables[name] for path in carrying)]
+                if problem := clash(f"`{name}`", values):
+                    revised[name] = problem
+                elif (general := generalised(before[name], values)) is not before[name]:
+                    revised[name] = general
+            if not revised:
                 break
             self.builder.discard(loop)
-            before = before | clashes
+            before = before | revised
 
         self.locate(head)
         if counted:

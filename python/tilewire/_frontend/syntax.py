@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from tilewire._errors import TileSyntaxError
-from tilewire._language.static import static_assert, static_eval, static_iter
+from tilewire._language.static import static_assert, static_eval, static_exception, static_iter
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -23,7 +23,6 @@ _REFUSED = {
     "GeneratorExp": "A bare generator; use tuple(... for x in ct.static_iter(...))",
     "NamedExpr": "The operator :=; assign in a statement of its own",
     "Assert": "`assert`; use ct.assert_ or ct.static_assert",
-    "Raise": "`raise`; use ct.assert_ or ct.static_assert",
     "Try": "`try`",
     "TryStar": "`try`",
     "Delete": "`del`",
@@ -100,7 +99,7 @@ class Code:
 
 
 class Checker(ast.NodeVisitor):
-    """Refuses what is outside the subset, even where it would never run."""
+    """Refuses what is outside the subset, even where it would never run, except after a jump."""
 
     def __init__(
         self,
@@ -119,7 +118,7 @@ class Checker(ast.NodeVisitor):
     def check(self) -> None:
         if isinstance(self._code.node, ast.AsyncFunctionDef):
             self.generic_visit(self._code.node)
-        self._visit_all(self._code.body)
+        self._visit_block(self._code.body)
         if self._code.yields and self._return is not None:
             self._fail(self._return, "A context manager in a kernel cannot `return`")
 
@@ -135,6 +134,12 @@ class Checker(ast.NodeVisitor):
         for node in nodes:
             if node is not None:
                 self.visit(node)
+
+    def _visit_block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self.visit(statement)
+            if _jumps(statement):
+                break
 
     def _resolve(self, node: ast.expr) -> object:
         """What a global name, or an attribute of a global module, stands for."""
@@ -174,6 +179,8 @@ class Checker(ast.NodeVisitor):
             self._visit_static(node, "static_eval" if callee is static_eval else "static_assert")
         elif callee is static_iter:
             self._fail(node, "static_iter() can only follow the `in` of a `for`")
+        elif callee is static_exception:
+            self._fail(node, "static_exception() can only follow `raise`")
         elif callee is tuple and (generator := comprehension_of(node)) is not None:
             for clause in generator.generators:
                 if clause.is_async or not self._visit_iterable(clause.iter):
@@ -221,11 +228,30 @@ class Checker(ast.NodeVisitor):
             self._refuse(node, "A computed format in an f-string")
         self.visit(node.value)
 
+    def visit_Raise(self, node: ast.Raise) -> None:
+        if node.cause is not None:
+            self._refuse(node.cause, "`raise ... from`")
+        if (
+            not isinstance(node.exc, ast.Call)
+            or self._resolve(node.exc.func) is not static_exception
+        ):
+            self._refuse(node, "A plain `raise`; use ct.assert_, or raise ct.static_exception(...)")
+        self._visit_static(node.exc, "static_exception")
+
+    def visit_If(self, node: ast.If) -> None:
+        self.visit(node.test)
+        self._visit_block(node.body)
+        self._visit_block(node.orelse)
+
+    def visit_With(self, node: ast.With) -> None:
+        self._visit_all(node.items)
+        self._visit_block(node.body)
+
     def _visit_loop_body(self, node: ast.For | ast.While) -> None:
         if node.orelse:
             self._refuse(node.orelse[0], "A loop's `else`")
         self._loops.append(node)
-        self._visit_all(node.body)
+        self._visit_block(node.body)
         self._loops.pop()
 
     def visit_For(self, node: ast.For) -> None:
@@ -237,23 +263,27 @@ class Checker(ast.NodeVisitor):
         self.visit(node.test)
         self._visit_loop_body(node)
 
-    def visit_Break(self, node: ast.Break | ast.Continue) -> None:
-        loop = self._loops[-1]
+    def _check_jump(self, node: ast.Break | ast.Continue | ast.Return) -> None:
+        loop = self._loops[-1] if self._loops else None
         if isinstance(loop, ast.For) and loop.iter in self._code.static_calls:
             self._refuse(node, f"`{type(node).__name__.lower()}` in a static_iter loop; use `if`")
 
-    def visit_Continue(self, node: ast.Continue) -> None:
-        self.visit_Break(node)
+    visit_Break = visit_Continue = _check_jump
 
     def visit_Return(self, node: ast.Return) -> None:
-        if self._loops and isinstance(self._loops[-1], ast.For):
-            self._refuse(node, "`return` inside `for`; use `break`, or a `while` loop")
+        self._check_jump(node)
         self._return = node
         self.generic_visit(node)
 
     def visit_Yield(self, node: ast.Yield) -> None:
         self._code.yields = True
         self.generic_visit(node)
+
+
+def _jumps(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.With):
+        return any(map(_jumps, statement.body))
+    return isinstance(statement, ast.Return | ast.Break | ast.Continue)
 
 
 def comprehension_of(call: ast.Call) -> ast.GeneratorExp | None:

@@ -8,7 +8,7 @@ from tilewire._enums import RoundingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import expect
 from tilewire._language.tracing import arithmetic_builtin, builder
-from tilewire._language.values import Tile, TileLike, wrap
+from tilewire._language.values import Tile, TileLike, constant_of, wrap
 
 
 def _unary(code: str, x: object, **options: object) -> Tile:
@@ -18,6 +18,10 @@ def _unary(code: str, x: object, **options: object) -> Tile:
 def _binary(code: str, x: object, y: object, **options: object) -> Tile:
     operands = expect.tile(x, "x"), expect.tile(y, "y")
     return wrap(builder().binary(code, *operands, expect.float_options(**options)))
+
+
+def _wrapping(code: str, x: object, y: object) -> Tile:
+    return Tile(builder().wrapping(code, expect.tile(x, "x"), expect.tile(y, "y")))
 
 
 def _compare(how: str, x: object, y: object) -> Tile:
@@ -33,7 +37,7 @@ def add(
     rounding_mode: RoundingMode | None = None,
     flush_to_zero: bool = False,
 ) -> Tile:
-    """`x + y`. Integers wrap."""
+    """`x + y`. Integers wrap at run time; typed constants that overflow are an error."""
     return _binary("add", x, y, rounding_mode=rounding_mode, flush_to_zero=flush_to_zero)
 
 
@@ -46,7 +50,7 @@ def sub(
     rounding_mode: RoundingMode | None = None,
     flush_to_zero: bool = False,
 ) -> Tile:
-    """`x - y`. Integers wrap."""
+    """`x - y`. Integers overflow as in `add`."""
     return _binary("sub", x, y, rounding_mode=rounding_mode, flush_to_zero=flush_to_zero)
 
 
@@ -59,8 +63,29 @@ def mul(
     rounding_mode: RoundingMode | None = None,
     flush_to_zero: bool = False,
 ) -> Tile:
-    """`x * y`. Integers wrap."""
+    """`x * y`. Integers overflow as in `add`."""
     return _binary("mul", x, y, rounding_mode=rounding_mode, flush_to_zero=flush_to_zero)
+
+
+@arithmetic_builtin
+def wrapping_add(x: TileLike, y: TileLike, /) -> Tile:
+    """`x + y` modulo the range of their one integer dtype, for constants too.
+
+    Nothing is promoted. One operand may be a loose constant, which is reduced into that dtype.
+    """
+    return _wrapping("add", x, y)
+
+
+@arithmetic_builtin
+def wrapping_sub(x: TileLike, y: TileLike, /) -> Tile:
+    """`x - y`, by the rules of `wrapping_add`."""
+    return _wrapping("sub", x, y)
+
+
+@arithmetic_builtin
+def wrapping_mul(x: TileLike, y: TileLike, /) -> Tile:
+    """`x * y`, by the rules of `wrapping_add`."""
+    return _wrapping("mul", x, y)
 
 
 @arithmetic_builtin
@@ -209,7 +234,14 @@ def abs(x: TileLike, /) -> Tile:
 
 @arithmetic_builtin
 def negative(x: TileLike, /) -> Tile:
-    """`-x`. A boolean becomes int32."""
+    """`-x`, except that a typed constant wraps. A boolean becomes int32."""
+    if isinstance(x, Tile) and type(constant_of(x)) is int:
+        return wrapping_sub(0, x)
+    return unary_minus(x)
+
+
+def unary_minus(x: TileLike, /) -> Tile:
+    """The operator."""
     return _unary("neg", x)
 
 

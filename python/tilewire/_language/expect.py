@@ -126,8 +126,11 @@ def dtype(value: object, name: str = "dtype") -> DType:
 
 
 def member(value: object, name: str, kind: type[_Enum]) -> _Enum:
+    """A member of `kind`, which may be given by its name."""
+    if isinstance(value, str) and value in kind.__members__:
+        return kind[value]
     if not isinstance(value, kind):
-        refuse(value, name, f"a {kind.__name__}")
+        refuse(value, name, f"a {kind.__name__}, or one of the names {', '.join(kind.__members__)}")
     return value
 
 

@@ -9,7 +9,7 @@ from tilewire._core import Operand
 from tilewire._enums import RoundingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import expect
-from tilewire._language.tracing import builder, builtin, current
+from tilewire._language.tracing import arithmetic_builtin, builder, builtin, current
 from tilewire._language.values import Tile, TileLike, describe
 
 _Axes = int | tuple[int, ...] | None
@@ -206,7 +206,7 @@ def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     return Tile(builder().mma(*operands, expect.boolean(use_fast_acc, "use_fast_acc")))
 
 
-@builtin
+@arithmetic_builtin
 def matmul(x: Tile, y: Tile, /) -> Tile:
     """`x @ y`, in the promoted dtype of the two. `mma` can sum in a wider one."""
     return Tile(builder().matmul(expect.tile(x, "x"), expect.tile(y, "y")))

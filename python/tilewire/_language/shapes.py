@@ -7,7 +7,7 @@ from tilewire._dtypes import DType
 from tilewire._enums import RoundingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import expect
-from tilewire._language.tracing import ArgumentError, builder, builtin
+from tilewire._language.tracing import ArgumentError, arithmetic_builtin, builder, builtin
 from tilewire._language.values import Index, Scalar, Shape, Tile, TileLike, describe, wrap
 
 
@@ -55,7 +55,7 @@ def astile(value: object, /, *, dtype: DType) -> Tile:
     )
 
 
-@builtin
+@arithmetic_builtin
 def reshape(x: TileLike, /, shape: tuple[int, ...]) -> Tile:
     """The same elements in row-major order, with another shape. One extent may be -1."""
     return wrap(builder().reshape(expect.tile(x, "x"), expect.integers(shape, "shape")))
@@ -82,7 +82,7 @@ def add_axes(x: Tile, key: object) -> Tile:
 
     gaps = [i for i, item in enumerate(items) if item is ...]
     known = all(item is None or item is ... or keeps_axis(item) for item in items)
-    if len(gaps) > 1 or not known or not isinstance(key, tuple | None):
+    if len(gaps) > 1 or not known:
         raise TileTypeError(
             f"A tile's subscript can only add axes, as in tile[:, None], but is {describe(key)}; "
             "extract() takes a part of a tile"

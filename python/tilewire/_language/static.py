@@ -1,4 +1,4 @@
-"""Python at compile time. The front end recognises the first three functions by name."""
+"""Python at compile time. The front end recognises the `static_*` functions by name."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from tilewire._language.tracing import builtin
 from tilewire._language.values import Symbolic, constant_of, describe
 
 _T = TypeVar("_T")
+_Exception = TypeVar("_Exception", bound=BaseException)
 
 
-def _refuse_indirect_call(name: str) -> NoReturn:
+def refuse_indirect_call(name: str) -> NoReturn:
     raise TileSyntaxError(f"{name}() must be called by its own name, as in ct.{name}(...)")
 
 
@@ -24,19 +25,30 @@ def static_eval(expr: _T, /) -> _T:
     Constants appear as Python values. Tiles and arrays appear as stand-ins with `dtype`, `shape`
     and arithmetic.
     """
-    _refuse_indirect_call("static_eval")
+    refuse_indirect_call("static_eval")
 
 
 @builtin
 def static_assert(condition: bool, message: object = None, /) -> None:
     """Stops the compilation unless `condition` holds. Both are evaluated as by `static_eval`."""
-    _refuse_indirect_call("static_assert")
+    refuse_indirect_call("static_assert")
 
 
-@builtin
 def static_iter(iterable: Iterable[_T]) -> Iterable[_T]:
-    """Unrolls a `for` loop or a tuple comprehension over what `static_eval` gives."""
-    _refuse_indirect_call("static_iter")
+    """Unrolls a `for` loop or a tuple comprehension over what `static_eval` gives.
+
+    Outside a kernel it returns `iterable`.
+    """
+    return iterable
+
+
+def static_exception(exc: _Exception, /) -> _Exception:
+    """`raise ct.static_exception(exc)` stops the compilation with a `StaticException`.
+
+    That happens wherever the compiler reaches it, so also under a run-time `if`. `exc` is evaluated
+    as by `static_eval`. Outside a kernel it returns `exc`.
+    """
+    return exc
 
 
 @builtin

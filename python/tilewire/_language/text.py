@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -39,8 +39,9 @@ def parts_of(text: str | Text) -> tuple[str | Field, ...]:
     return text.parts if isinstance(text, Text) else (text,)
 
 
-def concatenate(texts: Iterable[str | Text], separator: str = "") -> str | Text:
-    parts = [part for text in texts for part in (separator, *parts_of(text))][1:]
+def concatenate(texts: Iterable[str | Text], separator: str | Text = "") -> str | Text:
+    between = parts_of(separator)
+    parts = [part for text in texts for part in (*between, *parts_of(text))][len(between) :]
     strings = [part for part in parts if isinstance(part, str)]
     return "".join(strings) if len(strings) == len(parts) else Text(tuple(parts))
 
@@ -64,7 +65,7 @@ def _own_method(value: object, name: str) -> FunctionType | None:
     return method if isinstance(method, FunctionType) and not is_generated(method) else None
 
 
-def is_generated(method: FunctionType) -> bool:
+def is_generated(method: Callable[..., Any]) -> bool:
     """Whether `dataclass` wrote `method`."""
     return getattr(method, "__wrapped__", method).__code__.co_filename == "<string>"
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 from tilewire._core import Builder
-from tilewire._errors import TileStaticEvalError, TileTypeError
+from tilewire._errors import StaticException, TileTypeError
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -72,7 +72,7 @@ def _wrap(function: Callable[_P, _R], *, static_too: bool) -> Callable[_P, _R]:
         if trace is None:
             raise RuntimeError(f"{name}() can only be called inside a kernel")
         if trace.static is not None and not static_too:
-            raise TileStaticEvalError(f"{name}() cannot be called inside {trace.static}()")
+            raise StaticException(f"{name}() cannot be called inside {trace.static}()")
         try:
             return function(*args, **kwargs)
         except ArgumentError as error:

@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TypeAlias, cast
 from tilewire._core import Operand
 from tilewire._dtypes import DType
 from tilewire._enums import PaddingMode, RoundingMode
-from tilewire._errors import TileStaticEvalError, TileTypeError
-from tilewire._language.tracing import builder, builtin
+from tilewire._errors import StaticException, TileTypeError
+from tilewire._language.tracing import arithmetic_builtin, builder, builtin
 
 Scalar: TypeAlias = "Tile | bool | int | float"
 TileLike: TypeAlias = "Tile | bool | int | float"
@@ -68,7 +68,7 @@ class Tile(Symbolic):
         """The number of axes."""
         return self._operand.rank
 
-    @builtin
+    @arithmetic_builtin
     def item(self) -> Tile:
         """The only element, as a scalar."""
         return shapes.reshape(self, ())
@@ -83,7 +83,7 @@ class Tile(Symbolic):
         """See `ct.insert`."""
         return shapes.insert(self, index, value)
 
-    @builtin
+    @arithmetic_builtin
     def reshape(self, shape: tuple[int, ...]) -> Tile:
         """See `ct.reshape`."""
         return shapes.reshape(self, shape)
@@ -130,7 +130,7 @@ class Tile(Symbolic):
         return reductions.matmul(self, other)
 
     def __neg__(self) -> Tile:
-        return arithmetic.negative(self)
+        return arithmetic.unary_minus(self)
 
     def __pos__(self) -> Tile:
         return Tile(builder().positive(self._operand))
@@ -144,7 +144,7 @@ class Tile(Symbolic):
     def _concrete(self) -> bool | int | float:
         value = self._operand.constant
         if value is None:
-            raise TileStaticEvalError(f"{self!r} has no value until the kernel runs")
+            raise StaticException(f"{self!r} has no value until the kernel runs")
         return value
 
     def __bool__(self) -> bool:

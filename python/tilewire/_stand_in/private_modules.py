@@ -20,6 +20,7 @@ class BytecodeVersion(enum.IntEnum):
     V_13_2 = 130200
     V_13_3 = 130300
     V_13_4 = 130400
+    V_13_5 = 130500
 
     def major(self) -> int:
         return self.value // 10000

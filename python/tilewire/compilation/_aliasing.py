@@ -10,6 +10,7 @@ from tilewire import _core
 from tilewire.compilation._constraints import (
     ArrayConstraint,
     ConstantConstraint,
+    DataclassConstraint,
     ListConstraint,
     ParameterConstraint,
     TupleConstraint,
@@ -29,6 +30,8 @@ def _groups_by_parameter(constraints: Iterable[ParameterConstraint]) -> Iterator
         array = constraint.element if isinstance(constraint, ListConstraint) else constraint
         if isinstance(array, TupleConstraint):
             yield from _groups_by_parameter(array.items)
+        elif isinstance(array, DataclassConstraint):
+            yield from _groups_by_parameter(array.fields)
         elif isinstance(array, ArrayConstraint):
             own = [object()] if array.may_alias_internally else []
             yield {*array.alias_groups, *own}

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from tilewire import _core
 from tilewire._annotations import ArrayAnnotation
-from tilewire._dtypes import DType, uint32
+from tilewire._dtypes import DType, as_dtype, uint32
 from tilewire._errors import TileUnsupportedFeatureError
 from tilewire._frontend.arguments import (
     Argument,
     ArrayArgument,
     ConstantArgument,
+    DataclassArgument,
     ListArgument,
     ScalarArgument,
     TupleArgument,
 )
+from tilewire._interop import fields_of
 from tilewire._kernel import kernel as Kernel
 from tilewire._signature import Rule, rule_for
 from tilewire.compilation._aliasing import groups_of
 from tilewire.compilation._constraints import (
     ArrayConstraint,
     ConstantConstraint,
+    DataclassConstraint,
     ListConstraint,
     ParameterConstraint,
     ScalarConstraint,
@@ -80,7 +85,7 @@ def constraints_of(
     def constrain(argument: Argument, value: Any) -> ParameterConstraint:
         match argument:
             case ConstantArgument(constant):
-                return as_constraint(constant)
+                return as_constraint(as_dtype(constant) or constant)
             case ScalarArgument(dtype):
                 next(groups)
                 return ScalarConstraint(dtype)
@@ -91,6 +96,8 @@ def constraints_of(
                 return ListConstraint(shared, alias_groups=(), elements_may_alias=False)
             case TupleArgument(items):
                 return TupleConstraint(map(constrain, items, value))
+            case DataclassArgument(cls, fields):
+                return DataclassConstraint(cls, map(constrain, fields, fields_of(value)))
         raise TypeError(f"No calling convention can pass a {type(value).__name__}")
 
     return list(map(constrain, descriptions, values))
@@ -141,7 +148,14 @@ def _argument(where: str, constraint: ParameterConstraint, rule: Rule) -> Argume
             raise TypeError(f"{where} is annotated with {len(rules)} items, not {len(items)}")
         names = [f"{where}[{i}]" for i in range(len(items))]
         return TupleArgument(tuple(map(_argument, names, items, rules)))
-    if rule.items is not None or rule.constant != isinstance(constraint, ConstantConstraint):
+    if isinstance(constraint, DataclassConstraint) and rule.items is None:
+        names = [f"{where}.{field.name}" for field in dataclasses.fields(constraint.cls)]
+        fields = map(_argument, names, constraint.fields, itertools.repeat(rule))
+        return DataclassArgument(constraint.cls, tuple(fields))
+    # A parameter with no annotation may be given a constant.
+    takes_constant = rule.constant or rule == Rule()
+    fits = takes_constant if isinstance(constraint, ConstantConstraint) else not rule.constant
+    if rule.items is not None or not fits:
         needed = "a tuple" if rule.items is not None else "a constant" if rule.constant else None
         raise TypeError(
             f"{where} is annotated as {needed or 'a run-time value'}, "
@@ -154,6 +168,7 @@ def _argument(where: str, constraint: ParameterConstraint, rule: Rule) -> Argume
             return ScalarArgument(dtype)
         case ListConstraint(element):
             return ListArgument(_array_argument(where, element, rule.list_element))
+    assert isinstance(constraint, ArrayConstraint)
     return _array_argument(where, constraint, rule.array)
 
 

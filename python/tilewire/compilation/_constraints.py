@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewire._dtypes import DType, int32, int64, uint32
+from tilewire._interop import fields_of
 
-ConstantValue = bool | int | float
+ConstantValue = bool | int | float | str | enum.Enum | DType | None
 _MAX_RANK = 32
 
 
@@ -160,18 +163,27 @@ class ListConstraint:
 
 @dataclass(frozen=True, eq=False)
 class ConstantConstraint:
-    """The value of a `Constant` parameter."""
+    """The value of a parameter. It is compiled in, with or without a `Constant` annotation."""
 
     value: ConstantValue
 
     def __post_init__(self) -> None:
-        if not isinstance(self.value, bool | int | float):
-            raise TypeError(f"a constant must be a bool, an int or a float, not {self.value!r}")
+        if not isinstance(self.value, ConstantValue):
+            raise TypeError(
+                "a constant must be a bool, an int, a float, a string, None, an enum's member or "
+                f"a DType, not {self.value!r}"
+            )
 
-    def _identity(self) -> tuple[bool, int | bytes]:
+    @property
+    def is_number(self) -> bool:
+        return isinstance(self.value, int | float) and not isinstance(self.value, enum.Enum)
+
+    def _identity(self) -> tuple[object, object]:
         """1, 1.0 and True compile differently, as do 0.0 and -0.0; NaN equals itself."""
         value = self.value
-        return type(value) is bool, struct.pack("d", value) if isinstance(value, float) else value
+        if self.is_number and isinstance(value, float):
+            return float, struct.pack("d", value)
+        return type(value), value
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ConstantConstraint) and self._identity() == other._identity()
@@ -190,20 +202,55 @@ class TupleConstraint:
         vars(self).update(items=tuple(map(as_constraint, items)))
 
 
+def _field_names(cls: object) -> list[str]:
+    if not isinstance(cls, type) or not dataclasses.is_dataclass(cls):
+        raise TypeError(f"cls must be a dataclass, not {cls!r}")
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+@dataclass(frozen=True, init=False)
+class DataclassConstraint:
+    """A frozen dataclass, whose fields are passed in order, as if each were a parameter."""
+
+    cls: type
+    fields: tuple[ParameterConstraint, ...]
+
+    def __init__(self, cls: type, fields: Iterable[object]) -> None:
+        count, given = len(_field_names(cls)), tuple(map(as_constraint, fields))
+        if len(given) != count:
+            raise TypeError(f"{cls.__qualname__} has {count} fields, not {len(given)}")
+        vars(self).update(cls=cls, fields=given)
+
+    @staticmethod
+    def create(cls: type, /, **fields: object) -> DataclassConstraint:
+        """The same, with each field's constraint under its name."""
+        names = _field_names(cls)
+        if set(names) != set(fields):
+            raise TypeError(f"{cls.__qualname__} has the fields {names}, not {list(fields)}")
+        return DataclassConstraint(cls, map(fields.get, names))
+
+
 ParameterConstraint = (
-    ScalarConstraint | ArrayConstraint | ListConstraint | TupleConstraint | ConstantConstraint
+    ScalarConstraint
+    | ArrayConstraint
+    | ListConstraint
+    | TupleConstraint
+    | DataclassConstraint
+    | ConstantConstraint
 )
 
 
 def as_constraint(given: object) -> ParameterConstraint:
-    """A number is short for a `ConstantConstraint`, and a tuple for a `TupleConstraint`."""
+    """A constant, a tuple and a dataclass's instance are each short for their constraint."""
     if isinstance(given, ParameterConstraint):
         return given
     if isinstance(given, tuple):
         return TupleConstraint(given)
     if isinstance(given, ConstantValue):
         return ConstantConstraint(given)
-    raise TypeError(f"expected a constraint, a number or a tuple, not {given!r}")
+    if dataclasses.is_dataclass(given) and not isinstance(given, type):
+        return DataclassConstraint(type(given), fields_of(given))
+    raise TypeError(f"expected a constraint, a constant, a tuple or a dataclass, not {given!r}")
 
 
 def walk(constraints: Iterable[ParameterConstraint]) -> Iterator[ParameterConstraint]:
@@ -212,5 +259,7 @@ def walk(constraints: Iterable[ParameterConstraint]) -> Iterator[ParameterConstr
         yield constraint
         if isinstance(constraint, TupleConstraint):
             yield from walk(constraint.items)
+        elif isinstance(constraint, DataclassConstraint):
+            yield from walk(constraint.fields)
         elif isinstance(constraint, ListConstraint):
             yield constraint.element

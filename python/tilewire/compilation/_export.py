@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Literal
 
 from tilewire import _core, _kernel
 from tilewire._errors import TileUnsupportedFeatureError
@@ -34,11 +34,16 @@ def export_kernel(
     gpu_code: str | None = None,
     output_format: str,
     bytecode_version: str | None = None,
+    debug_info: Literal["full", "line", "none"] = "line",
 ) -> tuple[ExportedKernel, ...]:
     """Writes a cubin for `gpu_code`, such as "sm_90", that holds a kernel for each signature.
 
     It needs NVRTC but no GPU. `output_format` must be "cubin"; `bytecode_version` is ignored.
+    `debug_info` keeps all that a debugger needs and turns optimisation off, or keeps only the
+    source's lines, or nothing.
     """
+    if debug_info not in ("full", "line", "none"):
+        raise ValueError(f'debug_info must be "full", "line" or "none", not {debug_info!r}')
     if output_format == "tileir_bytecode":
         raise TileUnsupportedFeatureError(
             'Tilewire does not compile through Tile IR, so it has no bytecode; export a "cubin"'
@@ -61,7 +66,9 @@ def export_kernel(
     if not kernels:
         raise ValueError("There is nothing to export: pass at least one signature")
 
-    cubin, programs = _core.compile_module(list(kernels.items()), target, _kernel.current_timeout())
+    cubin, programs = _core.compile_module(
+        list(kernels.items()), target, _kernel.current_timeout(), debug_info
+    )
     if isinstance(output_file, str | bytes | os.PathLike):
         with open(output_file, "wb") as file:
             file.write(cubin)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from tilewire.compilation._arguments import constraints_of
 from tilewire.compilation._constraints import (
     ArrayConstraint,
+    ConstantConstraint,
+    DataclassConstraint,
     ListConstraint,
     ParameterConstraint,
     TupleConstraint,
@@ -28,8 +30,8 @@ class CallingConvention:
     version: int
 
     def __post_init__(self) -> None:
-        if self.version not in (1, 2):
-            raise ValueError(f"there are calling conventions 1 and 2, but no {self.version!r}")
+        if self.version not in (1, 2, 3):
+            raise ValueError(f"there are calling conventions 1 to 3, but no {self.version!r}")
 
     @staticmethod
     def cutile_python_v1() -> CallingConvention:
@@ -41,9 +43,14 @@ class CallingConvention:
         return CallingConvention(2)
 
     @staticmethod
+    def cutile_python_v3() -> CallingConvention:
+        """Adds dataclasses, and constants that are None, strings, enums' members or dtypes."""
+        return CallingConvention(3)
+
+    @staticmethod
     def from_code(code: str, /) -> CallingConvention:
-        if code not in ("t1", "t2"):
-            raise ValueError(f"the code of a calling convention is 't1' or 't2', not {code!r}")
+        if code not in ("t1", "t2", "t3"):
+            raise ValueError(f"the code of a calling convention is 't1' to 't3', not {code!r}")
         return CallingConvention(int(code[1]))
 
     @property
@@ -55,12 +62,24 @@ class CallingConvention:
         return f"t{self.version}"
 
 
-def _check_fits_version_1(constraints: Iterable[ParameterConstraint]) -> None:
-    for constraint in walk(constraints):
-        if isinstance(constraint, TupleConstraint):
-            raise ValueError("a tuple parameter needs the calling convention cutile_python_v2")
-        if isinstance(constraint, ArrayConstraint) and set(constraint.shape_constant) - {None}:
-            raise ValueError("shape_constant needs the calling convention cutile_python_v2")
+def _first_version_with(constraint: ParameterConstraint) -> tuple[int, str]:
+    """And the feature that needs it."""
+    match constraint:
+        case TupleConstraint():
+            return 2, "a tuple parameter"
+        case ArrayConstraint() if set(constraint.shape_constant) - {None}:
+            return 2, "shape_constant"
+        case DataclassConstraint():
+            return 3, "a dataclass parameter"
+        case ConstantConstraint(value) if not constraint.is_number:
+            return 3, f"the constant {value!r}"
+    return 1, ""
+
+
+def _check_version(constraints: Iterable[ParameterConstraint], version: int) -> None:
+    for first, feature in map(_first_version_with, walk(constraints)):
+        if first > version:
+            raise ValueError(f"{feature} needs the calling convention cutile_python_v{first}")
 
 
 def _check_alias_groups(constraints: Iterable[ParameterConstraint]) -> None:
@@ -95,8 +114,7 @@ class KernelSignature:
         if not isinstance(symbol, str | None):
             raise TypeError(f"symbol must be a string or None, not {symbol!r}")
         constraints = tuple(map(as_constraint, parameters))
-        if calling_convention.version == 1:
-            _check_fits_version_1(constraints)
+        _check_version(constraints, calling_convention.version)
         _check_alias_groups(constraints)
         vars(self).update(
             parameters=constraints, calling_convention=calling_convention, symbol=symbol
@@ -120,4 +138,5 @@ class KernelSignature:
     ) -> KernelSignature:
         """The signature that these arguments fit, with any alignment that they have by chance."""
         parameters = constraints_of(kernel, kernel_args, calling_convention.version >= 2)
-        return KernelSignature(parameters, calling_convention, symbol)
+        signature = KernelSignature(parameters, calling_convention, symbol)
+        return signature if symbol else signature.with_mangled_symbol(kernel._function.__name__)

@@ -104,6 +104,7 @@ def exhaustive_search(
     *,
     quiet: bool = False,
     single_run_timeout_sec: float | None = None,
+    flush_l2: bool = True,
     team: Team | None = None,
 ) -> TuningResult[Config]:
     """Times `kernel` in every configuration of `search_space`, on the CPU or on a GPU.
@@ -112,6 +113,7 @@ def exhaustive_search(
     options of `ct.kernel`; `kernel` may be such a function too. `args_fn` is called before each
     launch, so it can return fresh copies. A configuration that raises is reported as a failure, as
     is one whose launch outlasts `single_run_timeout_sec`, though that launch is not cut short.
+    A GPU's L2 cache is emptied before each launch, unless `flush_l2` is False.
 
     In a world, the PEs that the kernel joins search together, and all get the same times and the
     same winner. `team` names those PEs instead.
@@ -126,7 +128,7 @@ def exhaustive_search(
     if not isinstance(team, Team | None):
         raise TypeError(f"team must be a team of ct.comm, not {type(team).__name__}")
 
-    timers = Timers(stream)
+    timers = Timers(stream, flush_l2)
     successes: list[Measurement[Config]] = []
     failures: list[tuple[Config, type[BaseException], str]] = []
     best: Measurement[Config] | None = None

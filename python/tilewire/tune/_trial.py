@@ -48,15 +48,15 @@ class _HostTimer:
 class Timers:
     """The timers of one search, made when a trial first shows where it runs."""
 
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
+    def __init__(self, stream: Any, flush_l2: bool) -> None:
+        self.stream, self.flush_l2 = stream, bool(flush_l2)
         self._by_gpu: dict[int | None, _core.GpuTimer | _HostTimer] = {None: _HostTimer()}
 
     def on(self, gpu: int | None) -> _core.GpuTimer | _HostTimer:
         if gpu is not None and gpu not in self._by_gpu:
             handle = getattr(self.stream, "cuda_stream", self.stream)
             handle = handle if isinstance(handle, int) else stream_handle(handle)
-            self._by_gpu[gpu] = _core.GpuTimer(gpu, handle)
+            self._by_gpu[gpu] = _core.GpuTimer(gpu, handle, self.flush_l2)
         return self._by_gpu[gpu]
 
 
@@ -105,7 +105,8 @@ class Trial:
         if self._gpu is None:
             machine: object = _cpu_name(), len(os.sched_getaffinity(0))
         else:
-            machine = _core.gpu_properties(self._gpu).name, _core.nvrtc_version()[:2]
+            gpu = _core.gpu_properties(self._gpu)
+            machine = gpu.name, _core.nvrtc_version()[:2], self._timers.flush_l2
         options = sorted(item for item in os.environ.items() if item[0].startswith("TILEWIRE_"))
         return repr(
             (_core.version, machine, options, str(code), kernel._hints, self._grid, self._sizes)

@@ -295,8 +295,11 @@ Tile TileEmitter::mma(const Tiles& operands, const Shape& a_shape, const Shape& 
   if (ir::element_count(a_shape) == 1 && ir::element_count(b_shape) == 1) {
     // This is the one product that the region of a reduction can hold, where it runs on lanes.
     if (is_float(dtype)) return convert(elementwise(OpCode::fma, {}, wide), dtype);
-    return elementwise(OpCode::add, {},
-                       {elementwise(OpCode::mul, {}, {wide[0], wide[1]}), wide[2]});
+    const Tile product = convert(elementwise(OpCode::mul, {}, {wide[0], wide[1]}), DType::int64);
+    const Tile exact = elementwise(OpCode::add, {}, {product, convert(wide[2], DType::int64)});
+    constexpr std::uint64_t kMost = 0x7fff'ffff;
+    const Tile capped = elementwise(OpCode::min, {}, {exact, constant(DType::int64, kMost)});
+    return convert(elementwise(OpCode::max, {}, {capped, constant(DType::int64, ~kMost)}), dtype);
   }
   const Tile a = dense(wide[0], a_shape);
   const Tile b = dense(wide[1], b_shape);

@@ -49,7 +49,8 @@ struct Library {
   static T atan2(T x, T y) { return std::atan2(x, y); }
   static T mod(T x, T y) {
     const T rest = std::fmod(x, y);
-    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    if (rest == 0) return std::copysign(T{0}, y);
+    return (rest < 0) != (y < 0) ? rest + y : rest;
   }
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <type_traits>
+
 #include "cpu/simd/loop_forms.h"
+#include "ir/products.h"
 
 // The matrix product. For the linkage, see loop_forms.h.
 namespace tilewire::cpu {
@@ -17,6 +20,7 @@ constexpr std::size_t kVectorBytes = 16;
 /// Works through `b` in panels two vectors wide. A panel is first copied to consecutive addresses,
 /// since rows that lie a power of two apart would fight over a few sets of the cache. It then meets
 /// six rows of `a` at a time, whose twelve sums stay in registers. Every sum runs in order of k.
+/// Integers are summed from zero for each panel, and that is added with saturation.
 template <class T>
 class MatrixProduct {
  public:
@@ -38,7 +42,8 @@ class MatrixProduct {
  private:
   static constexpr std::size_t kLanes = kVectorBytes / sizeof(T);
   static constexpr std::size_t kPanelWidth = 2 * kLanes;
-  static constexpr std::size_t kPanelDepth = 128;
+  static constexpr bool kSaturates = std::is_integral_v<T>;
+  static constexpr std::size_t kPanelDepth = kSaturates ? ir::kSaturationDepth : 128;
   static constexpr std::size_t kRows = 6;
 
   using Vector [[gnu::vector_size(kVectorBytes), gnu::aligned(alignof(T))]] = T;
@@ -59,14 +64,24 @@ class MatrixProduct {
   static const Vector* vectors(const T* at) { return reinterpret_cast<const Vector*>(at); }
   static Vector* vectors(T* at) { return reinterpret_cast<Vector*>(at); }
 
+  /// Of the int32 whose bits the lanes hold.
+  static Vector add_saturating(Vector x, Vector y) {
+    const Vector sum = x + y;
+    const Vector limit = (x >> 31) + 0x7fff'ffff;
+    return ((x ^ sum) & (y ^ sum)) >> 31 != 0 ? limit : sum;
+  }
+
   template <std::size_t kCount>
   static void block(const Operands operands, const T* panel, std::size_t depth) {
+    const auto acc = [&](std::size_t row) {
+      return vectors(operands.acc + row * operands.out_stride);
+    };
     Vector left[kCount];
     Vector right[kCount];
 #pragma GCC unroll 8
     for (std::size_t row = 0; row < kCount; ++row) {
-      left[row] = vectors(operands.acc + row * operands.out_stride)[0];
-      right[row] = vectors(operands.acc + row * operands.out_stride)[1];
+      left[row] = kSaturates ? Vector{} : acc(row)[0];
+      right[row] = kSaturates ? Vector{} : acc(row)[1];
     }
     std::size_t i = 0;
     do {
@@ -81,6 +96,10 @@ class MatrixProduct {
     } while (++i < depth);
 #pragma GCC unroll 8
     for (std::size_t row = 0; row < kCount; ++row) {
+      if constexpr (kSaturates) {
+        left[row] = add_saturating(acc(row)[0], left[row]);
+        right[row] = add_saturating(acc(row)[1], right[row]);
+      }
       vectors(operands.out + row * operands.out_stride)[0] = left[row];
       vectors(operands.out + row * operands.out_stride)[1] = right[row];
     }

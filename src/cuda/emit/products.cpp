@@ -1,3 +1,5 @@
+#include "ir/products.h"
+
 #include "cuda/analysis/access_layouts.h"
 #include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/product_layouts.h"
@@ -49,6 +51,9 @@ void fragment_product(Emitter& out, const Op& op) {
   out.take_over(op, 2);
 
   Code& code = out.code;
+  const bool saturates = scalar && !is_float(op.result()->type.dtype);
+  const std::string run = saturates ? out.fresh("run") : "";
+  if (saturates) code.line("i32 {}[{}] = {{}};", run, acc.register_count());
   constexpr std::int64_t kMostUnrolled = 512;  // instructions
   code.open("{}",
             counting("k", steps, steps << instructions.size() <= kMostUnrolled && steps <= 32));
@@ -77,10 +82,15 @@ void fragment_product(Emitter& out, const Op& op) {
   if (!scalar) {
     code.line("{} mma_sync<{}>(&{}, {});", each, inputs(op), out.at(op.result(), "4 * r"),
               join(factors));
-  } else if (is_float(op.result()->type.dtype)) {
+  } else if (!saturates) {
     code.line("{} {} = op::fma({}, {});", each, sum, join(factors), sum);
   } else {
-    code.line("{} {} = op::add(op::mul({}), {});", each, sum, join(factors), sum);
+    const std::int64_t length = std::min(steps, kSaturationDepth);
+    code.line("{} {}[r] += op::mul({});", each, run, join(factors));
+    code.open_if(format("k % {} == {}", length, length - 1));
+    code.line("{} {} = op::add_saturating({}, {}[r]);", each, sum, sum, run);
+    code.line("{} {}[r] = 0;", each, run);
+    code.close();
   }
   code.close();
 }

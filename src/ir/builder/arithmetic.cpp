@@ -68,6 +68,10 @@ Operand fold_unary(OpCode code, const Operand& x) {
     } else {
       result = code == OpCode::neg || *whole < 0 ? -*whole : *whole;
     }
+    if (code == OpCode::neg && !x.loose && !fits(-*whole, x.dtype())) {
+      fail_value("The negation of the constant {} overflows {}; wrapping_sub(0, x) wraps",
+                 describe(*whole), name(x.dtype()));
+    }
   } else {
     result = code == OpCode::neg ? -to_double(*x.constant) : std::abs(to_double(*x.constant));
   }
@@ -163,6 +167,25 @@ Operand binary(Builder& builder, OpCode code, const Operand& x, const Operand& y
   return emit_elementwise(builder, code, {left, right}, dtype, std::move(attrs));
 }
 
+Operand wrapping(Builder& builder, OpCode code, const Operand& x, const Operand& y) {
+  const DType dtype = (x.loose ? y : x).dtype();
+  const auto suits = [&](const Operand& operand) {
+    return operand.type.is_tile() && is_integer(operand.dtype()) &&
+           (operand.loose || operand.dtype() == dtype);
+  };
+  if (!suits(x) || !suits(y)) {
+    fail_type("wrapping_{}() needs integers of one dtype, but got {} and {}", info(code).name,
+              describe(x), describe(y));
+  }
+  if (x.loose && y.loose) {
+    fail_type("wrapping_{}() needs a width: give one operand a dtype, as in ct.int32(1)",
+              info(code).name);
+  }
+  const Operands operands{convert(builder, x, dtype), convert(builder, y, dtype)};
+  if (x.constant && y.constant) return fold_wrapping(code, operands[0], operands[1]);
+  return emit_elementwise(builder, code, operands, dtype);
+}
+
 Operand compare(Builder& builder, Compare how, const Operand& x, const Operand& y) {
   if (x.loose && y.loose)
     return Operand::loose_bool(fold_comparison(how, *x.constant, *y.constant));
@@ -192,6 +215,12 @@ Operand astype(Builder& builder, const Operand& x, DType dtype, std::optional<Ro
   if (rounding && !(is_float(from) && is_float(dtype))) {
     fail_type("A rounding mode is for conversions between floats, not from {} to {}", name(from),
               name(dtype));
+  }
+  if (x.constant && is_float(from) && is_integer(dtype)) {
+    const double value = to_double(*x.constant);
+    if (!(std::abs(value) < 0x1p64) || !fits(static_cast<Integer>(value), dtype)) {
+      fail_value("The constant {} does not fit {}", value, name(dtype));
+    }
   }
   if (!rounding && (x.constant || !is_float(from) || !is_float(dtype))) {
     return convert(builder, x, dtype);

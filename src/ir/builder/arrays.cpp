@@ -27,9 +27,12 @@ Operand grid_query(Builder& builder, OpCode code, std::int64_t axis) {
 
 Operands range_bounds(Builder& builder, const Operand& start, const Operand& stop,
                       const Operand& step) {
-  Operands bounds{index_scalar(builder, start, DType::int32, "the start of a range"),
-                  index_scalar(builder, stop, DType::int32, "the stop of a range"),
-                  index_scalar(builder, step, DType::int32, "the step of a range")};
+  const bool wide =
+      start.dtype() == DType::int64 || stop.dtype() == DType::int64 || step.dtype() == DType::int64;
+  const DType dtype = wide ? DType::int64 : DType::int32;
+  Operands bounds{index_scalar(builder, start, dtype, "the start of a range"),
+                  index_scalar(builder, stop, dtype, "the stop of a range"),
+                  index_scalar(builder, step, dtype, "the step of a range")};
   if (const auto size = bounds[2].integer(); size && *size <= 0) {
     fail_type("A range's constant step must be positive, but is {}", describe(*size));
   }

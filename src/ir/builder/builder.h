@@ -68,7 +68,7 @@ class Builder {
   [[nodiscard]] bool can_see(const Operand& operand) const;
 
   Op& begin_if(const Operand& condition);
-  /// The bounds are int32 scalars, and so is the region's first argument.
+  /// The bounds are signed scalars of one dtype, and so is the region's first argument.
   Op& begin_for(const Operand& start, const Operand& stop, const Operand& step);
   Op& begin_loop();
 

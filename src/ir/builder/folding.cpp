@@ -13,33 +13,28 @@ constexpr int kWidestInteger = 64;
 
 [[noreturn]] void fail_zero_divisor() { fail_value("Division of a constant by zero"); }
 
-[[noreturn]] void fail_too_large() {
-  fail_value("The result of this constant expression does not fit any integer dtype");
-}
-
 Integer floor_divide(Integer x, Integer y) {
   if (y == 0) fail_zero_divisor();
   return x / y - (x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
 }
 
-Integer multiply(Integer x, Integer y, bool wraps) {
+/// Both give nothing for a result of more than 127 bits.
+std::optional<Integer> multiply(Integer x, Integer y) {
   Integer product = 0;
-  if (__builtin_mul_overflow(x, y, &product) && !wraps) fail_too_large();
+  if (__builtin_mul_overflow(x, y, &product)) return std::nullopt;
   return product;
 }
 
-Integer power(Integer base, Integer exponent, bool wraps) {
+std::optional<Integer> power(Integer base, Integer exponent) {
   if (exponent < 0) fail_value("An integer cannot be raised to a negative power");
-  Integer result = 1;
-  for (; exponent != 0; exponent >>= 1) {
-    if ((exponent & 1) != 0) result = multiply(result, base, wraps);
-    if (exponent > 1) base = multiply(base, base, wraps);
-  }
-  return result;
+  if (exponent == 0) return 1;
+  const auto half = power(base, exponent / 2);
+  const auto square = half ? multiply(*half, *half) : half;
+  return square && exponent % 2 != 0 ? multiply(*square, base) : square;
 }
 
-/// With `wraps`, only the low 64 bits of the result count.
-Integer fold_integers(OpCode code, Integer x, Integer y, bool wraps) {
+/// The exact result, unless it is far too large for any dtype.
+std::optional<Integer> fold_integers(OpCode code, Integer x, Integer y) {
   if ((code == OpCode::shl || code == OpCode::shr) && y < 0) {
     fail_value("Cannot shift by the negative count {}", describe(y));
   }
@@ -47,25 +42,41 @@ Integer fold_integers(OpCode code, Integer x, Integer y, bool wraps) {
   switch (code) {
     case OpCode::add: return x + y;
     case OpCode::sub: return x - y;
-    case OpCode::mul: return multiply(x, y, wraps);
+    case OpCode::mul: return multiply(x, y);
     case OpCode::floordiv: return floor_divide(x, y);
     case OpCode::ceildiv: return -floor_divide(-x, y);
     case OpCode::mod: return x - floor_divide(x, y) * y;
-    case OpCode::pow: return power(x, y, wraps);
+    case OpCode::pow: return power(x, y);
     case OpCode::min: return std::min(x, y);
     case OpCode::max: return std::max(x, y);
     case OpCode::bit_and: return x & y;
     case OpCode::bit_or: return x | y;
     case OpCode::bit_xor: return x ^ y;
-    case OpCode::shl: return multiply(x, Integer{1} << count, wraps);
+    case OpCode::shl: return multiply(x, Integer{1} << count);
     case OpCode::shr: return x >> count;
     default: fail(ErrorKind::internal, "{} is not an operation on integers", info(code).name);
   }
 }
 
+Operand fold_in_dtype(OpCode code, Integer x, Integer y, DType dtype) {
+  if ((code == OpCode::shl || code == OpCode::shr) && y >= bit_width(dtype)) {
+    fail_value("A constant of {} cannot be shifted by {} bits", name(dtype), describe(y));
+  }
+  const auto result = fold_integers(code, x, y);
+  // A shift is meant to drop the bits that leave it.
+  if (!result || (code != OpCode::shl && !fits(*result, dtype))) {
+    fail_value(
+        "The {} of the constants {} and {} overflows {}; use a wider dtype, or "
+        "wrapping_add, wrapping_sub or wrapping_mul",
+        info(code).name, describe(x), describe(y), name(dtype));
+  }
+  return Operand::strict(dtype, *result);
+}
+
 double signed_remainder(double x, double y) {
   const double remainder = std::fmod(x, y);
-  return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
+  if (remainder == 0) return std::copysign(0.0, y);
+  return (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
 double fold_reals(OpCode code, double x, double y, bool propagate_nan) {
@@ -112,23 +123,28 @@ Operand fold_loose(OpCode code, const Operand& x, const Operand& y, bool propaga
   if (!x.integer() || !y.integer() || code == OpCode::div || code == OpCode::atan2 || inverts) {
     return Operand::loose_float(fold_reals(code, left, right, propagate_nan));
   }
-  const Integer result = fold_integers(code, *x.integer(), *y.integer(), false);
+  const auto result = fold_integers(code, *x.integer(), *y.integer());
+  if (!result) fail_value("The result of this constant expression does not fit any integer dtype");
   const bool stays_bool = code == OpCode::bit_and || code == OpCode::bit_or ||
                           code == OpCode::bit_xor || code == OpCode::min || code == OpCode::max;
   if (stays_bool && x.dtype() == DType::bool_ && y.dtype() == DType::bool_) {
-    return Operand::loose_bool(result != 0);
+    return Operand::loose_bool(*result != 0);
   }
-  return Operand::loose_integer(result);
+  return Operand::loose_integer(*result);
 }
 
 std::optional<Operand> fold_strict(OpCode code, const Operand& x, const Operand& y,
                                    bool propagate_nan) {
   if (!x.constant || !y.constant) return std::nullopt;
-  if (!is_float(x.dtype())) {
-    return Operand::strict(x.dtype(), fold_integers(code, *x.integer(), *y.integer(), true));
-  }
+  if (!is_float(x.dtype())) return fold_in_dtype(code, *x.integer(), *y.integer(), x.dtype());
   return Operand::strict(
       x.dtype(), fold_reals(code, to_double(*x.constant), to_double(*y.constant), propagate_nan));
+}
+
+Operand fold_wrapping(OpCode code, const Operand& x, const Operand& y) {
+  // Only the low 64 bits count, and as int64 the product of any two is exact.
+  const auto low = [](const Operand& of) { return static_cast<std::int64_t>(*of.integer()); };
+  return Operand::strict(x.dtype(), *fold_integers(code, low(x), low(y)));
 }
 
 bool fold_comparison(Compare how, const Number& x, const Number& y) {

@@ -91,8 +91,8 @@ Operands tile_origin(Builder& builder, const Operand& array, const Tiling& tilin
   for (const std::int64_t k : tile_axes(tiling)) {
     const Operand tile = index_scalar(builder, index[k], array.type.index_dtype, "an index");
     const std::int64_t step = (*tiling.steps)[k];
-    operands.push_back(
-        step == 1 ? tile : binary(builder, OpCode::mul, tile, Operand::loose_integer(step)));
+    const Operand size = convert_exactly(builder, Operand::loose_integer(step), tile.dtype());
+    operands.push_back(step == 1 ? tile : wrapping(builder, OpCode::mul, tile, size));
   }
   return operands;
 }

@@ -79,6 +79,14 @@ bool same_type(const Operand& x, const Operand& y) {
          x.static_strides == y.static_strides;
 }
 
+Operand with_common_axes(Operand x, const Operand& y) {
+  for (std::size_t axis = 0; axis < x.static_shape.size(); ++axis) {
+    if (x.static_shape[axis] != y.static_shape.at(axis)) x.static_shape[axis].reset();
+    if (x.static_strides[axis] != y.static_strides.at(axis)) x.static_strides[axis].reset();
+  }
+  return x;
+}
+
 bool same_value(const Operand& x, const Operand& y) {
   if (!x.constant || !y.constant) return x.value == y.value;
   if (x.dtype() != y.dtype()) return false;

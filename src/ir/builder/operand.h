@@ -49,6 +49,8 @@ using Operands = std::vector<Operand>;
 
 /// Whether one variable can hold either.
 bool same_type(const Operand& x, const Operand& y);
+/// `x`, with only those extents and strides compiled in that `y`, of the same `type`, shares.
+Operand with_common_axes(Operand x, const Operand& y);
 /// Whether they are one value of the IR, or constants with the same dtype and bits.
 bool same_value(const Operand& x, const Operand& y);
 

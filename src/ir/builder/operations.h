@@ -22,6 +22,8 @@ using Axes = std::vector<std::int64_t>;
 Operand unary(Builder& builder, OpCode code, const Operand& x, const FloatOptions& options = {});
 Operand binary(Builder& builder, OpCode code, const Operand& x, const Operand& y,
                const FloatOptions& options = {});
+/// `code` is add, sub or mul. Nothing is promoted, and constants wrap too.
+Operand wrapping(Builder& builder, OpCode code, const Operand& x, const Operand& y);
 /// Unary plus.
 Operand positive(Builder& builder, const Operand& x);
 Operand compare(Builder& builder, Compare how, const Operand& x, const Operand& y);
@@ -76,7 +78,7 @@ Operand mma_scaled(Builder& builder, const Operand& x, const Operand& x_scale, c
 
 /// `code` is block_id or grid_size.
 Operand grid_query(Builder& builder, OpCode code, std::int64_t axis);
-/// The start, stop and step of a `for`, as int32.
+/// The start, stop and step of a `for`, as int32, or as int64 if any of them is.
 Operands range_bounds(Builder& builder, const Operand& start, const Operand& stop,
                       const Operand& step);
 Operand extent(Builder& builder, const Operand& array, std::int64_t axis);

@@ -77,10 +77,10 @@ Operand arange(Builder& builder, std::int64_t size, DType dtype, const Operand& 
   Operand result =
       convert(builder, builder.emit(OpCode::iota, {}, Type::tile(DType::int32, {size})), working);
   if (step.integer() != 1) {
-    result = binary(builder, OpCode::mul, result, convert(builder, step, working));
+    result = binary(builder, OpCode::mul, result, astype(builder, step, working, {}));
   }
   if (start.integer() != 0) {
-    result = binary(builder, OpCode::add, result, convert(builder, start, working));
+    result = binary(builder, OpCode::add, result, astype(builder, start, working, {}));
   }
   return convert(builder, result, dtype);
 }

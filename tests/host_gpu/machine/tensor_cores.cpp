@@ -26,7 +26,16 @@ constexpr u32 kFirstTicket = 0x7fe5'a000;
 bool is_integer(Input type) { return type >= Input::s8; }
 u32 bytes_of(Input type) { return type == Input::tf32 ? 4 : type <= Input::bf16 ? 2 : 1; }
 
-/// One warp's D += A x B. `Number` is float, or for integers u32, which wraps.
+void accumulate(float& sum, float part) { sum += part; }
+
+/// `.satfinite`
+void accumulate(u32& sum, u32 part) {
+  const std::int64_t exact =
+      std::int64_t{static_cast<std::int32_t>(sum)} + static_cast<std::int32_t>(part);
+  sum = static_cast<u32>(std::clamp<std::int64_t>(exact, INT32_MIN, INT32_MAX));
+}
+
+/// One warp's D += A x B. `Number` is float, or for integers u32, which holds an i32.
 template <class Number>
 struct Matrices {
   Number a[kRows][kDepthBytes];
@@ -75,7 +84,7 @@ struct Matrices {
         for (u32 k = 0; k < depth; ++k) {
           for (u32 i = 0; i < 8; ++i) sums[i] += a[row][k] * b[k][first + i];
         }
-        for (u32 i = 0; i < 8; ++i) d[row][first + i] += sums[i];
+        for (u32 i = 0; i < 8; ++i) accumulate(d[row][first + i], sums[i]);
       }
     }
     ++work_done;

@@ -391,3 +391,31 @@ def test_stores_and_scratch_share_the_same_buffers(gpu):
     c, d, e = (aligned_copy(np.zeros((len(a), 128), dtype)) for dtype in ("f4", "f2", "f4"))
     gpu.run((blocks,), stores_around_a_scatter, a, b, c, d, e)
     assert_array_equal([c, -d, e - 1], [product(a, b)] * 3)
+
+
+@pytest.mark.parametrize(("warps", "alone", "with_product"), [(1, 32, 4), (32, 1024, 8)])
+def test_worker_warps_are_kept_within_what_a_product_can_use(warps, alone, with_product):
+    @ct.kernel(num_worker_warps=warps)
+    def double(x):
+        ct.store(x, 0, 2 * ct.load(x, 0, 1024))
+
+    assert ct.inspect(double, (np.zeros(1024, np.float32),)).threads == alone
+    args = *operands(64, 64, 64), np.zeros((64, 64), np.float32), 64, 64, 32
+    hinted = (make_matmul().replace_hints(num_worker_warps=n) for n in (warps, with_product))
+    assert len({ct.inspect(kernel, args).threads for kernel in hinted}) == 1
+
+
+def test_a_loop_over_an_int64_range_is_pipelined(device):
+    @ct.kernel
+    def wide(a, b, c, tm: Int, tn: Int, tk: Int):
+        total = ct.zeros((tm, tn), ct.float32)
+        for k in range(ct.int64(ct.cdiv(a.shape[1], tk))):
+            x = ct.load(a, (ct.bid(0), k), (tm, tk), padding_mode=ZERO)
+            total = ct.mma(x, ct.load(b, (k, ct.bid(1)), (tk, tn), padding_mode=ZERO), total)
+        ct.store(c, (ct.bid(0), ct.bid(1)), total)
+
+    a, b = operands(136, 72, 200)
+    check_matmul(device, a, b, (64, 64, 32), kernel=wide)
+    if device.name != "host_gpu":
+        code = ct.inspect(wide, (a, b, aligned_copy(np.zeros((136, 72), np.float32)), 64, 64, 32))
+        assert code.remarks == () and "cp.async.bulk.tensor" in code.ptx

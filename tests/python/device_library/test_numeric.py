@@ -203,6 +203,7 @@ def test_integer_operations_wrap(gpu, name):
 
 def floor_mod(x, y):
     rest = np.fmod(x, y)
+    rest = np.where(rest == 0, np.copysign(rest, y), rest)
     return np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 

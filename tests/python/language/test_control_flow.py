@@ -307,3 +307,54 @@ def test_deep_recursion_on_constants(device):
         return count(n, depth - 1) + 1
 
     assert map_over(device, lambda n: count(n, 900), [5]) == [905]
+
+
+def test_a_range_is_as_wide_as_its_widest_bound(device):
+    def total(n):
+        found = ct.int64(0)
+        for i in range(2**40 - 1, 2**40 + n, 2):
+            found += i
+        for j in range(ct.int8(3)):
+            ct.static_assert(j.dtype == ct.int32)
+        return found
+
+    expected = [sum(range(2**40 - 1, 2**40 + n, 2)) for n in (-1, 0, 5)]
+    assert map_over(device, total, [-1, 0, 5], np.int64) == expected
+
+
+def test_a_wide_counter_changes_the_type_of_a_narrow_sum():
+    def kernel():
+        total = 0
+        for i in range(ct.int64(4)):
+            total = total + i
+
+    refusal(kernel, ct.TileTypeError, "The type of `total` depends on the path")
+
+
+def test_a_kernel_returns_from_inside_for(device):
+    @ct.kernel
+    def count_to_block(x):
+        for i in range(3):
+            if i == ct.bid(0):
+                return
+            ct.scatter(x, ct.bid(0), i + 1)
+        ct.scatter(x, ct.bid(0), -1)
+
+    x = np.zeros(4, np.int32)
+    device.run((4,), count_to_block, x)
+    assert x.tolist() == [0, 1, 2, -1]
+
+
+def test_what_follows_a_jump_is_not_parsed(device):
+    def function(n):
+        for i in range(4):
+            if i < n:
+                continue
+                del n
+            n += 10
+            break
+            assert [n]
+        return n
+        raise ValueError({n})
+
+    assert map_over(device, function, [0, 4]) == [10, 4]

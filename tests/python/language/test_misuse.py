@@ -42,7 +42,7 @@ def make_kernel(function, choose):
     "function",
     sorted(
         {*BUILTINS, *MEANINGS} - {call_elementwise},
-        key=lambda f: (f.__qualname__, f.__module__ or ""),
+        key=lambda f: (f.__qualname__, getattr(f, "__module__", None) or ""),
     ),
     ids=lambda function: function.__qualname__,
 )

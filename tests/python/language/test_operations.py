@@ -121,3 +121,33 @@ def test_mma_scaled(device):
         y,
         np.uint8(y_power + 127),
     )
+
+
+def test_relaxed_accesses_keep_their_order_across_arrays(device):
+    """If a store sank below the loop, or its load rose out of it, both blocks would wait."""
+
+    @ct.kernel(cooperative=True)
+    def handshake(first, second):
+        relaxed = ct.MemoryOrder.RELAXED, ct.MemoryScope.DEVICE
+        mine, other = (first, second) if ct.bid(0) == 0 else (second, first)
+        ct.store(mine, 0, ct.ones(4, ct.int32), memory_order=relaxed[0], memory_scope=relaxed[1])
+        while ct.min(ct.load(other, 0, 4, memory_order=relaxed[0], memory_scope=relaxed[1])) == 0:
+            pass
+        ct.store(mine, 1, ct.full(4, 2, ct.int32))
+
+    first, second = np.zeros(8, np.int32), np.zeros(8, np.int32)
+    device.run((2,), handshake, first, second)
+    assert first.tolist() == second.tolist() == [1] * 4 + [2] * 4
+
+
+@pytest.mark.parametrize("warps", [1, 32])
+def test_any_number_of_worker_warps_gives_the_same(device, warps):
+    @ct.kernel(num_worker_warps=warps)
+    def centre(x):
+        tile = ct.load(x, (0, 0), (16, 128))
+        ct.store(x, (0, 0), tile - ct.max(tile, 0, keepdims=True))
+
+    x = np.random.default_rng(0).integers(0, 99, (16, 128)).astype(np.int32)
+    expected = x - x.max(0)
+    device.run((1,), centre, x)
+    np.testing.assert_array_equal(x, expected)

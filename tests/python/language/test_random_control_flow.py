@@ -33,7 +33,7 @@ class Writer:
             line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, loop)
         ]
         jumps = ["break", "continue"] * (loop is not None)
-        jumps += [f"return {self.value()}"] * (loop != "for")
+        jumps.append(f"return {self.value()}")
         if self.random.random() < 0.35:
             lines.append(self.random.choice(jumps))
         return [f"    {line}" for line in lines]

@@ -39,10 +39,10 @@ def test_one_frame_for_each_call(load):
     assert str(error) == (
         'Invalid argument "shape" of load(): '
         "A tile's extents must be powers of two, but (3,) has 3\n"
-        f'  "{path}", line 5, col 9-17, in kernel:\n'
+        f'    "{path}", line 5, col 9-17, in kernel:\n'
         "        y = helper(x)\n"
         "            ^^^^^^^^^\n"
-        f'  "{path}", line 2, col 12-27, in helper:\n'
+        f'    "{path}", line 2, col 12-27, in helper:\n'
         "        return ct.load(x, 0, 3)\n"
         "               ^^^^^^^^^^^^^^^^\n"
     )
@@ -114,7 +114,7 @@ def test_missing_source():
         ("import math", "import math"),
         ("x.y = 1", "x.y"),
         ("a, *b = x", "*b"),
-        ("for i in range(2): return", "return"),
+        ("for i in ct.static_iter(()): return", "return"),
         ("for i in ct.static_iter(()): break", "break"),
         ("y = ct.static_iter(())", "ct.static_iter(())"),
     ],
@@ -139,7 +139,7 @@ TABLE = np.zeros(4)
         (lambda x: math.sqrt(2), UnsupportedCallError, "math.sqrt(2)", "static_eval"),
         (lambda x: len(), ct.TileTypeError, "len()", "Invalid call of len()"),
         (lambda x: ct.Slice(1), ct.TileTypeError, "ct.Slice(1)", "'length'"),
-        (lambda x: ct.static_eval(1 / 0), ct.TileStaticEvalError, None, "ZeroDivisionError"),
+        (lambda x: ct.static_eval(1 / 0), ct.StaticException, "1 / 0", "ZeroDivisionError"),
         (lambda x: ct.static_assert(False, x), ct.TileStaticAssertionError, None, "<array[int32"),
         (lambda x: ct.printf("%s", 1), ct.TileTypeError, None, "diuoxX"),
         (lambda x: ct.comm.n_pes(), ct.comm.CommError, "ct.comm.n_pes()", "comm.run"),

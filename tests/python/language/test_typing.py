@@ -5,25 +5,13 @@ import operator
 
 import numpy as np
 import pytest
-from kernel_checks import ir_of, map_over, refusal
+from kernel_checks import ir_of, map_over, refusal, result_of
 
 import tilewire as ct
 
 
 def tile(dtype):
     return ct.ones(4, dtype)
-
-
-def result_of(expression):
-    """What `expression()` gives inside a kernel: a Python number if it is a constant."""
-    seen = []
-
-    def kernel():
-        value = expression()
-        ct.static_eval(seen.append(value))
-
-    ir_of(kernel)
-    return seen[0]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +38,7 @@ def result_of(expression):
         (lambda: ct.where(tile(ct.int8), tile(ct.float8_e5m2), 0), ct.float8_e5m2),
         (lambda: tile(ct.int8) + (7 if ct.bid(0) == 0 else 3 + 4), ct.int8),
         (lambda: tile(ct.int8) + (7 if ct.bid(0) == 0 else 8), ct.int32),
+        (lambda: bool(ct.bid(0)), ct.bool_),
         (lambda: tile(ct.bool_) + 2**31, ct.int64),
         (lambda: tile(ct.bool_) + 2**63, ct.uint64),
     ],
@@ -62,9 +51,6 @@ def test_result_dtype(expression, dtype):
     ("expression", "expected"),
     [
         (lambda: ct.int8(200), -56),
-        (lambda: ct.uint8(150) + ct.uint8(110), 4),
-        (lambda: -ct.uint32(3), 2**32 - 3),
-        (lambda: ct.uint64(-1) * ct.uint64(-1), 1),
         (lambda: ct.int32(-2.9), -2),
         (lambda: ct.float16(0.2) * 3, float(np.float16(0.2) * np.float16(3))),
         (lambda: ct.float32(2**60 + 2**36 + 1), 2.0**60 + 2.0**37),
@@ -77,6 +63,9 @@ def test_result_dtype(expression, dtype):
         (lambda: 2**63 + 1 > 2**63, True),
         (lambda: max(float("nan"), 1.0), 1.0),
         (lambda: str(12) + f"{(1, 'a')}", "12(1, 'a')"),
+        (lambda: ", ".join(("a", "b")) + "-".join(()) + str.join("", ("c",)), "a, bc"),
+        (lambda: (bool(None), bool("a"), 1 if () else 2), (False, True, 2)),
+        (lambda: tile(ct.int8)[:].shape + tile(ct.int8)[...].shape, (4, 4)),
     ],
 )
 def test_constant(expression, expected):
@@ -108,9 +97,13 @@ def test_loose_constants_fold_as_python_does(name):
         (lambda: 3**10**9, ct.TileValueError, "does not fit any"),
         (lambda: 1 << 10**9, ct.TileValueError, "does not fit any"),
         (lambda: ~(1 == 1), ct.TileTypeError, "use `not`"),
-        (lambda: tile(ct.int8)[:], ct.TileTypeError, "can only add axes"),
+        (lambda: tile(ct.int8)[1:], ct.TileTypeError, "can only add axes"),
         (lambda: 1 % 0, ct.TileValueError, "by zero"),
-        (lambda: ct.int32(math.inf), ct.TileValueError, "cannot be converted"),
+        (lambda: ct.int32(math.inf), ct.TileValueError, "does not fit int32"),
+        (lambda: bool(ct.ones(1, ct.int8)), ct.TileTypeError, "needs a scalar"),
+        (lambda: bool((ct.bid(0),)), ct.TileTypeError, "a scalar or a constant"),
+        (lambda: ",".join(("a", 1)), ct.TileTypeError, "a tuple of strings"),
+        (lambda x: ct.load(x, 0, 4, padding_mode="zero"), ct.TileTypeError, "ZERO, NEG_ZERO"),
         (lambda x: ct.store(x, 0, tile(ct.int64)), ct.TileTypeError, "from int64 to int32"),
         (lambda x: ct.store(x, 0, 1.0), ct.TileTypeError, "from float32 to int32"),
         (lambda x: ct.load(x, 0, 4, latency=11), ct.TileValueError, "from 1 to 10"),
@@ -133,3 +126,32 @@ def test_division_rounds_as_python_does(device, function, divisor, dtype):
 
 def test_integer_power(device):
     assert map_over(device, lambda n: n**5 + n**2 + n**0, [-3, 0, 2]) == [-233, 1, 37]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_zero_remainder_has_the_sign_of_the_divisor(device, dtype):
+    results = map_over(device, lambda n: n % (n * -0.5), [4, -4], dtype)
+    results += [result_of(lambda: 4.0 % -2.0), result_of(lambda: ct.float32(-4) % 2)]
+    assert list(map(repr, results)) == ["-0.0", "0.0"] * 2
+
+
+def test_enums_are_given_by_name():
+    def make(padding, order, scope, rounding):
+        def kernel(x):
+            t = ct.load(x, 0, 4, padding_mode=padding).astype(ct.float32)
+            t = ct.add(t, t, rounding_mode=rounding).astype(ct.int32)
+            ct.store(x, 0, t, memory_order=order, memory_scope=scope)
+
+        return ir_of(kernel)
+
+    members = ct.PaddingMode.ZERO, ct.MemoryOrder.RELEASE, ct.MemoryScope.SYS, ct.RoundingMode.RZ
+    assert make(*(member.name for member in members)) == make(*members)
+
+
+def test_run_time_strings_are_joined(capfd):
+    @ct.kernel
+    def show(n):
+        print(f"<{n}>".join(("a", f"{n + 1}", "c")))
+
+    ct.launch(None, (1,), show, (4,))
+    assert capfd.readouterr().out == "a<4>5<4>c\n"

@@ -1,4 +1,6 @@
 import ctypes
+import dataclasses
+import enum
 import io
 import math
 from ctypes import byref, c_int, c_void_p
@@ -16,6 +18,7 @@ from tilewire.compilation import (
     ArrayConstraint,
     CallingConvention,
     ConstantConstraint,
+    DataclassConstraint,
     KernelSignature,
     ListConstraint,
     ScalarConstraint,
@@ -25,9 +28,23 @@ from tilewire.compilation import (
 )
 
 V1, V2 = CallingConvention.cutile_python_v1(), CallingConvention.cutile_python_v2()
+V3 = CallingConvention.cutile_python_v3()
 PLAIN = dict(
     index_dtype=ct.int32, stride_lower_bound_incl=0, alias_groups=(), may_alias_internally=False
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    data: object
+    mode: object
+
+
+Job.__module__ = "jobs"
+
+
+class Mode(enum.IntEnum):
+    KEEP = 1
 
 
 def array(dtype=ct.float32, ndim=1, **promises):
@@ -43,8 +60,13 @@ def scale(x, factor, tile: ct.Constant[int]):
     ct.store(x, (ct.bid(0),), factor * ct.load(x, (ct.bid(0),), (tile,)))
 
 
+@ct.kernel
+def wide(x: ct.IndexedWithInt64):
+    pass
+
+
 def export(kernel, *parameter_lists, **options):
-    signatures = [KernelSignature(parameters, V2) for parameters in parameter_lists]
+    signatures = [KernelSignature(parameters, V3) for parameters in parameter_lists]
     file = io.BytesIO()
     options = {"gpu_code": "sm_90", "output_format": "cubin"} | options
     return export_kernel(kernel, signatures, file, **options), file.getvalue()
@@ -71,6 +93,33 @@ def test_symbols(parameters, suffix):
     assert mangle_kernel_name("f", KernelSignature(parameters, V2)) == "f_Kt2" + suffix
 
 
+@pytest.mark.parametrize(
+    ("parameters", "suffix"),
+    [
+        (["a", None, ct.float32], "_Cs_a_z_Cn__Cd_f32"),
+        (["é世😀 K_"], "_Cs__e9_u4e16_w0001f600_20_k___z"),
+        ([ct.MemoryOrder.WEAK], "_Ce_cuda_2etile_2e__memory__model_zMemoryOrder_zWEA_k_z"),
+        ([Job(1, ("",))], "_Djobs_zJob_z2I1T1Cs__z"),
+    ],
+)
+def test_symbols_of_the_third_convention(parameters, suffix):
+    assert mangle_kernel_name("f", KernelSignature(parameters, V3)) == "f_Kt3" + suffix
+    with pytest.raises(ValueError, match="needs the calling convention cutile_python_v3"):
+        KernelSignature(parameters, V2)
+
+
+def test_a_symbol_names_only_the_classes_that_are_allowed():
+    signature = KernelSignature([Job(1, Mode.KEEP)], V3).with_mangled_symbol("f")
+    with pytest.raises(ValueError, match="Mode, which is not in allowed_enums"):
+        demangle_kernel_name(signature.symbol, allowed_dataclasses=[Job])
+
+    def find(module, name):
+        return globals()[name]
+
+    found = demangle_kernel_name(signature.symbol, allowed_dataclasses=find, allowed_enums=find)
+    assert found == ("f", signature)
+
+
 @st.composite
 def arrays(draw):
     ndim = draw(st.integers(0, 6))
@@ -94,19 +143,34 @@ def arrays(draw):
 
 dtypes = st.sampled_from(list(ct.DType.__members__.values()))
 numbers = st.booleans() | st.integers() | st.floats()
-leaves = numbers | dtypes.map(ScalarConstraint) | arrays() | arrays().map(list_of)
-constraints = st.recursive(leaves, lambda items: st.lists(items).map(tuple), max_leaves=4)
+others = st.none() | st.text() | dtypes | st.sampled_from([Mode.KEEP, ct.PaddingMode.NAN])
+leaves = numbers | others | dtypes.map(ScalarConstraint) | arrays() | arrays().map(list_of)
+constraints = st.recursive(
+    leaves, lambda items: st.lists(items).map(tuple) | st.builds(Job, items, items), max_leaves=4
+)
 
 
 @given(st.lists(constraints, max_size=3), st.sampled_from(["f", "a_Kt1_B1", "größe"]))
 def test_demangling_undoes_mangling(parameters, name):
-    signature = KernelSignature(parameters, V2).with_mangled_symbol(name)
-    assert demangle_kernel_name(signature.symbol) == (name, signature)
+    signature = KernelSignature(parameters, V3).with_mangled_symbol(name)
+    allowed = {"allowed_dataclasses": [Job], "allowed_enums": [Mode, ct.PaddingMode]}
+    assert demangle_kernel_name(signature.symbol, **allowed) == (name, signature)
 
 
 @pytest.mark.parametrize(
     "symbol",
-    ["f", "f_K", "f_Kt3", "f_Kt1_", "f_Kt1_Sf33", "f_Kt1_A1f32_2l0", "f_Kt2_T2I1", "f_Kt1_T0"],
+    [
+        "f",
+        "f_K",
+        "f_Kt4",
+        "f_Kt3_Cs_a",
+        "f_Kt2_Cn_",
+        "f_Kt1_",
+        "f_Kt1_Sf33",
+        "f_Kt1_A1f32_2l0",
+        "f_Kt2_T2I1",
+        "f_Kt1_T0",
+    ],
 )
 def test_bad_symbols_are_refused(symbol):
     with pytest.raises(ValueError):
@@ -115,6 +179,7 @@ def test_bad_symbols_are_refused(symbol):
 
 def test_constants_are_equal_only_if_they_compile_alike():
     assert len(set(map(ConstantConstraint, [1, 1.0, True, 0.0, -0.0, math.nan, math.nan]))) == 6
+    assert ConstantConstraint(Mode.KEEP) != ConstantConstraint(1)
 
 
 @pytest.mark.parametrize(
@@ -127,9 +192,12 @@ def test_constants_are_equal_only_if_they_compile_alike():
         (ValueError, "below its lower bound", lambda: array(stride_constant=[-1])),
         (ValueError, "one member", lambda: KernelSignature([array(alias_groups=["a"])], V2)),
         (ValueError, "_v2", lambda: KernelSignature([list_of(array(shape_constant=[4]))], V1)),
-        (TypeError, "expected a constraint", lambda: KernelSignature(["text"], V2)),
+        (TypeError, "expected a constraint", lambda: KernelSignature([b"text"], V2)),
+        (TypeError, "has 2 fields", lambda: DataclassConstraint(Job, [1])),
+        (TypeError, "has the fields", lambda: DataclassConstraint.create(Job, data=1, other=2)),
+        (ValueError, "debug_info", lambda: export(scale, debug_info=True)),
         (TypeError, "has 3 parameters", lambda: export(scale, [array()])),
-        (TypeError, '"factor".*run-time', lambda: export(scale, [array(), 2.0, 8])),
+        (TypeError, '"x".*run-time', lambda: export(wide, [2.0])),
         (TypeError, '"tile".*constant', lambda: export(scale, [array(), array(), array()])),
         (ValueError, "at least one", lambda: export(scale)),
         (ValueError, "gpu_code", lambda: export(scale, gpu_code=None)),
@@ -166,7 +234,7 @@ def test_one_cubin_holds_a_kernel_for_each_signature():
     fast = array(stride_constant=[1], base_addr_divisible_by=16)
     kernels, cubin = export(scale, [array(), factor, 1024], [fast, factor, 1024])
 
-    symbols = ["scale_Kt2_A1f32_1l0_Sf32_I1024", "scale_Kt2_A1f32_1t1_p16_Sf32_I1024"]
+    symbols = ["scale_Kt3_A1f32_1l0_Sf32_I1024", "scale_Kt3_A1f32_1t1_p16_Sf32_I1024"]
     assert [kernel.symbol for kernel in kernels] == symbols
     assert cubin.startswith(b"\x7fELF")
     assert all(f".text.{symbol}\0".encode() in cubin for symbol in symbols)
@@ -224,3 +292,32 @@ def test_an_exported_kernel_launches_as_documented(gpu):
 
     values[::2] *= 3
     np.testing.assert_array_equal(gpu.numpy(x), values)
+
+
+def test_dataclasses_and_any_constant_are_exported():
+    @ct.kernel
+    def fill(job, dtype: ct.Constant):
+        value = 7 if job.mode == "seven" else 0
+        ct.store(job.data, 0, ct.full(8, value, dtype))
+
+    job = DataclassConstraint.create(Job, mode="seven", data=array())
+    [kernel], _ = export(fill, [job, ct.float16])
+    assert kernel.symbol.endswith("Job_z2A1f32_1l0Cs_seven_z_Cd_f16")
+    assert "job_0" in kernel.source and "job_1" not in kernel.source
+
+    found = KernelSignature.from_kernel_args(
+        fill, (Job(np.zeros(8, np.float32), 2), np.float16), V3
+    )
+    assert found.parameters[0].fields[1] == ScalarConstraint(ct.int32)
+    assert found.parameters[1] == ConstantConstraint(ct.float16)
+    assert found.symbol == mangle_kernel_name("fill", found)
+
+
+@pytest.mark.parametrize(
+    ("debug_info", "lines", "variables"),
+    [("none", False, False), ("line", True, False), ("full", True, True)],
+)
+def test_debug_info(debug_info, lines, variables):
+    kernel = scale.replace_hints(opt_level=2)
+    _, cubin = export(kernel, [array(), 2.0, 8], debug_info=debug_info)
+    assert (b"test_compilation.py" in cubin, b".debug_info" in cubin) == (lines, variables)

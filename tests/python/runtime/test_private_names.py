@@ -84,6 +84,47 @@ print(_compile._find_compiler_bin().path)
     assert run_as_cutile(tmp_path, text) == os.path.dirname(ct.__file__) + "\n"
 
 
+# What Liger and FlashInfer ask before they use their cuTile kernels. Each may come first.
+PROBES = {
+    "the package's version": """
+assert importlib.metadata.version("cuda-tile") == "1.9.0"
+""",
+    "the tuner": """
+assert importlib.util.find_spec("cuda.tile.tune") is not None
+""",
+    "the compiler's package, and no program that could deny an architecture": """
+importlib.metadata.version("nvidia-cuda-tileiras")
+from cuda.tile import _compile
+assert os.path.isdir(_compile._find_compiler_bin().path)
+""",
+    "the bytecode": """
+from cuda.tile._bytecode.version import BytecodeVersion
+from cuda.tile._compile import _get_max_supported_bytecode_version as newest
+assert newest("/tmp") >= BytecodeVersion.V_13_3 and newest("/tmp").as_string() == "13.5"
+""",
+}
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_a_library_finds_cutile(tmp_path, probe):
+    run_as_cutile(tmp_path, "import importlib.metadata, importlib.util, os" + PROBES[probe])
+
+
+def test_a_library_finds_cutile_only_after_the_call():
+    text = """
+import importlib.metadata, importlib.util, os, tilewire
+
+def ours():
+    found = importlib.metadata.distributions()
+    return [x for x in found if "Tilewire stands in" in x.metadata.get("Summary", "")]
+
+assert not ours()
+tilewire.stand_in_for_cutile()
+assert len(ours()) == 2
+"""
+    subprocess.run([sys.executable, "-c", text + "".join(PROBES.values())], check=True)
+
+
 def test_no_compiler_is_found_without_nvrtc(tmp_path):
     text = """
 from cuda.tile._compile import _find_compiler_bin

@@ -152,3 +152,12 @@ def test_summary_keeps_the_fastest_and_the_slowest():
         ["3", "more"],
         ["config", "0"],
     ]
+
+
+def test_times_with_a_warm_cache_are_stored_apart(gpu, timings, monkeypatch):
+    monkeypatch.setattr(_search, "_MAX_SAMPLES", 5)
+    x, out = gpu.array(np.arange(64, dtype=np.float32)), gpu.zeros(64)
+    for flush_l2 in False, True:
+        assert search([32], x, out, gpu.stream, flush_l2=flush_l2).best.mean_us > 0
+    np.testing.assert_array_equal(gpu.numpy(out), 2 * np.arange(64))
+    assert len(list(timings.iterdir())) == 2

@@ -26,6 +26,18 @@ def refusal(function, kind, text=""):
     return caught.value
 
 
+def result_of(expression):
+    """What `expression()` gives inside a kernel: a Python number if it is a constant."""
+    seen = []
+
+    def kernel():
+        value = expression()
+        ct.static_eval(seen.append(value))
+
+    ir_of(kernel)
+    return seen[0]
+
+
 def underlined(error):
     """The source text above the carets of the innermost frame. Only for ASCII."""
     source, carets = str(error).splitlines()[-2:]

@@ -129,8 +129,17 @@ class NumpyTiles:
         return tuple(results)
 
     def mma(self, x, y, acc):
+        if acc.dtype == np.int32:
+            return saturating_mma(x, y, acc).view(type(acc))
         product = x.astype(np.float64) @ y.astype(np.float64)
         return acc + product.astype(np.int64).astype(acc.dtype)
+
+
+def saturating_mma(x, y, acc):
+    total = acc.astype(np.int64)
+    for run in (slice(first, first + 32) for first in range(0, x.shape[-1], 32)):
+        total = np.clip(total + x[..., run].astype(np.int64) @ y[..., run, :], -(2**31), 2**31 - 1)
+    return total.astype(np.int32)
 
 
 def run(source, blocks, arguments):

@@ -3,7 +3,7 @@
 #include "tilewire/device/abi.h"
 
 /// The tensor cores. One instruction is 32 bytes deep along K. `Acc` is float, or i32 for the
-/// 8-bit integers.
+/// 8-bit integers, whose sums saturate after each instruction.
 namespace tilewire::device {
 
 enum class Input { f16, bf16, tf32, e4m3, e5m2, s8, u8 };
@@ -46,16 +46,16 @@ inline constexpr char kOptions<16, false, kAdds, kTransposeA, kTransposeB>[] = {
 /// warp calls it. Not for the 8-bit floats.
 template <Input kA, Input kB, class Acc>
 TILEWIRE_DEVICE void mma_sync(Acc* d, const u32* a, const u32* b) {
-#define TILEWIRE_MMA(type, constraint)                                                             \
-  asm("mma.sync.aligned.m16n8k%10.row.col" type "%11%12" type                                      \
+#define TILEWIRE_MMA(overflow, type, constraint)                                                   \
+  asm("mma.sync.aligned.m16n8k%10.row.col" overflow type "%11%12" type                             \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
       : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])                     \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "n"(detail::kDepth<kA>), \
         "C"(detail::kInput<kA>), "C"(detail::kInput<kB>))
   if constexpr (kA >= Input::s8) {
-    TILEWIRE_MMA(".s32", "+r");
+    TILEWIRE_MMA(".satfinite", ".s32", "+r");
   } else {
-    TILEWIRE_MMA(".f32", "+f");
+    TILEWIRE_MMA("", ".f32", "+f");
   }
 #undef TILEWIRE_MMA
 }
@@ -113,8 +113,8 @@ TILEWIRE_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory");
 #define TILEWIRE_OPTIONS (detail::kOptions<detail::kDepth<kA>, kSharedA, kAdds, kTransposeA, kTransposeB>)
 #define TILEWIRE_FORMS(count, shape, inputs, rest, shared_a, register_a)                         \
   if constexpr (kSharedA && kA >= Input::s8)                                                     \
-    TILEWIRE_WGMMA(count, shape ".s32" inputs, "+r", shared_a, rest, detail::kScale<kAdds>,      \
-                   "l"(a))                                                                       \
+    TILEWIRE_WGMMA(count, shape ".satfinite.s32" inputs, "+r", shared_a, rest,                   \
+                   detail::kScale<kAdds>, "l"(a))                                                \
   else if constexpr (kSharedA)                                                                   \
     TILEWIRE_WGMMA(count, shape ".f32" inputs, "+f", shared_a, rest, TILEWIRE_OPTIONS, "l"(a))   \
   else                                                                                           \
