@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "builder_casters.h"
 #include "errors.h"
 
@@ -56,6 +58,12 @@ void bind_operand(nb::module_& module) {
       .def("same_type", &same_type)
       .def("can_merge", [](const Operand& x, const Operand& y) { return x.type == y.type; })
       .def("with_common_axes", &with_common_axes)
+      .def("with_run_time_axes",
+           [](Operand x) {
+             std::ranges::fill(x.static_shape, std::nullopt);
+             std::ranges::fill(x.static_strides, std::nullopt);
+             return x;
+           })
       .def("same_value", &same_value)
       .def("__str__", [](const Operand& operand) { return describe(operand); });
 }

@@ -11,7 +11,7 @@ from tilewire._core import Builder, Op, Operand, Region
 from tilewire._errors import TileTypeError
 from tilewire._frontend.scopes import Unusable, Variables
 from tilewire._language.structure import leaves, map_leaves, rebuild, split
-from tilewire._language.values import Symbolic, Tile, describe
+from tilewire._language.values import Array, ArrayList, Symbolic, Tile, describe
 
 # Stands for a value on a path that does not go on to read it.
 ABSENT = object()
@@ -80,20 +80,29 @@ def clash(subject: str, values: Sequence[Any]) -> Unusable | None:
     return None
 
 
-def generalised(value: Any, others: Sequence[Any]) -> Any:
-    """`value`, with only those constant extents and strides that `others` all share.
+def _forget_axes(value: Any, forget: Callable[[Operand], Operand]) -> Any:
+    """The same object, unless an array in it loses a constant extent or stride."""
 
-    They must not clash. It is the same object if it loses none.
-    """
-    columns = zip(*map(operands_in, others), strict=True)
-
-    def generalise(leaf: object) -> object:
-        if (operand := _operand(leaf)) is None:
+    def change(leaf: object) -> object:
+        if not isinstance(leaf, Array | ArrayList):
             return leaf
-        common = functools.reduce(Operand.with_common_axes, next(columns), operand)
-        return leaf if common.same_type(operand) else _like(leaf, common)
+        changed = forget(leaf._operand)
+        return leaf if changed.same_type(leaf._operand) else type(leaf)(changed)
 
-    return map_leaves(value, generalise)
+    return map_leaves(value, change)
+
+
+def with_common_axes(value: Any, others: Sequence[Any]) -> Any:
+    """`value`, with only the constant extents and strides that all `others`, of its type, share."""
+    arrays = ([x._operand for x in leaves(y) if isinstance(x, Array | ArrayList)] for y in others)
+    columns = zip(*arrays, strict=True)
+    return _forget_axes(
+        value, lambda x: functools.reduce(Operand.with_common_axes, next(columns), x)
+    )
+
+
+def with_run_time_axes(value: Any) -> Any:
+    return _forget_axes(value, Operand.with_run_time_axes)
 
 
 def maybe_unset(name: str) -> Unusable:

@@ -83,8 +83,10 @@ class Progress:
             raise TileRecursionError(f"Calls nest more than {MAX_CALL_DEPTH} deep. {_ALL_INLINED}")
         caller = self._position
         self.calls.append(code)
-        yield
-        self.calls.pop()
+        try:
+            yield
+        finally:
+            self.calls.pop()
         if caller is not None:
             self.locate(*caller)
 
@@ -92,9 +94,10 @@ class Progress:
         """`run(block)`, with room on the stack however deep the kernel's calls go."""
         self._block_depth += 1
         deep = self._block_depth % _BLOCKS_PER_STACK == 0
-        result = _on_new_stack(lambda: run(block)) if deep else run(block)
-        self._block_depth -= 1
-        return result
+        try:
+            return _on_new_stack(lambda: run(block)) if deep else run(block)
+        finally:
+            self._block_depth -= 1
 
 
 def _on_new_stack(task: Callable[[], bool]) -> bool:

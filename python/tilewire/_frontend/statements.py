@@ -6,12 +6,13 @@ Every method that runs statements returns whether control reaches their end.
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tilewire._core import Op, Operand
-from tilewire._errors import TileTypeError
+from tilewire._errors import TileError, TileTypeError
 from tilewire._frontend import operators
 from tilewire._frontend.expressions import OPERATOR_NAMES, ExpressionEvaluator
 from tilewire._frontend.host import Range
@@ -20,10 +21,11 @@ from tilewire._frontend.joins import (
     Exit,
     Junction,
     clash,
-    generalised,
     maybe_unset,
     operands_in,
     replace_operands,
+    with_common_axes,
+    with_run_time_axes,
 )
 from tilewire._frontend.progress import Progress
 from tilewire._frontend.scopes import Closure, Unusable, Variables, detach
@@ -232,6 +234,39 @@ class Evaluator(ExpressionEvaluator):
     def _loop(
         self, node: ast.For | ast.While, begin: Callable[[], Op], iteration: Callable[[Op], bool]
     ) -> bool:
+        """The body first sees the constant extents of the arrays that it assigns.
+
+        They may hold for the first iteration only, so code that they make wrong, such as a slice
+        past the end, gets a second try without them.
+        """
+        before, assigned = self.scope.variables, assigned_names([node])
+        general = {name: with_run_time_axes(before[name]) for name in assigned if name in before}
+        if all(value is before[name] for name, value in general.items()):
+            return self._build_loop(node, begin, iteration)
+
+        begun = []
+
+        def begin_noted() -> Op:
+            begun.append(begin())
+            return begun[-1]
+
+        state = self.scope, list(self._targets), list(self._cleanups), self.builder.region
+        try:
+            return self._build_loop(node, begin_noted, iteration)
+        except TileError as error:
+            error.loc = error.loc or self.builder.location
+            if not begun:
+                raise
+            self.scope, self._targets, self._cleanups, self.builder.region = state
+            self.builder.discard(begun[-1])
+            self.scope.variables = before | general
+            with contextlib.suppress(TileError):
+                return self._build_loop(node, begin, iteration)
+            raise
+
+    def _build_loop(
+        self, node: ast.For | ast.While, begin: Callable[[], Op], iteration: Callable[[Op], bool]
+    ) -> bool:
         counted = isinstance(node, ast.For)
         head = node.iter if isinstance(node, ast.For) else node.test
         assigned = assigned_names([node])
@@ -260,7 +295,7 @@ class Evaluator(ExpressionEvaluator):
                 values = [value, *(path.variables[name] for path in carrying)]
                 if problem := clash(f"`{name}`", values):
                     revised[name] = problem
-                elif (general := generalised(before[name], values)) is not before[name]:
+                elif (general := with_common_axes(before[name], values)) is not before[name]:
                     revised[name] = general
             if not revised:
                 break

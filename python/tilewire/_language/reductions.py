@@ -201,7 +201,10 @@ def scan(
 
 @builtin
 def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
-    """`acc + x @ y`, summed in the dtype of `acc`. Tiles are 2-D, or 3-D with a batch axis."""
+    """`acc + x @ y`, summed in the dtype of `acc`. Tiles are 2-D, or 3-D with a batch axis.
+
+    An integer sum saturates, after every 32 products.
+    """
     operands = expect.tile(x, "x"), expect.tile(y, "y"), expect.tile(acc, "acc")
     return Tile(builder().mma(*operands, expect.boolean(use_fast_acc, "use_fast_acc")))
 

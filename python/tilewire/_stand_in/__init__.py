@@ -18,7 +18,8 @@ _CUTILE = "cuda.tile"
 _EXPERIMENTAL = "cuda.tile_experimental"
 
 # A portion of the namespace package `cuda`, beside any that is installed. On `sys.path` it also
-# reaches the processes that `multiprocessing` spawns.
+# reaches the processes that `multiprocessing` spawns. It holds the metadata of cuTile's packages
+# too, by which libraries decide whether they can use it.
 PATH_ENTRY = os.path.join(os.path.dirname(__file__), "path")
 
 

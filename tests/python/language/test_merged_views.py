@@ -1,7 +1,7 @@
 """Views of different lengths meet in branches and loops. Lengths that agree stay constant."""
 
 import numpy as np
-from kernel_checks import ir_of, refusal
+from kernel_checks import ir_of, refusal, underlined
 
 import tilewire as ct
 
@@ -49,3 +49,30 @@ def test_only_lengths_that_agree_stay_constant():
     assert "load" in ir_of(kernel)
     length = 2
     refusal(kernel, ct.TileTypeError, "constant integers")
+
+
+def test_the_first_length_does_not_limit_later_iterations(device):
+    def last_of(view):
+        return ct.load(view.slice(0, view.shape[0] - 1, view.shape[0]), 0, ())
+
+    @ct.kernel
+    def carry_over(x):
+        previous = x.slice(0, 0, 0)
+        for i in range(3):
+            if i > 0:
+                ct.store(x, 2 * i, last_of(previous))
+            previous = x.slice(0, 2 * i, 2 * i + 2)
+
+    x = np.arange(6, dtype=np.int32)
+    device.run((1,), carry_over, x)
+    assert x.tolist() == [0, 1, 1, 3, 3, 5]
+
+
+def test_a_fault_beside_a_constant_length_is_the_one_reported():
+    def kernel(x):
+        view = x.slice(0, 0, 4)
+        for _ in range(2):
+            ct.store(x, 0, ct.load(view, 0, view.shape) + 0.5)
+            view = x.slice(0, 4, 8)
+
+    assert underlined(refusal(kernel, ct.TileTypeError, "from float32")).startswith("ct.store")
