@@ -64,7 +64,7 @@ def export_array(value: Any) -> object:
     """A DLPack capsule or a `_core.Array` for the memory of `value`; None if it is no array."""
     if is_torch_tensor(value):  # Its `__dlpack__` refuses tensors that need gradients.
         return sys.modules["torch"].utils.dlpack.to_dlpack(value)
-    if isinstance(value, type):
+    if isinstance(value, type) or is_numpy_scalar(value):  # NumPy 2.6 gives scalars DLPack too.
         return None
     if hasattr(value, "__dlpack__"):
         on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
