@@ -27,10 +27,10 @@ TEST(Builder, TileIndicesBecomeElementOffsetsInArrayOrder) {
 TEST(Builder, ConstantsFoldWithoutEmitting) {
   Builder builder("kernel", {});
   const Operand sum = binary(builder, OpCode::add, Operand::strict(DType::int8, Integer{100}),
-                             Operand::loose_integer(100));
+                             Operand::loose_integer(-56));
 
   EXPECT_EQ(sum.dtype(), DType::int8);
-  EXPECT_TRUE(sum.integer() == -56);
+  EXPECT_TRUE(sum.integer() == 44);
   EXPECT_EQ(builder.finish().body->ops.size(), 1U);
 }
 

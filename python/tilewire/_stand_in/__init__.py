@@ -19,7 +19,8 @@ _EXPERIMENTAL = "cuda.tile_experimental"
 
 # A portion of the namespace package `cuda`, beside any that is installed. On `sys.path` it also
 # reaches the processes that `multiprocessing` spawns. It holds the metadata of cuTile's packages
-# too, by which libraries decide whether they can use it.
+# too, by which libraries decide whether they can use it. Those are `.egg-info` files, since the
+# build would leave a `.dist-info` folder out of the wheel.
 PATH_ENTRY = os.path.join(os.path.dirname(__file__), "path")
 
 

@@ -60,19 +60,15 @@ _ESCAPE = "_(?:[_k]|[0-9a-f]{2}|u[0-9a-f]{4}|w[0-9a-f]{8})"
 Allowed = Iterable[type] | Callable[[str, str], type]
 
 
-def _spell_string(text: str) -> str:
-    def escape(found: re.Match[str]) -> str:
-        code = ord(found[0])
-        number = (
-            f"_{code:02x}"
-            if code < 1 << 8
-            else f"_u{code:04x}"
-            if code < 1 << 16
-            else f"_w{code:08x}"
-        )
-        return _ESCAPES.get(found[0], number)
+def _escape(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    if code > 0xFF:
+        return f"_u{code:04x}" if code <= 0xFFFF else f"_w{code:08x}"
+    return _ESCAPES.get(found[0], f"_{code:02x}")
 
-    return re.sub(f"[^{_PLAIN}]", escape, text) + "_z"
+
+def _spell_string(text: str) -> str:
+    return re.sub(f"[^{_PLAIN}]", _escape, text) + "_z"
 
 
 def _unescape(found: re.Match[str]) -> str:
@@ -215,9 +211,8 @@ class _Reader:
         return self._array()
 
     def _string(self) -> str:
-        return re.sub(
-            _ESCAPE, _unescape, self.expect(f"((?:[{_PLAIN}]|{_ESCAPE})*)_z", "a string")[1]
-        )
+        spelled = self.expect(f"((?:[{_PLAIN}]|{_ESCAPE})*)_z", "a string")[1]
+        return re.sub(_ESCAPE, _unescape, spelled)
 
     def _array(self) -> ArrayConstraint:
         head = self.expect(f"A([0-9]{{1,2}})({_DTYPE})", "a parameter")

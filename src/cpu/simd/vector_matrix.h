@@ -73,15 +73,12 @@ class MatrixProduct {
 
   template <std::size_t kCount>
   static void block(const Operands operands, const T* panel, std::size_t depth) {
-    const auto acc = [&](std::size_t row) {
-      return vectors(operands.acc + row * operands.out_stride);
-    };
     Vector left[kCount];
     Vector right[kCount];
 #pragma GCC unroll 8
     for (std::size_t row = 0; row < kCount; ++row) {
-      left[row] = kSaturates ? Vector{} : acc(row)[0];
-      right[row] = kSaturates ? Vector{} : acc(row)[1];
+      left[row] = kSaturates ? Vector{} : vectors(operands.acc + row * operands.out_stride)[0];
+      right[row] = kSaturates ? Vector{} : vectors(operands.acc + row * operands.out_stride)[1];
     }
     std::size_t i = 0;
     do {
@@ -97,8 +94,9 @@ class MatrixProduct {
 #pragma GCC unroll 8
     for (std::size_t row = 0; row < kCount; ++row) {
       if constexpr (kSaturates) {
-        left[row] = add_saturating(acc(row)[0], left[row]);
-        right[row] = add_saturating(acc(row)[1], right[row]);
+        const T* acc = operands.acc + row * operands.out_stride;
+        left[row] = add_saturating(vectors(acc)[0], left[row]);
+        right[row] = add_saturating(vectors(acc)[1], right[row]);
       }
       vectors(operands.out + row * operands.out_stride)[0] = left[row];
       vectors(operands.out + row * operands.out_stride)[1] = right[row];
