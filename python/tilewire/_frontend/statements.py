@@ -6,12 +6,13 @@ Every method that runs statements returns whether control reaches their end.
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tilewire._core import Op, Operand
-from tilewire._errors import TileTypeError
+from tilewire._errors import TileError, TileTypeError
 from tilewire._frontend import operators
 from tilewire._frontend.expressions import OPERATOR_NAMES, ExpressionEvaluator
 from tilewire._frontend.host import Range
@@ -23,6 +24,8 @@ from tilewire._frontend.joins import (
     maybe_unset,
     operands_in,
     replace_operands,
+    with_common_axes,
+    with_run_time_axes,
 )
 from tilewire._frontend.progress import Progress
 from tilewire._frontend.scopes import Closure, Unusable, Variables, detach
@@ -136,6 +139,10 @@ class Evaluator(ExpressionEvaluator):
             raise TileTypeError("A kernel cannot return a value; store it in an array")
         return self._exit("return", self._clean_up_early(0, value))
 
+    def _Raise(self, node: ast.Raise) -> None:
+        assert isinstance(node.exc, ast.Call)
+        self.static_raise(node.exc)
+
     def _Break(self, node: ast.Break | ast.Continue) -> bool:
         self._clean_up_early(self._targets[-1].outer_cleanups)
         return self._exit("break" if isinstance(node, ast.Break) else "continue")
@@ -227,13 +234,47 @@ class Evaluator(ExpressionEvaluator):
     def _loop(
         self, node: ast.For | ast.While, begin: Callable[[], Op], iteration: Callable[[Op], bool]
     ) -> bool:
+        """The body first sees the constant extents of the arrays that it assigns.
+
+        They may hold for the first iteration only, so code that they make wrong, such as a slice
+        past the end, gets a second try without them.
+        """
+        before, assigned = self.scope.variables, assigned_names([node])
+        general = {name: with_run_time_axes(before[name]) for name in assigned if name in before}
+        if all(value is before[name] for name, value in general.items()):
+            return self._build_loop(node, begin, iteration)
+
+        begun = []
+
+        def begin_noted() -> Op:
+            begun.append(begin())
+            return begun[-1]
+
+        state = self.scope, list(self._targets), list(self._cleanups), self.builder.region
+        try:
+            return self._build_loop(node, begin_noted, iteration)
+        except TileError as error:
+            error.loc = error.loc or self.builder.location
+            if not begun:
+                raise
+            self.scope, self._targets, self._cleanups, self.builder.region = state
+            self.builder.discard(begun[-1])
+            self.scope.variables = before | general
+            with contextlib.suppress(TileError):
+                return self._build_loop(node, begin, iteration)
+            raise
+
+    def _build_loop(
+        self, node: ast.For | ast.While, begin: Callable[[], Op], iteration: Callable[[Op], bool]
+    ) -> bool:
         counted = isinstance(node, ast.For)
         head = node.iter if isinstance(node, ast.For) else node.test
         assigned = assigned_names([node])
         outer, before = self.builder.region, self.scope.variables
 
         # A variable whose type changes cannot be carried. That is an error only if the body reads
-        # it before assigning it, which shows when the body is built again without it.
+        # it before assigning it, which shows when the body is built again without it. Likewise
+        # for an array's constant extent that changes.
         while True:
             self.locate(head)
             loop = begin()
@@ -249,15 +290,17 @@ class Evaluator(ExpressionEvaluator):
             exits = self._targets.pop().exits
             self.builder.region = outer
             carrying = [p for p in exits if p.jump == "continue" or (counted and p.jump == "break")]
-            clashes = {
-                name: problem
-                for name, value in carried.items()
-                if (problem := clash(f"`{name}`", [value, *(p.variables[name] for p in carrying)]))
-            }
-            if not clashes:
+            revised = {}
+            for name, value in carried.items():
+                values = [value, *(path.variables[name] for path in carrying)]
+                if problem := clash(f"`{name}`", values):
+                    revised[name] = problem
+                elif (general := with_common_axes(before[name], values)) is not before[name]:
+                    revised[name] = general
+            if not revised:
                 break
             self.builder.discard(loop)
-            before = before | clashes
+            before = before | revised
 
         self.locate(head)
         if counted:
