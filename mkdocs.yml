@@ -44,6 +44,7 @@ nav:
       - command-line.md
   - Communication:
       - communication.md
+      - nvshmem.md
       - cluster.md
       - network.md
       - debugging.md

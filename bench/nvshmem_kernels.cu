@@ -7,6 +7,7 @@
 namespace {
 
 constexpr int kFloats = 1024;
+constexpr int kFloatsIn1MiB = 1 << 18;
 
 __device__ int right() { return (nvshmem_my_pe() + 1) % nvshmem_n_pes(); }
 
@@ -56,4 +57,14 @@ extern "C" __global__ void all_reduces(float* source, float* inbox, uint64_t*, f
     nvshmemx_float_sum_reduce_block(NVSHMEM_TEAM_WORLD, inbox, source, kFloats);
   }
   fill(out, [&](int i) { return source[i] + rounds * (take(inbox, i) / nvshmem_n_pes()); });
+}
+
+// The result stays in `inbox`.
+extern "C" __global__ void large_puts(float* source, float* inbox, uint64_t*, float*, int rounds) {
+  for (int round = 0; round < rounds; ++round) {
+    nvshmemx_float_put_block(inbox, source, kFloatsIn1MiB, right());
+    if (threadIdx.x == 0) nvshmem_quiet();
+    __syncthreads();
+  }
+  nvshmemx_barrier_all_block();
 }

@@ -51,7 +51,9 @@ def _module() -> c_void_p:
     return module
 
 
-def launcher(name: str, tile: torch.Tensor, rounds: int) -> Callable[[], torch.Tensor]:
+def launcher(
+    name: str, tile: torch.Tensor, rounds: int, gives_inbox: bool = False
+) -> Callable[[], torch.Tensor]:
     """Collective: a call that runs this kernel on the current stream, and gives its `out`."""
     function = c_void_p()
     call_driver("cuModuleGetFunction", byref(function), _module(), name.encode())
@@ -68,6 +70,6 @@ def launcher(name: str, tile: torch.Tensor, rounds: int) -> Callable[[], torch.T
         )
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         call_driver("cuLaunchKernelEx", byref(config), function, pointers, None)
-        return out
+        return inbox if gives_inbox else out
 
     return launch

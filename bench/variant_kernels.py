@@ -4,6 +4,7 @@ import math
 
 import tilewire as ct
 from bench.kernels import ZERO, Int, grouped_tile
+from tilewire import nvshmem
 
 GROUP = 8
 TK = 64
@@ -100,3 +101,19 @@ def sliding_window(
         total = ct.mma(weights.astype(v.dtype), values, total * fade)
         highest, weight = higher, weight * fade + ct.sum(weights, axis=1, keepdims=True)
     ct.store(out, (batch, head, i, 0), (total / weight).astype(out.dtype).reshape(shape))
+
+
+@ct.kernel
+def gemm_behind_flags(
+    shards: ct.Array, b: ct.Array, c: ct.Array, arrived: ct.Array, waits: ct.Constant[bool]
+) -> None:
+    """The consumer of an all-gather in NVSHMEM's calls: a tile waits for the shard of its rows."""
+    shard, row = divmod(ct.bid(0), shards.shape[1] // 128)
+    if waits:
+        flag = arrived.slice(0, shard, shard + 1)
+        nvshmem.signal_wait_until(flag, nvshmem.ComparisonType.CMP_EQ, 1)
+    total = ct.zeros((128, 256), ct.float32)
+    for k in range(ct.cdiv(b.shape[0], TK)):
+        x = ct.load(shards, (shard, row, k), (1, 128, TK)).reshape((128, TK))
+        total = ct.mma(x, ct.load(b, (k, ct.bid(1)), (TK, 256)), total)
+    ct.store(c, (ct.bid(0), ct.bid(1)), total)

@@ -9,12 +9,15 @@ import torch
 from torch.distributed import _symmetric_memory
 
 import tilewire as ct
-from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes
+from bench import bare_flags, mode, nvshmem, nvshmem_kernels, processes, tensors
 from bench.case import Case, Contender, close_to
 from bench.groups import primitives
 from bench.groups.primitives import ROUNDS, MakeLoop
 from bench.partitions import MakeCase
 from bench.row import Row, Unavailable
+from tilewire import nvshmem as calls
+
+FLOATS_IN_1_MIB = 1 << 18
 
 
 @cache
@@ -69,6 +72,37 @@ def latency(make_loop: MakeLoop, target: float, measure: Callable[[MakeCase], Ro
     return row.per(ROUNDS)
 
 
+@ct.kernel
+def large_puts(source: ct.Array, inbox: ct.Array, rounds: int) -> None:
+    for _ in range(rounds):
+        calls.put_block(inbox, source, (calls.my_pe() + 1) % calls.n_pes())
+        calls.quiet()
+    calls.barrier_all_block()
+
+
+def large_put() -> Row:
+    """By one block."""
+    rounds, length = mode.counted(50), 1024 if mode.REHEARSAL else FLOATS_IN_1_MIB
+    if not mode.REHEARSAL:
+        start_nvshmem()
+
+    def make_case(world: ct.comm.World) -> Case:
+        sources = tensors.noise(world.n_pes, length, dtype=torch.float32)
+        mine, inbox = sources[world.my_pe], primitives.symmetric(world, length)
+
+        def ours() -> torch.Tensor:
+            ct.launch(world.stream, (1,), large_puts, (mine, inbox, rounds))
+            return inbox
+
+        peers = []
+        if not mode.REHEARSAL:
+            theirs = nvshmem_kernels.launcher("large_puts", mine, rounds, gives_inbox=True)
+            peers.append(Contender(f"NVSHMEM {nvshmem.version()}", theirs, 1.0))
+        return Case(ours, close_to(lambda: sources[world.my_pe - 1], 0), *peers)
+
+    return processes.measure_loop(make_case).per(rounds)
+
+
 LOOPS = [
     ("put + signal + wait, 4 KiB", primitives.signalled_puts, 1.0),
     ("barrier", primitives.barriers, 2.5),
@@ -80,4 +114,4 @@ ROWS = {
     processes.label(name + suffix): partial(latency, make_loop, target, measure)
     for suffix, measure in [("", processes.measure_loop), (", between events", BETWEEN_EVENTS)]
     for name, make_loop, target in LOOPS
-}
+} | {processes.label("put_block, 1 MiB"): large_put}

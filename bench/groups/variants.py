@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 import tilewire as ct
-from bench import kernels, tensors, variant_kernels, whole_gpu
+from bench import kernels, partitions, tensors, variant_kernels, whole_gpu
 from bench.case import Case, Contender, close_to
 from bench.groups import attention
-from bench.mode import counted, sized
+from bench.mode import REHEARSAL, counted, sized
 from bench.row import Row
 from bench.tensors import empty, noise, product
 from bench.whole_gpu import launcher
@@ -120,6 +120,29 @@ def sliding_window(tile: int = 128) -> Row:
     return measure(case, 2 * batch * heads * pairs * width)
 
 
+def behind_flags() -> Row:
+    size = 256 if REHEARSAL else 4096
+    shards, b = noise(2, size, size, dtype=torch.float16), noise(size, size, dtype=torch.float16)
+    grid = 2 * size // 128, size // 256
+
+    def make_case(world: ct.comm.World) -> Case:
+        arrived = world.array(torch.ones(2, dtype=torch.int64))
+
+        def launch(c: torch.Tensor, waits: bool) -> torch.Tensor:
+            args = shards, b, c, arrived, waits
+            ct.launch(world.stream, grid, variant_kernels.gemm_behind_flags, args)
+            return c
+
+        ours, plain = (
+            partial(launch, empty(2 * size, size, dtype=torch.float32), waits)
+            for waits in (True, False)
+        )
+        check = close_to(partial(product, shards.flatten(0, 1), b))
+        return Case(ours, check, Contender("the same with no wait", plain, 0.95))
+
+    return partitions.measure(1, make_case, calls=5).with_rate("TFLOP/s", 4 * size**3 / 1e12)
+
+
 ROWS = {
     **{f"user's GEMM, {size}^3": partial(textbook, size) for size in (4096, 8192)},
     f"user's bias + GELU, {M} x {N} x {K}": bias_gelu,
@@ -127,4 +150,5 @@ ROWS = {
     f"user's GEMM + second loop of 128, {M} x {N} x {K}": low_rank_update,
     f"user's gathered rows, 8 experts of 2048 x {N} x {K}": gathered_rows,
     f"user's sliding window, half of {attention.LENGTH}": sliding_window,
+    "user's GEMM behind NVSHMEM's wait, 8192 x 4096 x 4096": behind_flags,
 }

@@ -163,7 +163,7 @@ void bind_launch(nb::module_& module) {
           },
           "arch"_a, "n_pes"_a = 0, "system_scope"_a = false, "multicast"_a = false)
       .def_ro("sm", &cuda::Target::sm)
-      .def_rw("n_pes", &cuda::Target::n_pes);
+      .def_ro("n_pes", &cuda::Target::n_pes);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")
       .def("__init__", [](Dispatcher* self, std::string function, std::vector<std::string> names,

@@ -115,6 +115,7 @@ from tilewire._language.atomics import (
     atomic_xchg,
     atomic_xor,
 )
+from tilewire._language.foreign import foreign_pointer_dtype
 from tilewire._language.memory import (
     bid,
     gather,
@@ -127,6 +128,17 @@ from tilewire._language.memory import (
     scatter,
     store,
     store_advanced_indexing,
+)
+from tilewire._language.multicast_stores import (
+    MulticastArray,
+    multicast_array_from_torch_symmetric_memory,
+    multicast_atomic_store_add,
+    multicast_atomic_store_and,
+    multicast_atomic_store_max,
+    multicast_atomic_store_min,
+    multicast_atomic_store_or,
+    multicast_atomic_store_xor,
+    multicast_store,
 )
 from tilewire._language.nvshmem import (
     nvshmem_fence,
@@ -215,6 +227,7 @@ __all__ = [
     "ListAnnotation",
     "MemoryOrder",
     "MemoryScope",
+    "MulticastArray",
     "PaddingMode",
     "Restrict",
     "RoundingMode",
@@ -293,6 +306,7 @@ __all__ = [
     "float64",
     "floor",
     "floordiv",
+    "foreign_pointer_dtype",
     "full",
     "function",
     "gather",
@@ -324,6 +338,14 @@ __all__ = [
     "mma_scaled",
     "mod",
     "mul",
+    "multicast_array_from_torch_symmetric_memory",
+    "multicast_atomic_store_add",
+    "multicast_atomic_store_and",
+    "multicast_atomic_store_max",
+    "multicast_atomic_store_min",
+    "multicast_atomic_store_or",
+    "multicast_atomic_store_xor",
+    "multicast_store",
     "negative",
     "not_equal",
     "num_blocks",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewire import _core, _kernel
+from tilewire._errors import TileUnsupportedFeatureError
 from tilewire._files import replacing
 from tilewire._frontend.arguments import (
     Argument,
@@ -80,7 +81,13 @@ def _variant(launch: Launch, archs: Sequence[str]) -> Any:
     kernel, arguments, n_pes, aliasing = launch
 
     def code(target: _core.Target | None) -> _core.Kernel:
-        return kernel._build_ir(arguments, target, n_pes).with_aliasing(aliasing)
+        built = kernel._build_ir(arguments, target, n_pes)
+        if vars(built)["implicit_arguments"] is not None:
+            raise TileUnsupportedFeatureError(
+                f"{launch.name}() uses NVSHMEM's teams or barriers, which only a launch from "
+                "Python can look up; use those of ct.comm"
+            )
+        return built.with_aliasing(aliasing)
 
     # Partitions of one GPU take the first scope, and separate GPUs the second.
     scopes = [False, True] if n_pes else [False]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field
 
 from tilewire import _core, _kernel
 from tilewire._errors import Location
+from tilewire.comm._options import MAX_PES
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,27 @@ class Inspection:
     remarks: tuple[Remark, ...]
 
 
-def inspect(kernel: _kernel.kernel, args: tuple[object, ...], arch: str = "sm_90a") -> Inspection:
+def inspect(
+    kernel: _kernel.kernel,
+    args: tuple[object, ...],
+    arch: str = "sm_90a",
+    *,
+    n_pes: int | None = None,
+) -> Inspection:
     """Compiles a kernel as a launch with `args` would. It needs NVRTC but no GPU.
 
     The arrays may be on the host. "sm_90a" is Hopper with TMA and WGMMA; "sm_90" and every other
-    architecture get the portable path. Inside `comm.run` it compiles for that world.
+    architecture get the portable path. Inside `comm.run` it compiles for that world, and with
+    `n_pes` for a world of so many GPUs.
     """
     if not isinstance(arch, str):
         raise TypeError(f'arch must be a name such as "sm_90a", not {arch!r}')
     arguments, target = _core.describe(kernel, args), _core.target_in_world(arch)
-    code = kernel._build_ir(arguments, target, _core.world_size())
+    if n_pes is not None:
+        if not 1 <= operator.index(n_pes) <= MAX_PES:
+            raise ValueError(f"n_pes must be from 1 to {MAX_PES}, not {n_pes}")
+        target = _core.Target(arch, n_pes, system_scope=True)
+    code = kernel._build_ir(arguments, target, target.n_pes)
     code = code.with_aliasing(_core.find_aliasing(kernel, args, code))
     fields = _kernel.compile_ir(code, target).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))

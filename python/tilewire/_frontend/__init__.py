@@ -29,7 +29,7 @@ from tilewire._frontend.host import check_dataclass, from_python
 from tilewire._frontend.statements import Evaluator
 from tilewire._language.structure import instantiate
 from tilewire._language.teams import Team
-from tilewire._language.tracing import TILE_FUNCTIONS, Trace, current
+from tilewire._language.tracing import TILE_FUNCTIONS, current
 from tilewire._language.values import Array, ArrayList, Tile
 
 
@@ -46,10 +46,13 @@ def compile_kernel(
         raise TypeError(f"A kernel must be a Python function, not {function!r}")
     builder = _core.Builder(plain.__name__, hints, n_pes)
     inliner = Inliner(builder)
-    token = current.set(Trace(builder, inliner.call, n_pes))
+    trace = inliner.trace(n_pes)
+    token = current.set(trace)
     try:
         _run(inliner, plain, arguments)
-        return builder.finish()
+        code = builder.finish()
+        vars(code)["implicit_arguments"] = trace.implicit.supplier()
+        return code
     except TileError as error:
         error.loc = error.loc or builder.location
         # The front end's own frames would only hide the user's.
@@ -76,6 +79,7 @@ def _run(inliner: Inliner, function: FunctionType, arguments: tuple[Argument, ..
         raise TileTypeError(f"The kernel takes {len(parameters)} arguments, not {len(arguments)}")
     for name, argument in zip(parameters, arguments, strict=True):
         variables[name] = _add_parameter(inliner.progress.builder, name, argument)
+    current.get().implicit.explicit = tuple(variables.values())
     evaluator.run()
     evaluator.locate(closure.code.node)
 

@@ -21,8 +21,9 @@ from tilewire._frontend.scopes import Closure, Variables, find_global
 from tilewire._frontend.source import parse_function
 from tilewire._frontend.statements import ContextManager, Evaluator
 from tilewire._frontend.syntax import Checker, Code
+from tilewire._language.implicit import ImplicitParameters
 from tilewire._language.structure import Keywords, is_instance_of_dataclass
-from tilewire._language.tracing import BUILTINS, TILE_FUNCTIONS, bind
+from tilewire._language.tracing import BUILTINS, TILE_FUNCTIONS, Trace, bind
 from tilewire._language.values import Slice, describe
 
 # Every function that `contextmanager` returns has this code.
@@ -37,6 +38,12 @@ _checked: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Code]] = (
 class Inliner:
     def __init__(self, builder: Builder) -> None:
         self.progress = Progress(builder, self.call)
+
+    def trace(self, n_pes: int) -> Trace:
+        progress = self.progress
+        return Trace(
+            progress.builder, self.call, progress.call_in_place, ImplicitParameters(), n_pes
+        )
 
     def closure_for(self, function: FunctionType) -> Closure:
         compiled, code = _checked.get(function, (None, None))

@@ -9,7 +9,7 @@ from tilewire import _core
 from tilewire._dtypes import float32
 from tilewire._errors import TileError, TileTypeError
 from tilewire._language import arithmetic, comm, output, shapes, static
-from tilewire._language.tracing import Trace, builtin, current
+from tilewire._language.tracing import builtin, current
 from tilewire._language.values import Tile
 
 # The language's functions that neither mix the elements of a tile nor tell where one lies.
@@ -77,7 +77,7 @@ def _compile_alone(
         extents = (n if has else 1 for n, has in zip(shape, spans, strict=True))
         return shapes.broadcast_to(scalar, (*value.shape[:-2], *extents)) if value.ndim else scalar
 
-    token = current.set(Trace(builder, inliner.call, n_pes))
+    token = current.set(inliner.trace(n_pes))
     try:
         result = shapes.astype(inliner.call(function, *(stand_in(*x) for x in args)), float32)
         arithmetic.negative(result)  # A use, so that the code shows which value is the result.

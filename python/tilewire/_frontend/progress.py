@@ -34,6 +34,7 @@ class Progress:
         self.call = call
         self.calls: list[Code] = []
         self._position: tuple[Site, Any] | None = None
+        self._keeps_position = False
         self._block_depth = 0
         self._steps = 0
         # By `id`. An entry keeps its value alive, so that the id is not used again.
@@ -41,10 +42,20 @@ class Progress:
 
     def locate(self, site: Site, node: Any) -> None:
         """Attributes what is emitted or raised from now on to `node`."""
+        if self._keeps_position:
+            return
         self._position = site, node
         self.builder.locate(
             site, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
         )
+
+    def call_in_place(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Inlines a call, and attributes all of it to the present line."""
+        before, self._keeps_position = self._keeps_position, True
+        try:
+            return self.call(function, *args, **kwargs)
+        finally:
+            self._keeps_position = before
 
     def step(self) -> None:
         """Counts one statement or expression. Constant code emits nothing, yet can be endless."""

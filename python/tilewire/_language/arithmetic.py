@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewire._enums import RoundingMode
 from tilewire._errors import TileTypeError
-from tilewire._language import expect
+from tilewire._language import expect, foreign
 from tilewire._language.tracing import arithmetic_builtin, builder
 from tilewire._language.values import Tile, TileLike, constant_of, wrap
 
@@ -346,6 +346,8 @@ def tanh(x: TileLike, /, *, rounding_mode: RoundingMode | None = None) -> Tile:
 @arithmetic_builtin
 def where(cond: TileLike, x: TileLike, y: TileLike, /) -> Tile:
     """`x` where `cond` is true, and `y` elsewhere."""
+    if isinstance(x, foreign.ForeignPointer) and isinstance(y, foreign.ForeignPointer):
+        return foreign.choose(cond, x, y)
     return Tile(
         builder().where(expect.tile(cond, "cond"), expect.tile(x, "x"), expect.tile(y, "y"))
     )

@@ -8,10 +8,13 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from tilewire._core import Builder
 from tilewire._errors import StaticException, TileTypeError
+
+if TYPE_CHECKING:
+    from tilewire._language.implicit import ImplicitParameters
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -24,6 +27,9 @@ class Trace:
     builder: Builder
     # Inlines a call of any callable that a kernel can hold.
     call: Callable[..., Any]
+    # The same for one of our own, whose operations take the line of the user's call.
+    call_in_place: Callable[..., Any]
+    implicit: ImplicitParameters
     n_pes: int  # 0 outside a world
     # The name of the `static_*` function whose argument Python is evaluating, if any.
     static: str | None = None
@@ -94,6 +100,18 @@ def builtin(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def arithmetic_builtin(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Declares one that `static_eval` may call too."""
     return _wrap(function, static_too=True)
+
+
+def inlined(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Declares one that is written as kernel code, for its run-time branches and loops."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        result: _R = current.get().call_in_place(function, *args, **kwargs)
+        return result
+
+    BUILTINS.add(call)
+    return call
 
 
 @overload

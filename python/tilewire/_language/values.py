@@ -210,6 +210,19 @@ class Array(Symbolic):
         """The memory behind the array, addressed by element offset, without strides or bounds."""
         return views.RawMemory(Array(builder().raw_memory(self._operand)))
 
+    @property
+    def foreign_pointer(self) -> foreign.ForeignPointer:
+        """The address of the first element, for `foreign_call` and `Array.from_foreign`."""
+        return foreign.ForeignPointer(builder().raw_memory(self._operand))
+
+    @staticmethod
+    @builtin
+    def from_foreign(
+        pointer: foreign.ForeignPointer, shape: tuple[Scalar, ...], strides: tuple[Scalar, ...]
+    ) -> Array:
+        """The array at `pointer`. It is indexed with int64 if an extent or a stride is one."""
+        return foreign.array_from(pointer, shape, strides)
+
     def __repr__(self) -> str:
         extents = ["?" if size is None else str(size) for size in self._operand.static_shape]
         return f"<array[{self.dtype}, ({', '.join(extents)})]>"
@@ -258,6 +271,8 @@ def constant_of(value: Any) -> Any:
 
 def describe(value: object) -> str:
     """A value's type, as messages show it."""
+    if isinstance(value, foreign.ForeignPointer):
+        return repr(value)
     if isinstance(value, Symbolic):
         return str(value._operand)
     if isinstance(value, tuple):
@@ -270,4 +285,4 @@ def describe(value: object) -> str:
 
 
 # The methods above are the functions of these modules, which in turn need the classes.
-from tilewire._language import arithmetic, expect, reductions, shapes, views  # noqa: E402
+from tilewire._language import arithmetic, expect, foreign, reductions, shapes, views  # noqa: E402

@@ -12,10 +12,14 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from tilewire._stand_in import nvshmem4py
 from tilewire._stand_in.private_modules import private_module, private_submodule
 
 _CUTILE = "cuda.tile"
-_EXPERIMENTAL = "cuda.tile_experimental"
+_SIBLINGS = {
+    "cuda.tile_experimental": "tilewire._stand_in.experimental",
+    "cuda.tile_preview": "tilewire._stand_in.preview",
+}
 
 # A portion of the namespace package `cuda`, beside any that is installed. On `sys.path` it also
 # reaches the processes that `multiprocessing` spawns. It holds the metadata of cuTile's packages
@@ -30,8 +34,8 @@ class _SubmoduleImporter(MetaPathFinder, Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name == _EXPERIMENTAL:
-            return ModuleSpec(name, self, loader_state="tilewire._stand_in.experimental")
+        if name in _SIBLINGS:
+            return ModuleSpec(name, self, loader_state=_SIBLINGS[name])
         if not name.startswith(f"{_CUTILE}."):
             return None
         ours = "tilewire" + name.removeprefix(_CUTILE)
@@ -59,8 +63,8 @@ _IMPORTER = _SubmoduleImporter()
 def stand_in_for_cutile() -> None:
     """Makes `import cuda.tile` give Tilewire from now on, even where cuTile is installed.
 
-    It answers for `cuda.tile_experimental` too. The rest of the `cuda` namespace, such as
-    `cuda.bindings`, is left as it is.
+    It answers for `cuda.tile_experimental`, `cuda.tile_preview` and `nvshmem.core.device.tile` too.
+    The rest of `cuda` and `nvshmem`, such as `cuda.bindings`, is left as it is.
     """
     ours = sys.modules["tilewire"]
     if sys.modules.get(_CUTILE) not in (None, ours):
@@ -70,12 +74,14 @@ def stand_in_for_cutile() -> None:
             stacklevel=2,
         )
         for name in list(sys.modules):
-            if name.startswith((f"{_CUTILE}.", _EXPERIMENTAL)):
+            if name.startswith((f"{_CUTILE}.", *_SIBLINGS)):
                 del sys.modules[name]
-        vars(sys.modules["cuda"]).pop("tile_experimental", None)
+        for name in _SIBLINGS:
+            vars(sys.modules["cuda"]).pop(name.removeprefix("cuda."), None)
     if PATH_ENTRY not in sys.path:
         sys.path.insert(1, PATH_ENTRY)  # The first entry is the program's own folder.
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
+    nvshmem4py.install()
     vars(ours)["__getattr__"] = private_submodule
     vars(importlib.import_module("cuda"))["tile"] = sys.modules[_CUTILE] = ours

@@ -29,6 +29,9 @@ from tilewire._language.comm import (
     wait,
     wait_any,
 )
+from tilewire._language.flag_sets import test_all, test_some, wait_all, wait_some
+from tilewire._language.whole_arrays import copy_array, get_array, put_array
+from tilewire.comm import _nvshmem_job  # noqa: F401  # for its exit handler
 from tilewire.comm._array import SymmetricArray
 from tilewire.comm._init import init
 from tilewire.comm._run import run
@@ -52,10 +55,12 @@ __all__ = [
     "barrier",
     "broadcast",
     "copy",
+    "copy_array",
     "epoch",
     "fence",
     "flush",
     "get",
+    "get_array",
     "init",
     "multicast",
     "my_pe",
@@ -63,11 +68,16 @@ __all__ = [
     "pe_rows",
     "peer",
     "put",
+    "put_array",
     "quiet",
     "reduce_scatter",
     "run",
     "signal",
     "test",
+    "test_all",
+    "test_some",
     "wait",
+    "wait_all",
     "wait_any",
+    "wait_some",
 ]

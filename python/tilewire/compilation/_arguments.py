@@ -29,6 +29,7 @@ from tilewire.compilation._constraints import (
     ConstantConstraint,
     DataclassConstraint,
     ListConstraint,
+    MulticastArrayConstraint,
     ParameterConstraint,
     ScalarConstraint,
     TupleConstraint,
@@ -140,6 +141,11 @@ def _array_argument(where: str, array: ArrayConstraint, wanted: ArrayAnnotation)
 
 
 def _argument(where: str, constraint: ParameterConstraint, rule: Rule) -> Argument:
+    if isinstance(constraint, MulticastArrayConstraint):
+        raise TileUnsupportedFeatureError(
+            f"{where} is a multicast array, whose code depends on the number of ranks; export "
+            "the kernel for a tuple of their copies"
+        )
     if isinstance(constraint, TupleConstraint):
         items = constraint.items
         rules = (rule,) if rule.items is None else rule.items

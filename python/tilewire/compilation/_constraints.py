@@ -230,9 +230,21 @@ class DataclassConstraint:
         return DataclassConstraint(cls, map(fields.get, names))
 
 
+@dataclass(frozen=True)
+class MulticastArrayConstraint:
+    """A `ct.MulticastArray`. It has a symbol, but `export_kernel` refuses it."""
+
+    array: ArrayConstraint
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.array, ArrayConstraint):
+            raise TypeError(f"array must be an ArrayConstraint, not {self.array!r}")
+
+
 ParameterConstraint = (
     ScalarConstraint
     | ArrayConstraint
+    | MulticastArrayConstraint
     | ListConstraint
     | TupleConstraint
     | DataclassConstraint
@@ -263,3 +275,5 @@ def walk(constraints: Iterable[ParameterConstraint]) -> Iterator[ParameterConstr
             yield from walk(constraint.fields)
         elif isinstance(constraint, ListConstraint):
             yield constraint.element
+        elif isinstance(constraint, MulticastArrayConstraint):
+            yield constraint.array

@@ -17,6 +17,7 @@ from tilewire.compilation._constraints import (
     ConstantValue,
     DataclassConstraint,
     ListConstraint,
+    MulticastArrayConstraint,
     ParameterConstraint,
     ScalarConstraint,
     TupleConstraint,
@@ -135,6 +136,8 @@ class _Writer:
                 return _spell_constant(value)
             case DataclassConstraint(cls, fields):
                 return f"D{_spell_class(cls)}{len(fields)}" + "".join(map(self.constraint, fields))
+            case MulticastArrayConstraint(array):
+                return f"Am{self._array(array)}"
             case TupleConstraint(items):
                 return f"T{len(items)}" + "".join(map(self.constraint, items))
             case ListConstraint(element, groups, may_alias):
@@ -199,6 +202,8 @@ class _Reader:
             if name not in cls.__members__:
                 raise ValueError(f"{self._symbol!r} names {name!r}, which is no {cls.__name__}")
             return cls[name]
+        if self.accept("Am"):
+            return MulticastArrayConstraint(self._array())
         if self.accept("D"):
             cls = self._find_dataclass(self._string(), self._string())
             count = int(self.expect("[0-9]+", "a number of fields")[0])

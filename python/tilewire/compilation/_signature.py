@@ -13,6 +13,7 @@ from tilewire.compilation._constraints import (
     ConstantConstraint,
     DataclassConstraint,
     ListConstraint,
+    MulticastArrayConstraint,
     ParameterConstraint,
     TupleConstraint,
     as_constraint,
@@ -69,6 +70,8 @@ def _first_version_with(constraint: ParameterConstraint) -> tuple[int, str]:
             return 2, "a tuple parameter"
         case ArrayConstraint() if set(constraint.shape_constant) - {None}:
             return 2, "shape_constant"
+        case MulticastArrayConstraint():
+            return 3, "a multicast array"
         case DataclassConstraint():
             return 3, "a dataclass parameter"
         case ConstantConstraint(value) if not constraint.is_number:

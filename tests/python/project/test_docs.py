@@ -11,7 +11,17 @@ import pytest
 from folders import ROOT
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-COMPLETE = ["cluster", "communication", "export", "fast-kernels", "jax", "ops", "pytorch", "tuning"]
+COMPLETE = [
+    "cluster",
+    "communication",
+    "export",
+    "fast-kernels",
+    "jax",
+    "nvshmem",
+    "ops",
+    "pytorch",
+    "tuning",
+]
 
 
 def blocks(page, language="python"):

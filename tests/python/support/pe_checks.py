@@ -30,3 +30,13 @@ def assert_same_bits(array, expected):
 @ct.function
 def right_neighbour():
     return (ct.comm.my_pe() + 1) % ct.comm.n_pes()
+
+
+def checked_on_each_pe(device, n_pes=PES):
+    """As `on_each_pe`, and on the CPU under the checker."""
+    return lambda main: ct.comm.run(main, n_pes, device.comm, check=not device.is_gpu)
+
+
+def values_of(pe, shape, dtype=np.int32):
+    """Small whole numbers that differ from PE to PE."""
+    return np.random.default_rng(pe).integers(1, 30, shape).astype(dtype)
