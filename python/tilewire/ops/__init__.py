@@ -10,14 +10,17 @@ from tilewire.ops._all_gather_matmul import all_gather_matmul
 from tilewire.ops._all_reduce import all_reduce
 from tilewire.ops._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.ops._attention import attention
+from tilewire.ops._attention_backward import attention_backward
 from tilewire.ops._exchange import all_gather, all_to_all, reduce_scatter
 from tilewire.ops._grouped_matmul import grouped_matmul
 from tilewire.ops._local_array import LocalArray
 from tilewire.ops._matmul import matmul
 from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
 from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
+from tilewire.ops._paged_attention import paged_attention
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
+from tilewire.ops._rows_backward import layer_norm_backward, rms_norm_backward, softmax_backward
 
 __all__ = [
     "Dispatched",
@@ -28,18 +31,23 @@ __all__ = [
     "all_reduce_rms_norm",
     "all_to_all",
     "attention",
+    "attention_backward",
     "grouped_matmul",
     "layer_norm",
+    "layer_norm_backward",
     "matmul",
     "matmul_all_reduce",
     "matmul_reduce_scatter",
     "moe",
     "moe_combine",
     "moe_dispatch",
+    "paged_attention",
     "reduce_scatter",
     "ring_attention",
     "rms_norm",
+    "rms_norm_backward",
     "softmax",
+    "softmax_backward",
 ]
 
 globals().update(

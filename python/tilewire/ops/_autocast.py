@@ -85,6 +85,7 @@ POLICIES: dict[str, Policy] = {
     "matmul_all_reduce": to_lower_precision("a", "b"),
     "attention": to_lower_precision("q", "k", "v"),
     "ring_attention": to_lower_precision("q", "k", "v"),
+    "paged_attention": to_lower_precision("q", "k_pages", "v_pages"),
     "moe": to_lower_precision("x", "gate_up", "down"),
     "softmax": _to_float32_like("softmax.int"),
     "layer_norm": _to_float32_like("layer_norm"),

@@ -8,7 +8,7 @@ import numbers
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import tilewire as ct
@@ -158,6 +158,11 @@ class Call:
         self.array_arguments += 1
         return array
 
+    def input_like(self, name: str, value: Any, shape: tuple[int, ...], dtype: ct.DType) -> Array:
+        array = self.input(name, value, [dtype])
+        self.expect_shape(name, array, shape)
+        return array
+
     def expect_no_derivative(self, name: str, value: Any) -> None:
         if library_of(value.__class__) == "torch" and (
             lost := _torch_tensors.lost_derivative(value)
@@ -226,6 +231,21 @@ class Call:
             self.written.append(out)
         self._inputs.append((name, array))
         return out, array
+
+    def outputs(self, out: Any, models: Sequence[Array | None]) -> tuple[list[Any], list[Array]]:
+        """An `output` like each model, or None for None; and the descriptions of the former."""
+        if out is None:
+            out = [None] * len(models)
+        if not isinstance(out, tuple | list) or len(out) != len(models):
+            self.refuse(f"out must be a tuple of {len(models)} arrays", TypeError)
+        results, arrays = [None] * len(models), []
+        for i, (given, model) in enumerate(zip(out, models, strict=True)):
+            if model is not None:
+                results[i], array = self.output(given, model.shape, model.dtype, name=f"out[{i}]")
+                arrays.append(array)
+            elif given is not None:
+                self.refuse(f"out[{i}] must be None, as the argument whose gradient it would be")
+        return results, arrays
 
     def output_dtype(
         self, out: Any, asked: object, default: ct.DType, allowed: Collection[ct.DType]

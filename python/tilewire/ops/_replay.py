@@ -125,7 +125,7 @@ class Plan:
         self._first = number_of(call.first)
         self._written = list(map(number_of, call.written))
         self._allocators = [allocator for _, allocator in call.allocations]
-        self._result = _mapped(result, number_of)
+        self._result = _mapped(result, lambda owner: None if owner is None else number_of(owner))
         self._views: list[tuple[Array, int, int]] = []
         self._has_function = False
         bases = [
@@ -177,7 +177,7 @@ class Plan:
         arrays += allocated
         if self._result.__class__ is int:
             return arrays[self._result]
-        return _mapped(self._result, arrays.__getitem__)
+        return _mapped(self._result, lambda number: None if number is None else arrays[number])
 
 
 def _record(key: Hashable, arrays: list[Any], action: Callable[[], _T]) -> _T:

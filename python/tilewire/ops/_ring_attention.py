@@ -7,9 +7,10 @@ from typing import Any
 import tilewire as ct
 from tilewire._language.teams import WORLD
 from tilewire.ops import _attention
-from tilewire.ops._attention import AttentionTile, attend_tile
+from tilewire.ops._attention import attend_tile
 from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
 from tilewire.ops._joint_call import JointCall
+from tilewire.ops._online_softmax import AttentionTile
 from tilewire.ops._tiles import Index, Shape, load, store
 
 

@@ -165,16 +165,20 @@ def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x) / sum(exp(x))`, along `axis`. `out` may be `x`."""
     call = Call("softmax")
     rows = describe_rows(call, x)
-    if axis not in range(-len(rows.shape), len(rows.shape)):
-        call.refuse(f"x has no axis {axis}; its shape is {rows.shape}")
+    expect_axis(call, rows, axis)
     return _map_rows(call, softmax_kernel, rows, out, (), axis)
 
 
-def describe_rows(call: Call, x: Any) -> Array:
-    rows = call.input("x", x, FLOATS)
+def describe_rows(call: Call, x: Any, name: str = "x") -> Array:
+    rows = call.input(name, x, FLOATS)
     if not rows.shape:
-        call.refuse("x needs at least one axis")
+        call.refuse(f"{name} needs at least one axis")
     return rows
+
+
+def expect_axis(call: Call, x: Array, axis: int, name: str = "x") -> None:
+    if axis not in range(-len(x.shape), len(x.shape)):
+        call.refuse(f"{name} has no axis {axis}; its shape is {x.shape}")
 
 
 def describe_weight(call: Call, name: str, weight: Any, x: Array) -> tuple[Array, ...]:
@@ -196,23 +200,32 @@ def _map_rows(
     call: Call, kernel: ct.kernel, x: Array, out: Any, options: Sequence[Any], axis: int = -1
 ) -> Any:
     out, y = call.output(out, x.shape, x.dtype, may_be="x")
-    if 0 in x.shape:
-        return call.result(out)
-    if (axis := axis % len(x.shape)) != len(x.shape) - 1:
-        order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
-        x, y = _views.permuted(x, order), _views.permuted(y, order)
-    x, y = _views.folded([x, y])
-    *batch, count, width = x.shape
-    rows, columns, held, warps, occupancy = _choose_chunks(call, x, y)
-    grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, width > held * columns)
-    kernel = with_hints(kernel, num_worker_warps=warps, occupancy=occupancy)
-    call.launch(grid, kernel, x, y, tile, held, *options)
+    launch_on_rows(call, kernel, (x, y), options, axis)
     return call.result(out)
 
 
-def _choose_chunks(call: Call, x: Array, y: Array) -> _tilings.RowChunks:
+def launch_on_rows(
+    call: Call, kernel: ct.kernel, arrays: Sequence[Array], options: Sequence[Any], axis: int
+) -> None:
+    """The `arrays` have one shape. A block holds rows of each but the last, which it writes."""
+    shape = arrays[0].shape
+    if 0 in shape:
+        return
+    if (axis := axis % len(shape)) != len(shape) - 1:
+        order = [*range(axis), *range(axis + 1, len(shape)), axis]
+        arrays = [_views.permuted(each, order) for each in arrays]
+    arrays = _views.folded(arrays)
+    *batch, count, width = arrays[0].shape
+    rows, columns, held, warps, occupancy = _choose_chunks(call, *arrays[-2:], len(arrays) - 1)
+    grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, width > held * columns)
+    kernel = with_hints(kernel, num_worker_warps=warps, occupancy=occupancy)
+    call.launch(grid, kernel, *arrays, tile, held, *options)
+
+
+def _choose_chunks(call: Call, x: Array, y: Array, inputs: int) -> _tilings.RowChunks:
     *_, count, width = x.shape
-    rows, columns = _tilings.row_tile(call.on_gpu, width, x.strides[-2] == 1 and count > 1 < width)
+    is_strided = x.strides[-2] == 1 and count > 1 < width
+    rows, columns = _tilings.row_tile(call.on_gpu, width, is_strided, inputs)
     if not call.on_gpu or width > columns:
         return _tilings.RowChunks(rows, columns)
     are_contiguous = x.strides[-1] == y.strides[-1] == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import tilewire as ct
@@ -59,6 +60,31 @@ GPU_SCALAR_ATTENTION_TILE = 32, 32
 CPU_ATTENTION_TILE = 128, 128
 WIDEST_HEAD = 512
 
+# Decoding packs the heads that share keys into one tile, where each fills at most half of WGMMA's
+# rows. It also splits keys over blocks, where there are enough to pay for a second launch.
+FEWEST_KEYS_OF_A_DECODED_QUERY = 4
+MOST_PACKED_QUERIES = 32
+FEWEST_SPLIT_KEYS = 512
+LEAST_USE_OF_WAVES = 0.85
+# These leave registers for the loops over sequences, and for the addresses of packed rows.
+WGMMA_DECODING_TILES = {128: (64, 128), 256: (64, 64), 512: (64, 32), 1024: (16, 32)}
+MMA_SYNC_DECODING_TILES = {128: (64, 64), 256: (64, 32), 512: (32, 16), 1024: (16, 16)}
+
+# The backward pass: (queries, keys) for a block that owns keys, and for one that owns queries.
+WGMMA_BACKWARD_TILES = {
+    128: ((64, 128), (128, 128)),
+    256: ((64, 128), (128, 64)),
+    512: ((32, 64), (64, 64)),
+    1024: ((16, 32), (32, 16)),
+}
+MMA_SYNC_BACKWARD_TILES = {
+    128: ((32, 128), (128, 32)),
+    256: ((32, 64), (64, 32)),
+    512: ((16, 32), (32, 16)),
+    1024: ((16, 16), (16, 16)),
+}
+GPU_SCALAR_BACKWARD_TILE = 16, 16
+
 # Elements: the longest row that a block holds whole, the pieces of a longer one, and how much a
 # block takes of short ones.
 ROW_TILES = {"gpu": (32768, 8192, 4096), "cpu": (1 << 18, 1 << 14, 1 << 14)}
@@ -72,6 +98,9 @@ NARROWEST_CHUNK = 128
 BOUNDED_WIDTHS = {"layer_norm": range(1025, 16385), "rms_norm": range(12289, 14337)}
 SPARE_REGISTERS = 40
 REGISTERS_OF_AN_SM = 1 << 16
+# A norm's backward pass: a block's warps, the most chunks of 16 bytes a thread that it holds, and
+# the blocks that then fit on an SM.
+NORM_BACKWARD_BLOCKS = [(4, 1, 6), (4, 2, 4), (4, 4, 2), (8, 6, 1)]
 
 
 def power_of_two(least: int) -> int:
@@ -116,12 +145,40 @@ def attention_tile(sm: int | None, dtype: ct.DType, queries: int, width: int) ->
     return (min(rows, 64) if queries <= 64 else rows), keys
 
 
-def row_tile(on_gpu: bool, width: int, is_strided: bool) -> tuple[int, int]:
+def decoding_tile(sm: int | None, dtype: ct.DType, queries: int, width: int) -> tuple[int, int]:
+    if sm is None or dtype.bitwidth > 16:
+        return attention_tile(sm, dtype, queries, width)
+    tiles = WGMMA_DECODING_TILES if sm == 90 else MMA_SYNC_DECODING_TILES
+    return next(tile for most, tile in tiles.items() if 2 * width <= most)
+
+
+def attention_backward_tiles(
+    sm: int | None, dtype: ct.DType, width: int
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    if sm is None:
+        return CPU_ATTENTION_TILE, CPU_ATTENTION_TILE
+    if dtype.bitwidth > 16:
+        return GPU_SCALAR_BACKWARD_TILE, GPU_SCALAR_BACKWARD_TILE
+    tiles = WGMMA_BACKWARD_TILES if sm == 90 else MMA_SYNC_BACKWARD_TILES
+    return next(pair for most, pair in tiles.items() if 2 * width <= most)
+
+
+def fills_its_waves(blocks: int, workers: int) -> bool:
+    return blocks >= LEAST_USE_OF_WAVES * -(-blocks // workers) * workers
+
+
+def decoding_blocks(heads: int, workers: int) -> int:
+    """The fewest blocks for each head of keys that keep the workers busy."""
+    fewest = max(workers // heads, 1)
+    return next(n for n in itertools.count(fewest) if fills_its_waves(n * heads, workers))
+
+
+def row_tile(on_gpu: bool, width: int, is_strided: bool, inputs: int = 1) -> tuple[int, int]:
     """(rows, columns). Rows whose elements lie apart are taken many at once, to share sectors."""
     longest, piece, least = ROW_TILES["gpu" if on_gpu else "cpu"]
     rows = 16 if is_strided else 1
     columns = power_of_two(width)
-    if rows * columns > longest:
+    if inputs * rows * columns > longest:
         return rows, piece // rows
     return max(rows, least // columns), columns
 
@@ -152,3 +209,15 @@ def bounded_row_chunks(width: int) -> RowChunks:
         return RowChunks(rows, held * elements // rows)
     registers = held * elements // threads + SPARE_REGISTERS
     return RowChunks(rows, elements // rows, held, 4, REGISTERS_OF_AN_SM // (threads * registers))
+
+
+def norm_backward_chunks(on_gpu: bool, dtype: ct.DType, width: int) -> RowChunks:
+    """Where the chunks hold less than a row, blocks side by side take the rest."""
+    if not on_gpu:
+        return RowChunks(*row_tile(False, width, False, 2))
+    vector = 16 // element_bytes(dtype)
+    for warps, most_held, occupancy in NORM_BACKWARD_BLOCKS:
+        columns = min(power_of_two(width), 32 * warps * vector)
+        if (held := -(-width // columns)) <= most_held:
+            return RowChunks(32 * warps * vector // columns, columns, held, warps, occupancy)
+    return RowChunks(1, 256 * vector, 1, 8, 3)

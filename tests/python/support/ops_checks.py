@@ -1,10 +1,15 @@
 """Inputs for the tests of `tilewire.ops`, and what NumPy makes of them."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
+import raw_cuda
 
 import tilewire as ct
+from tilewire.ops import _attention
+from tilewire.ops._call import Call
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 
@@ -30,7 +35,7 @@ def wide(array):
 
 
 def fetch(result):
-    return result if isinstance(result, np.ndarray) else result.numpy()
+    return result if result is None or isinstance(result, np.ndarray) else result.numpy()
 
 
 def on_each_pe(device, function, *inputs):
@@ -84,3 +89,43 @@ def attention(q, k, v, causal, scale=None):
         queries, keys = scores.shape[2:]
         scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
     return softmax(scores) @ v, np.logaddexp.reduce(scores, axis=3)
+
+
+def attention_gradients(grad, q, k, v, causal, scale=None, grad_lse=0):
+    scale, group = scale or q.shape[3] ** -0.5, q.shape[1] // k.shape[1]
+    result, lse = attention(q, k, v, causal, scale)
+    grad, q, k, v = wide(grad), wide(q), *(np.repeat(wide(x), group, axis=1) for x in (k, v))
+    queries, keys = q.shape[2], k.shape[2]
+    seen = np.tri(queries, keys, keys - queries if causal else keys, dtype=bool)
+    weights = np.exp(np.where(seen, q @ k.swapaxes(2, 3) * scale - lse[..., None], -np.inf))
+    mean = (grad * result).sum(3) - grad_lse
+    of_scores = weights * (grad @ v.swapaxes(2, 3) - mean[..., None]) * scale
+    of_keys = of_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ grad
+    return of_scores @ k, *(x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in of_keys)
+
+
+def checked(device, function, *arrays):
+    """`function` of the arrays on the device, as NumPy arrays. On the CPU the checker watches."""
+    return on_each_pe(device, lambda _, *placed: function(*placed), *([x] for x in arrays))[0]
+
+
+def assert_takes_the_fast_paths(code):
+    assert "wgmma.mma_async" in code.ptx and "C75" not in code.log
+    assert (code.spilled_bytes, code.remarks) == (0, ())
+
+
+def compiled(operation, *args, arch="sm_90a", only="", **options):
+    """By name, the kernels that a call on these host arrays would launch on a GPU of 132 SMs."""
+    raw_cuda.require_nvrtc()
+    found = {}
+
+    def inspect(_call, grid, kernel, *arguments, **_):
+        if 0 not in grid and only in kernel._function.__name__:
+            found[kernel._function.__name__] = ct.inspect(kernel, arguments, arch)
+
+    with (
+        mock.patch.multiple(Call, on_gpu=True, workers=132, launch=inspect),
+        mock.patch.object(_attention, "sm_of", lambda _: int(arch[3:5])),
+    ):
+        operation.__wrapped__(*args, **options)  # which is past the plan cache
+    return found

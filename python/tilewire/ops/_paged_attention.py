@@ -1,0 +1,187 @@
+"""`paged_attention`: the kernels of `_decoding`, on a cache whose sequences lie in pages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import tilewire as ct
+from tilewire.ops import _attention, _decoding, _tilings, _views
+from tilewire.ops._call import Call
+from tilewire.ops._decoding import Sequence
+from tilewire.ops._online_softmax import AttentionTile
+from tilewire.ops._tiles import Index, Int, positions
+
+INDEX_DTYPES = ct.int32, ct.int64
+SEQUENCES_IN_A_TILE = 128
+ENTRIES_IN_A_TILE = 1024
+# So that a sum of two positions fits int32.
+MOST_KEYS = 1 << 30
+
+
+def within(value: ct.Tile, most: Int) -> ct.Tile:
+    return ct.minimum(ct.maximum(value, 0), most).astype(ct.int32)
+
+
+@dataclass(frozen=True)
+class PagedCache:
+    """The methods are those of `DenseCache`. Until `check` has run, any number may be bad.
+
+    The tokens past the last offset count as one more sequence, which has no keys.
+    """
+
+    k: Any
+    v: Any
+    table: Any
+    lengths: Any
+    offsets: tuple[Any, ...]  # one array, or none
+    tokens: int
+    capacity: int
+    window: int
+
+    def count(self) -> Any:
+        return self.lengths.shape[0] + len(self.offsets)
+
+    def span(self, number: Int) -> tuple[Any, Any]:
+        if len(self.offsets) == 0:
+            return number, number + 1
+        start = ct.gather(self.offsets[0], number - 1, padding_value=self.tokens)
+        end = ct.gather(self.offsets[0], number, padding_value=self.tokens)
+        return ct.where(number == 0, 0, start), end
+
+    def sequence(self, number: Int) -> Sequence:
+        start, end = self.span(number)
+        end = within(end, self.tokens)
+        start, length = within(start, end), within(ct.gather(self.lengths, number), self.capacity)
+        return Sequence(0, start, end - start, length, self.window)
+
+    def steps_of(self, index: Int, group: Int, tile: AttentionTile) -> Any:
+        """Of each sequence in a tile of them."""
+        sequences = self.sequence(positions(index, SEQUENCES_IN_A_TILE))
+        tiles, steps = sequences.tiles_and_steps(group, tile)
+        return tiles * steps
+
+    def find(self, step: Int, group: Int, tile: AttentionTile) -> tuple[Int, Int]:
+        number: Int = 0
+        start: Int = 0
+        total: Int = 0
+        for index in range(ct.cdiv(self.count(), SEQUENCES_IN_A_TILE)):
+            steps = self.steps_of(index, group, tile)
+            is_past = total + ct.cumsum(steps, 0) <= step
+            number, start = (
+                number + ct.sum(is_past.astype(ct.int32)),
+                start + ct.sum(steps * is_past),
+            )
+            total = total + ct.sum(steps)
+        return number, start
+
+    def share(self, least: int, group: Int, tile: AttentionTile) -> Int:
+        steps = ct.zeros((SEQUENCES_IN_A_TILE,), ct.int32)
+        for index in range(ct.cdiv(self.count(), SEQUENCES_IN_A_TILE)):
+            steps = steps + self.steps_of(index, group, tile)
+        return ct.maximum(ct.cdiv(ct.sum(steps), ct.num_blocks(1)), least)
+
+    def keys_seen(self, sequence: Sequence, token: Int) -> tuple[Int, Int]:
+        end = max(sequence.length - max(sequence.tokens - 1 - token, 0), 0)
+        return max(end - self.window, 0), end
+
+    def load(self, array: ct.Array, at: Index, end: Int, shape: tuple[int, int]) -> ct.Tile:
+        # A gather, and not TMA, since what follows the last key in its page may be NaN.
+        position = at[2] + positions(0, shape[0])[:, None]
+        entry, place = ct.divmod(position, self.k.shape[1])
+        page = ct.gather(self.table, (at[0], entry), mask=position < end, padding_value=-1)
+        return ct.gather(array, (page, place, at[1], positions(0, shape[1])[None, :]))
+
+    def check(self) -> None:
+        """Each block of the grid takes some sequences."""
+        block = (ct.bid(2) * ct.num_blocks(1) + ct.bid(1)) * ct.num_blocks(0) + ct.bid(0)
+        blocks = ct.num_blocks(0) * ct.num_blocks(1) * ct.num_blocks(2)
+        for number in range(block, self.lengths.shape[0], blocks):
+            (start, end), length = self.span(number), ct.gather(self.lengths, number)
+            ct.assert_(
+                start <= end and end <= self.tokens,
+                "paged_attention: q_offsets must not be negative, fall, or pass the tokens of q",
+            )
+            ct.assert_(
+                length >= 0 and length <= self.capacity,
+                "paged_attention: a length is negative, or more than its row of page_table holds",
+            )
+            sequence = self.sequence(number)
+            if sequence.tokens > 0:
+                self.check_pages(number, self.keys_seen(sequence, 0)[0], sequence.length)
+
+    def check_pages(self, number: Int, first_key: Int, length: Int) -> None:
+        end = ct.cdiv(length, self.k.shape[1])
+        for first in range(first_key // self.k.shape[1], end, ENTRIES_IN_A_TILE):
+            entries = first + positions(0, ENTRIES_IN_A_TILE)
+            pages = ct.gather(self.table, (number, entries), mask=entries < end)
+            ct.assert_(
+                (entries >= end) | ((pages >= 0) & (pages < self.k.shape[0])),
+                "paged_attention: page_table names a page that k_pages does not have",
+            )
+
+
+def paged_attention(
+    q: Any,
+    k_pages: Any,
+    v_pages: Any,
+    page_table: Any,
+    lengths: Any,
+    *,
+    q_offsets: Any = None,
+    scale: float | None = None,
+    window: int | None = None,
+    return_lse: bool = False,
+    out: Any = None,
+) -> Any:
+    """Causal attention from `q`, of (tokens, heads, width), to sequences that lie in pages.
+
+    The pages are (page, position, head, width). Sequence s has `lengths[s]` keys, which fill the
+    pages `page_table[s]` in order. Its queries are its last tokens, and end at `q_offsets[s]` in
+    `q`; by default each sequence has one. A query sees the `window` keys up to its own, or all of
+    them. One with no key gets zeros, as do the tokens past the last offset.
+
+    The table, the lengths and the offsets stay on the device. Only the keys that some query sees
+    are read, with their entries of the table. `scale` and `return_lse` are as in `attention`.
+    """
+    call = Call("paged_attention")
+    queries = call.input("q", q, _attention.HEAD_DTYPES, 3)
+    keys = call.input("k_pages", k_pages, [queries.dtype], 4)
+    values = call.input("v_pages", v_pages, [queries.dtype], 4)
+    (tokens, heads, width), (_, page_size, key_heads, _) = queries.shape, keys.shape
+    call.expect_shape("k_pages", keys, (*keys.shape[:3], width))
+    call.expect_shape("v_pages", values, (*keys.shape[:3], values.shape[3]))
+    _attention.expect_heads(call, heads, key_heads, width, values.shape[3])
+    if page_size == 0:
+        call.refuse(f"a page must hold a position, but the shape of k_pages is {keys.shape}")
+
+    table = call.input("page_table", page_table, INDEX_DTYPES, 2)
+    sequences, capacity = table.shape[0], table.shape[1] * page_size
+    if capacity > MOST_KEYS:
+        call.refuse(f"a row of page_table holds {capacity} positions, and the limit is 2**30")
+    given = {"lengths": lengths} | ({} if q_offsets is None else {"q_offsets": q_offsets})
+    vectors = [call.input(name, value, INDEX_DTYPES) for name, value in given.items()]
+    for name, vector in zip(given, vectors, strict=True):
+        call.expect_shape(name, vector, (sequences,))
+    if q_offsets is None and tokens != sequences:
+        call.refuse(f"q has {tokens} tokens for {sequences} sequences; pass q_offsets")
+    reach = capacity if window is None else min(call.count("window", window, 1), capacity)
+    factor = _attention.scale_of(call, scale, queries)
+    results, filled = _attention.describe_results(call, queries, values, out, return_lse)
+
+    if tokens and heads:
+        group = heads // key_heads
+        tile = _attention.choose_decoding_tile(
+            call, queries, values, tokens * group // max(sequences, 1)
+        )
+        most_tiles = sequences + 1 + tokens * group // tile[0]
+        most_steps = most_tiles * (1 + min(capacity, reach + tile[0]) // tile[1])
+        blocks = min(_tilings.decoding_blocks(key_heads, call.workers), most_steps)
+        _decoding.expect_countable(call, most_steps + blocks)
+        cache = PagedCache(
+            keys, values, table, vectors[0], tuple(vectors[1:]), tokens, capacity, reach
+        )
+        rows = min(group if q_offsets is None else tokens * group, tile[0])
+        arrays = (_views.with_axis(each, 0) for each in (queries, *filled))
+        _decoding.decode(call, cache, factor, tile, (key_heads, blocks), 1, rows, *arrays)
+    return tuple(map(call.result, results)) if return_lse else call.result(results[0])
