@@ -35,7 +35,7 @@ MOST_MERGING_BLOCKS = 16  # for the rows of one tile
 
 @dataclass(frozen=True)
 class Sequence:
-    """Its queries are `q[batch, start : start + tokens]`. The fields may be vectors, for several."""
+    """Its queries are `q[batch, start : start + tokens]`. For several, fields are vectors."""
 
     batch: Int
     start: Int

@@ -189,18 +189,26 @@ def _record(key: Hashable, arrays: list[Any], action: Callable[[], _T]) -> _T:
 
 
 def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Also applies autocast, under which a call is planned anew."""
+    """Also names the call for torch's profiler, and applies autocast, which plans it anew."""
     uncached = with_autocast(operation) if operation.__name__ in POLICIES else operation
+
+    label = f"tilewire.ops.{operation.__name__}"
 
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         torch: Any = sys.modules.get("torch")
-        if hasattr(torch, "compiler"):  # Another thread may still be importing it.
-            if torch.compiler.is_dynamo_compiling():
-                # Dynamo raises when it recompiles a frame for a call with other keywords.
-                torch._dynamo.eval_frame.skip_code(run.__code__)
-                return uncached(*args, **kwargs)
-            if _torch_tensors.has_a_mode(torch):
-                return uncached(*args, **kwargs)
+        if not hasattr(torch, "compiler"):  # Another thread may still be importing it.
+            return cached(args, kwargs)
+        if torch.compiler.is_dynamo_compiling():
+            # Dynamo raises when it recompiles a frame for a call with other keywords.
+            torch._dynamo.eval_frame.skip_code(run.__code__)
+            return uncached(*args, **kwargs)
+        has_a_mode = _torch_tensors.has_a_mode(torch)
+        if not torch.autograd.profiler._is_profiler_enabled:
+            return uncached(*args, **kwargs) if has_a_mode else cached(args, kwargs)
+        with torch._C._profiler._RecordFunctionFast(label):
+            return uncached(*args, **kwargs) if has_a_mode else cached(args, kwargs)
+
+    def cached(args: Any, kwargs: Any) -> _T:
         if "out" in kwargs:
             kwargs["out"] = kwargs.pop("out")
         if (described := _core.call_key(args, kwargs, _array_types)) is None:
@@ -210,7 +218,7 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
         if (
             None in tokens
             or len(arrays) > MOST_ARRAYS
-            or (requires_grad and torch.is_grad_enabled())
+            or (requires_grad and sys.modules["torch"].is_grad_enabled())
         ):
             return operation(*args, **kwargs)
         world = _world.current()

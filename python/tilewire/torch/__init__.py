@@ -1,9 +1,10 @@
 """`tilewire.ops` as PyTorch operators, which `torch.compile` can trace, and parallel layers.
 
-The products and the collectives have derivatives. Their gradients are of the sum of every PE's
-loss, as in `torch.distributed.nn`.
+Most have derivatives. The gradients are of the sum of every PE's loss, as in
+`torch.distributed.nn`.
 """
 
+from tilewire.torch._attention import attention, paged_attention
 from tilewire.torch._communicating import (
     all_gather,
     all_gather_matmul,
@@ -17,7 +18,8 @@ from tilewire.torch._communicating import (
     ring_attention,
 )
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
-from tilewire.torch._local import attention, grouped_matmul, layer_norm, matmul, rms_norm, softmax
+from tilewire.torch._local import grouped_matmul, matmul
+from tilewire.torch._rows import layer_norm, rms_norm, softmax
 
 __all__ = [
     "ColumnParallelLinear",
@@ -34,6 +36,7 @@ __all__ = [
     "matmul_all_reduce",
     "matmul_reduce_scatter",
     "moe",
+    "paged_attention",
     "reduce_scatter",
     "ring_attention",
     "rms_norm",

@@ -12,6 +12,7 @@ from tilewire import ops
 from tilewire._language.teams import WORLD
 from tilewire.ops._autocast import Policy
 from tilewire.torch import _local
+from tilewire.torch._attention import fake_attention
 from tilewire.torch._derivatives import Derivatives, product_rule
 from tilewire.torch._local import constant, like_first, outer_products, product_dtype
 from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
@@ -92,10 +93,8 @@ _all_to_all: Any = define_joint(
 )
 
 
-def _uneven_gradients(
-    grad: Tensor, _: Any, x: Tensor, counts: Tensor, _rows: int, *team: int
-) -> Any:
-    return _uneven_all_to_all(grad, _all_to_all(counts, *team), x.shape[0], *team)[:1]
+def _uneven_gradients(grads: Any, _: Any, x: Tensor, counts: Tensor, _rows: int, *team: int) -> Any:
+    return _uneven_all_to_all(grads[0], _all_to_all(counts, *team), x.shape[0], *team)[:1]
 
 
 _uneven_all_to_all = define_joint(
@@ -175,7 +174,7 @@ _moe = define_joint(
 _ring_attention = define_joint(
     "ring_attention",
     "Tensor q, Tensor k, Tensor v, bool causal, float? scale",
-    _local.fake_attention,
+    fake_attention,
     run=lambda *args, team: ops.ring_attention(*args[:4], scale=args[4], team=team),
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,23 +32,28 @@ def product_rule(operator: Any, tangents: Sequence[Tensor | None], *args: Any) -
 
 @dataclass(frozen=True)
 class Derivatives:
-    # `gradients(grad, wanted, *arguments)` gives those of the leading arguments.
+    # `gradients(grad, wanted, *arguments)` gives those of the leading arguments. `grad` is a tuple
+    # if the result is.
     gradients: Callable[..., tuple[Any, ...]]
     # `tangent(operator, tangents, *arguments)`, with None for an argument that has none.
-    tangent: Callable[..., Any] = product_rule
+    tangent: Callable[..., Any] | None = product_rule
     # Otherwise the tensors among the arguments are not kept for `gradients`, and are None.
     needs_values: bool = True
+    # Whether `gradients` also takes the results, after the arguments.
+    needs_results: bool = False
 
 
 def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[..., Any]:
     """Without `derivatives`, it raises when one is needed."""
 
-    def refuse(*_: Any) -> Any:
+    def refuse(kind: str, *_: Any) -> Any:
         raise NotImplementedError(
-            f"{operator.name()} has no derivative; use torch's own function where you need one"
+            f"{operator.name()} has no {kind}; use torch's own function where you need one"
         )
 
-    rules = derivatives or Derivatives(refuse, refuse, needs_values=False)
+    no_derivative = functools.partial(refuse, "derivative")
+    rules = derivatives or Derivatives(no_derivative, no_derivative, needs_values=False)
+    tangent = rules.tangent or functools.partial(refuse, "derivative in forward mode")
 
     def kernel(*args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
@@ -55,7 +61,7 @@ def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[
         has_tangent = list(map(_has_tangent, args))
         if not any(has_tangent) and not (torch.is_grad_enabled() and any(map(_needs_grad, args))):
             return result
-        call = _Call(operator, rules, has_tangent)
+        call = _Call(functools.partial(tangent, operator), rules, has_tangent)
         with enable_single_level_autograd_function():
             return TilewireOperator.apply(call, lambda: result, *args)
 
@@ -74,7 +80,7 @@ def _has_tangent(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Call:
-    operator: Any
+    tangent: Callable[..., Any]
     rules: Derivatives
     has_tangent: list[bool]
 
@@ -86,16 +92,19 @@ class TilewireOperator(_SingleLevelFunction):
     def forward(ctx: Any, call: _Call, result: Callable[[], Any], *args: Any) -> Any:
         ctx.call, ctx.others = call, [None if isinstance(x, Tensor) else x for x in args]
         tensors = [x if isinstance(x, Tensor) else None for x in args]
-        ctx.save_for_backward(*(x if call.rules.needs_values else None for x in tensors))
+        kept, results = [x if call.rules.needs_values else None for x in tensors], result()
+        if call.rules.needs_results:
+            kept += results if isinstance(results, tuple) else [results]
+        ctx.save_for_backward(*kept)
         if any(call.has_tangent):
             ctx.save_for_forward(*tensors)
-        return result()
+        return results
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Any, ...]:
-        args = _arguments(ctx)
-        found = ctx.call.rules.gradients(grad, ctx.needs_input_grad[2:], *args)
-        return None, None, *found, *[None] * (len(args) - len(found))
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        grad = grads if len(grads) > 1 else grads[0]
+        found = ctx.call.rules.gradients(grad, ctx.needs_input_grad[2:], *_arguments(ctx))
+        return None, None, *found, *[None] * (len(ctx.others) - len(found))
 
     @staticmethod
     def jvp(ctx: Any, _call: None, _result: None, *tangents: Any) -> Any:
@@ -108,8 +117,9 @@ class TilewireOperator(_SingleLevelFunction):
                 forward_ad.unpack_dual(x, level=LEVEL).primal if has else x
                 for x, has in zip(_arguments(ctx), call.has_tangent, strict=True)
             ]
-            return call.rules.tangent(call.operator, given, *primals)
+            return call.tangent(given, *primals)
 
 
 def _arguments(ctx: Any) -> list[Any]:
-    return [y if x is None else x for x, y in zip(ctx.saved_tensors, ctx.others, strict=True)]
+    """And then the results, where they were kept."""
+    return [y if x is None else x for x, y in itertools.zip_longest(ctx.saved_tensors, ctx.others)]

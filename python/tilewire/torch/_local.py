@@ -1,4 +1,4 @@
-"""The operators that run on one PE."""
+"""The products that run on one PE, and what the other operators share with them."""
 
 from __future__ import annotations
 
@@ -74,10 +74,6 @@ def _outer_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets: T
     )
 
 
-def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return q.new_empty((*q.shape[:3], v.shape[3]))
-
-
 _matmul = define(
     "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, _fake_matmul, Derivatives(_matmul_gradients)
 )
@@ -93,20 +89,6 @@ _grouped_outer_products = define(
     lambda a, b, offsets: a.new_empty((offsets.shape[0], a.shape[1], b.shape[1])),
     Derivatives(_outer_gradients),
 )
-_rms_norm = define(
-    "rms_norm(Tensor x, Tensor? weight, float eps) -> Tensor", ops.rms_norm, like_first
-)
-_layer_norm = define(
-    "layer_norm(Tensor x, Tensor? weight, Tensor? bias, float eps) -> Tensor",
-    ops.layer_norm,
-    like_first,
-)
-_softmax = define("softmax(Tensor x, int axis) -> Tensor", ops.softmax, like_first)
-_attention = define(
-    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale) -> Tensor",
-    lambda q, k, v, causal, scale: ops.attention(q, k, v, causal, scale=scale),
-    fake_attention,
-)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -117,27 +99,3 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def grouped_matmul(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
     """`tilewire.ops.grouped_matmul`, with gradients. Rows past the last offset are zero."""
     return _grouped_matmul(a, b, offsets)
-
-
-def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
-    """`tilewire.ops.rms_norm`."""
-    return _rms_norm(x, weight, constant("eps", eps))
-
-
-def layer_norm(
-    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
-) -> Tensor:
-    """`tilewire.ops.layer_norm`."""
-    return _layer_norm(x, weight, bias, constant("eps", eps))
-
-
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """`tilewire.ops.softmax`."""
-    return _softmax(x, axis)
-
-
-def attention(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, scale: float | None = None
-) -> Tensor:
-    """`tilewire.ops.attention`."""
-    return _attention(q, k, v, causal, constant("scale", scale))

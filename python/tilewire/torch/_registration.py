@@ -45,6 +45,13 @@ def define(
     return operator
 
 
+def define_composite(signature: str, run: Callable[..., Any]) -> Any:
+    """An operator that `run` makes of others, whose derivatives and casts it therefore has."""
+    name = _library.define(signature, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, run, "CompositeImplicitAutograd")
+    return getattr(torch.ops.tilewire, name).default
+
+
 def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., Any]:
     names = [argument.name for argument in operator._schema.arguments]
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))

@@ -22,9 +22,13 @@ def layer(kind, **options):
     return run
 
 
+ROW = noise(3, 2, 5)  # Rows of two elements would normalise to nearly constants.
 DIFFERENTIABLE = {
     "matmul": tt.matmul,
     "grouped_matmul": lambda x, w: tt.grouped_matmul(x, torch.stack([w, x]), torch.tensor([1, 2])),
+    "rms_norm": lambda x, w: tt.rms_norm(tt.rms_norm(x @ ROW, w[0] @ ROW, 0.5), None, 0.1),
+    "layer_norm": lambda x, w: tt.layer_norm(tt.layer_norm(x @ ROW, *w @ ROW, 0.5), eps=0.1),
+    "softmax": lambda x, w: tt.softmax(x @ ROW, 0) * tt.softmax(w @ ROW),
     "collectives": lambda x, w: tt.all_to_all(
         tt.reduce_scatter(tt.all_gather(tt.all_reduce(x * w)))
     ),
@@ -83,6 +87,31 @@ def test_transforms_agree_with_torchs(name):
     torch.testing.assert_close(transformed(tt.matmul), transformed(torch.matmul))
 
 
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_of_the_norms_and_softmax_agree_with_torchs(name):
+    def transformed(rms_norm, layer_norm, softmax):
+        loss = lambda x: softmax(layer_norm(rms_norm(x, x[0]), x[1], x[0]), 1).sin().sum()
+        return TRANSFORMS[name](loss)(noise(1, 2, 3))
+
+    theirs = transformed(
+        lambda x, w: x * w / (x.square().mean(1, True) + 1e-6).sqrt(),
+        lambda x, w, b: (x - x.mean(1, True)) / (x.var(1, False, True) + 1e-5).sqrt() * w + b,
+        torch.softmax,
+    )
+    torch.testing.assert_close(transformed(tt.rms_norm, tt.layer_norm, tt.softmax), theirs)
+
+
+def test_attention_has_only_first_gradients():
+    x = noise(1, 1, 1, 3, 16).float()
+    loss = lambda x: tt.attention(x, x, x).sin().sum()
+    theirs = lambda x: ((x @ x.mT / 4).softmax(3) @ x).sin().sum()
+    torch.testing.assert_close(TRANSFORMS["vmap"](loss)(x), TRANSFORMS["vmap"](theirs)(x))
+    with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+        TRANSFORMS["jvp"](loss)(x)
+    with pytest.raises(NotImplementedError, match="attention_backward has no derivative"):
+        TRANSFORMS["reverse twice"](loss)(x)
+
+
 def test_a_compiled_function_has_its_tangent():
     def tangent(matmul, x):
         return torch.func.jvp(lambda y: matmul(y, y) + y, (x,), (x.cos(),))[1]
@@ -94,8 +123,7 @@ def test_a_compiled_function_has_its_tangent():
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (tt.softmax, "tilewire::softmax has no derivative"),
-        (lambda x: torch.ops.tilewire.rms_norm(x, None, 0.1), "rms_norm has no derivative"),
+        (lambda x: tt.all_reduce_rms_norm(x, x)[0], "tilewire::all_reduce_rms_norm has no deriv"),
         (lambda x: tt.all_reduce(x, "max"), "not for 'max'"),
     ],
 )
