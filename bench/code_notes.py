@@ -18,10 +18,12 @@ def launches_of(action: Callable[[], object]) -> list[Launch]:
     launches: list[Launch] = []
     launch, me = ct.launch, threading.current_thread()
 
-    def recording(stream: Any, grid: Any, kernel: ct.kernel, args: tuple[object, ...]) -> None:
+    def recording(
+        stream: Any, grid: Any, kernel: ct.kernel, args: tuple[object, ...], **options: bool
+    ) -> None:
         if threading.current_thread() is me:
             launches.append((kernel, args))
-        launch(stream, grid, kernel, args)
+        launch(stream, grid, kernel, args, **options)
 
     with mock.patch.object(ct, "launch", recording):
         action()

@@ -29,8 +29,10 @@ def poison(tensor: torch.Tensor) -> None:
     tensor.fill_(torch.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min)
 
 
-def assert_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float = ROUNDING) -> None:
-    """Every element must be within `tolerance` of its own size plus the typical one of its row."""
+def assert_close(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: float = ROUNDING, floor: float = 0
+) -> None:
+    """Each element must be within `tolerance` of its size, its row's typical one, and `floor`."""
     if actual.shape != expected.shape:
         raise AssertionError(f"the shape is {tuple(actual.shape)}, not {tuple(expected.shape)}")
     width = actual.shape[-1]
@@ -38,7 +40,7 @@ def assert_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float 
     pieces = (each.reshape(-1, width).split(step) for each in (actual, expected))
     for piece, (got, wanted) in enumerate(zip(*pieces, strict=True)):
         got, wanted = got.float(), wanted.float()
-        typical = wanted.square().mean(1, keepdim=True).sqrt()
+        typical = wanted.square().mean(1, keepdim=True).sqrt() + floor
         is_wrong = ~((got - wanted).abs() <= tolerance * (wanted.abs() + typical))  # as is a NaN
         if is_wrong.any():
             row, column = divmod(int(is_wrong.flatten().byte().argmax()), width)

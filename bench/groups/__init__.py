@@ -14,6 +14,10 @@ GROUPS = {
     "gemm": Group("gpu", "ops.matmul in each dtype, at odd sizes and in decoding"),
     "grouped": Group("gpu", "ops.grouped_matmul"),
     "attention": Group("gpu", "ops.attention"),
+    "decoding": Group(
+        "gpu", "ops.attention and ops.paged_attention, for one token of each sequence"
+    ),
+    "backward": Group("gpu", "the backward passes of attention, the norms and softmax"),
     "bandwidth": Group("gpu", "norms, softmax and a vector add"),
     "variants": Group("gpu", "kernels as a user would write them"),
     "forms": Group("gpu", "tiles, operands and loops of unusual forms"),

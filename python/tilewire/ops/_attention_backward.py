@@ -211,7 +211,7 @@ def attention_backward(
     height, tiles = of_keys[0], -(-rows[2] // of_keys[0])
     statistics = tuple(call.temporary((*rows[:2], tiles * height), ct.float32) for _ in range(2))
     sums = (call.temporary((*rows[:2], tiles, height * widths[0]), ct.float32),) if adds else ()
-    args = gradients, *forward, statistics, sums, (height, *widths)
+    args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths)
     call.launch(_grid(rows, height), statistics_kernel, *args)
 
     args = statistics, sums, grad_k, grad_v, factor, (*of_keys, *widths), bool(causal)

@@ -95,6 +95,11 @@ class DenseCache:
         pass
 
 
+def group_of(heads: ct.Array) -> Int:
+    """How many share a head of keys. Steps are int32, even beside an array of int64 indices."""
+    return ct.astype(heads.shape[2], ct.int32) // ct.num_blocks(0)
+
+
 def write_result(
     out: ct.Array, lse: tuple[ct.Array, ...], place: Index, sums: Sums, scale: float
 ) -> None:
@@ -145,7 +150,7 @@ def decode_kernel(
 ) -> None:
     """`q` is (batch, token, head, width). With no `partials`, each share is whole tiles."""
     ct.grid_dependency_control_launch_dependents()
-    head, block, group = ct.bid(0), ct.bid(1), q.shape[2] // ct.num_blocks(0)
+    head, block, group = ct.bid(0), ct.bid(1), group_of(q)
     share = cache.share(least_share, group, tile)
     begin, end = block * share, (block + 1) * share
     number, start = cache.find(begin, group, tile)
@@ -182,7 +187,7 @@ def merge_kernel(
     It also checks the cache, since an assertion in the other kernel would serialise its WGMMAs.
     """
     cache.check()
-    head, block, group = ct.bid(0), ct.bid(1), out.shape[2] // ct.num_blocks(0)
+    head, block, group = ct.bid(0), ct.bid(1), group_of(out)
     share = cache.share(least_share, group, tile)
     end = (block + 1) * share
     number, start = cache.find(end, group, tile)

@@ -216,16 +216,17 @@ def launch_on_rows(
         arrays = [_views.permuted(each, order) for each in arrays]
     arrays = _views.folded(arrays)
     *batch, count, width = arrays[0].shape
-    rows, columns, held, warps, occupancy = _choose_chunks(call, *arrays[-2:], len(arrays) - 1)
+    rows, columns, held, warps, occupancy = _choose_chunks(call, arrays)
     grid, tile = (-(-count // rows), math.prod(batch)), (rows, columns, width > held * columns)
     kernel = with_hints(kernel, num_worker_warps=warps, occupancy=occupancy)
     call.launch(grid, kernel, *arrays, tile, held, *options)
 
 
-def _choose_chunks(call: Call, x: Array, y: Array, inputs: int) -> _tilings.RowChunks:
+def _choose_chunks(call: Call, arrays: Sequence[Array]) -> _tilings.RowChunks:
+    x, y = arrays[-2:]
     *_, count, width = x.shape
     is_strided = x.strides[-2] == 1 and count > 1 < width
-    rows, columns = _tilings.row_tile(call.on_gpu, width, is_strided, inputs)
+    rows, columns = _tilings.row_tile(call.on_gpu, width, is_strided, len(arrays) - 1)
     if not call.on_gpu or width > columns:
         return _tilings.RowChunks(rows, columns)
     are_contiguous = x.strides[-1] == y.strides[-1] == 1

@@ -25,10 +25,10 @@ def _fake_with_lse(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 
 
 def _backward(grad: Tensor, grad_lse: Tensor, *args: Any) -> Any:
-    *heads, causal, scale, result, lse = args
+    q, k, v, causal, scale, result, lse = args
     options = {"scale": scale, "grad_lse": grad_lse}
     options["deterministic"] = torch.are_deterministic_algorithms_enabled()
-    return ops.attention_backward(grad, *heads, result, lse, causal, **options)
+    return ops.attention_backward(grad, q, k, v, result, lse, causal, **options)
 
 
 def _paged(*args: Any) -> Any:

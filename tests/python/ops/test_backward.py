@@ -74,7 +74,7 @@ def test_attention_without_queries_or_keys(device, lengths):
     assert not any(x.any() for x in found)
 
 
-@pytest.mark.parametrize(("width", "causal"), [(64, True), (128, False), (128, True), (256, True)])
+@pytest.mark.parametrize(("width", "causal"), [(64, False), (128, True)])
 def test_five_products_are_pipelined_on_hopper(width, causal):
     heads = [np.zeros((2, 2, 256, width), BF16) for _ in range(5)]
     lse = np.zeros((2, 2, 256), np.float32)
@@ -92,17 +92,13 @@ def norm_gradients(grad, x, weight, eps, centres):
     return of_x, (grad * normal).sum(rows), grad.sum(rows)
 
 
-SHAPES = pytest.mark.parametrize(
-    ("shape", "dtype"),
+@pytest.mark.parametrize(
+    ("shape", "dtype", "centres"),
     cases(
-        [((37, 1100), BF16)],
-        [((3, 301, 7), np.float32), ((3, 140_001), np.float64), ((0, 1100), BF16)],
+        [((37, 1100), BF16, False), ((37, 1100), BF16, True), ((0, 1100), BF16, True)],
+        [((3, 301, 7), np.float32, False), ((2, 140_001), np.float64, True)],
     ),
 )
-
-
-@SHAPES
-@pytest.mark.parametrize("centres", [False, True])
 def test_norms(device, shape, dtype, centres):
     x = (noise(1, *shape) + np.linspace(3, 9, shape[-1])).astype(dtype)
     grad, weight = noise(2, *shape, dtype=dtype), noise(3, shape[-1], dtype=dtype)

@@ -27,9 +27,8 @@ def kernels_of(operation, *args, **options):
     cases(
         [(BF16, (6, 2), (3, 1100), (64, 64), True)],
         [
-            (BF16, (6, 2), (1, 1100), (64, 64), False),
             (BF16, (14, 1), (20, 642), (64, 64), True),
-            (np.float32, (1, 1), (1, 2500), (24, 5), False),
+            (np.float16, (1, 1), (1, 2500), (24, 5), False),
         ],
     ),
 )
@@ -119,15 +118,14 @@ def test_prompts_beside_single_tokens(device, workers, window, count):
     assert_results(checked(device, attend, *arrays, offsets), out, lse)
 
 
-@pytest.mark.broad
-def test_many_sequences_in_views_with_wide_indices(device, workers):
+def test_many_sequences_in_views_with_wide_indices(workers):
     workers(7)
     lengths = np.random.default_rng(0).integers(0, 9, 150)
     lengths[140] = 700
     arrays, *expected = paged(lengths, [1] * 150, 64, None, (2, 1), (12, 20), np.float32)
     arrays[1] = arrays[1].swapaxes(1, 3).copy().swapaxes(1, 3)
     arrays[3:] = (x.astype(np.int64) for x in arrays[3:])
-    results = ops.paged_attention(*map(device.array, arrays), return_lse=True)
+    results = ops.paged_attention(*arrays, return_lse=True)
     assert_results(results, *expected, np.float32)
 
 

@@ -63,6 +63,27 @@ CASES = {
         floats((2, 4), (4, 8), (2, 8)),
     ),
     "attention": (last_is_out(ops.attention), HEADS),
+    "decoding": (
+        last_is_out(ops.attention),
+        floats((2, 2, 1, 16), *[(2, 1, 600, 16)] * 2, (2, 2, 1, 16)),
+    ),
+    "paged_attention": (
+        lambda *x: ops.paged_attention(*x[:5], q_offsets=x[5], out=x[6]),
+        [
+            *floats((2, 2, 16), *[(2, 3, 1, 16)] * 2),
+            IDS % 2,
+            *np.int32([[5, 2], [1, 2]]),
+            *floats((2, 2, 16)),
+        ],
+    ),
+    "attention_backward": (
+        lambda *x: ops.attention_backward(*x[:6], True, out=(x[6], None, None)),
+        [*HEADS, HEADS[0], integers(5, 2, 2, 3), HEADS[0]],
+    ),
+    "rms_norm_backward": (
+        lambda *x: ops.rms_norm_backward(*x[:3], out=(x[3], None)),
+        floats((2, 8), (2, 8), (8,), (2, 8)),
+    ),
     "ring_attention": (last_is_out(ops.ring_attention), HEADS),
     "rms_norm": (last_is_out(ops.rms_norm), floats((2, 3, 8), (8,), (2, 3, 8))),
     "layer_norm": (last_is_out(ops.layer_norm), floats((2, 8), (8,), (8,), (2, 8))),
