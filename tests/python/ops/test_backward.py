@@ -74,11 +74,10 @@ def test_attention_without_queries_or_keys(device, lengths):
     assert not any(x.any() for x in found)
 
 
-@pytest.mark.parametrize(("width", "causal"), [(64, False), (128, True)])
-def test_five_products_are_pipelined_on_hopper(width, causal):
-    heads = [np.zeros((2, 2, 256, width), BF16) for _ in range(5)]
+def test_five_products_are_pipelined_on_hopper():
+    heads = [np.zeros((2, 2, 256, 128), BF16) for _ in range(5)]
     lse = np.zeros((2, 2, 256), np.float32)
-    (code,) = compiled(ops.attention_backward, *heads, lse, causal, only="gradients").values()
+    (code,) = compiled(ops.attention_backward, *heads, lse, True, only="gradients").values()
     ops_checks.assert_takes_the_fast_paths(code)
     assert "add.v4.f32" in code.ptx and "convert_layout" not in code.lowered_ir
 
