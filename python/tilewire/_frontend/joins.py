@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from tilewire._core import Builder, Op, Operand, Region
 from tilewire._errors import TileTypeError
 from tilewire._frontend.scopes import Unusable, Variables
 from tilewire._language.structure import leaves, map_leaves, rebuild, split
-from tilewire._language.values import Symbolic, Tile, describe
+from tilewire._language.values import Array, ArrayList, Symbolic, Tile, describe
 
 # Stands for a value on a path that does not go on to read it.
 ABSENT = object()
@@ -57,7 +58,7 @@ def have_one_type(first: Any, second: Any) -> bool:
         return left[0] == right[0] and all(map(have_one_type, left[1], right[1]))
     x, y = _operand(first), _operand(second)
     if x is not None and y is not None:
-        return x.same_type(y)
+        return x.can_merge(y)
     return type(first) is type(second) and bool(first == second)
 
 
@@ -77,6 +78,31 @@ def clash(subject: str, values: Sequence[Any]) -> Unusable | None:
                 f"{show(other)} on another"
             )
     return None
+
+
+def _forget_axes(value: Any, forget: Callable[[Operand], Operand]) -> Any:
+    """The same object, unless an array in it loses a constant extent or stride."""
+
+    def change(leaf: object) -> object:
+        if not isinstance(leaf, Array | ArrayList):
+            return leaf
+        changed = forget(leaf._operand)
+        return leaf if changed.same_type(leaf._operand) else type(leaf)(changed)
+
+    return map_leaves(value, change)
+
+
+def with_common_axes(value: Any, others: Sequence[Any]) -> Any:
+    """`value`, with only the constant extents and strides that all `others`, of its type, share."""
+    arrays = ([x._operand for x in leaves(y) if isinstance(x, Array | ArrayList)] for y in others)
+    columns = zip(*arrays, strict=True)
+    return _forget_axes(
+        value, lambda x: functools.reduce(Operand.with_common_axes, next(columns), x)
+    )
+
+
+def with_run_time_axes(value: Any) -> Any:
+    return _forget_axes(value, Operand.with_run_time_axes)
 
 
 def maybe_unset(name: str) -> Unusable:
@@ -113,6 +139,7 @@ class Junction:
         operands = [_operand(value) for value in values]
         if self._builder.can_see(like) and all(like.same_value(x) for x in operands if x):
             return next((value for value in present if isinstance(value, Symbolic)), first)
+        like = functools.reduce(Operand.with_common_axes, filter(None, operands))
         return _like(first, self.add_result(like, operands, name))
 
     def add_result(

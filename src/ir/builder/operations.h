@@ -22,6 +22,8 @@ using Axes = std::vector<std::int64_t>;
 Operand unary(Builder& builder, OpCode code, const Operand& x, const FloatOptions& options = {});
 Operand binary(Builder& builder, OpCode code, const Operand& x, const Operand& y,
                const FloatOptions& options = {});
+/// `code` is add, sub or mul. Nothing is promoted, and constants wrap too.
+Operand wrapping(Builder& builder, OpCode code, const Operand& x, const Operand& y);
 /// Unary plus.
 Operand positive(Builder& builder, const Operand& x);
 Operand compare(Builder& builder, Compare how, const Operand& x, const Operand& y);
@@ -76,7 +78,7 @@ Operand mma_scaled(Builder& builder, const Operand& x, const Operand& x_scale, c
 
 /// `code` is block_id or grid_size.
 Operand grid_query(Builder& builder, OpCode code, std::int64_t axis);
-/// The start, stop and step of a `for`, as int32.
+/// The start, stop and step of a `for`, as int32, or as int64 if any of them is.
 Operands range_bounds(Builder& builder, const Operand& start, const Operand& stop,
                       const Operand& step);
 Operand extent(Builder& builder, const Operand& array, std::int64_t axis);
@@ -84,6 +86,9 @@ Operand stride(Builder& builder, const Operand& array, std::int64_t axis);
 Operand slice(Builder& builder, const Operand& array, std::int64_t axis, const Operand& start,
               const Operand& stop);
 Operand raw_memory(Builder& builder, const Operand& array);
+Operand strided_view(Builder& builder, const Operand& array, const Operands& shape,
+                     const Operands& strides, bool aligned);
+Operand misalignment(Builder& builder, const Operand& array);
 Operand list_length(Builder& builder, const Operand& list);
 Operand list_item(Builder& builder, const Operand& list, const Operand& index);
 
@@ -158,16 +163,21 @@ void assert_that(Builder& builder, const Operand& condition, const std::string& 
 /// Nothing stands for the world.
 using Team = std::optional<Operand>;
 
+struct FlagTest {
+  Compare compare;
+  FlagOrdering ordering = FlagOrdering::wrapping;
+};
+
 int n_pes(const Builder& builder, const Team& team = {});
 Operand my_pe(Builder& builder, const Team& team = {});
 Operand peer(Builder& builder, const Operand& array, const Operand& pe, const Team& team = {});
 Operand multicast(Builder& builder, const Operand& array, const Team& team = {});
 void signal(Builder& builder, Combine how, const Operand& flags, const Operands& index,
             const Operand& value);
-Operand wait(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand wait(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value);
-Operand wait_any(Builder& builder, Compare how, const Operand& flags, const Operand& value);
-Operand test(Builder& builder, Compare how, const Operand& flags, const Operands& index,
+Operand wait_any(Builder& builder, FlagTest how, const Operand& flags, const Operand& value);
+Operand test(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value);
 Operand epoch(Builder& builder, const Operand& flags);
 
