@@ -6,7 +6,6 @@
 #include <bit>
 #include <utility>
 
-#include "comm/world.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -52,6 +51,15 @@ runtime::ArrayOptions array_options(nb::handle rule, const char* field) {
 }
 
 std::string class_of(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
+
+bool is_symmetric_array(nb::handle value) {
+  // The GIL guards it. An import may release that, which the guard of an initialiser must not see.
+  static PyObject* type = nullptr;
+  if (type == nullptr) {
+    type = nb::getattr(nb::module_::import_("tilewire.comm"), "SymmetricArray").release().ptr();
+  }
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type)) != 0;
+}
 
 /// Turns the errors that Python code raised about a value into ours, which can name the argument.
 [[noreturn]] void rethrow_about(const std::string& subject) {
@@ -130,7 +138,20 @@ std::optional<ArrayView> Binder::read_array(nb::handle value) {
   if (const nb::handle tensor = torch_tensor_behind(value)) {
     tensors_.emplace_back(arguments.values().size(), tensor);
   }
+  if (is_symmetric_array(value)) note_world_of(value);
   return reader_.read(value);
+}
+
+void Binder::note_world_of(nb::handle symmetric_array) {
+  static const nb::handle world_attribute = PyUnicode_InternFromString("_world");
+  const comm::Pe own = comm::current_pe();
+  if (own.world != nullptr && of_arrays_ == own) return;
+  auto* world = nb::cast<comm::World*>(nb::getattr(symmetric_array, world_attribute));
+  if (world == own.world) {
+    of_arrays_ = own;
+  } else if (of_arrays_.world == nullptr && !world->closed()) {
+    of_arrays_ = {world, nb::cast<int>(symmetric_array.attr("_pe"))};
+  }
 }
 
 void Binder::note_writes(const passes::Usage& usage) const {
@@ -232,8 +253,18 @@ nb::object Binder::bind_list(nb::handle list, const runtime::ArrayOptions& optio
   return describe_ ? description("ListArgument", describe(element, options)) : nb::object();
 }
 
+void Binder::name_pe_of(const comm::Team& team) {
+  const comm::Pe pe{team.world, team.pe};
+  if (of_teams_.world != nullptr && of_teams_ != pe) {
+    throw Error(ErrorKind::argument_value, "the teams of a launch must be of one world and one PE");
+  }
+  of_teams_ = pe;
+}
+
 nb::object Binder::bind_team(nb::handle value) {
-  const auto& team = nb::cast<const ir::Team&>(kept_.emplace_back(value.attr("_as_kernel_team")()));
+  const auto& team =
+      nb::cast<const comm::Team&>(kept_.emplace_back(value.attr("_as_kernel_team")()));
+  name_pe_of(team);
   arguments.add_team(team);
   return describe_ ? description("TeamArgument", team.size) : nb::object();
 }

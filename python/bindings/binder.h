@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arrays.h"
+#include "comm/world.h"
 #include "passes/usage.h"
 #include "runtime/arguments.h"
 
@@ -48,6 +49,15 @@ class Binder {
   /// Tells torch's autograd which tensors a kernel with that `usage` changes.
   void note_writes(const passes::Usage& usage) const;
 
+  /// As if `team` were among the arguments.
+  void name_pe_of(const comm::Team& team);
+
+  /// The PE that the launch belongs to: that of its teams, else that of its symmetric arrays, else
+  /// the calling thread's. Among the arrays the thread's own world comes first.
+  [[nodiscard]] comm::Pe pe() const {
+    return of_teams_.world ? of_teams_ : of_arrays_.world ? of_arrays_ : comm::current_pe();
+  }
+
   runtime::Arguments arguments;
   nanobind::object descriptions;  // a tuple, if they were asked for
 
@@ -61,10 +71,13 @@ class Binder {
   nanobind::object bind_team(nanobind::handle value);
   nanobind::object bind_other(nanobind::handle value, const Rule& rule, int depth);
   std::optional<ArrayView> read_array(nanobind::handle value);
+  void note_world_of(nanobind::handle symmetric_array);
   void add_numbered(nanobind::handle value);
 
   nanobind::handle kernel_;
   bool describe_;
+  comm::Pe of_teams_;
+  comm::Pe of_arrays_;
   ArrayReader reader_{arguments.arena()};
   std::pmr::vector<nanobind::object> kept_{arguments.arena()};
   /// Each of torch's tensors, with the number of its parameter.

@@ -34,17 +34,25 @@ template <class... More>
 nb::object Dispatch::ask_kernel(const char* method, std::string_view key,
                                 const More&... more) const {
   const auto compiling = runtime::note_compile();
+  comm::World* named = place_.launcher.world;  // which need not be the thread's
+  const auto compiling_there = named ? named->rendezvous().compiles().begin() : nullptr;
   const Binder described(kernel_, dispatcher_.signature, values_, true);
   return kernel_.attr(method)(nb::bytes(key.data(), key.size()), described.descriptions,
                               place_.target(), place_.pe.world_size(), more...);
 }
 
 const runtime::Variant& Dispatch::variant_on(Device device) {
-  place_ = runtime::Place::on(device);
+  place_ = runtime::Place::on(device, binder_.pe());
   const bool may_join = place_.pe.world == nullptr && device.is_gpu();
   auto& [key, found] = may_join ? specialise_outside_world() : specialise();
-  if (place_.pe.world != nullptr && !found.implicit_arguments.is_none())
+  if (place_.pe.world != nullptr && !found.implicit_arguments.is_none()) {
+    if (place_.launcher != comm::current_pe()) {
+      throw Error(ErrorKind::comm, format("{}() uses NVSHMEM's team calls, so it can only run in "
+                                          "the world of the thread that launches it",
+                                          dispatcher_.signature.function));
+    }
     binder_.bind_implicit(nb::cast<nb::tuple>(found.implicit_arguments(values_)));
+  }
   const ir::Aliasing aliasing = found.find_aliasing(binder_.arguments);
   if (const auto compiled = found.variants.find(aliasing); compiled != found.variants.end())
     return *compiled->second;

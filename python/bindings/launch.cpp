@@ -88,8 +88,10 @@ void launch(nb::handle stream, nb::handle grid_tuple, nb::handle kernel, nb::han
   runtime::launch(variant, place, binder.arguments, grid, options);
 }
 
-std::int64_t prepare(nb::handle kernel, nb::handle values, std::optional<int> gpu) {
+std::int64_t prepare(nb::handle kernel, nb::handle values, std::optional<int> gpu,
+                     const comm::Team* team) {
   Dispatch dispatch(kernel, values);
+  if (team != nullptr) dispatch.binder().name_pe_of(*team);
   const Variant& variant =
       dispatch.variant_on(dispatch.binder().arguments.device().value_or(Device{gpu.value_or(-1)}));
   const nb::gil_scoped_release released;
@@ -179,7 +181,8 @@ void bind_launch(nb::module_& module) {
                      "kernel_args: tuple[object, ...], /, *, "
                      "programmatic_dependent_launch: bool = False) -> None"),
              kLaunchDoc);
-  module.def("prepare", &python::prepare, "kernel"_a.none(), "args"_a.none(), "gpu"_a.none());
+  module.def("prepare", &python::prepare, "kernel"_a.none(), "args"_a.none(), "gpu"_a.none(),
+             "team"_a.none() = nb::none());
   module.def("describe", &python::describe, "kernel"_a.none(), "args"_a.none(),
              nb::sig("def describe(kernel: object, args: object) -> tuple[typing.Any, ...]"));
   module.def("find_aliasing", &python::find_aliasing, "kernel"_a, "args"_a, "code"_a,

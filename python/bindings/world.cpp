@@ -33,6 +33,7 @@ std::shared_ptr<Team> for_python(const std::shared_ptr<const Team>& team) {
 Array allocate(const Team& team, const std::string& call, Array layout, std::size_t bytes,
                bool zeroed, std::optional<std::uintptr_t> values) {
   World& world = *team.world;
+  const auto lock = world.lock(team.pe);
   layout.device = world.device(team.pe);
   layout.owner = world.heap(team.pe).allocate(team, call, bytes, [&](std::byte* memory) {
     layout.data = memory;
@@ -51,6 +52,7 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
                   }};
 
   const nb::gil_scoped_release released;
+  const auto lock = team.world->lock(team.pe);
   array.owner = team.world->heap(team.pe).register_buffer(team, call, [&] {
     const Device device = team.world->device(team.pe);
     const auto refuse = [](const std::string& reason) { throw Error(ErrorKind::comm, reason); };
@@ -67,9 +69,15 @@ Array adopt(const Team& team, const std::string& call, Array array, nb::object o
 
 /// The id of the symmetric allocation that holds `array`, and the array's offset there in bytes.
 std::optional<std::pair<std::int64_t, std::int64_t>> locate(const Team& team, const Array& array) {
+  const auto lock = team.world->lock(team.pe);
   const comm::Allocation* allocation = team.world->heap(team.pe).find(extent_of(array.view()));
   if (allocation == nullptr) return std::nullopt;
   return std::pair(allocation->id, array.data - allocation->data);
+}
+
+/// On the CPU a copy waits for no launch, and so need not wait for another thread's.
+std::unique_lock<std::recursive_mutex> lock_for_copy(World& world, int pe) {
+  return world.device(pe).is_gpu() ? world.lock(pe) : std::unique_lock<std::recursive_mutex>();
 }
 
 void bind_team(nb::module_& module) {
@@ -80,18 +88,24 @@ void bind_team(nb::module_& module) {
                    [](const Team& team) { return std::tuple(team.start, team.stride, team.size); })
       .def("allocate", &allocate, "call"_a, "layout"_a, "bytes"_a, "zeroed"_a, "values"_a.none(),
            kBlocks)
-      .def("locate", &locate, "array"_a)
+      .def("locate", &locate, "array"_a, kBlocks)
       .def("adopt", &adopt, "call"_a, "array"_a, "owner"_a)
       .def(
           "split",
           [](const Team& parent, const std::string& call, const std::string& colour) {
+            const auto lock = parent.world->lock(parent.pe);
             const std::shared_ptr<Team> team =
                 for_python(parent.world->teams(parent.pe).split(parent, call, colour));
             return team ? std::optional(team) : std::nullopt;
           },
           "call"_a, "colour"_a, kBlocks)
       .def(
-          "barrier", [](const Team& team) { team.world->barrier(team); }, kBlocks);
+          "barrier",
+          [](const Team& team) {
+            const auto lock = team.world->lock(team.pe);
+            team.world->barrier(team);
+          },
+          kBlocks);
 }
 
 /// The line of the program that has called the package on this thread.
@@ -142,12 +156,14 @@ void bind_world(nb::module_& module) {
       .def(
           "read",
           [](World& world, int pe, const Array& from, std::uintptr_t to) {
+            const auto lock = lock_for_copy(world, pe);
             world.read(pe, from.view(), reinterpret_cast<std::byte*>(to));
           },
           kBlocks)
       .def(
           "write",
           [](World& world, int pe, const Array& to, std::uintptr_t from) {
+            const auto lock = lock_for_copy(world, pe);
             world.write(pe, to.view(), reinterpret_cast<const std::byte*>(from));
           },
           kBlocks)
@@ -158,11 +174,25 @@ void bind_world(nb::module_& module) {
             world.fail(pe, std::make_exception_ptr(Error(ErrorKind::comm, message)));
           },
           kBlocks)
-      .def("synchronize", &World::synchronize, kBlocks)
+      .def(
+          "synchronize",
+          [](World& world, int pe) {
+            const auto lock = world.lock(pe);
+            world.synchronize(pe);
+          },
+          kBlocks)
       .def(
           "enter", [](World& world, int pe) { return for_python(world.enter(pe)); }, kBlocks)
       .def(
-          "leave", [](World& world, int pe) { world.leave(pe); }, kBlocks)
+          "enter_detached",
+          [](World& world, int pe) { return for_python(world.enter_detached(pe)); }, kBlocks)
+      .def(
+          "leave",
+          [](World& world, int pe) {
+            const auto lock = world.lock(pe);
+            world.leave(pe);
+          },
+          kBlocks)
       .def("raise_failure", [](World& world, int pe) { world.rendezvous().throw_if_dead(pe); })
       .def("close", &World::close, kBlocks);
 

@@ -57,7 +57,7 @@ std::shared_ptr<const Team> World::admit(int pe) {
 }
 
 void World::leave(int pe) noexcept {
-  this_threads_pe = {};
+  if (this_threads_pe.world == this) this_threads_pe = {};
   if (process_.is_inherited()) return;
   rendezvous_->finish(pe);
   local_[pe].world.reset();

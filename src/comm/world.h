@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,9 +20,10 @@ namespace tilewire::comm {
 /// heap and teams. The rendezvous says how their hosts talk. A subclass is a back end: it says
 /// where memory lies and what orders work on it.
 ///
-/// A member that takes a `pe` or a `Team` is called by that PE. A collective one is called by every
-/// member of the team, in the same order. In a world that has failed, each throws that failure on
-/// the PE that caused it, and a `peer_failed` error on the others.
+/// A member that takes a `pe` or a `Team` is called for that PE, by one thread at a time. A
+/// collective one is called by every member of the team, in the same order. In a world that has
+/// failed, each throws that failure on the PE that caused it, and a `peer_failed` error on the
+/// others.
 class World : public std::enable_shared_from_this<World>, SymmetricHeap::Backend {
  public:
   explicit World(std::unique_ptr<sync::Rendezvous> rendezvous);
@@ -37,11 +39,19 @@ class World : public std::enable_shared_from_this<World>, SymmetricHeap::Backend
   /// Collective: makes the calling thread PE `pe`, and gives it the team of all PEs. Even if this
   /// throws, the thread must call `leave`, which waits for its launches.
   std::shared_ptr<const Team> enter(int pe);
+  /// As `enter`, but the calling thread stays what it was, and any thread may call `leave`.
+  virtual std::shared_ptr<const Team> enter_detached(int pe) { return admit(pe); }
   virtual void leave(int pe) noexcept;
   /// Gives back all but the allocations that are still held. This process's PEs must have left.
   virtual void close();
   /// To the child of a fork, its parent's worlds are closed.
   [[nodiscard]] bool closed() const { return closed_ || process_.is_inherited(); }
+
+  /// Keeps other threads out of the PE. It is empty in a closed world, where a fork may have left
+  /// the mutex locked.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock(int pe) {
+    return closed() ? std::unique_lock<std::recursive_mutex>() : std::unique_lock(local_[pe].mutex);
+  }
 
   // For a PE that has entered.
   [[nodiscard]] const Team& whole_team(int pe) const { return *local_[pe].whole_team; }
@@ -102,6 +112,7 @@ class World : public std::enable_shared_from_this<World>, SymmetricHeap::Backend
  private:
   /// What a PE of this process has.
   struct LocalPe {
+    std::recursive_mutex mutex;  // a signal handler may call again
     std::unique_ptr<SymmetricHeap> heap;
     std::unique_ptr<TeamFactory> teams;
     std::shared_ptr<const Team> whole_team;
@@ -124,6 +135,7 @@ struct Pe {
   World* world = nullptr;
   int index = 0;
 
+  bool operator==(const Pe&) const = default;
   /// Zero outside a world.
   [[nodiscard]] int world_size() const { return world ? world->n_pes() : 0; }
   [[nodiscard]] SymmetricHeap& heap() const { return world->heap(index); }

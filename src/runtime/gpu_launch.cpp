@@ -85,7 +85,7 @@ class GpuLaunch {
                                           variant_.gpu_program, pe_, graph_);
     }
     if (const std::optional<std::uint64_t> seed = place_.delay_seed()) {
-      // A PE's launches all come from one thread, so this gives each its own delays.
+      // By thread, so that a PE's delays do not depend on the pace of the others.
       thread_local std::uint64_t launches = 0;
       resources_.observation.delay_seed =
           (*seed * sync::kMaxPes + pe_) * 0x9e3779b97f4a7c15 + (++launches << 32);

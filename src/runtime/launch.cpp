@@ -16,11 +16,12 @@ const std::string& parameter_name(const Variant& variant, std::size_t parameter)
 
 [[noreturn]] void refuse_outside_world(const Variant& variant, const Place& place,
                                        const ir::Op& op) {
-  const comm::Pe pe = comm::current_pe();
+  const comm::Pe pe = place.launcher;
   const std::string reason =
       pe.world ? format("its arrays are on {} while PE {} is on {}", place.device.name(), pe.index,
                         pe.world->device(pe.index).name())
-               : "it was not launched by a PE; launch it from the function given to ct.comm.run";
+               : "it was not launched by a PE; launch it from the function given to ct.comm.run, "
+                 "or pass it a team";
   throw Error(ErrorKind::comm,
               format("The kernel {} communicates, but {}", variant.kernel.name, reason),
               op.location);
@@ -63,9 +64,8 @@ void check_and_find_symmetric(const Variant& variant, const Place& place, Argume
 
 }  // namespace
 
-Place Place::on(Device device) {
-  const comm::Pe pe = comm::current_pe();
-  return {device, pe.world && pe.world->device(pe.index) == device ? pe : comm::Pe{}};
+Place Place::on(Device device, comm::Pe pe) {
+  return {device, pe.world && pe.world->device(pe.index) == device ? pe : comm::Pe{}, pe};
 }
 
 std::optional<std::uint64_t> Place::delay_seed() const {
@@ -116,7 +116,11 @@ std::shared_ptr<void> note_compile() {
 void launch(const Variant& variant, const Place& place, Arguments& arguments, const ir::Grid& grid,
             const LaunchOptions& options) {
   comm::World* world = place.pe.world;
-  if (world) world->throw_if_failed(place.pe.index);
+  std::unique_lock<std::recursive_mutex> lock;
+  if (world) {
+    lock = world->lock(place.pe.index);
+    world->throw_if_failed(place.pe.index);
+  }
   check_and_find_symmetric(variant, place, arguments);
   if (place.device.is_gpu()) {
     if (debug_options_requested().check) {

@@ -12,9 +12,10 @@ namespace tilewire::runtime {
 /// Where a launch runs.
 struct Place {
   Device device;
-  comm::Pe pe;  // the calling thread's, if its memory is on `device`; otherwise no world
+  comm::Pe pe;        // the launch's, if its memory is on `device`; otherwise no world
+  comm::Pe launcher;  // the launch's, wherever its memory is
 
-  static Place on(Device device);
+  static Place on(Device device, comm::Pe pe = comm::current_pe());
 
   /// For a GPU: the seed of its kernels' random delays, if they are to have any.
   [[nodiscard]] std::optional<std::uint64_t> delay_seed() const;

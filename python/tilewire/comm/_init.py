@@ -11,8 +11,8 @@ from tilewire import _core
 from tilewire._errors import CommError
 from tilewire.comm import _launchers
 from tilewire.comm._joining import join, place_in, uncaught_exception
-from tilewire.comm._options import read_options
-from tilewire.comm._world import World, is_clean_exit, summarise
+from tilewire.comm._options import Options, read_options
+from tilewire.comm._world import World, current, is_clean_exit, summarise
 
 
 def init(
@@ -22,30 +22,43 @@ def init(
     check: bool = False,
     seed: int | None = None,
 ) -> ProcessWorld:
-    """Collective: makes the calling thread a PE, until the process exits or the world is closed.
+    """Collective: makes this process a PE, until it exits or the world is closed.
+
+    The world becomes that of the calling thread, unless the thread has one already.
 
     The PEs are the processes of `group`, a torch process group or an mpi4py communicator; or else
     those that torchrun, mpirun or srun started; or else this one alone. The other arguments are as
     in `comm.run`. `check`, and a `seed` on the CPU, are refused: they need all PEs in one process.
     """
     options = read_options(device, timeout, check, seed)
-    if _core.world_size():
-        raise CommError("comm.init cannot be called by a PE; close its world first")
+    own = current()
+    if own is not None and not own._is_process:
+        raise CommError("comm.init cannot be called by a PE that is one thread of comm.run")
     place = place_in(group) if group is not None else _launchers.find_place()
     place = place or _launchers.Place("none", 0, 1, secrets.token_hex())
+    world = open_world(place, group, options, for_this_thread=own is None)
+    atexit.register(world._close_at_exit)
+    return world
+
+
+def open_world(
+    place: _launchers.Place, group: object, options: Options, for_this_thread: bool = False
+) -> ProcessWorld:
+    """Collective. The caller must close the result before the process exits."""
     with contextlib.ExitStack() as scopes:
         shared, pe = scopes.enter_context(join(place, group, options, until_exit=True))
         scopes.callback(shared.close)
         scopes.callback(shared.leave, pe)
         try:
-            world = ProcessWorld(shared, shared.enter(pe))
-            _finish_earlier_work(world)
-            scopes.enter_context(world._as_current())
+            enter = shared.enter if for_this_thread else shared.enter_detached
+            world = ProcessWorld(shared, enter(pe), for_this_thread)
+            if for_this_thread:
+                _finish_earlier_work(world)
+                scopes.enter_context(world._as_current())
         except BaseException as error:
             _abandon(shared, pe, error)
             raise
         world._scopes = scopes.pop_all()
-    atexit.register(world._close_at_exit)
     return world
 
 
@@ -64,8 +77,9 @@ def _abandon(shared: _core.World, pe: int, error: BaseException) -> None:
 class ProcessWorld(World):
     """What `comm.init` gives. It is a context manager, which closes it."""
 
-    def __init__(self, shared: _core.World, everyone: _core.Team) -> None:
-        super().__init__(shared, everyone)
+    def __init__(self, shared: _core.World, everyone: _core.Team, has_thread: bool) -> None:
+        super().__init__(shared, everyone, is_process=True)
+        self._has_thread = has_thread
         self._scopes = contextlib.ExitStack()
 
     def close(self) -> None:
@@ -77,7 +91,10 @@ class ProcessWorld(World):
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if not self._shared.closed:
-            self._own_pe()
+            if self._has_thread and current() is not self:
+                raise CommError(
+                    f"PE {self._pe}: a thread's own world must be closed by that thread"
+                )
             self._leave(None if is_clean_exit(error) else error)
 
     def _close_at_exit(self) -> None:

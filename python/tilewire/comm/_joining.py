@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from tilewire import _core
-from tilewire._errors import CommError, TileUnsupportedFeatureError
+from tilewire._errors import TileUnsupportedFeatureError
 from tilewire._interop import is_instance
 from tilewire.comm import _launchers, _mpi_library, _store
 from tilewire.comm._launchers import Place
 from tilewire.comm._options import MAX_PES, Options
-
-# By process, since the child of a fork is in no world.
-_in_a_world: dict[int, threading.Lock] = {}
 
 
 def place_in(group: Any) -> Place:
@@ -43,7 +38,10 @@ def _is_communicator(group: object) -> bool:
 def join(
     place: Place, group: Any, options: Options, until_exit: bool = False
 ) -> Iterator[tuple[_core.World, int]]:
-    """Collective: gives the world and this process's PE, which has yet to enter it."""
+    """Collective: gives the world and this process's PE, which has yet to enter it.
+
+    `group` is as for `place_in`, or a store of torch's that only these processes use, or None.
+    """
     if place.n_pes > MAX_PES:
         raise TileUnsupportedFeatureError(
             f"A world has at most {MAX_PES} PEs, but this job has {place.n_pes} processes; pass "
@@ -56,11 +54,7 @@ def join(
     job.signature = f"Tilewire {_core.version} on {'cuda' if on_gpu else 'cpu'} for {job.n_pes} PEs"
     job.timeout_seconds = options.timeout
     job.lasts_until_exit = until_exit
-    in_a_world = _in_a_world.setdefault(os.getpid(), threading.Lock())
-    if not in_a_world.acquire(blocking=False):
-        raise CommError("This process is a PE already, and cannot be one in two worlds at once")
     with contextlib.ExitStack() as scopes:
-        scopes.callback(in_a_world.release)
         _launchers.occupy_place()
         network = None
         if place.name is not None:

@@ -153,7 +153,7 @@ class _Run(Generic[_T]):
             self._started.append((threading.current_thread(), done))
         self._starts.release()
         try:
-            world = World(self._shared, self._shared.enter(pe))
+            world = World(self._shared, self._shared.enter(pe), isinstance(self, _ProcessRun))
             with world._as_current(), self._interruptible():
                 self._returned[pe] = self._call_main(world)
         except _Stopped:

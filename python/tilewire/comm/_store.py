@@ -13,6 +13,7 @@ from typing import Any
 
 from tilewire import _core
 from tilewire._errors import CommError
+from tilewire._interop import is_instance
 
 _LONGEST_VALUE = 4 << 20  # torch's server refuses 8 MiB
 _SHORTEST_REST, _LONGEST_REST = 1e-4, 5e-3  # seconds between two looks
@@ -42,6 +43,8 @@ def of_launcher(pe: int, timeout: float) -> Any:
 
 
 def of_group(group: Any) -> Any:
+    if is_instance(group, "torch.distributed", "Store"):
+        return group
     if hasattr(group, "get_group_store"):
         return group.get_group_store()
     from torch.distributed import distributed_c10d

@@ -43,6 +43,11 @@ class Team:
         self._my_pe = self._members.index(team.pe)
         self._number = next(_numbers)
         by_number[self._number] = self
+        self._revision = self._number  # what plans of operations know the team by
+
+    def _outdate_plans(self) -> None:
+        """Those of every thread, as when the memory that they point into has moved."""
+        self._revision = next(_numbers)
 
     @property
     def my_pe(self) -> int:

@@ -19,12 +19,20 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
+# At most one: the first world of processes that a thread has made its own, while that lasts.
+_of_process: list[World] = []
 os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
+os.register_at_fork(after_in_child=_of_process.clear)
 
 
 def current() -> World | None:
     """The world of the PE that the calling thread is, if it is one."""
     return _this_thread.world
+
+
+def implied() -> World | None:
+    """The world of an operation that names no team. Autograd's threads have none of their own."""
+    return _this_thread.world or (_of_process[0] if _of_process else None)
 
 
 def is_clean_exit(error: BaseException | None) -> bool:
@@ -39,12 +47,14 @@ def summarise(error: BaseException) -> str:
 
 
 class World(Team):
-    """What `comm.run` gives each PE: the team of all PEs. It belongs to that PE's thread."""
+    """What `comm.run` gives each PE: the team of all PEs."""
 
-    def __init__(self, shared: _core.World, everyone: _core.Team) -> None:
+    def __init__(self, shared: _core.World, everyone: _core.Team, is_process: bool) -> None:
         super().__init__(None, everyone)
         self._shared = shared
         self._pe = everyone.pe
+        self._is_process = is_process  # or else one of this process's threads
+        self._is_open = True
         self._gpu = shared.gpu(self._pe)
         self._stream = None if self._gpu is None else Stream(shared.stream(self._pe))
         self._unimported: tuple[str, ...] = ()  # libraries that have yet to be given the stream
@@ -71,8 +81,7 @@ class World(Team):
 
     def prepare(self, kernel: _kernel.kernel, args: tuple[object, ...]) -> int:
         """Compiles and loads a kernel, and returns how many of its blocks can be resident."""
-        self._own_pe()
-        return _core.prepare(kernel, args, self._gpu)
+        return _core.prepare(kernel, args, self._gpu, self._own())
 
     def synchronize(self) -> None:
         """Waits for all that this PE has launched, and raises what its kernels reported."""
@@ -100,6 +109,8 @@ class World(Team):
     @contextlib.contextmanager
     def _as_current(self) -> Iterator[None]:
         _this_thread.world = self
+        if self._is_process and not _of_process:
+            _of_process.append(self)
         try:
             with self._library_scopes:
                 if self._gpu is not None and _core.uses_system_driver():
@@ -107,7 +118,11 @@ class World(Team):
                     self._point_libraries(is_late=False)
                 yield
         finally:
-            _this_thread.world = None
+            self._is_open = False
+            if current() is self:
+                _this_thread.world = None
+            if self in _of_process:
+                _of_process.clear()
 
     def _point_libraries(self, is_late: bool) -> None:
         assert self._gpu is not None and self._stream is not None
@@ -118,10 +133,15 @@ class World(Team):
             self._library_scopes.enter_context(scope)
 
     def _own_pe(self) -> int:
-        if current() is not self:
+        own = current()
+        if own is self:
+            return self._pe
+        if own is not None and own._shared is self._shared:
+            raise CommError(f"PE {own._pe} cannot use the world or a team of PE {self._pe}")
+        if not self._is_open or self._shared.closed:
             raise CommError(
-                f"PE {self._pe}: a world and its teams can only be used by their own PE's thread "
-                "and process, inside comm.run or after comm.init, until the world has ended"
+                f"PE {self._pe}: a world and its teams can only be used by their own PE's process, "
+                "inside comm.run or after comm.init, until the world has ended"
             )
         return self._pe
 

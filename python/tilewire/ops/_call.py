@@ -18,7 +18,7 @@ from tilewire._interop import dtype_of
 from tilewire._scratch import allocate
 from tilewire._strided_array import numpy_dtype
 from tilewire.comm import _world
-from tilewire.comm._array import RegisteredTensor
+from tilewire.comm._array import RegisteredTensor, SymmetricArray
 from tilewire.ops import _long_strides, _torch_tensors, _views
 from tilewire.ops._local_array import LocalArray
 
@@ -49,14 +49,18 @@ def _torch_dtype(dtype: ct.DType) -> object:
     return getattr(sys.modules["torch"], dtype.name.rstrip("_"))
 
 
-def current_stream(library: str, gpu: int) -> int:
+def current_stream(library: str, gpu: int, first: Any) -> int:
+    """For a call whose first array is `first`."""
     if library == "torch":
         # `torch.cuda.current_stream` makes an object, which takes as long as a launch.
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
     if library == "cupy":
         return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
-    world = _world.current()
-    return 0 if world is None else int(world.stream or 0)
+    if (world := _world.current()) is not None and world._gpu is not None:
+        return int(world.stream or 0)
+    if isinstance(first, SymmetricArray) and not first._world.closed:
+        return first._world.stream(first._pe)
+    return first._stream if isinstance(first, LocalArray) else 0
 
 
 def _either(names: Collection[object]) -> str:
@@ -171,6 +175,9 @@ class Call:
 
     def shape_of(self, name: str, value: Any) -> tuple[int, ...]:
         return self._describe(name, value).shape
+
+    def dtype_of(self, name: str, value: Any) -> ct.DType:
+        return self._describe(name, value).dtype
 
     def count(self, name: str, value: object, least: int = 0) -> int:
         if not isinstance(value, numbers.Integral) or isinstance(value, bool):
@@ -332,7 +339,7 @@ class Call:
             if library == "torch" and _torch_tensors.is_traced():
                 self.refuse("torch cannot trace tilewire.ops; use tilewire.torch", RuntimeError)
             if self.gpu is not None:
-                self.stream = current_stream(self.library, self.gpu)
+                self.stream = current_stream(self.library, self.gpu, value)
         elif array._gpu != self.gpu:
             here, there = ("the host" if n is None else f"GPU {n}" for n in (array._gpu, self.gpu))
             self.refuse(f"{name} is on {here}, but {self._inputs[0][0]} is on {there}")

@@ -13,7 +13,6 @@ from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, _world
 from tilewire.ops._call import Call
 from tilewire.ops._handshake import Handshake
-from tilewire.ops._replay import forget_plans
 from tilewire.ops._tiles import Shape
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
 from tilewire.ops._workspace import Workspace, workspace_of
@@ -27,8 +26,11 @@ def _checksum(*values: Hashable) -> int:
 def team_or_world(name: str, team: object) -> Team:
     """What `team=` means to the operation `name`."""
     if team is WORLD:
-        if (world := _world.current()) is None:
-            raise CommError(f"{name}: only a PE can call this, inside comm.run or after comm.init")
+        if (world := _world.implied()) is None:
+            raise CommError(
+                f"{name}: only a PE can call this, inside comm.run or after comm.init; "
+                "or pass team="
+            )
         return world
     if team is None:
         raise TypeError(
@@ -43,18 +45,21 @@ class JointCall(Call):
     def __init__(self, name: str, team: object) -> None:
         super().__init__(name)
         self.team = team_or_world(name, team)
-        self.team._own()  # Another thread must not touch the workspace.
+        self.team._own()  # Another PE must not touch the workspace.
         self.my_pe, self.n_pes = self.team.my_pe, self.team.n_pes
         self.signature = 0
 
-    def must_agree(self, *values: Hashable) -> None:
-        """Names what must be equal on every member. The kernels compare `signature`."""
+    def must_agree(self, *values: Hashable, name: str = "") -> None:
+        """Names what must be equal on every member. The kernels compare `signature`.
+
+        `name` stands for the operation's, where the members call different ones.
+        """
         if self.gpu != (theirs := self.team.world._gpu):
             here, there = ("the host" if n is None else f"GPU {n}" for n in (self.gpu, theirs))
             self.refuse(f"the arrays are on {here}, but this PE is on {there}")
         if self.library == "torch":
             keep_backward_on_this_thread(self.team.world)
-        self.signature = _checksum(self.name, *values)
+        self.signature = _checksum(name or self.name, *values)
 
     @property
     def workers(self) -> int:
@@ -67,6 +72,11 @@ class JointCall(Call):
         """Whether one `multimem` instruction can reach more than two members."""
         world = self.team.world
         return self.n_pes > 2 and world._shared.multicast_domain(world.my_pe) != str(world.my_pe)
+
+    def member(self, name: str, value: object) -> int:
+        if (pe := self.count(name, value)) >= self.n_pes:
+            self.refuse(f"{name} is {pe}, but the members are 0 to {self.n_pes - 1}")
+        return pe
 
     def share_of(self, name: str, array: Array) -> int:
         """How much of the first axis falls to each member."""
@@ -96,12 +106,16 @@ class JointCall(Call):
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
         # Plans point into the workspace, and so may this call's earlier launches. Its old memory is
         # let go even if this call is refused.
-        forget_plans()
+        self.team._outdate_plans()
         self.forbid_replay()
+        self.refuse_capture()
+        return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)
+
+    def refuse_capture(self) -> None:
+        """Before an allocation."""
         if self.gpu is not None and _core.is_capturing(self.gpu, self.stream):
             self.refuse(
                 "its workspace must grow, which a CUDA graph cannot capture; make the same call "
                 "once before the capture",
                 CommError,
             )
-        return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)

@@ -45,11 +45,6 @@ class _Plans(threading.local):
 _plans = _Plans()
 
 
-def forget_plans() -> None:
-    """Those of this thread, as when a workspace that they point into has moved."""
-    _plans.by_key.clear()
-
-
 class _ArrayTypes(dict[type, bool]):
     """Whether a type's arrays can be read, and its results made, with no code of the type's own."""
 
@@ -83,7 +78,7 @@ def _token(value: Any) -> Hashable:
     if value.__class__ is str or value is WORLD or isinstance(value, ct.DType | type):
         return value
     if isinstance(value, Team):
-        return value._number
+        return value._revision
     if value.__class__ is FunctionType:
         return FunctionType  # Each replay passes the caller's, and its launch reads the captures.
     if is_instance(value, "torch", "dtype") or is_instance(value, "numpy", "dtype"):
@@ -152,11 +147,11 @@ class Plan:
                 break
         return view
 
-    def stream(self) -> int | None:
+    def stream(self, arrays: list[Any]) -> int | None:
         """The current stream, or None if it has other SMs than those that the plan is for."""
         if self._gpu is None:
             return 0
-        stream = current_stream(self._library, self._gpu)
+        stream = current_stream(self._library, self._gpu, arrays[self._first])
         fits = stream == self._stream or _core.sm_count_of(self._gpu, stream) == self._sm_count
         return stream if fits else None
 
@@ -221,10 +216,10 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
             or (requires_grad and sys.modules["torch"].is_grad_enabled())
         ):
             return operation(*args, **kwargs)
-        world = _world.current()
-        key: Any = operation, world and world._number, words, tokens, *kwargs
+        world = _world.implied()
+        key: Any = operation, world and world._revision, words, tokens, *kwargs
         plans = _plans.by_key
-        if (plan := plans.get(key)) is not None and (stream := plan.stream()) is not None:
+        if (plan := plans.get(key)) is not None and (stream := plan.stream(arrays)) is not None:
             result: _T = plan.replay(stream, arrays, addresses, kwargs.get("epilogue"))
             return result
         if key in plans:

@@ -9,7 +9,6 @@ from typing import Any
 from tilewire import _core
 from tilewire._interop import row_major_strides
 from tilewire.comm import World
-from tilewire.comm._init import ProcessWorld
 
 
 def lost_derivative(tensor: Any) -> str | None:
@@ -98,13 +97,9 @@ def mark_written(tensor: Any) -> None:
 
 
 def keep_backward_on_this_thread(world: World) -> None:
-    """Else autograd runs a GPU's backward pass on a thread of its own, which is no PE.
+    """For PEs that are threads. Autograd has one thread for a GPU, where one would block the rest.
 
-    `backward()` reads the setting before any of our code runs, so it lasts as long as the world.
-    The threads of `comm.run` end with theirs.
+    `backward()` reads the setting before any of our code runs, so it lasts as long as the thread.
     """
-    autograd = sys.modules["torch"].autograd
-    if world._gpu is not None and autograd.is_multithreading_enabled():
-        setting = autograd.set_multithreading_enabled(False)
-        if isinstance(world, ProcessWorld):
-            world._scopes.enter_context(setting)
+    if world._gpu is not None and not world._is_process:
+        sys.modules["torch"].autograd.set_multithreading_enabled(False)

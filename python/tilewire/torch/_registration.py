@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilewire._language.teams import WORLD
-from tilewire.comm import CommError, Team, _team
+from tilewire.comm import CommError, Team, _team, _world
 from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.ops._joint_call import team_or_world
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
@@ -67,7 +67,11 @@ def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., A
 
 def numbers_of(name: str, team: object) -> tuple[int, int]:
     members = team_or_world(name, team)
-    return THE_WORLD if members._world is None else members._number, members.n_pes
+    # A graph that says THE_WORLD serves every PE, if its backward pass finds that world too.
+    is_found = members is _world.implied() and (
+        not members.world._is_process or members in _world._of_process
+    )
+    return THE_WORLD if is_found else members._number, members.n_pes
 
 
 def team_numbered(name: str, number: int, pes: int) -> Team:

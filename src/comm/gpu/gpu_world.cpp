@@ -88,6 +88,12 @@ std::unique_ptr<Allocator> GpuWorld::attach(const Team& everyone) {
   return std::move(links.allocator);
 }
 
+std::shared_ptr<const Team> GpuWorld::enter_detached(int pe) {
+  std::shared_ptr<const Team> everyone = World::enter_detached(pe);
+  members_[pe].context.reset();
+  return everyone;
+}
+
 void GpuWorld::leave(int pe) noexcept {
   gate_.note_end(pe);
   // Threads say so first, so that a deadlock with their kernels is seen at once. A process says so

@@ -76,6 +76,7 @@ class GpuWorld : public World {
   void read(int pe, const ArrayView& from, std::byte* to) override;
   void write(int pe, const ArrayView& to, const std::byte* from) override;
   void zero(int pe, std::byte* address, std::size_t bytes) override;
+  std::shared_ptr<const Team> enter_detached(int pe) override;
   void leave(int pe) noexcept override;
   void fail(int pe, std::exception_ptr error) noexcept override { watchdog_.abort(pe, error); }
   void throw_if_failed(int pe) override;

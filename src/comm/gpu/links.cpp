@@ -1,6 +1,7 @@
 #include "comm/gpu/links.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "comm/gpu/nvshmem_allocator.h"
@@ -79,6 +80,20 @@ void require_atomics(const Team& everyone, const driver::Gpu& gpu,
   });
 }
 
+/// Collective. A process has one NVSHMEM heap, whose staging memory two worlds cannot share.
+void claim_nvshmem(const Team& everyone) {
+  static std::mutex mutex;
+  static std::weak_ptr<World> user;
+  everyone.run_collective(kStart, [&] {
+    const std::lock_guard lock(mutex);
+    if (const std::shared_ptr<World> other = user.lock(); other && !other->closed()) {
+      throw Error(ErrorKind::comm, "another world of its process talks through NVSHMEM");
+    }
+    user = everyone.world->weak_from_this();
+    return "";
+  });
+}
+
 /// Runs collective steps that fail on all PEs or on none, and keeps the reasons.
 class Attempts {
  public:
@@ -146,6 +161,7 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
   if (!one_machine) attempts.note("they are on several machines");
   // Where GPUs have no atomics NVSHMEM needs a NIC for them, and one machine may have none.
   if ((!one_machine || (!maps_peers && has_atomics)) && attempts.succeeds([&] {
+        claim_nvshmem(everyone);
         links.allocator = std::make_unique<NvshmemAllocator>(everyone, gpu, stream, maps_peers,
                                                              options.team_heap_bytes);
       })) {

@@ -139,7 +139,7 @@ def test_a_team_belongs_to_its_pe():
     def main(world):
         teams[world.my_pe] = world.split(0, 1, 2)
         world.barrier()
-        with pytest.raises(CommError, match="own PE's thread"):
+        with pytest.raises(CommError, match="cannot use the world or a team of PE"):
             teams[1 - world.my_pe].barrier()
 
     ct.comm.run(main, 2, "cpu")

@@ -81,7 +81,7 @@ def test_misaligned_operands_are_copied_while_the_scratch_lasts(gpu, majors, mon
     for spare_bytes, copies in [(1 << 20, 2), (0, 1)]:
         monkeypatch.setattr(_tilings, "SPARE_SCRATCH_BYTES", spare_bytes)
         copied.clear()
-        _replay.forget_plans()
+        _replay._plans.by_key.clear()
         assert_exact(ops.matmul(x, w), wide(a) @ wide(b), BF16)
         assert len(copied) == copies
 

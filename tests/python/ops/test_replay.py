@@ -23,7 +23,7 @@ def planned(monkeypatch):
     monkeypatch.setattr(
         Call, "__init__", lambda call, name: (names.append(name), start(call, name))[1]
     )
-    _replay.forget_plans()
+    _replay._plans.by_key.clear()
     return names
 
 
@@ -73,7 +73,7 @@ def test_a_replay_gives_what_planning_does(operation, planned):
     inputs = [on_a_cache_line(noise(seed, 4, 16, 16)) for seed in (0, 0, 1, 1)]
     *_, replayed = map(operation, inputs[:3])
     assert len(planned) == 2
-    _replay.forget_plans()
+    _replay._plans.by_key.clear()
     np.testing.assert_equal(replayed, operation(inputs[3]))
 
 
@@ -146,20 +146,17 @@ def grow_from_another_thread(world, big, monkeypatch):
 
 
 def grow_in_a_capture(world, big, monkeypatch):
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, pytest.raises(ct.comm.CommError, match="graph"):
         patch.setattr(_replay._core, "is_capturing", lambda *_: True)
         ops.all_reduce(big, algorithm="one_shot")
 
 
-@pytest.mark.parametrize(
-    ("grow", "why"), [(grow_from_another_thread, "own PE's thread"), (grow_in_a_capture, "graph")]
-)
-def test_a_refused_growth_leaves_no_plan_in_freed_memory(gpu, monkeypatch, grow, why):
+@pytest.mark.parametrize("grow", [grow_from_another_thread, grow_in_a_capture])
+def test_a_growth_leaves_no_plan_in_freed_memory(gpu, monkeypatch, grow):
     def main(world):
         x, big = world.array(np.ones(64, np.float32)), world.zeros(1 << 19, np.float32)
         thrice(ops.all_reduce, x, algorithm="two_shot")
-        with pytest.raises(ct.comm.CommError, match=why):
-            grow(world, big, monkeypatch)
+        grow(world, big, monkeypatch)
         world.barrier()
         fresh = world.zeros(1 << 18, np.float32)
         total = fetch(ops.all_reduce(x, algorithm="two_shot"))[0]
@@ -179,7 +176,7 @@ def test_collectives_are_replayed_across_a_growth_of_the_workspace(device, plann
         return sums
 
     assert ct.comm.run(main, 2, device.comm, timeout=30) == [[1, 3, 5, 7, 9, 11, 13]] * 2
-    assert planned.count("all_reduce") == 2 * (2 + 1 + 2)
+    assert planned.count("all_reduce") == 2 * (1 + 2 + 1 + 2)  # two growths, two recordings
 
 
 IDS, EXPERTS = np.int32([[0, 3], [1, 2]] * 8), noise(9, 2, 16, 16)

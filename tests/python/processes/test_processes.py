@@ -185,8 +185,6 @@ def test_init_alone_is_a_world_of_one(device):
     with ct.comm.init(device.comm) as world:
         x = world.array(np.int32([3, 4]))
         ct.launch(world.stream, (1,), add_up, (x,))
-        with pytest.raises(CommError, match="close its world first"):
-            ct.comm.init(device.comm)
     assert x.numpy().tolist() == [4, 5]
     with pytest.raises(CommError, match="ended"):
         world.barrier()

@@ -1,6 +1,7 @@
 """`tilewire.torch`, against plain torch on whole tensors."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -119,14 +120,20 @@ def test_only_a_sum_has_a_gradient():
         )
 
 
-@pytest.mark.parametrize("was_enabled", [True, False])
-def test_autograds_threading_is_put_back(device, was_enabled):
-    """Only a GPU's backward pass would leave the PE's thread."""
-    with torch.autograd.set_multithreading_enabled(was_enabled):
-        with ct.comm.init(device.comm):
-            tt._registration.team_numbered("all_reduce", tt._registration.THE_WORLD, 1)
-            assert torch.autograd.is_multithreading_enabled() == (was_enabled and not device.is_gpu)
-        assert torch.autograd.is_multithreading_enabled() == was_enabled
+def test_a_backward_pass_on_another_thread_finds_its_world():
+    def forward():
+        x = torch.ones(3, requires_grad=True)
+        return x, tt.all_reduce(x).sum()
+
+    with ThreadPoolExecutor(1) as autograd, ThreadPoolExecutor(1) as second:
+        with ct.comm.init("cpu"):
+            own = second.submit(ct.comm.init, "cpu").result()
+            (x, loss), (_, of_closed) = forward(), second.submit(forward).result()
+            second.submit(own.close).result()
+            autograd.submit(loss.backward).result()
+            assert x.grad.tolist() == [1, 1, 1]
+            with pytest.raises(ct.comm.CommError, match="ended"):  # It does not take the first's.
+                autograd.submit(of_closed.backward).result()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
