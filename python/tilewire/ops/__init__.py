@@ -11,6 +11,7 @@ from tilewire.ops._all_reduce import all_reduce
 from tilewire.ops._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.ops._attention import attention
 from tilewire.ops._attention_backward import attention_backward
+from tilewire.ops._broadcast import broadcast
 from tilewire.ops._exchange import all_gather, all_to_all, reduce_scatter
 from tilewire.ops._grouped_matmul import grouped_matmul
 from tilewire.ops._local_array import LocalArray
@@ -18,6 +19,7 @@ from tilewire.ops._matmul import matmul
 from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
 from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.ops._paged_attention import paged_attention
+from tilewire.ops._point_to_point import connect, recv, send
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
 from tilewire.ops._rows_backward import layer_norm_backward, rms_norm_backward, softmax_backward
@@ -32,6 +34,8 @@ __all__ = [
     "all_to_all",
     "attention",
     "attention_backward",
+    "broadcast",
+    "connect",
     "grouped_matmul",
     "layer_norm",
     "layer_norm_backward",
@@ -42,10 +46,12 @@ __all__ = [
     "moe_combine",
     "moe_dispatch",
     "paged_attention",
+    "recv",
     "reduce_scatter",
     "ring_attention",
     "rms_norm",
     "rms_norm_backward",
+    "send",
     "softmax",
     "softmax_backward",
 ]

@@ -104,7 +104,9 @@ def all_reduce(
     max_sms: int | None = None,
     out: Any = None,
 ) -> Any:
-    """Combines every PE's `x` with "sum", "prod", "min" or "max". `out` may be `x`.
+    """Combines every PE's `x` with `op`. `out` may be `x`.
+
+    `op` is "sum", "prod", "min" or "max"; for floats "avg"; for integers "and", "or" or "xor".
 
     All PEs get the same bits. `algorithm` is chosen by size among "lamport", "one_shot", "two_shot"
     and "multimem". "direct" is never chosen: it needs `x` to be the same part of one symmetric

@@ -28,7 +28,12 @@ OPS = {
     "prod": ct.mul,
     "min": functools.partial(ct.minimum, propagate_nan=True),
     "max": functools.partial(ct.maximum, propagate_nan=True),
+    "avg": ct.add,
+    "and": ct.bitwise_and,
+    "or": ct.bitwise_or,
+    "xor": ct.bitwise_xor,
 }
+DTYPES_OF_OP = {"avg": FLOATS, "and": INTEGERS, "or": INTEGERS, "xor": INTEGERS}
 
 
 def my_jobs(count: Int, signature: int, team: Any) -> range:
@@ -44,6 +49,8 @@ def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Ti
     total = load(inbox, (*at, 0, 0), (tile,)).astype(sum_dtype(inbox.dtype))
     for pe in range(1, team.n_pes):
         total = combine(total, load(inbox, (*at, pe, 0), (tile,)).astype(total.dtype))
+    if op == "avg":
+        total = total / team.n_pes
     return total.astype(inbox.dtype)  # Integers wrap, where `store` would saturate them.
 
 
@@ -65,7 +72,11 @@ def small_exchange_kernel(
             store(out, (0, job), move(mine, team=team))
         else:
             reduce = ct.comm.all_reduce if x.ndim == 1 else ct.comm.reduce_scatter
-            store(out, (job,), reduce(mine, op, team=team))
+            if op == "avg":  # A sum in 16 bits could overflow where the mean does not.
+                total = reduce(mine.astype(sum_dtype(x.dtype)), "sum", team=team)
+                store(out, (job,), total / team.n_pes)
+            else:
+                store(out, (job,), reduce(mine, op, team=team))
 
 
 @ct.kernel
@@ -150,8 +161,8 @@ def all_to_all(
 
 def describe_terms(call: JointCall, x: Any, op: str) -> Array:
     if not isinstance(op, str) or op not in OPS:
-        call.refuse(f'op must be "sum", "prod", "min" or "max", not {op!r}')
-    return call.input("x", x, (*FLOATS, *INTEGERS))
+        call.refuse(f"op must be one of {tuple(OPS)}, not {op!r}")
+    return call.input("x", x, DTYPES_OF_OP.get(op, (*FLOATS, *INTEGERS)))
 
 
 def exchange(
