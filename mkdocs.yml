@@ -51,6 +51,7 @@ nav:
   - Libraries:
       - ops.md
       - pytorch.md
+      - torch-distributed.md
       - jax.md
       - cpp.md
       - device-library.md

@@ -22,6 +22,11 @@ _LINGER_SECONDS = 2.0
 _launcher_stores: dict[tuple[str, int], Any] = {}
 
 
+def attempt() -> str:
+    """The prefix of our keys. Under torchrun a store outlives even the processes."""
+    return f"tilewire/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+
+
 def of_launcher(pe: int, timeout: float) -> Any:
     """The store at MASTER_ADDR, which torchrun serves, or else PE 0."""
     from torch import distributed
@@ -71,10 +76,8 @@ class _Carrier:
         self.relay = _core.Relay("torch.distributed's store")
         self.stopped = False
         self._store, self._pe, self._n_pes = store, job.pe, job.n_pes
-        # A store outlives a world, and under torchrun even the processes.
-        attempt = f"tilewire/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-        world = store.add(f"{attempt}/worlds of {job.pe}", 1)
-        self._key = f"{attempt}/{world}/{{}}/{{}}".format
+        world = store.add(f"{attempt()}/worlds of {job.pe}", 1)  # A store outlives a world.
+        self._key = f"{attempt()}/{world}/{{}}/{{}}".format
         self._taken = 0
         self._pieces: dict[int, list[bytes]] = collections.defaultdict(list)
 

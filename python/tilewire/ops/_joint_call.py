@@ -37,7 +37,10 @@ def team_or_world(name: str, team: object) -> Team:
             f"{name}: team is None, as on a PE outside the team; leave it out to mean the world"
         )
     if not isinstance(team, Team):
-        raise TypeError(f"{name}: team must be a team of ct.comm, not {type(team).__name__}")
+        raise TypeError(
+            f"{name}: team must be a team of ct.comm, a ProcessGroup or a DeviceMesh, "
+            f"not {type(team).__name__}"
+        )
     return team
 
 

@@ -23,7 +23,7 @@ from tilewire import _core
 from tilewire._core import Array
 from tilewire._interop import fields_of, is_instance
 from tilewire._language.teams import WORLD
-from tilewire.comm import Team, _world
+from tilewire.comm import Team, _groups, _world
 from tilewire.ops import _torch_tensors, _views
 from tilewire.ops._autocast import POLICIES, with_autocast
 from tilewire.ops._call import Call, current_stream, library_of, recording, tensor_behind
@@ -183,11 +183,34 @@ def _record(key: Hashable, arrays: list[Any], action: Callable[[], _T]) -> _T:
     return result
 
 
+def _with_team_for_group(name: str, args: Any, kwargs: Any) -> dict[str, Any] | None:
+    """If `team=` is torch's: the keywords, with its world on the first array's device instead."""
+    if (group := _groups.group_of(name, kwargs.get("team"))) is None:
+        return None
+    arrays = map(_core.read_array, (*args, *kwargs.values()))
+    if (first := next((x for x in arrays if x is not None), None)) is None:
+        raise TypeError(
+            f"{name}: a process group is a team only beside an array, which gives the device"
+        )
+    return {**kwargs, "team": _groups.team_of(group, first._gpu)}
+
+
 def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
     """Also names the call for torch's profiler, and applies autocast, which plans it anew."""
-    uncached = with_autocast(operation) if operation.__name__ in POLICIES else operation
+    name = operation.__name__
+    label = f"tilewire.ops.{name}"
+    with_casts = with_autocast(operation) if name in POLICIES else operation
 
-    label = f"tilewire.ops.{operation.__name__}"
+    def uncached(*args: Any, **kwargs: Any) -> _T:
+        if _groups.group_of(name, kwargs.get("team")) is not None:
+            # Dynamo raises where it meets the inside of a process group.
+            with_team = sys.modules["torch"].compiler.disable(_with_team_for_group)
+            kwargs = with_team(name, args, kwargs)
+        return with_casts(*args, **kwargs)
+
+    def unplanned(args: Any, kwargs: Any) -> _T:
+        with_team = _with_team_for_group(name, args, kwargs)
+        return operation(*args, **kwargs) if with_team is None else cached(args, with_team)
 
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         torch: Any = sys.modules.get("torch")
@@ -207,7 +230,7 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
         if "out" in kwargs:
             kwargs["out"] = kwargs.pop("out")
         if (described := _core.call_key(args, kwargs, _array_types)) is None:
-            return operation(*args, **kwargs)
+            return unplanned(args, kwargs)
         words, objects, arrays, addresses, requires_grad = described
         tokens = tuple(map(_token, objects)) if objects else ()
         if (
@@ -215,7 +238,7 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
             or len(arrays) > MOST_ARRAYS
             or (requires_grad and sys.modules["torch"].is_grad_enabled())
         ):
-            return operation(*args, **kwargs)
+            return unplanned(args, kwargs)
         world = _world.implied()
         key: Any = operation, world and world._revision, words, tokens, *kwargs
         plans = _plans.by_key

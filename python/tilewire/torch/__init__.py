@@ -1,9 +1,10 @@
 """`tilewire.ops` as PyTorch operators, which `torch.compile` can trace, and parallel layers.
 
 Most have derivatives. The gradients are of the sum of every PE's loss, as in
-`torch.distributed.nn`.
+`torch.distributed.nn`. Importing this also registers the backend "tilewire" of `torch.distributed`.
 """
 
+from tilewire import _distributed
 from tilewire.torch._attention import attention, paged_attention
 from tilewire.torch._communicating import (
     all_gather,
@@ -20,10 +21,13 @@ from tilewire.torch._communicating import (
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tilewire.torch._local import grouped_matmul, matmul
 from tilewire.torch._rows import layer_norm, rms_norm, softmax
+from tilewire.torch._styles import ColwiseParallel, RowwiseParallel
 
 __all__ = [
     "ColumnParallelLinear",
+    "ColwiseParallel",
     "RowParallelLinear",
+    "RowwiseParallel",
     "all_gather",
     "all_gather_matmul",
     "all_reduce",
@@ -42,3 +46,5 @@ __all__ = [
     "rms_norm",
     "softmax",
 ]
+
+_distributed.register()

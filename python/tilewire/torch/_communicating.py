@@ -32,7 +32,7 @@ def define_joint(
     function = run or getattr(ops, name)
 
     def with_team(*args: Any) -> Any:
-        return function(*args[:-2], team=team_numbered(name, *args[-2:]))
+        return function(*args[:-2], team=team_numbered(name, args[-2], args[-1], args[0]))
 
     signature = f"{name}({parameters}, {TEAM}) -> {results}"
     return define(signature, with_team, fake, derivatives, autocast)

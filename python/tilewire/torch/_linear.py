@@ -10,10 +10,11 @@ from torch import Tensor
 
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, World, _team
+from tilewire.comm._groups import group_of
 from tilewire.ops._joint_call import team_or_world
 from tilewire.torch import _optimizer_state
 from tilewire.torch._linear_operator import INPUTS, OUTPUTS, parallel_linear
-from tilewire.torch._registration import numbers_of
+from tilewire.torch._registration import group_named, numbers_of
 from tilewire.torch._shard import Shard
 from tilewire.torch._whole_layer import weight_and_bias
 
@@ -30,6 +31,14 @@ def _team_of(name: str, world_pes: list[int]) -> Team:
         if team.world is world and list(team._members) == world_pes:
             return team
     raise CommError(f"{name}: split off the team of PEs {world_pes} before loading its layer")
+
+
+def _place_in(name: str, team: Any) -> tuple[int, int, str]:
+    """This PE's number, the team's size, and its device."""
+    if group_of(name, team) is not None:
+        return team.rank(), team.size(), "cuda" if torch.cuda.is_available() else "cpu"
+    members = team_or_world(name, team)
+    return members.my_pe, members.n_pes, members.device
 
 
 def _label_shards(layer: _ParallelLinear, state: Any, prefix: str, _metadata: Any) -> None:
@@ -55,15 +64,14 @@ class _ParallelLinear(torch.nn.Module):
         super().__init__()
         name = type(self).__name__
         self.in_features, self.out_features = in_features, out_features
-        self.sequence_parallel, self._team = sequence_parallel, team
-        members = team_or_world(name, team)
-        self._shard = Shard(self._axis, members.my_pe, members.n_pes, members.device)
-        shape = [out_features, in_features]
-        if shape[self._axis] % members.n_pes:
+        self.sequence_parallel, self._team = sequence_parallel, group_of(name, team) or team
+        self._shard = Shard(self._axis, *_place_in(name, self._team))
+        shape, count = [out_features, in_features], self._shard.count
+        if shape[self._axis] % count:
             raise ValueError(
-                f"{name}: {shape[self._axis]} features cannot be split over {members.n_pes} PEs"
+                f"{name}: {shape[self._axis]} features cannot be split over {count} PEs"
             )
-        shape[self._axis] //= members.n_pes
+        shape[self._axis] //= count
         self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias = torch.nn.Parameter(self.weight.new_empty(shape[0])) if bias else None
         self.reset_parameters()
@@ -103,16 +111,16 @@ class _ParallelLinear(torch.nn.Module):
             return self.forward(x[None])[0]
         name = type(self).__name__
         if not torch.compiler.is_compiling():  # It would compile once for each PE.
-            self._check_shard(team_or_world(name, self._team))
+            self._check_shard(*_place_in(name, self._team)[:2])
         options = self._axis, self.sequence_parallel, *numbers_of(name, self._team)
         return parallel_linear(x, self.weight.T, self.bias, *options)
 
-    def _check_shard(self, team: Team) -> None:
+    def _check_shard(self, index: int, count: int) -> None:
         shard = self._shard
-        if (shard.index, shard.count) != (team.my_pe, team.n_pes):
+        if (shard.index, shard.count) != (index, count):
             raise CommError(
                 f"{type(self).__name__}: this layer holds shard {shard.index} of {shard.count}, "
-                f"but member {team.my_pe} of {team.n_pes} has called it"
+                f"but member {index} of {count} has called it"
             )
 
     def _sharded(self) -> dict[str, Tensor]:
@@ -139,6 +147,8 @@ class _ParallelLinear(torch.nn.Module):
         return replica
 
     def __getstate__(self) -> Any:
+        if group_of(type(self).__name__, self._team) is not None:
+            return super().__getstate__() | {"_team": self._team.group_name}
         is_world = self._team is WORLD or isinstance(self._team, World)
         return super().__getstate__() | {"_team": WORLD if is_world else list(self._team._members)}
 
@@ -146,6 +156,8 @@ class _ParallelLinear(torch.nn.Module):
         super().__setstate__(state)
         if isinstance(self._team, list):
             self._team = _team_of(type(self).__name__, self._team)
+        elif isinstance(self._team, str):
+            self._team = group_named(self._team)
         _optimizer_state.watch(self)
 
     def extra_repr(self) -> str:

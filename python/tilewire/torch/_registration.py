@@ -9,6 +9,7 @@ import torch
 
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, _team, _world
+from tilewire.comm._groups import group_of, team_of
 from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.ops._joint_call import team_or_world
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
@@ -17,6 +18,8 @@ from tilewire.torch._derivatives import Derivatives, autograd_kernel
 # An operator's arguments are tensors and numbers, so a team is its number and its size.
 TEAM = "int team, int pes"
 THE_WORLD = -1
+# Lower numbers stand for process groups, whose team depends on the tensors' device.
+_group_names: list[str] = []
 
 # `torch.library.custom_op` has an autograd kernel of its own, which drops forward-mode tangents.
 _library = torch.library.Library("tilewire", "FRAGMENT")
@@ -66,6 +69,8 @@ def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., A
 
 
 def numbers_of(name: str, team: object) -> tuple[int, int]:
+    if (group := group_of(name, team)) is not None:
+        return _number_of_group(group.group_name), group.size()
     members = team_or_world(name, team)
     # A graph that says THE_WORLD serves every PE, if its backward pass finds that world too.
     is_found = members is _world.implied() and (
@@ -74,8 +79,25 @@ def numbers_of(name: str, team: object) -> tuple[int, int]:
     return THE_WORLD if is_found else members._number, members.n_pes
 
 
-def team_numbered(name: str, number: int, pes: int) -> Team:
-    team = team_or_world(name, WORLD) if number == THE_WORLD else _team.by_number.get(number)
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _number_of_group(group_name: str) -> int:
+    if group_name not in _group_names:
+        _group_names.append(group_name)
+    return THE_WORLD - 1 - _group_names.index(group_name)
+
+
+def group_named(group_name: str) -> Any:
+    return torch.distributed.distributed_c10d._resolve_process_group(group_name)
+
+
+def team_numbered(name: str, number: int, pes: int, first: torch.Tensor) -> Team:
+    team: Team | None
+    if number < THE_WORLD:
+        names = _group_names[THE_WORLD - 1 - number :]
+        gpu = first.device.index if first.is_cuda else None
+        team = team_of(group_named(names[0]), gpu) if names else None
+    else:
+        team = team_or_world(name, WORLD) if number == THE_WORLD else _team.by_number.get(number)
     if team is None or team.n_pes != pes:
         raise CommError(f"{name}: the team that this was traced or recorded with is gone")
     keep_backward_on_this_thread(team.world)

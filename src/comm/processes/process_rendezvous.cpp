@@ -251,6 +251,7 @@ void ProcessRendezvous::sleep_on(const sync::WaitCondition& condition,
         detector_.search(condition);
         searched = now;
       }
+      if (abandoned_ && now - since > kGrace) blame_departed();
       if (!compiles().suspends_timeouts()) condition.check_deadline();
       if (poll && now - polled >= sync::kInterruptPollInterval) {
         poll();
@@ -260,6 +261,13 @@ void ProcessRendezvous::sleep_on(const sync::WaitCondition& condition,
   } catch (...) {
     fail(job_.pe, std::current_exception());
     throw;
+  }
+}
+
+void ProcessRendezvous::blame_departed() {
+  for (int pe = 0; pe < job_.n_pes; ++pe) {
+    if (others_[pe].lost)
+      return fail(pe, comm_error("it has left the world, and others still wait"));
   }
 }
 

@@ -49,8 +49,8 @@ class ProcessRendezvous final : public sync::Rendezvous, sync::Transport, Endpoi
   /// run ends depends on them. In an abandoned world it waits only briefly.
   void finish(int pe) noexcept override;
 
-  /// Says that this PE's program has ended in an error. A failure alone does not, since a program
-  /// may catch it.
+  /// Says that this PE's program has ended in an error, or will not wait for the others to end. A
+  /// failure alone does not, since a program may catch it.
   void abandon();
   /// Whether any PE has said so, or been lost.
   [[nodiscard]] bool is_abandoned() const { return abandoned_; }
@@ -91,6 +91,8 @@ class ProcessRendezvous final : public sync::Rendezvous, sync::Transport, Endpoi
   void deliver(std::string active_message);
   void sleep_on(const sync::WaitCondition& condition, const sync::InterruptPoll& poll,
                 bool gathers_world);
+  /// A PE that has abandoned the world soon stops answering the search for a deadlock.
+  void blame_departed();
   bool spin(const sync::WaitCondition& condition);
   /// Sleeps for a short while, unless `is_over` or a message comes.
   template <class IsOver>

@@ -20,6 +20,7 @@ COMPLETE = [
     "nvshmem",
     "ops",
     "pytorch",
+    "torch-distributed",
     "tuning",
 ]
 

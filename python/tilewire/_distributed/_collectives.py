@@ -1,0 +1,218 @@
+"""torch.distributed's collectives, in terms of `tilewire.ops`. They run on the current stream.
+
+Data that only moves does so as bytes, so one kernel serves every dtype. Tensors are written through
+`.data`, since torch's own backends are invisible to autograd too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from tilewire import ops
+from tilewire.comm import Team
+
+_OPS = {
+    ReduceOp.SUM: "sum",
+    ReduceOp.AVG: "avg",
+    ReduceOp.PRODUCT: "prod",
+    ReduceOp.MIN: "min",
+    ReduceOp.MAX: "max",
+    ReduceOp.BAND: "and",
+    ReduceOp.BOR: "or",
+    ReduceOp.BXOR: "xor",
+}
+_OF_BOOLEANS = {"sum": "max", "prod": "min"}
+
+
+def bytes_of(tensor: Tensor) -> Tensor:
+    """A view if the tensor is packed, and else a copy."""
+    packed = tensor.data.resolve_conj().resolve_neg().contiguous()
+    # With one element or none, a contiguous tensor may have any stride.
+    return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
+
+
+@contextlib.contextmanager
+def filling(tensor: Tensor) -> Iterator[Tensor]:
+    """Bytes to write, which are then the tensor's."""
+    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        yield bytes_of(tensor)
+    else:
+        packed = tensor.new_empty(tensor.shape)
+        yield bytes_of(packed)
+        tensor.data.copy_(packed)
+
+
+def _apart(x: Tensor, out: Tensor) -> Tensor:
+    """For the calls in place, where one is a part of the other, as in FSDP."""
+    return x.clone() if x.untyped_storage().data_ptr() == out.untyped_storage().data_ptr() else x
+
+
+def _expect(name: str, tensor: Tensor, like: Tensor, count: int) -> None:
+    if tensor.dtype != like.dtype or tensor.numel() != count:
+        raise ValueError(
+            f"{name} needs a tensor of {count} elements of {like.dtype}, not one of "
+            f"{tensor.numel()} of {tensor.dtype}"
+        )
+
+
+def _expect_one_each(name: str, items: Sequence[object], team: Team) -> None:
+    if len(items) != team.n_pes:
+        raise ValueError(
+            f"{name} needs a list of {team.n_pes}, one for each rank, not {len(items)}"
+        )
+
+
+def _numbers(tensor: Tensor) -> Tensor:
+    """A view in a dtype that `tilewire.ops` reduces."""
+    x = tensor.data
+    if x.dtype is torch.bool:
+        return x.view(torch.uint8)
+    return torch.view_as_real(x) if x.is_complex() else x
+
+
+def _terms(numbers: Tensor, dtype: torch.dtype, op: Any) -> tuple[Tensor, str]:
+    """What to reduce, and how, for the `_numbers` of a tensor of `dtype`."""
+    if (name := _OPS.get(op.op)) is None:
+        return numbers * op.__getstate__()[1], "sum"  # PREMUL_SUM
+    if dtype.is_complex and name not in ("sum", "avg"):
+        raise ValueError(f"Complex tensors have no {op.op}")
+    return numbers, _OF_BOOLEANS.get(name, name) if dtype is torch.bool else name
+
+
+def all_reduce(team: Team, tensor: Tensor, op: Any) -> None:
+    out = _numbers(tensor)
+    x, name = _terms(out, tensor.dtype, op)
+    ops.all_reduce(x, name, team=team, out=out)
+
+
+def reduce(team: Team, tensor: Tensor, op: Any, root: int) -> None:
+    all_reduce(team, tensor if team.my_pe == root else tensor.data.clone(), op)
+
+
+def reduce_scatter_single(team: Team, out: Tensor, tensor: Tensor, op: Any) -> None:
+    _expect("reduce_scatter", tensor, out, out.numel() * team.n_pes)
+    rows = _apart(tensor.data, out).reshape(team.n_pes, *out.shape)
+    x, name = _terms(_numbers(rows), rows.dtype, op)
+    ops.reduce_scatter(x, name, team=team, out=_numbers(out)[None])
+
+
+def reduce_scatter(team: Team, out: Tensor, tensors: list[Tensor], op: Any) -> None:
+    _expect_one_each("reduce_scatter", tensors, team)
+    _expect("reduce_scatter", out, mine := tensors[team.my_pe], mine.numel())
+    joined, sizes = torch.cat([x.data.reshape(-1) for x in tensors]), [x.numel() for x in tensors]
+    if len(set(sizes)) == 1:
+        reduce_scatter_single(team, out, joined, op)
+    else:
+        all_reduce(team, joined, op)
+        out.data.copy_(joined.split(sizes)[team.my_pe].view(out.shape))
+
+
+def broadcast(team: Team, tensor: Tensor, root: int) -> None:
+    if team.my_pe == root:
+        ops.broadcast(x := bytes_of(tensor), root, team=team, out=x)
+    else:
+        with filling(tensor) as x:
+            ops.broadcast(x, root, team=team, out=x)
+
+
+def all_gather_single(team: Team, out: Tensor, tensor: Tensor) -> None:
+    _expect("all_gather", out, tensor, tensor.numel() * team.n_pes)
+    with filling(out) as target:
+        ops.all_gather(_apart(bytes_of(tensor), target), team=team, out=target)
+
+
+def all_gather(team: Team, outs: list[Tensor], tensor: Tensor) -> None:
+    _expect_one_each("all_gather", outs, team)
+    _expect("all_gather", outs[team.my_pe], tensor, tensor.numel())
+    if len({out.nbytes for out in outs}) == 1:
+        _unpack(ops.all_gather(bytes_of(tensor), team=team), outs)
+    else:
+        all_to_all(team, outs, [tensor] * team.n_pes)
+
+
+def all_to_all_single(
+    team: Team, out: Tensor, tensor: Tensor, out_rows: list[int], rows: list[int]
+) -> None:
+    is_even = not out_rows and not rows
+    _expect("all_to_all_single", out, tensor, (tensor if is_even else out).numel())
+    sent, awaited = _parts(team, tensor, rows), _parts(team, out, out_rows)
+    with filling(out) as target:
+        source = _apart(bytes_of(tensor), target)
+        if is_even:
+            ops.all_to_all(source, team=team, out=target)
+        else:
+            width = math.prod(tensor.shape[1:]) * tensor.element_size()
+            _exchange(team, target, source, awaited, sent, max(width, 1))
+
+
+def _parts(team: Team, tensor: Tensor, rows: list[int]) -> list[int]:
+    """The bytes for each rank. Without `rows` they are equal."""
+    rows = rows or [len(tensor) // team.n_pes] * team.n_pes
+    _expect_one_each("all_to_all_single", rows, team)
+    if sum(rows) != len(tensor) or min(rows) < 0:
+        raise ValueError(f"all_to_all_single cannot split {len(tensor)} rows into {rows}")
+    return [count * math.prod(tensor.shape[1:]) * tensor.element_size() for count in rows]
+
+
+def all_to_all(team: Team, outs: list[Tensor], tensors: list[Tensor]) -> None:
+    _expect_one_each("all_to_all", outs, team)
+    _expect_one_each("all_to_all", tensors, team)
+    source, awaited = torch.cat(list(map(bytes_of, tensors))), [out.nbytes for out in outs]
+    target = source.new_empty(sum(awaited))
+    _exchange(team, target, source, awaited, [x.nbytes for x in tensors], 1)
+    _unpack(target, outs)
+
+
+def gather(team: Team, outs: list[Tensor], tensor: Tensor, root: int) -> None:
+    nothing = [tensor.new_empty(0)] * team.n_pes
+    sent = [*nothing[:root], tensor, *nothing[root + 1 :]]
+    all_to_all(team, outs if team.my_pe == root else nothing, sent)
+
+
+def scatter(team: Team, out: Tensor, tensors: list[Tensor], root: int) -> None:
+    nothing = [out.new_empty(0)] * team.n_pes
+    awaited = [*nothing[:root], out, *nothing[root + 1 :]]
+    all_to_all(team, awaited, tensors if team.my_pe == root else nothing)
+
+
+def _exchange(
+    team: Team, target: Tensor, source: Tensor, awaited: list[int], sent: list[int], width: int
+) -> None:
+    """The counts are of bytes, which move in rows of `width`."""
+    counts = torch.tensor(sent, device="cpu").to(source.device, non_blocking=True) // width
+    _, arrived = ops.all_to_all(
+        source.view(-1, width), counts, team=team, out=target.view(-1, width)
+    )
+    if target.is_cpu and (sizes := (arrived * width).tolist()) != awaited:  # A GPU would stall.
+        raise ValueError(f"The ranks sent {sizes} bytes, but the outputs have {awaited}")
+
+
+def _unpack(joined: Tensor, outs: list[Tensor]) -> None:
+    for out, part in zip(outs, joined.split([out.nbytes for out in outs]), strict=True):
+        with filling(out) as target:
+            target.copy_(part)
+
+
+def send(team: Team, tensor: Tensor, rank: int) -> None:
+    x = bytes_of(tensor)
+    ops.send(x if _is_aligned(x) else x.clone(), rank, team=team)
+
+
+def recv(team: Team, tensor: Tensor, rank: int) -> None:
+    with filling(tensor) as target:
+        if _is_aligned(target):
+            ops.recv(target, rank, team=team)
+        else:
+            target.copy_(ops.recv(torch.empty_like(target), rank, team=team))
+
+
+def _is_aligned(x: Tensor) -> bool:
+    """Else a transfer needs a second kernel, whose loading would wait for those under way."""
+    return bool(x.data_ptr() % 16 == 0)
