@@ -6,13 +6,14 @@ import random
 import pytest
 
 import tilewire as ct
-from tilewire import _core
+from tilewire import _core, nvshmem
 from tilewire._frontend import compile_kernel
 from tilewire._frontend.arguments import ArrayArgument, ListArgument
-from tilewire._frontend.elementwise import call_elementwise  # Only `ops` calls it.
 from tilewire._frontend.python_builtins import MEANINGS
 from tilewire._language.structure import Keywords
 from tilewire._language.tracing import BUILTINS
+from tilewire._language.views import RawMemory, TiledView
+from tilewire.nvshmem._table import CALLS
 
 ARGUMENTS = (
     ArrayArgument(ct.int32, 1),
@@ -23,6 +24,12 @@ ARGUMENTS = (
 OPTIONS = (*ct.RoundingMode, *ct.MemoryOrder, *ct.MemoryScope, *ct.PaddingMode, *ct.DType)
 CONSTANTS = (0, 1, -1, 2, 2**40, 2**63, 0.5, True, None, "F", "%d", (), (4,), (2, 4), (1, 0))
 TRIES = 40
+OWNERS = ct, ct.comm, ct.Tile, ct.Array, TiledView, RawMemory
+PUBLIC = {
+    x for owner in OWNERS for _, x in inspect.getmembers(owner, inspect.isfunction)
+} & BUILTINS
+# One of each set of calls that differ only in their names.
+NVSHMEM = {getattr(nvshmem, call.stem) for call in {c.lower: c for c in CALLS}.values()}
 
 
 def make_kernel(function, choose):
@@ -41,7 +48,7 @@ def make_kernel(function, choose):
 @pytest.mark.parametrize(
     "function",
     sorted(
-        {*BUILTINS, *MEANINGS} - {call_elementwise},
+        {*PUBLIC, *NVSHMEM, *MEANINGS},
         key=lambda f: (f.__qualname__, getattr(f, "__module__", None) or ""),
     ),
     ids=lambda function: function.__qualname__,
@@ -51,7 +58,8 @@ def test_no_call_is_an_internal_error(function):
     parameters = inspect.signature(MEANINGS.get(function, function)).parameters.values()
 
     def choose(arrays, tiles, indices, others):
-        likely = {"self": (*arrays, *tiles, *others), "array": arrays, "flags": arrays}
+        likely = {"self": (*arrays, *tiles, *others), "team": (0, 1, *tiles)}
+        likely |= dict.fromkeys(["array", "flags", "flag", "dst", "src", "local"], arrays)
         likely |= {"index": indices, "indices": indices, "dtype": tuple(ct.DType)}
         likely |= dict.fromkeys(["shape", "axis", "axes", "size"], CONSTANTS)
 

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 import raw_cuda
-from cpp_programs import assert_right_on_four_pes, example
-from folders import ROOT
+from cpp_programs import assert_right_on_four_pes, build, example
+from folders import JOBS, ROOT
 from launchers import open_mpi, run_together
 
 import tilewire as ct
@@ -96,3 +96,10 @@ def test_an_export_that_fails_leaves_the_old_file(tmp_path, launches, options, r
     assert reason in ending.output
     assert file.read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["kernels.tw", "program.py"]
+
+
+def test_the_first_format_still_runs_on_a_gpu(gpu, tmp_path):
+    if gpu.name == "host_gpu":
+        pytest.skip("the file holds real cubins")
+    program = build(JOBS / "stored_kernels.cpp", tmp_path / "program")
+    assert_right_on_four_pes(run(program, ROOT / "tests/stored/kernels-1.tw"), "cuda")

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 
 from faults import get_from
 
@@ -42,6 +43,7 @@ def last_raises_and_does_not_wait(world):
 
 
 def forks(world):
+    warnings.filterwarnings("ignore", ".*multi-threaded")  # from Python 3.12 on
     x = world.zeros(1, ct.int32)
     for _ in range(3 if world.my_pe == 0 else 0):
         if (child := os.fork()) == 0:
