@@ -1,4 +1,3 @@
-#include "driver/nvshmem.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
@@ -28,8 +27,8 @@ void bind_nvshmem(nb::module_& module) {
   module.def(
       "nvshmem_world",
       []() -> std::optional<NvshmemWorld*> {
-        if (!driver::is_nvshmem_running()) return std::nullopt;
-        return runtime::nvshmem_world(driver::current_gpu());
+        NvshmemWorld* world = runtime::nvshmem_world(std::nullopt);
+        return world != nullptr ? std::optional(world) : std::nullopt;
       },
       nb::rv_policy::reference, kBlocks);
   module.def("leave_nvshmem_world", &runtime::leave_nvshmem_world, "ends_nvshmem"_a, kBlocks);

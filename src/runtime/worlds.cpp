@@ -52,7 +52,7 @@ std::shared_ptr<comm::World> make_process_world(std::unique_ptr<sync::Rendezvous
   return std::make_shared<CpuWorld>(std::move(processes));
 }
 
-comm::NvshmemWorld* nvshmem_world(int gpu) {
+comm::NvshmemWorld* nvshmem_world(std::optional<int> gpu) {
   if (!driver::is_nvshmem_running()) return nullptr;
   const std::lock_guard lock(nvshmem_mutex);
   std::shared_ptr<comm::NvshmemWorld>& world = joined_nvshmem;
@@ -63,14 +63,15 @@ comm::NvshmemWorld* nvshmem_world(int gpu) {
     std::exchange(world, nullptr)->close();
   }
   if (!world) {
-    world = comm::NvshmemWorld::join(driver::Gpu::get(gpu), scratch_bytes,
-                                     nvshmem_timeout_seconds(), !unmapped_peers_requested());
+    world = comm::NvshmemWorld::join(driver::Gpu::get(gpu ? *gpu : driver::current_gpu()),
+                                     scratch_bytes, nvshmem_timeout_seconds(),
+                                     !unmapped_peers_requested());
     world->delay_seed = debug_options_requested().seed;
   }
-  if (const int own = world->device(world->my_pe()).gpu; own != gpu) {
+  if (const int own = world->device(world->my_pe()).gpu; own != gpu.value_or(own)) {
     throw Error(
         ErrorKind::comm,
-        format("NVSHMEM runs on cuda:{}, so a kernel on cuda:{} cannot join its PEs", own, gpu));
+        format("NVSHMEM runs on cuda:{}, so a kernel on cuda:{} cannot join its PEs", own, *gpu));
   }
   return world.get();
 }
@@ -83,8 +84,8 @@ void leave_nvshmem_world(bool ends_nvshmem) {
   world->collect_kernel_failure();
   const bool is_unreported = world->has_unreported_failure();
   world->close();
-  if (is_unreported) world->rendezvous().throw_if_dead(world->my_pe());
   if (ends_nvshmem) world->release_nvshmem();
+  if (is_unreported) world->rendezvous().throw_if_dead(world->my_pe());
 }
 
 }  // namespace tilewire::runtime

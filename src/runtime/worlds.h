@@ -23,7 +23,8 @@ std::shared_ptr<comm::World> make_process_world(std::unique_ptr<sync::Rendezvous
                                                 std::optional<std::uint64_t> delay_seed);
 
 /// The world of the PEs of NVSHMEM, which the program has started on `gpu`; null if it has not.
-comm::NvshmemWorld* nvshmem_world(int gpu);
+/// With no `gpu`, that is the one of an earlier call, or else the current one.
+comm::NvshmemWorld* nvshmem_world(std::optional<int> gpu);
 
 /// If the process has joined that world: waits for its GPU, and throws what a kernel has reported
 /// and no launch has thrown.

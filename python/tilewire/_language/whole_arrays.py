@@ -15,8 +15,8 @@ from tilewire._language.values import Array, Index, Scalar, Tile, describe
 _VECTOR_BYTES = 16
 # One block has a tile's loads in flight together, so its speed is this much a round trip.
 _ALIGNED_TILE_BYTES = 32 << 10
-# Larger tiles would change how many threads a kernel with products gets.
-_MOST_ALIGNED_ELEMENTS = 16 << 10
+# The time to compile grows with a thread's elements.
+_MOST_ALIGNED_ELEMENTS = 8 << 10
 _UNALIGNED_ELEMENTS = 2048
 _STRIDED_TILE = 32, 128
 

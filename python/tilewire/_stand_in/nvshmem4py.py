@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 from collections.abc import Sequence
@@ -21,22 +20,26 @@ _NAMES = {
 }
 
 
-def _follow_start_and_end(core: ModuleType) -> None:
-    """Every PE calls `init`, which makes it the place to allocate what a launch might need."""
-    init, finalize = core.init, core.finalize
+def _follow_start_and_end(bindings: ModuleType) -> None:
+    """Every PE starts NVSHMEM, which makes that the place to allocate what a launch might need.
 
-    @functools.wraps(init)
-    def init_and_join(*args: Any, **kwargs: Any) -> None:
-        init(*args, **kwargs)
+    These are the calls beneath `nvshmem.core.init` and `finalize`, which a program may have
+    imported by name already.
+    """
+    init, finalize = bindings.hostlib_init_attr, bindings.hostlib_finalize
+
+    def init_and_join(*args: Any) -> None:
+        init(*args)
         if (world := _core.nvshmem_world()) is not None:
             world.team_flags(0)
 
-    @functools.wraps(finalize)
     def leave_and_finalize() -> None:
-        _core.leave_nvshmem_world(ends_nvshmem=True)
-        finalize()
+        try:
+            _core.leave_nvshmem_world(ends_nvshmem=True)
+        finally:
+            finalize()  # The other PEs wait for this, with no deadline.
 
-    vars(core).update(init=init_and_join, finalize=leave_and_finalize)
+    vars(bindings).update(hostlib_init_attr=init_and_join, hostlib_finalize=leave_and_finalize)
 
 
 class _TileImporter(MetaPathFinder, Loader):
@@ -48,9 +51,8 @@ class _TileImporter(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever the loader leaves in `sys.modules`.
         sys.modules[module.__name__] = importlib.import_module("tilewire.nvshmem")
-        core = sys.modules["nvshmem.core"]
-        if module.__name__ == _TILE and "init" in vars(core):
-            _follow_start_and_end(core)
+        if module.__name__ == _TILE and (bindings := sys.modules.get("nvshmem.bindings")):
+            _follow_start_and_end(bindings)
 
 
 class _MissingParentImporter(MetaPathFinder, Loader):

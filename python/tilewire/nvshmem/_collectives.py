@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -60,17 +61,19 @@ def _source(src: Array | Tile, count: Scalar) -> Array | Tile:
 
 
 class _Collective:
-    """The members meet as it starts, so that every `dst` is free and every `src` is ready."""
-
-    def __init__(self, team: object) -> None:
+    def __init__(self, team: object, name: str, dst: Array) -> None:
         self._team = team
+        self._signature = zlib.crc32(f"{name} {dst.dtype.bitwidth}".encode()) >> 1
         self.members = _teams.members_of(team)
         self.size = self.members[2]
         self.me = arithmetic.maximum(_teams.team_my_pe(team), 0)
-        _teams.barrier(team)
 
     def share_of(self, src: Array | Tile) -> Tile:
         return size_of(src) // arithmetic.maximum(self.size, 1)
+
+    def begin(self, count: Tile) -> None:
+        """After this every `dst` is free, every `src` is ready, and the members agree."""
+        _teams.barrier(self._team, count + self._signature)
 
     def end(self) -> Tile:
         """Gives NVSHMEM's status of success."""
@@ -81,15 +84,17 @@ class _Collective:
 def broadcast(
     team: object, dst: Array, src: Array | Tile, root: Tile, count: Tile | None = None
 ) -> Tile:
-    call, length = _Collective(team), size_of(src) if count is None else count
+    call, length = _Collective(team, "broadcast", dst), size_of(src) if count is None else count
     is_member = ((root >= 0) & (root < call.size)) | arithmetic.equal(call.size, 0)
     output.assert_(is_member, "root is not a member of the team")
+    call.begin(length * comm.n_pes() + root)
     operands = contiguous(dst, "dst", length), _source(src, length), length, length * 0
     _push_if(call.me == root, call.members, call.me, *operands)
     return call.end()
 
 
 def _exchange(call: _Collective, dst: Array, src: Array | Tile, count: Tile, step: Tile) -> Tile:
+    call.begin(count)
     mine = run_of(contiguous(dst, "dst", count * call.size), call.me * count, count)
     needed = arithmetic.maximum(step * call.size, count)
     _push(call.members, call.me, mine, _source(src, needed), count, step)
@@ -98,11 +103,11 @@ def _exchange(call: _Collective, dst: Array, src: Array | Tile, count: Tile, ste
 
 def fcollect(team: object, dst: Array, src: Array | Tile, count: Tile | None = None) -> Tile:
     length = size_of(src) if count is None else count
-    return _exchange(_Collective(team), dst, src, length, length * 0)
+    return _exchange(_Collective(team, "fcollect", dst), dst, src, length, length * 0)
 
 
 def alltoall(team: object, dst: Array, src: Array | Tile, count: Tile | None = None) -> Tile:
-    call = _Collective(team)
+    call = _Collective(team, "alltoall", dst)
     length = call.share_of(src) if count is None else count
     return _exchange(call, dst, src, length, length)
 
@@ -130,7 +135,9 @@ def _reduce(members: Members, combine: Any, dst: Array, src: Array, to_all: bool
 
 
 def reduce(how: str, team: object, dst: Array, src: Array, count: Tile | None = None) -> Tile:
-    call, length = _Collective(team), size_of(src) if count is None else count
+    call = _Collective(team, f"reduce {how} {dst.dtype}", dst)
+    length = size_of(src) if count is None else count
+    call.begin(length)
     unit = arithmetic.maximum(call.size, 1) * _SHARE_MULTIPLE
     share = arithmetic.cdiv(length, unit) * _SHARE_MULTIPLE
     first = call.me * share
@@ -145,8 +152,9 @@ def reduce(how: str, team: object, dst: Array, src: Array, count: Tile | None = 
 def reducescatter(
     how: str, team: object, dst: Array, src: Array, count: Tile | None = None
 ) -> Tile:
-    call = _Collective(team)
+    call = _Collective(team, f"reducescatter {how} {dst.dtype}", dst)
     length = call.share_of(src) if count is None else count
+    call.begin(length)
     mine = run_of(contiguous(src, "src", length * call.size), call.me * length, length)
     _reduce(call.members, REDUCTIONS[how], contiguous(dst, "dst", length), mine, False)
     return call.end()

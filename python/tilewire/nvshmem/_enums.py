@@ -24,3 +24,4 @@ class Teams(enum.IntEnum):
     TEAM_WORLD = 0
     TEAM_SHARED = 1
     TEAM_NODE = 2
+    TEAM_SAME_MYPE_NODE = 3

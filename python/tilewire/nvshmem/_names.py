@@ -35,7 +35,9 @@ _SYNONYMS = {"get_peer_array": "ptr", "get_multicast_array": "mc_ptr"}
 
 _REFUSALS = {
     r"(^|_)qp_": "a block's messages do not choose a queue pair",
-    r"(^|_)region_(start|stop)": "each of a block's transfers is complete when the call returns",
+    r"(^|_)(info_get_|get_version_info)": "ask the host",
+    r"(^|_)signal_counted_": "a signal counts messages, never bytes",
+    r"(^|_)region_(start|stop|is_active)": "the compiler groups a block's transfers",
     r"(^|_)ask_smem": "the compiler places all shared memory",
     r"(^|_)global_exit": "a kernel ends its job with ct.assert_",
     r"(^|_)maxloc_": "a tile has no elements that are pairs",

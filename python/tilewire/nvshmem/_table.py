@@ -38,8 +38,9 @@ def _peer_array(local: Array, pe: Tile) -> Array:
     return comm.peer(local, pe)
 
 
-def _ignore(tile: object) -> None:
+def _unchanged(tile: Tile) -> Tile:
     """For shared memory that NVSHMEM would stage its copies in. The compiler places ours."""
+    return tile
 
 
 def _queries_and_ordering() -> Iterator[Call]:
@@ -50,13 +51,14 @@ def _queries_and_ordering() -> Iterator[Call]:
     yield Call("team_translate_pe", "src_team pe dst_team", _teams.team_translate_pe)
     yield Call("ptr", "local pe", _peer_array)
     yield Call("mc_ptr", "team local", _teams.multicast_array, prefix="nvshmemx")
-    yield Call("give_smem", "*tile", _ignore, prefix="nvshmemx")
-    yield Call("release_smem", "*tile", _ignore, prefix="nvshmemx")
+    yield Call("give_smem", "*tile", _unchanged, prefix="nvshmemx")
+    yield Call("release_smem", "*tile", _unchanged, prefix="nvshmemx")
     yield Call("fence", "", comm.fence, is_scoped=True)
     yield Call("quiet", "", comm.quiet, is_scoped=True)
     yield Call("flush", "", comm.flush, is_scoped=True, prefix="nvshmemx")
     for stem in "barrier_all", "sync_all":
         yield Call(stem, "", _teams.barrier, is_scoped=True)
+    yield Call("barrier_warpgroup", "team", _teams.barrier, prefix="nvshmemx")
     for stem in "barrier", "team_sync", "sync":
         yield Call(stem, "team", _teams.barrier, is_scoped=True)
 
@@ -87,6 +89,8 @@ def _element_calls() -> Iterator[Call]:
     yield typed("atomic_compare_swap", "dst cond value pe", _atomics.compare_swap)
     for start, fetches in ("atomic", False), ("atomic_fetch", True):
         yield typed(f"{start}_inc", "dst pe", partial(_atomics.update, "add", fetches))
+        add = partial(_atomics.update, "add", fetches)
+        yield typed(f"{start}_add", "dst value pe", add, prefix="nvshmemx")  # as for floats
         for how in "add", "and", "or", "xor":
             yield typed(f"{start}_{how}", "dst value pe", partial(_atomics.update, how, fetches))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 
 from tilewire import _core
-from tilewire._dtypes import int32
+from tilewire._dtypes import int64
 from tilewire._errors import CommError
 from tilewire.comm import SymmetricArray, Team, _world
 from tilewire.nvshmem._enums import Teams
@@ -21,13 +22,19 @@ def _nvshmem_world() -> _core.NvshmemWorld:
     return world
 
 
+def _is_live(handle: int) -> bool:
+    """NVSHMEM crashes on the handle of no team, and only nvshmem4py lists those that exist."""
+    made = getattr(sys.modules.get("nvshmem.core"), "Teams", {})
+    return handle in (*_PREDEFINED, Teams.TEAM_SAME_MYPE_NODE, *made.values())
+
+
 def _pes_of(team: int | Team) -> list[int]:
     if isinstance(team, Team):
         return list(team._members)
     if team == Teams.TEAM_INVALID:
         return []
     if (world := _world.current()) is None:
-        pes = _nvshmem_world().members_of(team)
+        pes = _nvshmem_world().members_of(team) if _is_live(team) else []
     elif team in _PREDEFINED:
         is_near = world._shared.is_neighbour
         pes = [pe for pe in range(world.n_pes) if team == Teams.TEAM_WORLD or is_near(pe)]
@@ -49,8 +56,8 @@ def members_of(team: int | Team) -> tuple[int, int, int]:
     return start, stride, len(pes)
 
 
-def flags_of(team: int | Team) -> _core.Array:
-    """How many arrivals this PE has sent to each PE, and below that how many it has had from each.
+def flags_of(team: int | Team) -> tuple[_core.Array, ...]:
+    """For each PE: the last arrival that this PE has sent to it, and the last that it has had.
 
     The first call for a team of Tilewire's is collective, and so is the first for any handle.
     """
@@ -58,9 +65,10 @@ def flags_of(team: int | Team) -> _core.Array:
     if world is None:
         assert not isinstance(team, Team)
         job = _nvshmem_world()
-        layout = (2, job.n_pes), (job.n_pes, 1)
-        return _core.Array(job.team_flags(max(team, 0)), int32, *layout, job.gpu, False)
+        start, row_bytes = job.team_flags(max(team, 0)), 8 * job.n_pes
+        layout = int64, (job.n_pes,), (1,), job.gpu, False
+        return _core.Array(start, *layout), _core.Array(start + row_bytes, *layout)
     owner, row = (team, 0) if isinstance(team, Team) else (world, max(team, 0))
     if owner not in _flags:
-        _flags[owner] = owner.zeros((len(_PREDEFINED), 2, world.n_pes), int32)
-    return _flags[owner][row]
+        _flags[owner] = owner.zeros((len(_PREDEFINED), 2, world.n_pes), int64)
+    return _flags[owner][row, 0], _flags[owner][row, 1]

@@ -12,7 +12,7 @@ from typing import Any
 
 from tilewire._dtypes import int32, int64
 from tilewire._enums import MemoryOrder, MemoryScope
-from tilewire._language import arithmetic, atomics, comm, expect, memory, output, shapes
+from tilewire._language import arithmetic, comm, expect, memory, output, shapes
 from tilewire._language.implicit import argument_at
 from tilewire._language.teams import Team
 from tilewire._language.tracing import builder, current, inlined
@@ -23,6 +23,9 @@ from tilewire.nvshmem._operands import scalar
 
 # The first PE, the stride and the size.
 Members = tuple[Any, Any, Any]
+
+# A round number, so that a wait's message shows the count of barriers.
+_SIGNATURES = 1_000_000
 
 
 def _handle(team: object) -> object:
@@ -56,12 +59,13 @@ def members_of(team: object) -> Members:
     return members
 
 
-def _flags_of(team: object) -> Array:
-    def declare() -> Array:
-        facts = False, 0b10, 0, (), (), False
-        return Array(builder().add_array("barrier_arrivals", False, int32, 2, int32, *facts))
+def _flags_of(team: object) -> tuple[Array, ...]:
+    def declare() -> tuple[Array, ...]:
+        # The names are those of a race between two blocks, and of a wait for a PE that never comes.
+        names, facts = ("one_block_calls_a_barrier", "barrier_of_pe"), (False, 1, 0, (), (), False)
+        return tuple(Array(builder().add_array(x, False, int64, 1, int32, *facts)) for x in names)
 
-    flags: Array = _implicit(team, "flags", declare, lambda it: (_team_arguments.flags_of(it),))
+    flags: tuple[Array, ...] = _implicit(team, "flags", declare, _team_arguments.flags_of)
     return flags
 
 
@@ -89,30 +93,39 @@ def team_translate_pe(src_team: object, pe: Tile, dst_team: object) -> Tile:
 
 
 @inlined
-def _meet(members: Members, flags: Array) -> None:
-    # Each pair of PEs counts for itself, so that a handle may pass to a team of other PEs.
+def _meet(members: Members, sent: Array, received: Array, signature: Tile) -> None:
+    """An arrival holds a count, and in its low bits the signature of the call.
+
+    Each pair of PEs counts for itself, so that a handle may pass to a team of other PEs.
+    """
     start, stride, size = members
     me = comm.my_pe()
     comm.quiet()
     for rank in range(size):
         pe = start + rank * stride
         if pe != me:
-            memory.store(flags, (0, pe), memory.load(flags, (0, pe), ()) + 1)
-            atomics.atomic_add(
-                comm.peer(flags, pe),
-                (1, me),
-                1,
+            count = memory.load(sent, (pe,), ()) + _SIGNATURES
+            memory.store(sent, (pe,), count)
+            memory.store(
+                comm.peer(received, pe),
+                (me,),
+                count + signature,
                 memory_order=MemoryOrder.RELAXED,
                 memory_scope=MemoryScope.SYS,
             )
     for rank in range(size):
         pe = start + rank * stride
         if pe != me:
-            comm.wait(flags, (1, pe), memory.load(flags, (0, pe), ()))
+            count = memory.load(sent, (pe,), ())
+            lead = comm.wait(received, (pe,), count) - count
+            # A PE that has gone on to the next barrier has compared the two itself.
+            agrees = (lead == signature) | (lead >= _SIGNATURES)
+            output.assert_(agrees, "the PEs differ in this collective, its dtype, root or count")
 
 
-def barrier(team: object = Teams.TEAM_WORLD) -> None:
-    _meet(members_of(team), _flags_of(team))
+def barrier(team: object = Teams.TEAM_WORLD, signature: Scalar = 0) -> None:
+    sent, received = _flags_of(team)
+    _meet(members_of(team), sent, received, shapes.astype(signature, int64) % _SIGNATURES)
 
 
 def multicast_array(team: object, local: Array) -> Array:

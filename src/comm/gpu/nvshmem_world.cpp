@@ -59,6 +59,22 @@ class LoneRendezvous final : public sync::Rendezvous {
   int pe_;
 };
 
+/// NVSHMEM also maps a peer over PCIe, where atomics would silently lose updates.
+void require_atomics(const driver::Gpu& gpu, const std::byte* address,
+                     const std::vector<std::int64_t>& offsets) {
+  const driver::ContextScope scope(gpu);
+  for (std::size_t pe = 0; pe < offsets.size(); ++pe) {
+    int owner = gpu.ordinal;
+    driver::cuda().pointer_attribute.attempt(&owner, driver::PointerAttribute::device_ordinal,
+                                             address + offsets[pe]);
+    if (owner == gpu.ordinal || are_linked(gpu.ordinal, owner)) continue;
+    throw Error(ErrorKind::comm,
+                format("cuda:{} cannot run atomics on the memory of PE {}; use NVLink, or set "
+                       "TILEWIRE_UNMAPPED_PEERS=1 to go through NVSHMEM's transports",
+                       gpu.ordinal, pe));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<NvshmemWorld> NvshmemWorld::join(driver::Gpu& gpu, ScratchBytes scratch_bytes,
@@ -137,7 +153,7 @@ std::vector<int> NvshmemWorld::members_of(int team) {
 
 std::byte* NvshmemWorld::team_flags(int team) {
   const std::lock_guard lock(mutex_);
-  const std::size_t bytes = 2 * sizeof(std::int32_t) * n_pes();
+  const std::size_t bytes = 2 * sizeof(std::int64_t) * n_pes();
   if (team_flags_ == nullptr) team_flags_ = take_zeroed(kMostTeams * bytes);
   return team_flags_ + team * bytes;
 }
@@ -163,7 +179,10 @@ const ir::Symmetric* NvshmemWorld::find_symmetric(int /*pe*/, Extent extent) con
   // Unless we hold it, NVSHMEM may have ended and started again elsewhere.
   if (peer_offsets_.empty() || !holds_nvshmem_) {
     const std::vector<std::int64_t> offsets = offsets_from(extent.start);
-    if (offsets != peer_offsets_) heap_.peer_offsets = peer_offsets_ = offsets;
+    if (offsets != peer_offsets_) {
+      if (network(my_pe_) == nullptr) require_atomics(gpu_, extent.start, offsets);
+      heap_.peer_offsets = peer_offsets_ = offsets;
+    }
   }
   return &heap_;
 }

@@ -19,9 +19,9 @@ class NvshmemWorld final : public GpuWorld {
                                             double timeout_seconds, bool maps_peers);
 
   [[nodiscard]] int my_pe() const { return my_pe_; }
-  /// The PEs of the team that has this handle in NVSHMEM.
+  /// The PEs of the team that has this handle in NVSHMEM, which does not check that one has.
   [[nodiscard]] static std::vector<int> members_of(int team);
-  /// Two rows of an int32 for each PE, zero at first, on which that team's barriers count.
+  /// Two rows of an int64 for each PE, zero at first, on which that team's barriers count.
   std::byte* team_flags(int team);
   /// Lets the program's own finalisation end NVSHMEM, unless kernels are linked with it.
   void release_nvshmem();

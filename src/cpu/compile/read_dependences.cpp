@@ -139,7 +139,7 @@ void ReadDependences::add_edge(const Value* from, const Value* to, bool copies) 
 void ReadDependences::link(const Op& op) {
   const bool is_loop = op.code == OpCode::for_ || op.code == OpCode::loop;
   if (is_loop || op.has(ir::kTerminator)) return link_control(op);
-  if (op.code == OpCode::print) return;
+  if (op.code == OpCode::print || op.code == OpCode::assert_) return;
   if (op.has(ir::kPure)) {
     for (const Value* operand : op.operands) {
       for (const auto& result : op.results) add_edge(operand, result.get(), keeps_value(op));

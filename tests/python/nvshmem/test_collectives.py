@@ -117,3 +117,42 @@ def test_a_handle_is_looked_up_at_each_launch():
             ct.export(place_in, (0, out), "unwritten.tw", archs=())
 
     ct.comm.run(main, 2, "cpu")
+
+
+@ct.kernel
+def differs(x, in_count: ct.Constant[bool]):
+    if nvshmem.my_pe() == 0:
+        nvshmem.sum_reduce(Teams.TEAM_WORLD, x, x)
+    elif in_count:
+        nvshmem.sum_reduce(Teams.TEAM_WORLD, x, x.slice(0, 0, 3))
+    else:
+        nvshmem.max_reduce(Teams.TEAM_WORLD, x, x)
+
+
+@pytest.mark.parametrize("in_count", [False, True])
+def test_pes_that_differ_in_a_collective_fail(device, in_count):
+    def main(world):
+        launch(world, differs, world.zeros(4, ct.int32), in_count)
+        world.synchronize()
+
+    with pytest.raises(RuntimeError, match="the PEs differ in this collective"):
+        ct.comm.run(main, 2, device.comm)
+
+
+@ct.kernel
+def reads_too_early(x):
+    nvshmem.barrier_all()
+    if nvshmem.my_pe() == 0:
+        nvshmem.put(x, ct.ones(1, ct.int32), 1)
+    else:
+        ct.store(x, 1, ct.load(x, 0, ()))
+    nvshmem.barrier_all()
+
+
+@pytest.mark.parametrize("seed", [None, *range(1, 6)])
+def test_a_pe_that_is_a_barrier_ahead_hides_no_race(seed):
+    def main(world):
+        launch(world, reads_too_early, world.zeros(2, ct.int32))
+
+    with pytest.raises(ct.comm.RaceError, match=r"x\[0"):
+        ct.comm.run(main, 2, "cpu", check=True, seed=seed)

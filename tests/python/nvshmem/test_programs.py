@@ -33,8 +33,9 @@ def test_it_reaches_unmapped_pes_through_nvshmem(gpu, tmp_path):
             assert ending.status == 0, ending.output
 
 
-def test_a_wait_in_vain_ends_and_fails_the_program(gpu, tmp_path):
-    endings = run_two(gpu, "wait_in_vain", tmp_path, TILEWIRE_NVSHMEM_TIMEOUT="0.3")
+@pytest.mark.parametrize("case", ["wait_in_vain", "wait_in_vain_and_finalize"])
+def test_a_wait_in_vain_ends_and_fails_the_program(gpu, case, tmp_path):
+    endings = run_two(gpu, case, tmp_path, TILEWIRE_NVSHMEM_TIMEOUT="0.3")
     (failed,) = (ending for ending in endings if ending.status == 1)
     assert "CommTimeoutError" in failed.output
     assert "flag[0] >= 1" in failed.output

@@ -14,6 +14,7 @@ sys.path.extend([str(Path(__file__).parents[1]), str(Path(__file__).parent / "nv
 import cuda.tile as ct
 import nvshmem.core
 from devices import Gpu
+from nvshmem.core import finalize, init
 from nvshmem.core.device import tile
 from nvshmem.core.device.tile import ComparisonType, SignalOp, Teams
 
@@ -68,12 +69,14 @@ def misuses(me):
         gpu.launch((1,), send, gpu.zeros(64), gpu.zeros(64), flag)
     with pytest.raises(ct.comm.CommError, match="counts no epochs"):
         gpu.launch((1,), counts, flag)
+    with pytest.raises(ct.comm.CommError, match="No team has the handle 9"):
+        gpu.launch((1,), sums, 9, gpu.zeros(64), gpu.zeros(64))
 
 
 def work(me):
     for case in one_sends, collectives, misuses:
         case(me)
-    nvshmem.core.finalize()
+    finalize()
     assert not nvshmem.core.is_running()
     with pytest.raises(ct.comm.CommError, match="needs PEs"):
         gpu.launch((1,), receive, gpu.zeros(64), gpu.zeros(1, np.int64), gpu.zeros(64))
@@ -86,9 +89,14 @@ def wait_in_vain(me):
     gpu.synchronize()
 
 
+def wait_in_vain_and_finalize(me):
+    wait_in_vain(me)
+    finalize()
+
+
 if __name__ == "__main__":
     case, rank, folder = sys.argv[1:]
     gpu._call("cuCtxPushCurrent_v2", gpu._context)
-    nvshmem.core.init(int(rank), Path(folder))
+    init(int(rank), Path(folder))
     globals()[case](nvshmem.core.my_pe())
     print("this PE has ended")
