@@ -9,7 +9,7 @@
 
 namespace tilewire::comm {
 
-/// Makes one PE's teams, each with its id and its scratch. For the PE's own thread.
+/// Makes one PE's teams, each with its id and its scratch. For one thread at a time.
 class TeamFactory {
  public:
   /// How much zeroed symmetric memory the tile collectives of a team need.

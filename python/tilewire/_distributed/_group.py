@@ -217,10 +217,7 @@ class Group(dist.ProcessGroup):
 
     def _link(self, sender: int, receiver: int) -> Link:
         self._check_host()
-        if (
-            sender == receiver
-            or not 0 <= min(sender, receiver) <= max(sender, receiver) < self.size()
-        ):
+        if sender == receiver or not {sender, receiver} <= set(range(self.size())):
             raise ValueError(
                 f"tilewire: rank {sender} of {self.size()} cannot send to rank {receiver}"
             )

@@ -199,14 +199,7 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
     """Also names the call for torch's profiler, and applies autocast, which plans it anew."""
     name = operation.__name__
     label = f"tilewire.ops.{name}"
-    with_casts = with_autocast(operation) if name in POLICIES else operation
-
-    def uncached(*args: Any, **kwargs: Any) -> _T:
-        if _groups.group_of(name, kwargs.get("team")) is not None:
-            # Dynamo raises where it meets the inside of a process group.
-            with_team = sys.modules["torch"].compiler.disable(_with_team_for_group)
-            kwargs = with_team(name, args, kwargs)
-        return with_casts(*args, **kwargs)
+    uncached = with_autocast(operation) if name in POLICIES else operation
 
     def unplanned(args: Any, kwargs: Any) -> _T:
         with_team = _with_team_for_group(name, args, kwargs)
@@ -216,12 +209,14 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
         torch: Any = sys.modules.get("torch")
         if not hasattr(torch, "compiler"):  # Another thread may still be importing it.
             return cached(args, kwargs)
-        if torch.compiler.is_dynamo_compiling():
+        if is_traced := torch.compiler.is_dynamo_compiling():
             # Dynamo raises when it recompiles a frame for a call with other keywords.
             torch._dynamo.eval_frame.skip_code(run.__code__)
-            return uncached(*args, **kwargs)
-        has_a_mode = _torch_tensors.has_a_mode(torch)
-        if not torch.autograd.profiler._is_profiler_enabled:
+        has_a_mode = is_traced or _torch_tensors.has_a_mode(torch)
+        if has_a_mode and "team" in kwargs and _groups.group_of(name, kwargs["team"]) is not None:
+            # It also raises where it meets the inside of a process group.
+            kwargs = torch.compiler.disable(_with_team_for_group)(name, args, kwargs)
+        if is_traced or not torch.autograd.profiler._is_profiler_enabled:
             return uncached(*args, **kwargs) if has_a_mode else cached(args, kwargs)
         with torch._C._profiler._RecordFunctionFast(label):
             return uncached(*args, **kwargs) if has_a_mode else cached(args, kwargs)

@@ -13,7 +13,7 @@
 namespace tilewire::comm {
 
 /// One PE's allocations. Each stays until all its members have dropped it and told each other so.
-/// No call takes time for an allocation that it does not concern. For the PE's own thread.
+/// No call takes time for an allocation that it does not concern. For one thread at a time.
 class AllocationTable {
  public:
   /// Gives the program's hold on the allocation, which any thread may drop.

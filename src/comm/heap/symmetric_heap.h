@@ -21,7 +21,7 @@ struct Buffer {
 };
 
 /// One PE's side of the symmetric heap: how the members of a team come by each other's memory, and
-/// give it back. For the PE's own thread. `call` is as in `HostCollectives::run`.
+/// give it back. For one thread at a time. `call` is as in `HostCollectives::run`.
 class SymmetricHeap {
  public:
   /// What runs the PEs' kernels.

@@ -22,7 +22,7 @@ class DeadlockDetector {
   /// Takes a `probe` or an `idle` message, on any thread.
   void on_message(const Message& message);
 
-  // The rest is for the PE's own thread.
+  // The rest is for the thread that holds the PE.
 
   /// Each sleep, and the wait after the PE has finished, starts with this.
   void fall_asleep();

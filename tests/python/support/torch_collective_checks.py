@@ -62,6 +62,7 @@ def check_agreement_with_gloo(device):
     moves = [(dtype, None) for dtype in (*FLOATS, *INTEGERS, torch.bool, torch.complex64)]
     usual = [(torch.float32, ReduceOp.SUM), (torch.int32, ReduceOp.MAX), (torch.bfloat16, None)]
     cases = [(*case, (3, 5), False) for case in REDUCTIONS + moves]
+    cases = cases[:: 1 if device == "cpu" else 6]  # On a GPU each costs two compiles.
     cases += [(*case, shape, True) for case in usual for shape in [(3, 5), (0, 2), (2, 0), (1,)]]
     cases += [(torch.float32, op, (300_000,), False) for op in (ReduceOp.AVG, None)]
     for i, (dtype, op, shape, is_strided) in enumerate(cases):

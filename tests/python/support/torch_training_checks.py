@@ -100,6 +100,8 @@ def check_groups_as_teams(device):
         x = torch.ones(3, device=device)
         for _ in range(3):  # The third call is a replay.
             assert ops.all_reduce(x, team=team).tolist() == [size] * 3
+        with torch.autocast(device):
+            assert ops.all_reduce(x, team=team).tolist() == [size] * 3
         gather = torch.compile(
             lambda x: tt.all_gather(x, team=team), backend="aot_eager", fullgraph=True
         )

@@ -63,6 +63,7 @@ def check_a_killed_rank():
 device = sys.argv[1]
 if device == "cuda":
     torch.cuda.set_device(0)
+    torch.cuda.synchronize()  # so that its context is the current one
 dist.init_process_group(
     "tilewire",
     f"file://{sys.argv[2]}",
