@@ -32,11 +32,12 @@ Dispatch::Dispatch(nb::handle kernel, nb::handle values)
 
 template <class... More>
 nb::object Dispatch::ask_kernel(const char* method, std::string_view key,
+                                const std::optional<cuda::Target>& target,
                                 const More&... more) const {
   const auto compiling = runtime::note_compile();
   const Binder described(kernel_, dispatcher_.signature, values_, true);
-  return kernel_.attr(method)(nb::bytes(key.data(), key.size()), described.descriptions,
-                              place_.target(), place_.pe.world_size(), more...);
+  return kernel_.attr(method)(nb::bytes(key.data(), key.size()), described.descriptions, target,
+                              place_.pe.world_size(), more...);
 }
 
 const runtime::Variant& Dispatch::variant_on(Device device) {
@@ -46,25 +47,31 @@ const runtime::Variant& Dispatch::variant_on(Device device) {
   if (place_.pe.world != nullptr && !found.implicit_arguments.is_none())
     binder_.bind_implicit(nb::cast<nb::tuple>(found.implicit_arguments(values_)));
   const ir::Aliasing aliasing = found.find_aliasing(binder_.arguments);
-  if (const auto compiled = found.variants.find(aliasing); compiled != found.variants.end())
+  const bool is_unlinked = found.network && !found.network->is_needed(binder_.arguments);
+  auto& variants = is_unlinked ? found.unlinked_variants : found.variants;
+  if (const auto compiled = variants.find(aliasing); compiled != variants.end())
     return *compiled->second;
-  const auto variant =
-      nb::cast<std::shared_ptr<const runtime::Variant>>(ask_kernel("_variant", key, aliasing));
-  return *found.variants.emplace(aliasing, variant).first->second;
+  const auto target =
+      is_unlinked ? found.network->narrow(place_.target(), binder_.arguments) : place_.target();
+  const auto variant = nb::cast<std::shared_ptr<const runtime::Variant>>(
+      ask_kernel("_variant", key, target, aliasing));
+  return *variants.emplace(aliasing, variant).first->second;
 }
 
 Dispatch::Entry& Dispatch::specialise() {
-  binder_.arguments.add_setting_to_key(place_.pe.world_size(), place_.target());
+  const std::optional<cuda::Target> target = place_.target();
+  binder_.arguments.add_setting_to_key(place_.pe.world_size(), target);
   const std::span words = binder_.arguments.key();
   const std::string_view key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
   auto& known = dispatcher_.specialisations;
   if (const auto found = known.find(key); found != known.end()) return *found;
-  const nb::object built = ask_kernel("_ir", key);
+  const nb::object built = ask_kernel("_ir", key, target);
   const auto& code = nb::cast<const ir::Kernel&>(built);
-  const Specialisation added{runtime::AliasFinder(code),
-                             passes::analyse_usage(code).needs_world != nullptr,
-                             nb::getattr(built, "implicit_arguments", nb::none())};
-  return *known.emplace(key, added).first;
+  Specialisation added{runtime::AliasFinder(code),
+                       passes::analyse_usage(code).needs_world != nullptr,
+                       nb::getattr(built, "implicit_arguments", nb::none())};
+  if (target && target->spans_network()) added.network.emplace(code);
+  return *known.emplace(key, std::move(added)).first;
 }
 
 /// Only a kernel that communicates joins, so that the others compile and fail as in any process.

@@ -3,22 +3,29 @@
 #include <nanobind/nanobind.h>
 
 #include <map>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 
 #include "binder.h"
 #include "runtime/aliasing.h"
 #include "runtime/launch.h"
+#include "runtime/network_use.h"
 
 namespace tilewire::python {
 
 /// What serves one key of arguments.
 struct Specialisation {
+  using Variants = std::map<ir::Aliasing, std::shared_ptr<const runtime::Variant>>;
+
   runtime::AliasFinder find_aliasing;
   bool needs_world = false;
   /// None, or the function that gives the implicit arguments for the explicit ones.
   nanobind::object implicit_arguments;
-  std::map<ir::Aliasing, std::shared_ptr<const runtime::Variant>> variants;
+  /// Only in a world that spans a network.
+  std::optional<runtime::NetworkUse> network;
+  Variants variants;
+  Variants unlinked_variants;  // for its launches that do not need the network
 };
 
 /// The part of a `ct.kernel` that a launch needs. The GIL guards it.
@@ -52,7 +59,8 @@ class Dispatch {
   using Entry = std::pair<const std::string, Specialisation>;
 
   template <class... More>
-  nanobind::object ask_kernel(const char* method, std::string_view key, const More&... more) const;
+  nanobind::object ask_kernel(const char* method, std::string_view key,
+                              const std::optional<cuda::Target>& target, const More&... more) const;
   Entry& specialise();
   Entry& specialise_outside_world();
   bool join_nvshmem();

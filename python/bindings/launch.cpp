@@ -108,6 +108,13 @@ ir::Aliasing find_aliasing(nb::handle kernel, nb::handle values, const ir::Kerne
   return runtime::AliasFinder(code)(binder.arguments);
 }
 
+std::optional<cuda::Target> narrow_target(nb::handle kernel, nb::handle values,
+                                          const ir::Kernel& code, const cuda::Target& target) {
+  const nb::object held = dispatcher_of(kernel);
+  Binder binder(kernel, nb::inst_ptr<Dispatcher>(held)->signature, values, false);
+  return runtime::NetworkUse(code).narrow(target, binder.arguments);
+}
+
 std::shared_ptr<Variant> compile(const ir::Kernel& kernel, std::optional<cuda::Target> target,
                                  std::optional<double> timeout_seconds) {
   runtime::Settings settings = runtime::Settings::from_environment();
@@ -163,7 +170,8 @@ void bind_launch(nb::module_& module) {
           },
           "arch"_a, "n_pes"_a = 0, "system_scope"_a = false, "multicast"_a = false)
       .def_ro("sm", &cuda::Target::sm)
-      .def_ro("n_pes", &cuda::Target::n_pes);
+      .def_ro("n_pes", &cuda::Target::n_pes)
+      .def_prop_ro("spans_network", &cuda::Target::spans_network);
   nb::class_<Variant>(module, "Variant").def("report", &report);
   nb::class_<Dispatcher>(module, "Dispatcher")
       .def("__init__", [](Dispatcher* self, std::string function, std::vector<std::string> names,
@@ -184,6 +192,8 @@ void bind_launch(nb::module_& module) {
              nb::sig("def describe(kernel: object, args: object) -> tuple[typing.Any, ...]"));
   module.def("find_aliasing", &python::find_aliasing, "kernel"_a, "args"_a, "code"_a,
              "How a launch with `args` would find them to overlap, if `code` is the kernel's IR.");
+  module.def("narrow_target", &python::narrow_target, "kernel"_a, "args"_a, "code"_a, "target"_a,
+             "`target`, without its network unless a launch with `args` would need that.");
   module.def("compile", &python::compile, "kernel"_a, "target"_a.none(),
              "timeout_seconds"_a.none());
   module.def("set_package_folders", &driver::set_package_folders);

@@ -62,7 +62,7 @@ def inspect(
         target = _core.Target(arch, n_pes, system_scope=True)
     code = kernel._build_ir(arguments, target, target.n_pes)
     code = code.with_aliasing(_core.find_aliasing(kernel, args, code))
-    fields = _kernel.compile_ir(code, target).report()
+    fields = _kernel.compile_ir(code, _core.narrow_target(kernel, args, code, target)).report()
     remarks = tuple(_remark(*remark) for remark in fields.pop("remarks"))
     return Inspection(**fields, remarks=remarks)
 

@@ -8,6 +8,7 @@
 #include "api/kernel_code.h"
 #include "runtime/aliasing.h"
 #include "runtime/kernel_file.h"
+#include "runtime/network_use.h"
 #include "support/format.h"
 
 namespace tilewire {
@@ -64,7 +65,10 @@ class ExportedKernel final : public api::KernelCode {
       return std::pair(-fact_count(exported),
                        std::ranges::count_if(exported.kernel.aliasing, &ir::Alias::group));
     });
-    for (const ExportedVariant& exported : exported_) alias_finders_.emplace_back(exported.kernel);
+    for (const ExportedVariant& exported : exported_) {
+      alias_finders_.emplace_back(exported.kernel);
+      network_uses_.emplace_back(exported.kernel);
+    }
   }
 
   std::shared_ptr<const runtime::Variant> variant_for(
@@ -74,21 +78,24 @@ class ExportedKernel final : public api::KernelCode {
     // The first that fits but for the way in which the arrays overlap.
     const ExportedVariant* to_recompile = nullptr;
     ir::Aliasing new_aliasing;
+    std::optional<cuda::Target> new_target;
     for (std::size_t i = 0; i < exported_.size(); ++i) {
       const ExportedVariant& exported = exported_[i];
       // The last is the most general, so its reason is the one to give.
       refusal = bind(exported, given, setting.n_pes, bound.emplace());
       if (refusal) continue;
       ir::Aliasing aliasing = alias_finders_[i](*bound);
+      const std::optional<cuda::Target> target = network_uses_[i].narrow(setting.target, *bound);
       if (runtime::covers(exported.kernel.aliasing, aliasing))
-        return variant_of(exported, exported.kernel.aliasing, setting.target);
+        return variant_of(exported, exported.kernel.aliasing, target);
       if (to_recompile != nullptr) continue;
       to_recompile = &exported;
       new_aliasing = std::move(aliasing);
+      new_target = target;
     }
     if (to_recompile == nullptr) throw Error(*refusal);
     bind(*to_recompile, given, setting.n_pes, bound.emplace());
-    return variant_of(*to_recompile, new_aliasing, setting.target);
+    return variant_of(*to_recompile, new_aliasing, new_target);
   }
 
  private:
@@ -147,6 +154,7 @@ class ExportedKernel final : public api::KernelCode {
 
   std::vector<ExportedVariant> exported_;
   std::vector<runtime::AliasFinder> alias_finders_;  // one for each of those
+  std::vector<runtime::NetworkUse> network_uses_;    // likewise
   std::mutex mutex_;
   std::vector<Made> made_;
 };

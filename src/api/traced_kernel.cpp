@@ -7,6 +7,7 @@
 #include "api/kernel_code.h"
 #include "api/trace.h"
 #include "runtime/aliasing.h"
+#include "runtime/network_use.h"
 #include "support/format.h"
 
 namespace tilewire {
@@ -111,28 +112,32 @@ class TracedKernel final : public api::KernelCode {
       slot.traced.emplace(trace(described, setting.n_pes));
     }
     const ir::Aliasing aliasing = slot.traced->find_aliasing(*bound);
-    std::shared_ptr<const runtime::Variant>& variant = slot.variants[aliasing];
+    const std::optional<cuda::Target> target = slot.traced->network.narrow(setting.target, *bound);
+    std::shared_ptr<const runtime::Variant>& variant =
+        slot.variants[{aliasing, target && target->spans_network()}];
     if (!variant) {
       const auto no_timeouts = runtime::note_compile();
-      variant =
-          std::make_shared<runtime::Variant>(ir::with_aliasing(slot.traced->kernel, aliasing),
-                                             setting.target, runtime::Settings::from_environment());
+      variant = std::make_shared<runtime::Variant>(ir::with_aliasing(slot.traced->kernel, aliasing),
+                                                   target, runtime::Settings::from_environment());
     }
     return variant;
   }
 
  private:
   struct Traced {
-    explicit Traced(ir::Kernel code) : kernel(std::move(code)), find_aliasing(kernel) {}
+    explicit Traced(ir::Kernel code)
+        : kernel(std::move(code)), find_aliasing(kernel), network(kernel) {}
 
     ir::Kernel kernel;
     runtime::AliasFinder find_aliasing;
+    runtime::NetworkUse network;
   };
 
   struct Slot {
     std::mutex mutex;
     std::optional<Traced> traced;
-    std::map<ir::Aliasing, std::shared_ptr<const runtime::Variant>> variants;
+    /// By how the arrays overlap, and whether the launch needs the network.
+    std::map<std::pair<ir::Aliasing, bool>, std::shared_ptr<const runtime::Variant>> variants;
   };
 
   [[nodiscard]] ir::Kernel trace(const std::vector<Described>& described, int n_pes) const {

@@ -48,6 +48,8 @@ Nvshmem load_nvshmem() {
   const auto lto_ir = table.path.parent_path() / "libnvshmem_device.ltoir.fatbin";
   std::error_code ignored;
   if (std::filesystem::exists(lto_ir, ignored)) table.device_library = lto_ir;
+  table.device_transport =
+      static_cast<const DeviceTransport*>(dlsym(library, "nvshmem_selected_device_transport"));
   return table;
 }
 

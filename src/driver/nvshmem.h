@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 
@@ -30,6 +31,13 @@ struct NvshmemAttributes {
 };
 static_assert(sizeof(NvshmemId) == 128 && sizeof(NvshmemAttributes) == 144);
 
+/// How kernels reach the network, by NVSHMEM's own numbers.
+enum class DeviceTransport : std::int32_t {
+  proxy,
+  ibgda,
+  gpunetio
+};  // NOLINT(performance-enum-size)
+
 struct Nvshmem {
   static constexpr unsigned kInitWithId = 8;
   static constexpr int kInitialised = 2;  // and any higher status
@@ -44,6 +52,8 @@ struct Nvshmem {
   std::filesystem::path path;
   /// Its device code as LTO-IR, which has GPU-initiated networking. Empty if it ships none.
   std::filesystem::path device_library;
+  /// What it chose as it started; until then, the proxy. Null in a release that does not tell.
+  const DeviceTransport* device_transport = nullptr;
 };
 
 /// The file that TILEWIRE_LIBNVSHMEM names; or else the one that the process has loaded, or that of

@@ -7,6 +7,7 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "driver/library.h"
@@ -35,6 +36,7 @@ struct Job {
   std::string key;
   std::string source;
   std::vector<std::string> options;
+  std::optional<NvshmemLink> link;
   std::shared_ptr<const DiskCache> cache;
   std::promise<cuda::Binary> promise;
   std::shared_future<cuda::Binary> result = promise.get_future().share();
@@ -67,14 +69,10 @@ const std::string& toolchain() {
   return text;
 }
 
-bool links(const std::vector<std::string>& options) {
-  return std::ranges::count(options, cuda::kLinkOption) > 0;
-}
-
 cuda::Binary compile(const Job& job) {
   const std::vector<std::string> options = with_supported_architecture(job.options);
   cuda::Binary binary = run_nvrtc(job.source, options, job.cancelled);
-  return links(options) ? link_with_nvshmem(binary.cubin, options, job.cancelled) : binary;
+  return job.link ? job.link->run(binary.cubin, options, job.cancelled) : binary;
 }
 
 cuda::Binary compile_and_store(Job& job) {
@@ -120,9 +118,10 @@ void wait_for_abandoned_compiles() {
 
 cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
                       const Settings& settings, const std::function<void()>& poll) {
+  std::optional<NvshmemLink> link;
+  if (std::ranges::count(options, cuda::kLinkOption) > 0) link.emplace(options);
   const std::string key =
-      format("{}{}{}\n\n{}", toolchain(), links(options) ? link_toolchain() : "",
-             join(options, "\n"), source);
+      format("{}{}{}\n\n{}", toolchain(), link ? link->key() : "", join(options, "\n"), source);
   const std::shared_ptr<const DiskCache> cache = DiskCache::open(settings);
   if (cache) {
     if (std::optional<cuda::Binary> stored = cache->load(key)) return std::move(*stored);
@@ -135,7 +134,7 @@ cuda::Binary assemble(const std::string& source, const std::vector<std::string>&
     if (const auto found = jobs().wanted.find(key); found != jobs().wanted.end()) {
       job = found->second;
     } else {
-      job = std::shared_ptr<Job>(new Job{key, source, options, cache});
+      job = std::shared_ptr<Job>(new Job{key, source, options, link, cache});
       std::thread(run, job).detach();
       jobs().wanted.emplace(key, job);
     }

@@ -8,6 +8,7 @@
 #include "driver/nvshmem.h"
 #include "driver/search.h"
 #include "runtime/nvrtc.h"
+#include "runtime/nvshmem_pruning.h"
 #include "support/format.h"
 
 namespace tilewire::runtime {
@@ -75,10 +76,10 @@ std::vector<std::string> adapter_options(const std::string& architecture) {
 }
 
 /// Compiles each source once.
-const std::string& lto_ir_of(const char* source, const std::string& architecture,
+const std::string& lto_ir_of(const std::string& source, const std::string& architecture,
                              const std::atomic<bool>& cancelled) {
   static auto& mutex = *new std::mutex;  // a compile may outlast `main`
-  static auto& compiled = *new std::map<std::pair<const char*, std::string>, std::string>;
+  static auto& compiled = *new std::map<std::pair<std::string, std::string>, std::string>;
   const std::lock_guard lock(mutex);
   std::string& ir = compiled[{source, architecture}];
   try {
@@ -98,16 +99,27 @@ cuda::Network nvshmem_linkage() {
   return driver::nvshmem().device_library.empty() ? cuda::Network::inlined : cuda::Network::called;
 }
 
-const std::string& link_toolchain() {
-  static const std::string text = format(
-      "NVSHMEM {} {}\nnvJitLink {}\n{}{}{}", driver::nvshmem().version,
-      driver::identity_of(driver::nvshmem().path), driver::identity_of(driver::linker().path),
-      kAdapter, kWithoutAssertions, kWithoutMessages);
-  return text;
+NvshmemLink::NvshmemLink(const std::vector<std::string>& options) {
+  const driver::Nvshmem& nvshmem = driver::nvshmem();
+  if (nvshmem.device_library.empty()) {
+    source_ = kAdapter;
+    return;
+  }
+  source_ = kWithoutAssertions;
+  if (std::ranges::count(options, cuda::kPrintsOption) == 0) source_ += kWithoutMessages;
+  source_ += nvshmem_pruning(nvshmem.device_transport ? std::optional(*nvshmem.device_transport)
+                                                      : std::nullopt);
 }
 
-cuda::Binary link_with_nvshmem(const std::string& lto_ir, const std::vector<std::string>& options,
-                               const std::atomic<bool>& cancelled) {
+std::string NvshmemLink::key() const {
+  static const std::string libraries = format(
+      "NVSHMEM {} {}\nnvJitLink {}\n", driver::nvshmem().version,
+      driver::identity_of(driver::nvshmem().path), driver::identity_of(driver::linker().path));
+  return libraries + source_;
+}
+
+cuda::Binary NvshmemLink::run(const std::string& lto_ir, const std::vector<std::string>& options,
+                              const std::atomic<bool>& cancelled) const {
   const driver::Linker& linker = driver::linker();
   const driver::Nvshmem& nvshmem = driver::nvshmem();
   const std::string architecture = values_of(options, "--gpu-architecture=").at(0);
@@ -136,12 +148,8 @@ cuda::Binary link_with_nvshmem(const std::string& lto_ir, const std::vector<std:
           too_old);
   };
   add(lto_ir, "kernel");
-  if (nvshmem.device_library.empty()) {
-    add(lto_ir_of(kAdapter, architecture, cancelled), "nvshmem");
-  } else {
-    add(lto_ir_of(kWithoutAssertions, architecture, cancelled), "assertions");
-    if (std::ranges::count(options, cuda::kPrintsOption) == 0)
-      add(lto_ir_of(kWithoutMessages, architecture, cancelled), "messages");
+  add(lto_ir_of(source_, architecture, cancelled), "nvshmem");
+  if (!nvshmem.device_library.empty()) {
     // For CUDA 13 the file is a fatbin. For CUDA 12 it is bare LTO-IR, under the same name.
     check(linker.add_file.attempt(job, driver::LinkInput::any, nvshmem.device_library.c_str()),
           too_old);

@@ -1,5 +1,6 @@
 """GPU PEs that talk through NVSHMEM: how their kernels are linked, and that they run right."""
 
+import ctypes
 import re
 import subprocess
 
@@ -19,6 +20,8 @@ from examples.all_gather_matmul import all_gather_matmul
 # The one communication test that a network refuses.
 HALVES = "tests/python/comm/test_access.py::test_floats_of_every_width_add_into_a_peer"
 CHECKS = "support/jobs/network_checks.py"
+DEVICE = ct.MemoryScope.DEVICE
+LARGEST_CUBIN = 10 << 20
 
 
 @pytest.fixture
@@ -57,7 +60,36 @@ def test_a_linked_gemm_keeps_its_pipeline(unmapped, tmp_path):
     assert {"nvshmemi_device_state_d", "nvshmemi_device_lib_version_d"} <= set(symbols)
     _, _, ships_lto_ir = ct._core.nvshmem_version()
     assert ("grow_registers" in found.source) != ships_lto_ir
-    assert ships_lto_ir or found.spilled_bytes == 0
+    assert found.spilled_bytes == 0
+
+
+@pytest.fixture
+def transport(unmapped):
+    """Where NVSHMEM notes the transport that it has chosen. Without a NIC it can choose no other
+    than the proxy."""
+    _, path, ships_lto_ir = ct._core.nvshmem_version()
+    if not ships_lto_ir:
+        pytest.skip("needs an NVSHMEM that ships LTO-IR")
+    chosen = ctypes.c_int.in_dll(ctypes.CDLL(path), "nvshmem_selected_device_transport")
+    before = chosen.value
+    yield chosen
+    chosen.value = before
+
+
+def test_only_the_chosen_transport_is_linked(transport, tmp_path):
+    @ct.kernel
+    def kernel(flags):
+        ct.comm.signal(flags, 0, 1, 1)
+
+    sizes = []
+    for transport.value, state in enumerate(["device", "ibgda_device", "gpunetio_device"]):
+        cubin = inspected(kernel, np.zeros(1, np.int32)).cubin
+        symbols = symbols_of(cubin, tmp_path)
+        assert f"nvshmemi_{state}_state_d" in symbols
+        assert not [name for name in symbols if "region_slow" in name or "region_end" in name]
+        sizes.append(len(cubin))
+    proxy, ibgda, gpunetio = sizes
+    assert 2 * proxy < min(ibgda, gpunetio) and ibgda != gpunetio
 
 
 def test_every_call_is_linked(unmapped):
@@ -79,6 +111,8 @@ def test_every_call_is_linked(unmapped):
     found = inspected(kernel, *(np.zeros(64, f"i{size}") for size in (1, 2, 4, 8)))
     assert found.cubin.startswith(b"\x7fELF")
     assert b"nvshmemi_device_state_d" in found.cubin
+    # One call that brought in a transport other than the proxy would pass this.
+    assert len(found.cubin) < LARGEST_CUBIN
 
 
 def test_a_kernel_that_stays_on_its_pe_is_not_linked(unmapped):
@@ -88,6 +122,28 @@ def test_a_kernel_that_stays_on_its_pe_is_not_linked(unmapped):
 
     found = inspected(kernel, np.zeros(128, np.int32))
     assert ".entry" in found.ptx and b"nvshmem" not in found.cubin
+
+
+@ct.kernel
+def count(x, totals):
+    ct.store(x, 0, ct.load(x, 1, 64) + ct.comm.my_pe() + ct.comm.epoch(x))
+    ct.atomic_add(totals, 0, 1)
+
+
+@ct.kernel
+def acquire(x, totals):
+    ct.store(x, 0, ct.load(totals, 0, 1, memory_order=ct.MemoryOrder.ACQUIRE, memory_scope=DEVICE))
+
+
+@pytest.mark.parametrize("kernel", [count, acquire])
+@pytest.mark.parametrize("is_symmetric", [False, True], ids=["private", "symmetric"])
+def test_an_ordered_access_is_linked_only_on_symmetric_memory(unmapped, kernel, is_symmetric):
+    def main(world):
+        totals = (world if is_symmetric else np).zeros(4, np.int32)
+        return ct.inspect(kernel, (world.zeros(128, np.int32), totals))
+
+    raw_cuda.require_nvrtc()
+    assert (b"nvshmem" in ct.comm.run(main, 2, "cpu")[0].cubin) == is_symmetric
 
 
 @ct.kernel

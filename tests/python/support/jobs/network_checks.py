@@ -10,7 +10,7 @@ from ops_checks import BF16, assert_exact, integers
 from pe_checks import PES, assert_same_bits, launch, on_each_pe, right_neighbour
 
 import tilewire as ct
-from tilewire import ops
+from tilewire import _kernel, ops
 from tilewire.comm import CommError
 
 
@@ -82,6 +82,35 @@ def test_floats_add_and_local_atomics_meet_remote_ones(gpu):
         assert counts.numpy().item() == 202
         for total, dtype in zip(totals, (np.float32, np.float64)):
             assert_same_bits(total, (4 * np.arange(7) * (world.my_pe == 1)).astype(dtype))
+
+
+def test_only_a_launch_with_atomics_in_the_heap_is_linked(gpu, monkeypatch):
+    @ct.kernel
+    def count(arrays):
+        for i in range(len(arrays)):
+            ct.atomic_add(arrays[i], 0, 1 + ct.comm.my_pe())
+
+    compile_ir, linked = _kernel.compile_ir, []
+
+    def compile_and_note(code, target):
+        variant = compile_ir(code, target)
+        linked.append("Link" in variant.report()["source"])
+        return variant
+
+    monkeypatch.setattr(_kernel, "compile_ir", compile_and_note)
+
+    @on_each_pe(gpu)
+    def main(world):
+        private, symmetric = gpu.array(np.zeros(4, np.int32)), world.zeros(4, ct.int32)
+        linked.clear()
+        launch(world, count, [private])
+        assert linked == [False]
+        for arrays in [private, symmetric], [private], [symmetric]:
+            launch(world, count, arrays)
+        world.barrier()
+        assert linked == [False, True]
+        assert gpu.numpy(private)[0] == 3 * (1 + world.my_pe)
+        assert symmetric.numpy()[0] == 2 * (1 + world.my_pe)
 
 
 def test_the_operations_are_right(gpu):
