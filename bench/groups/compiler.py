@@ -16,11 +16,13 @@ from bench.places import needed
 from bench.row import Comparison, Row, Unavailable
 from bench.tensors import empty, noise
 from bench.timing import interleaved, seconds_of
-from tilewire import ops
+from examples.all_gather_matmul import all_gather_matmul
+from tilewire import _core, ops
 
 TILE = 128, 256, 64
 SIZE = 1024
 LONGEST_CACHE_HIT_S = 0.02
+LONGEST_LINK_S = 8.0
 
 Launch = Callable[[int], object]
 
@@ -134,6 +136,35 @@ def cache_hit() -> Row:
     return row
 
 
+def link_time() -> Row:
+    """A cold compile for two PEs across a network. It needs neither a GPU nor a NIC."""
+    try:
+        version, _, ships_lto_ir = _core.nvshmem_version()
+        _core.linker_version()
+    except RuntimeError as error:
+        raise Unavailable(str(error)) from None
+    shapes = (256, 512), (512, 512), (512, 512), (512, 512)
+    arrays = [torch.zeros(shape, dtype=torch.bfloat16) for shape in shapes]
+    args = *arrays, torch.zeros(4, dtype=torch.int32)
+
+    def compile_linked(world: ct.comm.World) -> None:
+        if world.my_pe == 0 and b"nvshmem" not in ct.inspect(all_gather_matmul, args).cubin:
+            raise AssertionError("the kernel was not linked with NVSHMEM")
+
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(
+            os.environ,
+            CUDA_TILE_CACHE_DIR=cache,
+            CUDA_CACHE_DISABLE="1",  # nvJitLink's own
+            TILEWIRE_UNMAPPED_PEERS="1",
+        ),
+    ):
+        seconds = seconds_of(partial(ct.comm.run, compile_linked, 2, "cpu"))
+    notes: dict[str, object] = {"NVSHMEM": version, "from": "LTO-IR" if ships_lto_ir else "headers"}
+    return Row(seconds, [Comparison("the limit", LONGEST_LINK_S, 1.0)], notes)
+
+
 ROWS = {
     "launch, host time": launch_time,
     **{
@@ -142,5 +173,6 @@ ROWS = {
     },
     "cold compile, vector add": compile_vector_add,
     "cold compile, GEMM": partial(first_matmuls, (2, 3, 4, 5), 1 / 1.5),
+    "cold link with NVSHMEM, all-gather + GEMM": link_time,
     "disk cache hit, GEMM": cache_hit,
 }

@@ -21,7 +21,6 @@ from examples.all_gather_matmul import all_gather_matmul
 HALVES = "tests/python/comm/test_access.py::test_floats_of_every_width_add_into_a_peer"
 CHECKS = "support/jobs/network_checks.py"
 DEVICE = ct.MemoryScope.DEVICE
-LARGEST_CUBIN = 10 << 20
 
 
 @pytest.fixture
@@ -45,8 +44,10 @@ def inspected(kernel, *args):
 
 
 def symbols_of(cubin, folder):
+    """The size of each that is defined, by its name."""
     (folder / "kernel.cubin").write_bytes(cubin)
-    return subprocess.check_output(["nm", folder / "kernel.cubin"], text=True).split()
+    table = subprocess.check_output(["nm", "-S", folder / "kernel.cubin"], text=True)
+    return {name: int(size, 16) for size, name in re.findall(r"^\w+ (\w+) \w (.*)", table, re.M)}
 
 
 def test_a_linked_gemm_keeps_its_pipeline(unmapped, tmp_path):
@@ -92,7 +93,7 @@ def test_only_the_chosen_transport_is_linked(transport, tmp_path):
     assert 2 * proxy < min(ibgda, gpunetio) and ibgda != gpunetio
 
 
-def test_every_call_is_linked(unmapped):
+def test_every_call_is_linked(unmapped, tmp_path):
     @ct.kernel
     def kernel(bytes_, halves, words, doubles):
         lanes = ct.arange(4, dtype=ct.int32)
@@ -110,9 +111,11 @@ def test_every_call_is_linked(unmapped):
 
     found = inspected(kernel, *(np.zeros(64, f"i{size}") for size in (1, 2, 4, 8)))
     assert found.cubin.startswith(b"\x7fELF")
-    assert b"nvshmemi_device_state_d" in found.cubin
-    # One call that brought in a transport other than the proxy would pass this.
-    assert len(found.cubin) < LARGEST_CUBIN
+    symbols = symbols_of(found.cubin, tmp_path)
+    assert "nvshmemi_device_state_d" in symbols
+    # A call with the code of IBGDA or GPUNetIO in it is larger. Only a wait's is left so.
+    calls = {name: size for name, size in symbols.items() if "nvshmemi_transfer" in name}
+    assert [name for name in calls if calls[name] > 12 << 10 and "consistency" not in name] == []
 
 
 def test_a_kernel_that_stays_on_its_pe_is_not_linked(unmapped):
