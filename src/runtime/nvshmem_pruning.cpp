@@ -5,7 +5,8 @@ namespace {
 
 /// The library's instances of templates are weak symbols, so a specialisation here replaces one.
 /// The declarations need only mangle as those of NVSHMEM 3.9 do. In a release whose names differ,
-/// nothing calls these, and the link is as right as ever, but slow.
+/// nothing calls these, and the link is as right as ever, but slow. Its plain functions are strong
+/// symbols, and cannot be replaced.
 constexpr const char* kReplacements = R"(
 enum threadgroup_t { kThread };
 enum nvshmemi_op_t { kPut = 1, kGet = 4 };
