@@ -212,7 +212,8 @@ class kernel:
         """Called by a launch that found none. Threads that want the same one compile it once."""
         code = self._ir(key, arguments, target, n_pes)
         key += b"".join(struct.pack("ii", alias.group, alias.identical) for alias in aliasing)
-        key += struct.pack("q", target is not None and target.spans_network)
+        if target is not None and target.spans_network:
+            key += struct.pack("q", -1)
         with self._lock_of(key):
             if (variant := self._variants.get(key)) is None:
                 variant = self._variants[key] = compile_ir(code.with_aliasing(aliasing), target)
