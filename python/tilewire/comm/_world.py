@@ -13,12 +13,8 @@ from tilewire._errors import CommError
 from tilewire.comm._streams import LIBRARIES, Stream, point_library
 from tilewire.comm._team import Team
 
-
-class _ThisThread(threading.local):
-    world: World | None = None
-
-
-_this_thread = _ThisThread()
+# Not a subclass with a default: the torch.compile of PyTorch 2.11 would read the class's value.
+_this_thread = threading.local()
 # At most one: the first world of processes that a thread has made its own, while that lasts.
 _of_process: list[World] = []
 os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
@@ -27,12 +23,12 @@ os.register_at_fork(after_in_child=_of_process.clear)
 
 def current() -> World | None:
     """The world of the PE that the calling thread is, if it is one."""
-    return _this_thread.world
+    return getattr(_this_thread, "world", None)
 
 
 def implied() -> World | None:
     """The world of an operation that names no team. Autograd's threads have none of their own."""
-    return _this_thread.world or (_of_process[0] if _of_process else None)
+    return current() or (_of_process[0] if _of_process else None)
 
 
 def is_clean_exit(error: BaseException | None) -> bool:

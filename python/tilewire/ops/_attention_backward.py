@@ -201,7 +201,7 @@ def attention_backward(
     )
     results, (grad_q, grad_k, grad_v) = call.outputs(out, heads)
     if call.on_gpu:  # Autograd's gradient of a sum has strides of zero, which no pipeline takes.
-        (gradients,) = _reshaping.with_aligned_rows(call, [gradients], 1 << 62)
+        (gradients,), _ = _reshaping.with_aligned_rows(call, [gradients], 1 << 62)
 
     widths = _attention.tile_widths(queries, values)
     of_keys, of_queries = _tilings.attention_backward_tiles(

@@ -103,10 +103,13 @@ def matmul(
 def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue: Epilogue) -> None:
     *batch, m, n = c.shape
     count = math.prod(batch)
-    plan = _plan(call, a, b, count, precision)
+    spare = _tilings.SPARE_SCRATCH_BYTES
+    # The copies gain far more than split-K can, so they have the first claim to scratch.
     if call.on_gpu and min(m, n) >= _tilings.FEWEST_USES_OF_A_COPY and a.dtype.bitwidth <= 16:
-        budget = _tilings.SPARE_SCRATCH_BYTES + count * m * n * element_bytes(c.dtype)
-        a, b = with_aligned_rows(call, (a, b), budget - plan.scratch_bytes)
+        budget = spare + count * m * n * element_bytes(c.dtype)
+        (a, b), left = with_aligned_rows(call, (a, b), budget)
+        spare = min(spare, left)
+    plan = _plan(call, a, b, count, precision, spare)
 
     kernel = with_hints(matmul_kernel, occupancy=plan.occupancy)
     args = a, b, c, (*plan.schedule.tile, precision != "exact"), plan.schedule.strip, epilogue
@@ -115,7 +118,7 @@ def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue:
         call.launch((blocks, count), kernel, work, *args, is_dependent=index > 0)
 
 
-def _plan(call: Call, a: Array, b: Array, batch: int, precision: str) -> Plan:
+def _plan(call: Call, a: Array, b: Array, batch: int, precision: str, spare: int) -> Plan:
     shape = a.shape[-2], b.shape[-1], a.shape[-1]
     if not call.on_gpu:
         config = _products.choose_config(call, a.dtype, precision, (batch, *shape))
@@ -128,7 +131,7 @@ def _plan(call: Call, a: Array, b: Array, batch: int, precision: str) -> Plan:
     multiplied = _products.multiplied_as(a.dtype, precision)
     is_k_major = b.strides[-2] == 1
     return _matmul_plans.choose(
-        Problem(batch, shape, *multiplied, alignment, is_k_major, call.workers)
+        Problem(batch, shape, *multiplied, alignment, is_k_major, call.workers), spare
     )
 
 

@@ -77,17 +77,17 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def choose(problem: Problem) -> Plan:
-    return min(candidates(problem), key=functools.partial(estimated_time, problem))
+def choose(problem: Problem, scratch_bytes: int = _tilings.SPARE_SCRATCH_BYTES) -> Plan:
+    return min(candidates(problem, scratch_bytes), key=functools.partial(estimated_time, problem))
 
 
-def candidates(problem: Problem) -> list[Plan]:
+def candidates(problem: Problem, scratch_bytes: int) -> list[Plan]:
     plans = [
         Plan(schedule, tile.rate, _occupancy(problem, schedule))
         for tile in _tiles(problem)
         for schedule in _schedules(problem, tile)
     ]
-    return [plan for plan in plans if plan.scratch_bytes <= _tilings.SPARE_SCRATCH_BYTES]
+    return [plan for plan in plans if plan.scratch_bytes <= scratch_bytes]
 
 
 def estimated_time(problem: Problem, plan: Plan) -> float:

@@ -45,8 +45,13 @@ def writing(call: Call, array: Array, shape: Shape, in_part: bool = False) -> It
     _copy(call, packed, array)
 
 
-def with_aligned_rows(call: Call, matrices: Sequence[Array], budget: int) -> list[Array]:
-    """Replaces those whose rows TMA cannot read by padded copies, of `budget` bytes in all."""
+def with_aligned_rows(
+    call: Call, matrices: Sequence[Array], budget: int
+) -> tuple[list[Array], int]:
+    """Replaces those whose rows TMA cannot read by padded copies, of `budget` bytes in all.
+
+    Also gives what is left of that.
+    """
     aligned = []
     for matrix in matrices:
         order, width = _views.row_order(matrix), element_bytes(matrix.dtype)
@@ -57,7 +62,7 @@ def with_aligned_rows(call: Call, matrices: Sequence[Array], budget: int) -> lis
             whole = call.temporary(padded, rows.dtype)
             _copy(call, rows, rows := whole._view(0, rows.shape, whole.strides))
         aligned.append(_views.permuted(rows, order))
-    return aligned
+    return aligned, budget
 
 
 def as_rows(shape: Shape) -> tuple[int, int]:

@@ -86,6 +86,16 @@ def test_misaligned_operands_are_copied_while_the_scratch_lasts(gpu, majors, mon
         assert len(copied) == copies
 
 
+def test_split_k_does_not_take_the_scratch_of_a_copy(gpu, monkeypatch):
+    copied = []
+    monkeypatch.setattr(_reshaping, "_copy", lambda *args: copied.append(args))
+    monkeypatch.setattr(Call, "launch", lambda *_, **__: None)
+    monkeypatch.setattr(Call, "workers", 132)
+    ops.matmul(*(gpu.zeros((3001, 3001), BF16) for _ in range(2)))
+    _replay._plans.by_key.clear()
+    assert len(copied) == 2
+
+
 def test_copies_and_the_parts_of_a_split_share_the_scratch(gpu, monkeypatch):
     held = []
     for name in "scratch", "temporary":
@@ -150,7 +160,7 @@ def test_straddling_rows_take_a_strip_only_on_the_largest_tile():
 
 def test_the_widest_tile_is_never_split():
     problem = _matmul_plans.Problem(1, (256, 640, 16384), ct.bfloat16, False, 128, False, 132)
-    schedules = [plan.schedule for plan in _matmul_plans.candidates(problem)]
+    schedules = [plan.schedule for plan in _matmul_plans.candidates(problem, 1 << 30)]
     assert [each.shares for each in schedules if each.tile[1] + each.strip[1] == 320] == [0]
 
 
