@@ -32,11 +32,8 @@ struct NvshmemAttributes {
 static_assert(sizeof(NvshmemId) == 128 && sizeof(NvshmemAttributes) == 144);
 
 /// How kernels reach the network, by NVSHMEM's own numbers.
-enum class DeviceTransport : std::int32_t {
-  proxy,
-  ibgda,
-  gpunetio
-};  // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size): it is read from NVSHMEM's variable
+enum class DeviceTransport : std::int32_t { proxy, ibgda, gpunetio };
 
 struct Nvshmem {
   static constexpr unsigned kInitWithId = 8;

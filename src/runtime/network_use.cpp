@@ -16,7 +16,8 @@ bool is_in_heap(void* address, Device device) {
     return driver::nvshmem().address_on(address, driver::nvshmem().my_pe()) != nullptr;
   // `inspect`, in a world that stands for one on GPUs.
   const comm::Pe pe = comm::current_pe();
-  return pe.world && pe.world->find_symmetric(pe.index, {static_cast<std::byte*>(address), 1}) != nullptr;
+  return pe.world &&
+         pe.world->find_symmetric(pe.index, {static_cast<std::byte*>(address), 1}) != nullptr;
 }
 
 }  // namespace
