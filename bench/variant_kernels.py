@@ -1,4 +1,4 @@
-"""Variations on GEMM and attention as a user would write them: public calls only, and no hints."""
+"""Variations on GEMM and attention as a user would write them: public calls only, and no tuning."""
 
 import math
 
@@ -103,7 +103,7 @@ def sliding_window(
     ct.store(out, (batch, head, i, 0), (total / weight).astype(out.dtype).reshape(shape))
 
 
-@ct.kernel
+@ct.kernel(num_worker_warps=4)  # as NVSHMEM's calls need under cuTile
 def gemm_behind_flags(
     shards: ct.Array, b: ct.Array, c: ct.Array, arrived: ct.Array, waits: ct.Constant[bool]
 ) -> None:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/live_tiles.h"
 #include "cuda/thread_count.h"
@@ -89,7 +90,8 @@ std::vector<Plan> leaner_plans(const Kernel& kernel, const Plan& plan) {
   add(plans.back(), "products run in the order they were written").hoist = false;
   add(plans.back(), "each product is awaited at once").defer_waits = false;
   // Two warpgroups can use the whole register file, so more threads would gain nothing.
-  if (kernel.hints.num_worker_warps == 0 && plan.threads < 2 * kWarpgroup)
+  const bool is_hinted = kernel.hints.num_worker_warps != 0;
+  if (plan.threads < 2 * kWarpgroup && (!is_hinted || contains(*kernel.body, OpCode::mma)))
     add(plan, format("a block has {} threads", 2 * kWarpgroup)).threads = 2 * kWarpgroup;
   return plans;
 }

@@ -79,9 +79,14 @@ int choose_threads(const Kernel& kernel, const Target& target) {
   });
   const bool multiplies = contains(*kernel.body, OpCode::mma);
   if (const int hinted = kernel.hints.num_worker_warps * kWarp; hinted != 0) {
-    // WGMMA takes a warpgroup, and more than two have no registers for its accumulators.
-    if (multiplies) return std::clamp(hinted, kWarpgroup, 2 * kWarpgroup);
     constexpr std::int64_t kMostElements = 128;  // of one tile, in a thread's registers
+    // WGMMA takes a warpgroup, and more than two have no registers for its accumulators.
+    if (multiplies) {
+      const bool fits_one = !contains_if(*kernel.body, [](const Op& op) {
+        return op.code == OpCode::mma && op.result()->type.size() > kMostElements * kWarpgroup;
+      });
+      return hinted <= kWarpgroup && fits_one ? kWarpgroup : 2 * kWarpgroup;
+    }
     return std::max(hinted,
                     static_cast<int>(std::min<std::int64_t>(largest / kMostElements, kWarpgroup)));
   }
