@@ -31,9 +31,22 @@ _OPS = {
 _OF_BOOLEANS = {"sum": "max", "prod": "min"}
 
 
+def _with_byte_axis(tensor: Tensor) -> Tensor:
+    """So that one kernel of torch's packs every dtype, and `load_packing` can load it."""
+    shape, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
+    return tensor.as_strided(shape, strides).view(torch.uint8)
+
+
+def load_packing(device: torch.device) -> None:
+    """Its first use would wait for a posted receive, which waits for the send behind that use."""
+    bytes_of(torch.empty((2, 2), device=device)[:, 0])
+
+
 def bytes_of(tensor: Tensor) -> Tensor:
     """A view if the tensor is packed, and else a copy."""
-    packed = tensor.data.resolve_conj().resolve_neg().contiguous()
+    packed = tensor.data.resolve_conj().resolve_neg()
+    if not packed.is_contiguous():
+        packed = _with_byte_axis(packed).contiguous()
     # With one element or none, a contiguous tensor may have any stride.
     return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
 
@@ -46,7 +59,10 @@ def filling(tensor: Tensor) -> Iterator[Tensor]:
     else:
         packed = tensor.new_empty(tensor.shape)
         yield bytes_of(packed)
-        tensor.data.copy_(packed)
+        if tensor.is_conj() or tensor.is_neg():
+            tensor.data.copy_(packed)
+        else:
+            _with_byte_axis(tensor.data).copy_(_with_byte_axis(packed))
 
 
 def _apart(x: Tensor, out: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from tilewire import _core, ops
+from tilewire._distributed._collectives import load_packing
 from tilewire._distributed._group import Group, open_groups
 from tilewire._distributed._group_with_gloo import GroupWithGloo
 from tilewire._distributed._members import Members
@@ -56,6 +57,7 @@ def _open_gpu_world(members: Members) -> ProcessWorld:
     gpus = (group.gpu_world._gpu for group in open_groups if group.gpu_world is not None)
     world = members.open_world("cuda", next(gpus, None))
     ops.connect(team=world)
+    load_packing(torch.device("cuda", world._gpu))
     return world
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilewire._dtypes import DType, as_dtype
 from tilewire._errors import TileTypeError
 from tilewire._language import expect
-from tilewire._language.tracing import BUILTINS, builder, inlined
+from tilewire._language.tracing import BUILTINS, builder, current, inlined
 from tilewire._language.values import Array, Symbolic, TileLike
 
 
@@ -27,11 +27,11 @@ class ForeignPointerDType:
         return self.name
 
 
-def foreign_pointer_dtype(dtype: DType) -> ForeignPointerDType:
-    """The dtype of `foreign_pointer` for an array of `dtype`. The host may call it too."""
-    pointee = as_dtype(dtype)
-    if pointee is None:
-        raise TileTypeError(f"A foreign pointer points to the dtype of an array, not to {dtype!r}")
+def foreign_pointer_dtype(pointee_dtype: DType) -> ForeignPointerDType:
+    """The dtype of `foreign_pointer` for an array of that dtype. The host may call it too."""
+    if (pointee := as_dtype(pointee_dtype)) is None:
+        error = TypeError if current.get(None) is None else TileTypeError
+        raise error(f"A foreign pointer points to an array's dtype, not to {pointee_dtype!r}")
     return ForeignPointerDType(pointee)
 
 

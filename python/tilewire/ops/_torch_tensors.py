@@ -9,6 +9,7 @@ from typing import Any
 from tilewire import _core
 from tilewire._interop import row_major_strides
 from tilewire.comm import World
+from tilewire.comm._world import current
 
 
 def lost_derivative(tensor: Any) -> str | None:
@@ -97,9 +98,9 @@ def mark_written(tensor: Any) -> None:
 
 
 def keep_backward_on_this_thread(world: World) -> None:
-    """For PEs that are threads. Autograd has one thread for a GPU, where one would block the rest.
+    """Autograd's own thread for a GPU is no PE, and there one PE would block the rest.
 
     `backward()` reads the setting before any of our code runs, so it lasts as long as the thread.
     """
-    if world._gpu is not None and not world._is_process:
+    if world._gpu is not None and world is current():
         sys.modules["torch"].autograd.set_multithreading_enabled(False)

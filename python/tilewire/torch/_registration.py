@@ -70,7 +70,7 @@ def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., A
 
 def numbers_of(name: str, team: object) -> tuple[int, int]:
     if (group := group_of(name, team)) is not None:
-        return _number_of_group(group.group_name), group.size()
+        return _number_of_group(group.group_name), _size_of_group(group.group_name)
     members = team_or_world(name, team)
     # A graph that says THE_WORLD serves every PE, if its backward pass finds that world too.
     is_found = members is _world.implied() and (
@@ -84,6 +84,12 @@ def _number_of_group(group_name: str) -> int:
     if group_name not in _group_names:
         _group_names.append(group_name)
     return THE_WORLD - 1 - _group_names.index(group_name)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _size_of_group(group_name: str) -> int:
+    """PyTorch 2.10 cannot trace `size` of a group that is written in Python."""
+    return int(group_named(group_name).size())
 
 
 def group_named(group_name: str) -> Any:

@@ -15,6 +15,7 @@ def run_job(device, size, folder):
     command = [sys.executable, JOBS / "torch_backend.py", device, folder / "store"]
     shared = {
         "WORLD_SIZE": str(size),
+        "CUDA_DEVICE_MAX_CONNECTIONS": "32",
         "GLOO_SOCKET_IFNAME": "lo",
         "PYTHONPATH": os.pathsep.join([str(JOBS.parent), *sys.path]),
     }

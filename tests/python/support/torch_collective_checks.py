@@ -62,7 +62,7 @@ def check_agreement_with_gloo(device):
     moves = [(dtype, None) for dtype in (*FLOATS, *INTEGERS, torch.bool, torch.complex64)]
     usual = [(torch.float32, ReduceOp.SUM), (torch.int32, ReduceOp.MAX), (torch.bfloat16, None)]
     cases = [(*case, (3, 5), False) for case in REDUCTIONS + moves]
-    cases = cases[:: 1 if device == "cpu" else 6]  # On a GPU each costs two compiles.
+    cases = cases[:: 1 if device == "cpu" else 12]  # On a GPU each costs two compiles.
     cases += [(*case, shape, True) for case in usual for shape in [(3, 5), (0, 2), (2, 0), (1,)]]
     cases += [(torch.float32, op, (300_000,), False) for op in (ReduceOp.AVG, None)]
     for i, (dtype, op, shape, is_strided) in enumerate(cases):
@@ -144,7 +144,8 @@ def check_point_to_point(device):
     left, right = (rank - 1) % size, (rank + 1) % size
     for length in 3, 0, 400_000:  # The last is more than a buffer holds.
         mine = (torch.arange(2 * length, device=device) + rank)[::2]
-        theirs = torch.zeros(length + 1, dtype=torch.int64, device=device)[1:].copy_(mine)
+        theirs = torch.zeros(2 * length + 1, dtype=torch.int64, device=device)[1:]
+        theirs = theirs[::2] if length == 3 else theirs[:length]
         calls = [dist.P2POp(dist.irecv, theirs, left), dist.P2POp(dist.isend, mine, right)]
         for work in dist.batch_isend_irecv(calls):
             work.wait()

@@ -1,6 +1,8 @@
 """Checks the backend "tilewire" on the device of its argument, as one rank of two or four."""
 
 import contextlib
+import datetime
+import faulthandler
 import io
 import os
 import signal
@@ -60,6 +62,7 @@ def check_a_killed_rank():
             dist.all_reduce(x, async_op=True).wait()
 
 
+faulthandler.dump_traceback_later(180)
 device = sys.argv[1]
 if device == "cuda":
     torch.cuda.set_device(0)
@@ -69,12 +72,14 @@ dist.init_process_group(
     f"file://{sys.argv[2]}",
     rank=int(os.environ["RANK"]),
     world_size=int(os.environ["WORLD_SIZE"]),
+    timeout=datetime.timedelta(seconds=100),
 )
 rank, size = dist.get_rank(), dist.get_world_size()
 assert type(dist.group.WORLD) is Group
 for module in collectives, training:
     for name, check in vars(module).copy().items():
         if name.startswith("check_"):
+            print(name, flush=True)
             check(device)
 if device == "cpu":
     check_handing_over()
