@@ -107,10 +107,16 @@ void GpuRules::async_gather() {
 }
 
 void GpuRules::send() {
-  signature(in_.size() > 1 ? Types{at_its_end(), tile(1)} : Types{at_its_end()}, {});
+  Types operands{at_its_end()};
+  if (in_.size() > 1) operands.push_back(tile(1));
+  signature(operands, {});
 }
 
-void GpuRules::receive() { signature({at_its_end()}, out_.empty() ? out_ : Types{result_tile()}); }
+void GpuRules::receive() {
+  Types results;
+  if (!out_.empty()) results.push_back(result_tile());
+  signature({at_its_end()}, results);
+}
 
 // ---- Clusters of two
 
