@@ -16,17 +16,14 @@ from tilewire.torch._registration import define, define_composite
 HEADS = "Tensor q, Tensor k, Tensor v, bool causal, float? scale"
 
 
-def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+def fake_with_lse(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    rows = q.shape[:-1]
+    return q.new_empty((*rows, v.shape[-1])), q.new_empty(rows, dtype=torch.float32)
 
 
-def _fake_with_lse(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return fake_attention(q, *rest), q.new_empty(q.shape[:-1], dtype=torch.float32)
-
-
-def _backward(grad: Tensor, grad_lse: Tensor, *args: Any) -> Any:
+def attention_gradients(grad: Tensor, grad_lse: Tensor, *args: Any, out: Any = None) -> Any:
     q, k, v, causal, scale, result, lse = args
-    options = {"scale": scale, "grad_lse": grad_lse}
+    options = {"scale": scale, "grad_lse": grad_lse, "out": out}
     options["deterministic"] = torch.are_deterministic_algorithms_enabled()
     return ops.attention_backward(grad, q, k, v, result, lse, causal, **options)
 
@@ -40,13 +37,13 @@ def _paged(*args: Any) -> Any:
 _attention_backward = define(
     f"attention_backward(Tensor grad, Tensor grad_lse, {HEADS}, Tensor result, Tensor lse)"
     " -> (Tensor, Tensor, Tensor)",
-    _backward,
+    attention_gradients,
     lambda _grad, _grad_lse, *args: tuple(map(like_first, args[:3])),
 )
 _attention_with_lse = define(
     f"attention_with_lse({HEADS}) -> (Tensor, Tensor)",
     lambda *args: ops.attention(*args[:4], scale=args[4], return_lse=True),
-    _fake_with_lse,
+    fake_with_lse,
     Derivatives(
         lambda grads, _wanted, *args: _attention_backward(*grads, *args), None, needs_results=True
     ),
@@ -59,7 +56,7 @@ _paged_attention = define(
     "paged_attention(Tensor q, Tensor k_pages, Tensor v_pages, Tensor page_table, Tensor lengths, "
     "Tensor? q_offsets, float? scale, SymInt? window) -> (Tensor, Tensor)",
     _paged,
-    _fake_with_lse,
+    fake_with_lse,
 )
 
 

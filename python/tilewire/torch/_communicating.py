@@ -12,9 +12,8 @@ from tilewire import ops
 from tilewire._language.teams import WORLD
 from tilewire.ops._autocast import Policy
 from tilewire.torch import _local
-from tilewire.torch._attention import fake_attention
-from tilewire.torch._derivatives import Derivatives, product_rule
-from tilewire.torch._local import constant, like_first, outer_products, product_dtype
+from tilewire.torch._derivatives import NOTHING, Derivatives, product_rule
+from tilewire.torch._local import like_first, outer_products, product_dtype
 from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
 
 
@@ -55,7 +54,7 @@ def _of_a_sum(adjoint: Callable[..., Tensor]) -> Derivatives:
             _refuse_gradient(x, op)
         return product_rule(operator, tangents, x, op, *team)
 
-    return Derivatives(gradients, tangent, needs_values=False)
+    return Derivatives(gradients, tangent, keeps=NOTHING)
 
 
 def _refuse_gradient(_grad: Tensor, op: str) -> Tensor:
@@ -76,7 +75,7 @@ all_gather_op: Any = define_joint(
     "Tensor x",
     lambda x, _, pes: _rows(x, x.shape[0] * pes),
     Derivatives(
-        lambda grad, _wanted, _x, *team: (_reduce_scatter(grad, "sum", *team),), needs_values=False
+        lambda grad, _wanted, _x, *team: (_reduce_scatter(grad, "sum", *team),), keeps=NOTHING
     ),
 )
 _reduce_scatter: Any = define_joint(
@@ -89,7 +88,7 @@ _all_to_all: Any = define_joint(
     "all_to_all",
     "Tensor x",
     like_first,
-    Derivatives(lambda grad, _wanted, _x, *team: (_all_to_all(grad, *team),), needs_values=False),
+    Derivatives(lambda grad, _wanted, _x, *team: (_all_to_all(grad, *team),), keeps=NOTHING),
 )
 
 
@@ -152,30 +151,12 @@ matmul_all_reduce_op = define_joint(
         )
     ),
 )
-_all_reduce_rms_norm = define_joint(
-    "all_reduce_rms_norm",
-    "Tensor x, Tensor residual, Tensor? weight, float eps, Tensor? scale, ScalarType? out_dtype",
-    lambda x, _residual, _weight, _eps, _scale, dtype, *_: (
-        x.new_empty(x.shape, dtype=dtype),
-        like_first(x),
-    ),
-    run=lambda x, residual, weight, eps, scale, dtype, team: ops.all_reduce_rms_norm(
-        x, residual, weight, eps, scale=1 if scale is None else scale, out_dtype=dtype, team=team
-    ),
-    results="(Tensor, Tensor)",
-)
 _moe = define_joint(
     "moe",
     "Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, SymInt max_tokens, "
     "SymInt? max_rows, ScalarType? dispatch_dtype",
     like_first,
     run=lambda *args, team: ops.moe(*args[:6], max_rows=args[6], dispatch_dtype=args[7], team=team),
-)
-_ring_attention = define_joint(
-    "ring_attention",
-    "Tensor q, Tensor k, Tensor v, bool causal, float? scale",
-    fake_attention,
-    run=lambda *args, team: ops.ring_attention(*args[:4], scale=args[4], team=team),
 )
 
 
@@ -223,23 +204,6 @@ def matmul_all_reduce(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
     return matmul_all_reduce_op(a, b, *numbers_of("matmul_all_reduce", team))
 
 
-def all_reduce_rms_norm(
-    x: Tensor,
-    residual: Tensor,
-    weight: Tensor | None = None,
-    eps: float = 1e-6,
-    *,
-    scale: Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    team: Any = WORLD,
-) -> Any:
-    """`tilewire.ops.all_reduce_rms_norm`."""
-    numbers = numbers_of("all_reduce_rms_norm", team)
-    return _all_reduce_rms_norm(
-        x, residual, weight, constant("eps", eps), scale, out_dtype, *numbers
-    )
-
-
 def moe(
     x: Tensor,
     expert_ids: Tensor,
@@ -255,18 +219,3 @@ def moe(
     """`tilewire.ops.moe`."""
     tensors = x, expert_ids, expert_weights, gate_up, down
     return _moe(*tensors, max_tokens, max_rows, dispatch_dtype, *numbers_of("moe", team))
-
-
-def ring_attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    causal: bool = False,
-    *,
-    scale: float | None = None,
-    team: Any = WORLD,
-) -> Tensor:
-    """`tilewire.ops.ring_attention`."""
-    return _ring_attention(
-        q, k, v, causal, constant("scale", scale), *numbers_of("ring_attention", team)
-    )

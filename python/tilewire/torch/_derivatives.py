@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 # Forward mode has one level. A compiled graph enters it without making it the current one.
 LEVEL = 0
+NOTHING = slice(0)
 
 
 def product_rule(operator: Any, tangents: Sequence[Tensor | None], *args: Any) -> Any:
@@ -37,8 +38,8 @@ class Derivatives:
     gradients: Callable[..., tuple[Any, ...]]
     # `tangent(operator, tangents, *arguments)`, with None for an argument that has none.
     tangent: Callable[..., Any] | None = product_rule
-    # Otherwise the tensors among the arguments are not kept for `gradients`, and are None.
-    needs_values: bool = True
+    # The arguments that are kept for `gradients`. The other tensors are None there.
+    keeps: slice = field(default_factory=lambda: slice(None))
     # Whether `gradients` also takes the results, after the arguments.
     needs_results: bool = False
 
@@ -52,7 +53,7 @@ def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[
         )
 
     no_derivative = functools.partial(refuse, "derivative")
-    rules = derivatives or Derivatives(no_derivative, no_derivative, needs_values=False)
+    rules = derivatives or Derivatives(no_derivative, no_derivative, keeps=NOTHING)
     tangent = rules.tangent or functools.partial(refuse, "derivative in forward mode")
 
     def kernel(*args: Any) -> Any:
@@ -92,7 +93,8 @@ class TilewireOperator(_SingleLevelFunction):
     def forward(ctx: Any, call: _Call, result: Callable[[], Any], *args: Any) -> Any:
         ctx.call, ctx.others = call, [None if isinstance(x, Tensor) else x for x in args]
         tensors = [x if isinstance(x, Tensor) else None for x in args]
-        kept, results = [x if call.rules.needs_values else None for x in tensors], result()
+        kept: list[Tensor | None] = [None] * len(tensors)
+        kept[call.rules.keeps], results = tensors[call.rules.keeps], result()
         if call.rules.needs_results:
             kept += results if isinstance(results, tuple) else [results]
         ctx.save_for_backward(*kept)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from tilewire import ops
-from tilewire.torch._derivatives import Derivatives
+from tilewire.torch._derivatives import NOTHING, Derivatives
 from tilewire.torch._local import constant, like_first
 from tilewire.torch._registration import define
 
 
-def _total(like: Tensor, *terms: Tensor | None) -> Tensor:
+def total(like: Tensor, *terms: Tensor | None) -> Tensor:
     present = (term for term in terms if term is not None)
     return sum(present, torch.zeros_like(like)).to(like.dtype)
 
@@ -50,7 +50,7 @@ class _Norm:
             f"{name}({parameters}) -> Tensor",
             getattr(ops, name),
             like_first,
-            Derivatives(self._gradients, self._tangent),
+            Derivatives(self.gradients, self.tangent),
         )
         self._backward = define(
             f"{name}_backward(Tensor grad, {parameters}) -> ({results})",
@@ -93,33 +93,33 @@ class _Norm:
         terms = normal * (3 * along_a * along_b - mean(a * b)) - a * along_b - b * along_a
         return terms / (mean(x * x) + eps)
 
-    def _gradients(self, grad: Tensor, wanted: Any, *args: Any) -> tuple[Tensor | None, ...]:
+    def gradients(self, grad: Tensor, wanted: Any, *args: Any) -> tuple[Any, ...]:
         found = self._backward(grad, *args)
         return tuple(each if wanted[i] else None for i, each in enumerate(found))
 
-    def _tangent(self, _: Any, tangents: Any, x: Tensor, weight: Any, *rest: Any) -> Tensor:
+    def tangent(self, _: Any, tangents: Any, x: Tensor, weight: Any, *rest: Any) -> Tensor:
         of_x, of_weight, *of_bias = tangents[:-1]
         from_x = _weighted(self._jacobian(of_x, x, rest[-1]), weight)
         from_weight = None if of_weight is None else self._normal(x, rest[-1]) * of_weight
-        return _total(x, from_x, from_weight, *of_bias)
+        return total(x, from_x, from_weight, *of_bias)
 
     def _second_gradients(self, grads: Any, _: Any, grad: Tensor, *args: Any) -> tuple[Any, ...]:
         x, weight, eps = args[0], args[1], args[-1]
         given = [None if arg is None else each for each, arg in zip(grads, args, strict=False)]
-        of_x = _total(
+        of_x = total(
             x,
             self._hessian(_weighted(grad, weight), given[0], x, eps),
             self._jacobian(_times(grad, given[1]), x, eps),
         )
         of_weight = _column_sums(grad * self._jacobian(given[0], x, eps))
-        of_grad = self._tangent(None, [*given, None], *args)
+        of_grad = self.tangent(None, [*given, None], *args)
         return of_grad, of_x, None if weight is None else of_weight
 
     def _tangents_of_gradients(self, _: Any, tangents: Any, grad: Tensor, *args: Any) -> Any:
         (of_grad, of_x, of_weight), (x, weight), eps = tangents[:3], args[:2], args[-1]
         of_grad = torch.zeros_like(grad) if of_grad is None else of_grad
         found = self._backward(of_grad, *args)
-        first = _total(
+        first = total(
             x,
             found[0],
             self._jacobian(_times(grad, of_weight), x, eps),
@@ -127,7 +127,7 @@ class _Norm:
         )
         if weight is None or of_x is None:
             return first, *found[1:]
-        second = _total(weight, found[1], _column_sums(grad * self._jacobian(of_x, x, eps)))
+        second = total(weight, found[1], _column_sums(grad * self._jacobian(of_x, x, eps)))
         return first, second, *found[2:]
 
 
@@ -141,10 +141,10 @@ def _tangent_of_softmax_gradient(_: Any, tangents: Any, grad: Tensor, y: Tensor,
     terms = [None if of_grad is None else _softmax_backward(of_grad, y, axis)]
     if of_y is not None:
         terms.append(of_y * (grad - (grad * y).sum(axis, True)) - y * (grad * of_y).sum(axis, True))
-    return _total(y, *terms)
+    return total(y, *terms)
 
 
-_rms_norm = _Norm("rms_norm", ("weight",)).forward
+RMS_NORM = _Norm("rms_norm", ("weight",))
 _layer_norm = _Norm("layer_norm", ("weight", "bias")).forward
 _softmax_backward: Any = define(
     "softmax_backward(Tensor grad, Tensor result, int axis) -> Tensor",
@@ -160,7 +160,7 @@ _softmax = define(
         lambda grad, _wanted, _x, axis, y: (_softmax_backward(grad, y, axis),),
         # Its Jacobian is symmetric.
         lambda softmax, tangents, x, axis: _softmax_backward(tangents[0], softmax(x, axis), axis),
-        needs_values=False,
+        keeps=NOTHING,
         needs_results=True,
     ),
 )
@@ -168,7 +168,7 @@ _softmax = define(
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
     """`tilewire.ops.rms_norm`, with gradients."""
-    return _rms_norm(x, weight, constant("eps", eps))
+    return RMS_NORM.forward(x, weight, constant("eps", eps))
 
 
 def layer_norm(

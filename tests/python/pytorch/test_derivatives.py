@@ -32,6 +32,9 @@ DIFFERENTIABLE = {
     "collectives": lambda x, w: tt.all_to_all(
         tt.reduce_scatter(tt.all_gather(tt.all_reduce(x * w)))
     ),
+    "all_reduce_rms_norm": lambda x, w: torch.mul(
+        *tt.all_reduce_rms_norm(x @ ROW, w @ ROW, w[0] @ ROW, 0.5, scale=torch.tensor([0.25]))
+    ),
     "uneven": lambda x, w: tt.all_to_all(x * w, torch.tensor([1]))[0],
     "all_gather_matmul": tt.all_gather_matmul,
     "matmul_reduce_scatter": tt.matmul_reduce_scatter,
@@ -120,10 +123,15 @@ def test_a_compiled_function_has_its_tangent():
     torch.testing.assert_close(compiled(tt.matmul, x), tangent(torch.matmul, x))
 
 
+def attend_to_a_page(x):
+    q, one = x[0].float().expand(1, 1, 16), torch.ones(1, dtype=torch.int32)
+    return tt.paged_attention(q, q[None], q[None], one[None] - 1, one)
+
+
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (lambda x: tt.all_reduce_rms_norm(x, x)[0], "tilewire::all_reduce_rms_norm has no deriv"),
+        (attend_to_a_page, "tilewire::paged_attention has no derivative"),
         (lambda x: tt.all_reduce(x, "max"), "not for 'max'"),
     ],
 )
