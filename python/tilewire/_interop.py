@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -95,7 +95,10 @@ def _from_cuda_array_interface(interface: dict[str, Any]) -> _core.Array:
 
 
 def stream_handle(stream: Any) -> int:
-    """The `CUstream` of a stream that is neither torch's nor an integer."""
+    """The `CUstream` of any library's stream, or of an integer."""
+    number = getattr(stream, "cuda_stream", stream)  # torch
+    if isinstance(number, int) and not isinstance(number, bool):
+        return int(number)
     if isinstance(pointer := getattr(stream, "ptr", None), int):  # CuPy
         return pointer
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
@@ -112,6 +115,17 @@ def fields_of(instance: Any) -> tuple[object, ...]:
     if not instance.__dataclass_params__.frozen:
         raise TypeError(f"the dataclass {type(instance).__name__} must be frozen")
     return tuple(getattr(instance, field.name) for field in dataclasses.fields(instance))
+
+
+def leaves_of(value: Any) -> Iterator[object]:
+    """The scalars and arrays among a kernel's arguments, with each array as a `_core.Array`."""
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from leaves_of(item)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from leaves_of(fields_of(value))
+    else:
+        yield _core.read_array(value) or value
 
 
 def _is_constant_only(value: object) -> bool:

@@ -16,7 +16,7 @@ import tilewire as ct
 from tilewire import _core
 from tilewire._annotations import Constant
 from tilewire._dtypes import DType, float32
-from tilewire._interop import dtype_of, fields_of, stream_handle
+from tilewire._interop import dtype_of, leaves_of, stream_handle
 from tilewire._scratch import allocate
 
 __all__ = ["Schedule", "Work", "run", "swizzle", "worker_count"]
@@ -349,19 +349,9 @@ def _expect_positive(name: str, value: int) -> None:
         raise ValueError(f"{name} must be at least 1, not {value}")
 
 
-def _first_array(value: object) -> _core.Array | None:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = fields_of(value)
-    if isinstance(value, tuple | list):
-        return next((array for array in map(_first_array, value) if array is not None), None)
-    return _core.read_array(value)
-
-
 def _place_of(stream: object, args: Sequence[object]) -> tuple[int | None, int]:
     """The GPU of a launch, or None, and its stream's handle."""
-    if (array := _first_array(args)) is None:
+    arrays = (leaf for leaf in leaves_of(args) if isinstance(leaf, _core.Array))
+    if (array := next(arrays, None)) is None:
         raise TypeError("A schedule needs an array among the arguments, to choose the device")
-    if array._gpu is None:
-        return None, 0
-    handle = getattr(stream, "cuda_stream", stream)
-    return array._gpu, int(handle) if isinstance(handle, int) else stream_handle(stream)
+    return array._gpu, 0 if array._gpu is None else stream_handle(stream)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewire._dtypes import DType, int32, int64
+from tilewire._dtypes import int32, int64
 from tilewire._enums import PaddingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import arithmetic, comm, expect, memory, output, shapes
 from tilewire._language.teams import WORLD, TeamOrWorld
 from tilewire._language.tracing import builder, builtin, inlined
 from tilewire._language.values import Array, Index, Scalar, Tile, describe
+from tilewire._strided_array import element_bytes
 
 _VECTOR_BYTES = 16
 # One block has a tile's loads in flight together, so its speed is this much a round trip.
@@ -19,11 +20,6 @@ _ALIGNED_TILE_BYTES = 32 << 10
 _MOST_ALIGNED_ELEMENTS = 8 << 10
 _UNALIGNED_ELEMENTS = 2048
 _STRIDED_TILE = 32, 128
-
-
-@builtin
-def element_bytes(dtype: DType) -> int:
-    return max(dtype.bitwidth // 8, 1)
 
 
 @builtin

@@ -10,11 +10,11 @@ from types import FunctionType
 from typing import Any, Generic
 
 from tilewire import _core
+from tilewire._interop import leaves_of
 from tilewire._kernel import compiler_timeout
 from tilewire._kernel import kernel as Kernel
 from tilewire.tune import TuningResult, exhaustive_search
 from tilewire.tune._results import Config
-from tilewire.tune._trial import leaves_of
 
 __all__ = ["autotune_launch", "clear_autotune_cache"]
 

@@ -15,7 +15,7 @@ from tilewire.ops import _products, _views
 from tilewire.ops._call import FLOATS, Call, with_hints
 from tilewire.ops._overlaps import find_overlap
 from tilewire.ops._products import PRODUCT_DTYPES, GemmConfig, product
-from tilewire.ops._tiles import Int, load, positions, store
+from tilewire.ops._tiles import Int, load, positions, store, within
 from tilewire.ops._tilings import CACHE_LINE, MOST_ROWS_FOR_TAILS, SHORTEST_TAIL, TALLEST_GROUP
 from tilewire.scheduler import swizzle
 
@@ -36,8 +36,8 @@ def check_offsets(offsets: ct.Array, groups: ct.Tile, rows: Int) -> None:
 
 def rows_of(offsets: ct.Array, group: Int, rows: Int) -> tuple[ct.Tile, ct.Tile]:
     """Where a group starts and ends, within the rows whatever the offsets."""
-    end = ct.minimum(ct.maximum(ct.gather(offsets, group), 0), rows).astype(ct.int32)
-    return ct.minimum(ct.maximum(ct.gather(offsets, group - 1), 0), end).astype(ct.int32), end
+    end = within(ct.gather(offsets, group), rows)
+    return within(ct.gather(offsets, group - 1), end), end
 
 
 @ct.kernel

@@ -10,17 +10,13 @@ from tilewire.ops import _attention, _decoding, _tilings, _views
 from tilewire.ops._call import Call
 from tilewire.ops._decoding import Sequence
 from tilewire.ops._online_softmax import AttentionTile
-from tilewire.ops._tiles import Index, Int, positions
+from tilewire.ops._tiles import Index, Int, positions, within
 
 INDEX_DTYPES = ct.int32, ct.int64
 SEQUENCES_IN_A_TILE = 128
 ENTRIES_IN_A_TILE = 1024
 # So that a sum of two positions fits int32.
 MOST_KEYS = 1 << 30
-
-
-def within(value: ct.Tile, most: Int) -> ct.Tile:
-    return ct.minimum(ct.maximum(value, 0), most).astype(ct.int32)
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,11 @@ def positions(index: Int, size: int) -> ct.Tile:
     return index * size + ct.arange(size, dtype=ct.int32)
 
 
+def within(value: ct.Tile, most: Int) -> ct.Tile:
+    """A number from the user's array, as an int32 from 0 to `most`."""
+    return ct.minimum(ct.maximum(value, 0), most).astype(ct.int32)
+
+
 def sum_dtype(dtype: ct.DType) -> ct.DType:
     """The dtype in which elements of `dtype` are summed."""
     if dtype in (ct.int8, ct.uint8, ct.int16, ct.uint16):

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from tilewire import _core
-from tilewire._interop import fields_of, stream_handle
+from tilewire._interop import leaves_of, stream_handle
 from tilewire._kernel import kernel as Kernel
 from tilewire.comm import Team
-
-
-def leaves_of(value: Any) -> Iterator[object]:
-    """The scalars and arrays among a kernel's arguments, with each array as a `_core.Array`."""
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from leaves_of(item)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from leaves_of(fields_of(value))
-    else:
-        yield _core.read_array(value) or value
 
 
 @functools.cache
@@ -54,9 +42,7 @@ class Timers:
 
     def on(self, gpu: int | None) -> _core.GpuTimer | _HostTimer:
         if gpu is not None and gpu not in self._by_gpu:
-            handle = getattr(self.stream, "cuda_stream", self.stream)
-            handle = handle if isinstance(handle, int) else stream_handle(handle)
-            self._by_gpu[gpu] = _core.GpuTimer(gpu, handle, self.flush_l2)
+            self._by_gpu[gpu] = _core.GpuTimer(gpu, stream_handle(self.stream), self.flush_l2)
         return self._by_gpu[gpu]
 
 
