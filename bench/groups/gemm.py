@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
+from torch.nn import functional
 
-from bench import tensors, whole_gpu
+from bench import mode, tensors, whole_gpu
 from bench.case import Case, Contender, close_to
 from bench.mode import counted, sized
 from bench.row import Row
@@ -96,6 +97,47 @@ def fp8(size: int, precision: str) -> Row:
     return measure(Case(ours, check, Contender("torch._scaled_mm", theirs, 0.9)), a, b)
 
 
+def fp8_in_blocks(size: int, columns: int) -> Row:
+    """So many `columns` of B share a scale. The scales lie as `torch._scaled_mm` needs them."""
+    a, b = operands((size,) * 3, torch.float8_e4m3fn, k_major=True)
+    (m, k), n = a.shape, b.shape[1]
+    steps, across = -(-k // 128), -(-n // columns)
+    scale_a = 0.5 + torch.rand(steps, m, device=a.device).T
+    scale_b = 0.5 + torch.rand(across, steps, device=a.device).T
+    scales = {"scale_a": scale_a, "scale_b": scale_b.contiguous() if columns == 1 else scale_b}
+    ours = partial(ops.matmul, a, b, **scales, out=empty(m, n))
+    theirs = partial(torch._scaled_mm, a, b, **scales, out_dtype=torch.bfloat16)
+
+    def expected() -> torch.Tensor:
+        of_b = scale_b.repeat_interleave(128, 0).repeat_interleave(columns, 1)[:k, :n]
+        return (a.float() * scale_a.repeat_interleave(128, 1)[:, :k]) @ (b.float() * of_b)
+
+    # On the CPU torch takes no block scales.
+    peers = [] if mode.REHEARSAL else [Contender("torch._scaled_mm", theirs, 0.9)]
+    return measure(Case(ours, close_to(expected), *peers), a, b)
+
+
+def swiglu_of(both: torch.Tensor) -> torch.Tensor:
+    gate, up = both.chunk(2, dim=1)
+    return functional.silu(gate) * up
+
+
+def gated(shape: tuple[int, int, int], k_major: bool) -> Row:
+    """The N of `shape` counts both halves."""
+    a, b = operands(shape, torch.bfloat16, k_major)
+    b *= len(b) ** -0.5  # which keeps the gates where SiLU bends
+    both = empty(len(a), b.shape[1])
+    fused = swiglu_of if mode.REHEARSAL else torch.compile(swiglu_of, dynamic=False)
+    cublas = partial(torch.matmul, a, b, out=both)
+    case = Case(
+        partial(ops.matmul, a, b, gated=True, out=empty(len(a), b.shape[1] // 2)),
+        close_to(lambda: swiglu_of(tensors.product(a, b)), 2 * tensors.ROUNDING),
+        Contender("cuBLAS, then a fused SwiGLU", lambda: fused(cublas()), 1.0),
+        Contender("cuBLAS alone", cublas, scale=1),
+    )
+    return measure(case, a, b)
+
+
 def int8(size: int) -> Row:
     a, b = operands((size,) * 3, torch.int8, k_major=True)
     ours = partial(ops.matmul, a, b, out=empty(*a.shape, dtype=torch.int32))
@@ -110,6 +152,14 @@ ROWS: dict[str, Callable[[], Row]] = {
     "GEMM, float16, 4096^3": partial(halves, (4096,) * 3, 0.95, torch.float16),
     "GEMM, tf32, 4096^3": partial(tf32, 4096),
     **{f"GEMM, fp8, 8192^3, {how} sums": partial(fp8, 8192, how) for how in ("exact", "fast")},
+    **{
+        f"GEMM, fp8, 8192^3, scales for {n} x 128 of B": partial(fp8_in_blocks, 8192, n)
+        for n in (128, 1)
+    },
+    **{
+        f"gated GEMM, {m} x 14336 x 4096{major}": partial(gated, (m, 28672, 4096), bool(major))
+        for m, major in [(8192, ""), (8192, ", B K-major"), (16, ", B K-major")]
+    },
     "GEMM, int8, 8192^3": partial(int8, 8192),
     "odd GEMM, 5000 x 3000 x 1000": partial(halves, (5000, 3000, 1000), 0.9),
     "odd GEMM, 4097 x 4104 x 4104": partial(halves, (4097, 4104, 4104), 0.9),

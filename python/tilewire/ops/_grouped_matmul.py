@@ -11,15 +11,25 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire._strided_array import as_numpy
-from tilewire.ops import _products, _views
+from tilewire.ops import _block_scales, _products, _views
 from tilewire.ops._call import FLOATS, Call, with_hints
+from tilewire.ops._gates import UNGATED
 from tilewire.ops._overlaps import find_overlap
 from tilewire.ops._products import PRODUCT_DTYPES, GemmConfig, product
-from tilewire.ops._tiles import Int, load, positions, store, within
-from tilewire.ops._tilings import CACHE_LINE, MOST_ROWS_FOR_TAILS, SHORTEST_TAIL, TALLEST_GROUP
+from tilewire.ops._tiles import Index, Int, positions, store, within
+from tilewire.ops._tilings import (
+    CACHE_LINE,
+    MOST_ROWS_FOR_TAILS,
+    SCALE_BLOCK,
+    SHORTEST_TAIL,
+    TALLEST_GROUP,
+)
 from tilewire.scheduler import swizzle
 
 OFFSETS_IN_A_TILE = 256
+# As `BlockScales`. Where no columns share one, they are those of whole rows and columns.
+Scales = _block_scales.BlockScales
+WHOLE = 0
 
 
 def check_offsets(offsets: ct.Array, groups: ct.Tile, rows: Int) -> None:
@@ -109,17 +119,25 @@ def for_my_tiles(
         start = end
 
 
+def scaled_product(
+    a: ct.Array, a_at: Index, b: ct.Array, b_at: Index, config: GemmConfig, scales: Scales
+) -> ct.Tile:
+    if not len(scales) or scales[0][2] != WHOLE:
+        return product(a, a_at, b, b_at, config, scales=scales)
+    (tm, tn), (of_a, of_b, _) = config[:2], scales[0]
+    total = product(a, a_at, b, b_at, config) * _block_scales.of_rows(of_a, a_at, 0, (tm,), tm)
+    scaled: ct.Tile = total * _block_scales.of_columns(of_b, b_at, 0, tn, 1, UNGATED)
+    return scaled
+
+
 def multiply_tile(
     arrays: tuple[ct.Array, ct.Array, ct.Array],
-    scales: tuple[ct.Array, ...],
+    scales: Scales,
     where: tuple[Int, Int, Int, Int, Int],
     config: GemmConfig,
 ) -> None:
-    (a, b, c), (group, start, end, row, column), (tm, tn) = arrays, where, config[:2]
-    total = product(a, (start + row * tm,), b, (group, column), config)
-    if len(scales):
-        total = total * load(scales[0].slice(0, start, end), (row, 0), (tm, 1))
-        total = total * load(scales[1], (group, column), (1, tn))
+    (a, b, c), (group, start, end, row, column) = arrays, where
+    total = scaled_product(a, (start + row * config[0],), b, (group, column), config, scales)
     store(c.slice(0, start, end), (row, column), total)
 
 
@@ -129,7 +147,7 @@ def grouped_matmul_kernel(
     b: ct.Array,
     c: ct.Array,
     offsets: ct.Array,
-    scales: tuple[ct.Array, ...],
+    scales: Scales,
     config: ct.Constant[GemmConfig],
 ) -> None:
     for_my_tiles(offsets, c, config, lambda *where: multiply_tile((a, b, c), scales, where, config))
@@ -142,7 +160,7 @@ def short_groups_kernel(
     c: ct.Array,
     offsets: ct.Array,
     tile_ends: ct.Array,
-    scales: tuple[ct.Array, ...],
+    scales: Scales,
     config: ct.Constant[GemmConfig],
 ) -> None:
     """A block for each tile, and a few to spare. Short tails pay only if the SMs draw their tiles.
@@ -169,16 +187,14 @@ def listed_matmul_kernel(
     a: list[ct.Array],
     b: list[ct.Array],
     c: list[ct.Array],
-    scales: tuple[list[ct.Array], ...],
+    scales: tuple[tuple[list[ct.Array], list[ct.Array], ct.Constant[int]], ...],
     config: ct.Constant[GemmConfig],
 ) -> None:
     tm, tn = config[:2]
 
     def multiply(row: Int, column: Int) -> None:
-        total = product(a[group], (row * tm,), b[group], (column,), config)
-        if len(scales):
-            total = total * load(scales[0][group], (row, 0), (tm, 1))
-            total = total * load(scales[1][group], (0, column), (1, tn))
+        own = tuple((each[0][group], each[1][group], each[2]) for each in ct.static_iter(scales))
+        total = scaled_product(a[group], (row * tm,), b[group], (column,), config, own)
         store(c[group], (row, column), total)
 
     dealt: Int = 0
@@ -232,30 +248,37 @@ def grouped_matmul(
 
     With them, `b` is (groups, K, N), and group g is the rows of `a` from `offsets[g - 1]` up to
     `offsets[g]`. They stay on the device. Rows past the last offset are not written. `scale_a` is
-    then (M,) and `scale_b` (groups, N).
+    then (M,) and `scale_b` (groups, N). Block scales for `b` also have the groups as a first axis.
 
     `maps_in_shared` is the kernel option of that name, which may be tuned.
     """
     call = Call("grouped_matmul")
     if (scale_a is None) != (scale_b is None):
         call.refuse("give both scale_a and scale_b, or neither")
-    scales = () if scale_a is None else (scale_a, scale_b)
+    given = () if scale_a is None else (scale_a, scale_b)
     if offsets is None:
-        return _multiply_lists(call, a, b, scales, precision, out_dtype, out, maps_in_shared)
+        return _multiply_lists(call, a, b, given, precision, out_dtype, out, maps_in_shared)
 
     x, w = call.input("a", a, PRODUCT_DTYPES, 2), call.input("b", b, PRODUCT_DTYPES, 3)
     _products.check_operands(call, x, w, precision)
     (m, k), (groups, _, n) = x.shape, w.shape
     ends = call.input("offsets", offsets, [ct.int32, ct.int64])
     call.expect_shape("offsets", ends, (groups,))
-    if scales:
-        scales = _scales(call, "", scale_a, scale_b, m, (groups, n))
+    scales: Scales = ()
+    sharing = WHOLE
+    if given:
+        of_a, of_b = _read_scales(call, "", *given)
+        if len(of_b.shape) == 2:
+            of_b = _views.with_axis(call.broadcast("scale_b", of_b, (groups, n)), 1)
+        sharing = _columns_sharing([(w, of_a, of_b)])
+        scales = ((*_fitted(call, "", x, w, of_a, of_b, sharing), sharing),)
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales)
     out, c = call.output(out, (m, n), dtype)
     if not (groups and m and n):
         _check_offsets(call, ends, m)
         return call.result(out)
-    config = _products.choose_config(call, x.dtype, precision, typical_group(groups, m, n, k))
+    shape, block_scaled = typical_group(groups, m, n, k), sharing != WHOLE
+    config = _products.choose_config(call, x.dtype, precision, shape, block_scaled=block_scaled)
     hinted = functools.partial(with_hints, maps_in_shared=bool(maps_in_shared))
     if call.on_gpu and m <= groups * MOST_ROWS_FOR_TAILS:
         (tm, tn), tile_ends = config[:2], call.scratch((groups,), ct.int32)
@@ -288,16 +311,30 @@ def _check_offsets(call: Call, offsets: Array, rows: int) -> None:
             call.refuse(f"offsets[{group}] is {end}, but must be from {start} to {rows}")
 
 
-def _scales(
-    call: Call, suffix: str, scale_a: Any, scale_b: Any, rows: int, columns: tuple[int, int]
+def _read_scales(call: Call, suffix: str, scale_a: Any, scale_b: Any) -> tuple[Array, Array]:
+    of_a = call.input(f"scale_a{suffix}", scale_a, [ct.float32])
+    return of_a, call.input(f"scale_b{suffix}", scale_b, [ct.float32])
+
+
+def _columns_sharing(products: Sequence[tuple[Array, Array, Array]]) -> int:
+    """Each is (b, the scales of a, those of b). One kernel serves them, so they have one form."""
+    if not any(_block_scales.are_for_blocks(b, x.shape, w.shape) for b, x, w in products):
+        return WHOLE
+    # One value for all columns fits either form.
+    telling = [(b, w.shape) for b, _, w in products if w.shape[-1:] not in [(), (1,)]]
+    return _block_scales.columns_sharing(*telling[0]) if telling else SCALE_BLOCK
+
+
+def _fitted(
+    call: Call, suffix: str, a: Array, b: Array, of_a: Array, of_b: Array, sharing: int
 ) -> tuple[Array, Array]:
-    a_name, b_name = f"scale_a{suffix}", f"scale_b{suffix}"
-    of_a, of_b = (
-        call.input(a_name, scale_a, [ct.float32]),
-        call.input(b_name, scale_b, [ct.float32]),
-    )
+    if sharing != WHOLE:
+        return _block_scales.fitted(call, suffix, a, b, of_a, of_b, sharing)
     of_a = _views.with_axis(of_a, 1) if len(of_a.shape) == 1 else of_a
-    return call.broadcast(a_name, of_a, (rows, 1)), call.broadcast(b_name, of_b, columns)
+    return (
+        call.broadcast(f"scale_a{suffix}", of_a, (a.shape[0], 1)),
+        call.broadcast(f"scale_b{suffix}", of_b, (*b.shape[:-2], 1, b.shape[-1])),
+    )
 
 
 def _multiply_lists(
@@ -327,17 +364,19 @@ def _multiply_lists(
         ws.append(call.input(f"b[{i}]", right, [ws[0].dtype] if i else PRODUCT_DTYPES, 2))
         _products.check_operands(call, xs[i], ws[i], precision)
     shapes = [(1, x.shape[0], w.shape[1], x.shape[1]) for x, w in zip(xs, ws, strict=True)]
-    pairs = [
-        _scales(call, f"[{i}]", of_a, of_b, shapes[i][1], (1, shapes[i][2]))
-        for i, (of_a, of_b) in enumerate(zip(*scales, strict=True))
-    ]
+    read = [_read_scales(call, f"[{i}]", *pair) for i, pair in enumerate(zip(*scales, strict=True))]
+    sharing = _columns_sharing([(ws[i], *pair) for i, pair in enumerate(read)])
+    pairs = [_fitted(call, f"[{i}]", xs[i], ws[i], *pair, sharing) for i, pair in enumerate(read)]
     outs = [None] * len(a) if out is None else out
     dtype = _products.result_dtype(call, xs[0], outs[0], out_dtype, not scales)
     results = [
         call.output(outs[i], shapes[i][1:3], dtype, name=f"out[{i}]", checks_overlap=False)
         for i in range(len(a))
     ]
-    config = _products.choose_config(call, xs[0].dtype, precision, *shapes)
+    block_scaled = sharing != WHOLE
+    config = _products.choose_config(
+        call, xs[0].dtype, precision, *shapes, block_scaled=block_scaled
+    )
     cs, scale_lists = [c for _, c in results], tuple(map(list, zip(*pairs, strict=True)))
     if out is not None and (found := find_overlap(list(chain(xs, ws, *scale_lists)), cs)):
         names = [f"{name}[{i}]" for name in (*given, "out") for i in range(len(a))]
@@ -347,5 +386,6 @@ def _multiply_lists(
     kernel = with_hints(
         listed_matmul_kernel, maps_in_shared=bool(maps_in_shared), num_ctas=2 if pairs_pay else None
     )
-    call.launch((call.workers,), kernel, xs, ws, cs, scale_lists, config)
+    listed = ((*scale_lists, sharing),) if scales else ()
+    call.launch((call.workers,), kernel, xs, ws, cs, listed, config)
     return [call.result(filled) for filled, _ in results]

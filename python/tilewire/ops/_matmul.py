@@ -10,17 +10,19 @@ import tilewire as ct
 from tilewire import scheduler
 from tilewire._core import Array
 from tilewire._strided_array import element_bytes
-from tilewire.ops import _matmul_plans, _products, _tilings, _views
+from tilewire.ops import _block_scales, _gates, _matmul_plans, _products, _tilings, _views
+from tilewire.ops._block_scales import BlockScales
 from tilewire.ops._call import Call, with_hints
+from tilewire.ops._gates import UNGATED
 from tilewire.ops._matmul_plans import Plan, Problem
 from tilewire.ops._products import PRODUCT_DTYPES, Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import with_aligned_rows
 from tilewire.ops._tiles import Index, Int, store, unravel
 
 
-def batch_of(array: ct.Array, batch: Index) -> Index:
+def batch_of(array: ct.Array, batch: Index, is_in_halves: bool = False) -> Index:
     """Where an operand keeps this batch's matrix, if its leading axes broadcast."""
-    own = batch[len(batch) - (array.ndim - 2) :]
+    own = batch[len(batch) - (array.ndim - (3 if is_in_halves else 2)) :]
     return tuple(own[axis] % array.shape[axis] for axis in ct.static_iter(range(len(own))))
 
 
@@ -32,13 +34,15 @@ def matmul_kernel(
     c: ct.Array,
     config: ct.Constant[GemmConfig],
     strip: ct.Constant[tuple[int, int]],
+    scales: BlockScales,
     epilogue: Epilogue,
 ) -> None:
-    batch = unravel(ct.bid(1), c.shape[:-2])
+    batch, gating = unravel(ct.bid(1), c.shape[:-2]), _products.gating_of(epilogue)
 
     def mainloop(row: Int, column: Int, steps: range) -> ct.Tile:
-        a_at, b_at = (*batch_of(a, batch), row * config[0]), (*batch_of(b, batch), column)
-        return product(a, a_at, b, b_at, config, steps)
+        a_at = *batch_of(a, batch), row * config[0]
+        b_at = *batch_of(b, batch, gating != UNGATED), column
+        return product(a, a_at, b, b_at, config, steps, scales=scales, gating=gating)
 
     def mainloop_with_strip(row: Int, column: Int, steps: range, at: tuple[Int, Int]) -> Any:
         a_at, b_at = (*batch_of(a, batch), row), (*batch_of(b, batch), column)
@@ -57,6 +61,7 @@ def matmul(
     scale_a: Any = None,
     scale_b: Any = None,
     precision: str = "exact",
+    gated: bool = False,
     epilogue: Callable[..., ct.Tile] | None = None,
     epilogue_args: Sequence[Any] = (),
     out_dtype: object = None,
@@ -68,6 +73,12 @@ def matmul(
     column), and then go through `epilogue(tile, *operands)`, a tile function that is given the same
     tile of each of `epilogue_args`. `precision` may be "tf32" for float32, and "fast" for 8-bit
     floats, whose sums then stay in the tensor cores.
+
+    8-bit floats also take block scales: `scale_a` of (M, K / 128), and `scale_b` of
+    (K / 128, N / 128) or (K / 128, N), all rounded up.
+
+    With `gated`, `b` is (K, 2N) with the gate first, and the (M, N) result is
+    `epilogue(gate, up, *operands)`. By default that is SwiGLU, `silu(gate) * up`.
     """
     call = Call("matmul")
     x, w = call.input("a", a, PRODUCT_DTYPES), call.input("b", b, PRODUCT_DTYPES)
@@ -77,7 +88,8 @@ def matmul(
     x = x if rows else _views.with_axis(x, 0)
     w = w if columns else _views.with_axis(w, 1)
     _products.check_operands(call, x, w, precision)
-    batch = _batch_shape(call, x, w)
+    batch, (gating, width) = _batch_shape(call, x, w), _gates.describe(call, w, gated)
+    columns = (width,) if columns else ()
     shape = *batch, *rows, *columns
 
     def as_matrices(array: Any) -> Any:
@@ -86,22 +98,37 @@ def matmul(
         array = array if columns else _views.with_axis(array, -1)
         return array if rows else _views.with_axis(array, -2)
 
-    scales = _products.describe_scales(call, scale_a, scale_b, (*batch, x.shape[-2], w.shape[-1]))
+    blocks = _block_scales.describe(call, x, w, scale_a, scale_b, gating)
+    sums = *batch, x.shape[-2], w.shape[-1]
+    scales = [] if blocks else _products.describe_scales(call, scale_a, scale_b, sums)
     operands = list(map(as_matrices, _products.describe_operands(call, epilogue_args, shape)))
-    dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
-    out, c = call.output(out, shape, dtype)
+    is_plain = not scales and epilogue is None and not gated
+    out, c = call.output(out, shape, _products.result_dtype(call, x, out, out_dtype, is_plain))
     c, others = as_matrices(c), scales + operands
-    if batch and len(w.shape) == 2:
+    if batch and len(w.shape) == 2 and blocks:
+        x, c, of_a, *others = _stack_batches([x, c, blocks[0][0], *others])
+        blocks = ((of_a, *blocks[0][1:]),)
+    elif batch and len(w.shape) == 2:
         x, c, *others = _stack_batches([x, c, *others])
     finishing = _products.make_epilogue(
-        call, others[: len(scales)], epilogue, others[len(scales) :]
+        call, others[: len(scales)], epilogue, others[len(scales) :], gating
     )
-    multiply(call, x, w, c, precision, finishing)
+    multiply(call, x, w, c, precision, blocks, finishing)
     return call.result(out)
 
 
-def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue: Epilogue) -> None:
+def multiply(
+    call: Call,
+    a: Array,
+    b: Array,
+    c: Array,
+    precision: str,
+    scales: BlockScales,
+    epilogue: Epilogue,
+) -> None:
     *batch, m, n = c.shape
+    shape, gated = (m, b.shape[-1], a.shape[-1]), _products.gating_of(epilogue) != UNGATED
+    b = _gates.in_halves(b) if gated else b
     count = math.prod(batch)
     spare = _tilings.SPARE_SCRATCH_BYTES
     # The copies gain far more than split-K can, so they have the first claim to scratch.
@@ -109,19 +136,29 @@ def multiply(call: Call, a: Array, b: Array, c: Array, precision: str, epilogue:
         budget = spare + count * m * n * element_bytes(c.dtype)
         (a, b), left = with_aligned_rows(call, (a, b), budget)
         spare = min(spare, left)
-    plan = _plan(call, a, b, count, precision, spare)
+    plan = _plan(call, a, b, (count, *shape), precision, spare, gated, bool(scales))
 
     kernel = with_hints(matmul_kernel, occupancy=plan.occupancy)
-    args = a, b, c, (*plan.schedule.tile, precision != "exact"), plan.schedule.strip, epilogue
+    config = *plan.schedule.tile, precision != "exact"
+    args = a, b, c, config, plan.schedule.strip, scales, epilogue
     # The caller's library can give the partial sums of a graph's products the same memory.
     for index, (blocks, work) in enumerate(plan.schedule._launches(call.temporary)):
         call.launch((blocks, count), kernel, work, *args, is_dependent=index > 0)
 
 
-def _plan(call: Call, a: Array, b: Array, batch: int, precision: str, spare: int) -> Plan:
-    shape = a.shape[-2], b.shape[-1], a.shape[-1]
+def _plan(
+    call: Call,
+    a: Array,
+    b: Array,
+    sizes: tuple[int, int, int, int],
+    precision: str,
+    spare: int,
+    gated: bool,
+    block_scaled: bool,
+) -> Plan:
+    batch, shape = sizes[0], sizes[1:]
     if not call.on_gpu:
-        config = _products.choose_config(call, a.dtype, precision, (batch, *shape))
+        config = _products.choose_config(call, a.dtype, precision, sizes, block_scaled=block_scaled)
         return Plan(scheduler.Schedule(shape, config[:3]))
     alignment = max(
         size
@@ -129,10 +166,9 @@ def _plan(call: Call, a: Array, b: Array, batch: int, precision: str, spare: int
         if size == 1 or all(_views.has_aligned_rows(each, size) for each in (a, b))
     )
     multiplied = _products.multiplied_as(a.dtype, precision)
-    is_k_major = b.strides[-2] == 1
-    return _matmul_plans.choose(
-        Problem(batch, shape, *multiplied, alignment, is_k_major, call.workers), spare
-    )
+    layout = alignment, b.strides[-2] == 1
+    problem = Problem(batch, shape, *multiplied, *layout, call.workers, gated, block_scaled)
+    return _matmul_plans.choose(problem, spare)
 
 
 def _batch_shape(call: Call, a: Array, b: Array) -> tuple[int, ...]:

@@ -63,6 +63,8 @@ class Problem(NamedTuple):
     row_alignment: int  # in bytes, up to a cache line, that both operands' rows have
     is_b_k_major: bool
     workers: int
+    is_gated: bool = False
+    is_block_scaled: bool = False
 
 
 class Plan(NamedTuple):
@@ -153,15 +155,21 @@ def _tiles(problem: Problem) -> list[ProductTile]:
         rows = max(_tilings.power_of_two(problem.shape[0]), 16)
         return [ProductTile(rows, columns, depth, 0.78) for columns, depth in STREAMING_TILES]
     if problem.dtype.bitwidth == 16:
-        return [tile for tile in HALF_TILES if _suits(tile, problem.row_alignment)]
+        return [tile for tile in HALF_TILES if _suits(tile, problem)]
+    if problem.is_block_scaled:
+        tiles = _tilings.TWO_ACCUMULATOR_TILES
+        return [tile._replace(depth_bytes=_tilings.SCALE_BLOCK) for tile in tiles]
     return _tilings.product_tiles(problem.dtype, problem.two_accumulators)
 
 
-def _suits(tile: ProductTile, row_alignment: int) -> bool:
+def _suits(tile: ProductTile, problem: Problem) -> bool:
     """Where rows straddle cache lines, only the largest tiles pay for a strip's third load."""
-    if row_alignment == CACHE_LINE or not any(tile.strip):
+    if problem.is_gated and any(tile.strip):
+        return False
+    if problem.row_alignment == CACHE_LINE or not any(tile.strip):
         return True
-    return row_alignment >= 16 and (tile.rows, tile.columns, max(tile.strip)) == (128, 256, 64)
+    is_largest = (tile.rows, tile.columns, max(tile.strip)) == (128, 256, 64)
+    return problem.row_alignment >= 16 and is_largest
 
 
 def _schedules(problem: Problem, tile: ProductTile) -> Iterator[Schedule]:

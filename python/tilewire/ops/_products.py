@@ -9,8 +9,10 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire._frontend.elementwise import call_elementwise
-from tilewire.ops import _tilings, _views
+from tilewire.ops import _block_scales, _gates, _tilings, _views
+from tilewire.ops._block_scales import BlockScales
 from tilewire.ops._call import FLOAT8S, FLOATS, Call
+from tilewire.ops._gates import GATED, UNGATED, Gating
 from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
 
@@ -23,8 +25,8 @@ EPILOGUE_RULE = (
 GemmConfig = tuple[int, int, int, bool]
 # A number or an array of the result's shape, and whether it varies down the rows and along them.
 Operand = tuple[Any, ct.Constant[bool], ct.Constant[bool]]
-# The scales, then one function or none, and that function's operands.
-Epilogue = tuple[tuple[Operand, ...], ct.Constant[Any], tuple[Operand, ...]]
+# The scales, then one function or none, that function's operands, and the product's gating.
+Epilogue = tuple[tuple[Operand, ...], ct.Constant[Any], tuple[Operand, ...], ct.Constant[Gating]]
 
 
 def product(
@@ -36,6 +38,8 @@ def product(
     steps: range | None = None,
     matrices: int = 1,
     after_step: Callable[[Int], None] | None = None,
+    scales: BlockScales = (),
+    gating: Gating = UNGATED,
 ) -> ct.Tile:
     """A tile of `a @ b`, over all of K or over those `steps` of its tiles.
 
@@ -43,21 +47,41 @@ def product(
     may start anywhere. `b_at` is (batch..., column of tiles). The tile's rows may come from
     several `matrices` of the last batch axis, an equal number from each. `after_step(k)` runs while
     the tensor cores work on step k.
+
+    `scales` are indexed as their operands are. With a `gating`, `b` is `in_halves`, and `finish`
+    makes a tile of half the width from this one.
     """
     tm, tn, tk, is_inexact = config
     ones = ct.static_eval((1,) * (a.ndim - 2))
     shape = (*ones, matrices, tm // matrices, tk)[-a.ndim :]
     rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
     total = ct.zeros((tm, tn), sum_dtype(a.dtype))
-    for k in range(ct.cdiv(a.shape[-1], tk)) if steps is None else steps:
+    steps = range(ct.cdiv(a.shape[-1], tk)) if steps is None else steps
+
+    def scales_of(k: Int) -> tuple[Any, ...]:
+        if not len(scales):
+            return ()
+        of_a, of_b, sharing = scales[0]
+        of_rows = _block_scales.of_rows(of_a, a_at, k, shape[:-1], tm)
+        return of_rows, _block_scales.of_columns(of_b, b_at, k, tn, sharing, gating)
+
+    # Loaded a step ahead, which the compiler would not do in a kernel that waits.
+    ahead = scales_of(steps.start)
+    for k in steps:
+        factors, ahead = ahead, scales_of(k + 1)
         x = rows.load((*a_at, k)).reshape((tm, tk))
-        w = load(b, (*b_at[:-1], k, b_at[-1]), (tk, tn))
+        w = _gates.load_columns(b, (*b_at[:-1], k, b_at[-1]), (tk, tn), gating)
         if is_inexact and a.dtype == ct.float32:
             x, w = x.astype(ct.tfloat32), w.astype(ct.tfloat32)
-        total = ct.mma(x, w, total, use_fast_acc=is_inexact and a.dtype in FLOAT8S)
+        if len(scales):
+            # An exact sum also leaves so many terms to the tensor cores.
+            part = ct.mma(x, w, ct.zeros((tm, tn), ct.float32), use_fast_acc=True)
+            total = total + part * (factors[0] * factors[1])
+        else:
+            total = ct.mma(x, w, total, use_fast_acc=is_inexact and a.dtype in FLOAT8S)
         if after_step is not None:
             after_step(k)
-    return total
+    return _gates.with_gate_first(total, gating)
 
 
 def product_with_strip(
@@ -85,27 +109,37 @@ def product_with_strip(
     return total, extra
 
 
+def gating_of(epilogue: Epilogue) -> Gating:
+    return epilogue[3]
+
+
 def finish(total: ct.Tile, at: Index, epilogue: Epilogue) -> ct.Tile:
     """Applies the scales and the user's function to tile `at` of the result."""
 
-    def tile_of(operand: Operand) -> Any:
+    def tile_of(operand: Operand, like: ct.Tile, is_in_halves: bool = False) -> Any:
         values, down, along = operand
         if values.ndim == 0:
             return values
         index = *at[:-2], at[-2] if down else 0, at[-1] if along else 0
-        batch, (rows, columns) = total.shape[:-2], total.shape[-2:]
-        return load(values, index, (*batch, rows if down else 1, columns if along else 1))
+        batch, (rows, columns) = like.shape[:-2], like.shape[-2:]
+        shape = *batch, rows if down else 1, columns if along else 1
+        return _gates.load_columns(
+            values, index, shape, GATED if is_in_halves and along else UNGATED
+        )
 
-    scales, functions, operands = epilogue
+    scales, functions, operands, gating = epilogue
+    gated = gating != UNGATED
     for scale in ct.static_iter(scales):
-        total = total * tile_of(scale)
+        total = total * tile_of(scale, total, gated)
+    sums = _gates.gate_and_up(total) if gated else (total,)
     if not len(functions):
-        return total
-    tiles = tuple((tile_of(each), each[1], each[2]) for each in ct.static_iter(operands))
-    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, functions[0], (total, True, True), *tiles)
+        return _gates.swiglu(*sums) if gated else total
+    whole = tuple((each, True, True) for each in ct.static_iter(sums))
+    tiles = tuple((tile_of(each, sums[0]), each[1], each[2]) for each in ct.static_iter(operands))
+    finished: ct.Tile = call_elementwise(EPILOGUE_RULE, functions[0], *whole, *tiles)
     ct.static_assert(
-        getattr(finished, "shape", None) == total.shape,
-        f"an epilogue must return a tile of the shape that it is given, {total.shape}",
+        getattr(finished, "shape", None) == sums[0].shape,
+        f"an epilogue must return a tile of the shape that it is given, {sums[0].shape}",
     )
     return finished
 
@@ -141,11 +175,20 @@ def result_dtype(call: Call, a: Array, out: Any, asked: object, is_plain: bool) 
 
 
 def choose_config(
-    call: Call, dtype: ct.DType, precision: str, *shapes: tuple[int, ...], twice: bool = False
+    call: Call,
+    dtype: ct.DType,
+    precision: str,
+    *shapes: tuple[int, ...],
+    twice: bool = False,
+    block_scaled: bool = False,
 ) -> GemmConfig:
-    """Each shape is (how many, M, N, K). `twice` is for a kernel that holds two sums."""
+    """Each shape is (how many, M, columns of `b`, K). `twice` is for a kernel with two sums."""
     dtype, has_two = multiplied_as(dtype, precision)
-    tile = _tilings.product_tile(call.on_gpu, call.workers, dtype, twice or has_two, *shapes)
+    tile = _tilings.product_tile(
+        call.on_gpu, call.workers, dtype, twice or has_two or block_scaled, *shapes
+    )
+    if block_scaled:
+        tile = tile[0], min(tile[1], _tilings.SCALE_BLOCK), min(tile[2], _tilings.SCALE_BLOCK)
     return *tile, precision != "exact"
 
 
@@ -190,20 +233,33 @@ def describe_scales(call: Call, scale_a: Any, scale_b: Any, shape: tuple[int, ..
                 scale = _views.with_axis(scale, across)
             if scale.shape and scale.shape[across] != 1:
                 each = "row of a" if across == -1 else "column of b"
-                call.refuse(f"{name} needs one value, or one for each {each}; it is {scale.shape}")
+                call.refuse(
+                    f"{name} needs one value, or one for each {each}; it is {scale.shape}, and "
+                    "block scales are for 8-bit floats"
+                )
             scales.append(call.broadcast(name, scale, shape))
     return scales
 
 
-def make_epilogue(call: Call, scales: Sequence[Any], function: Any, operands: Sequence[Any]) -> Any:
-    def with_directions(values: Any) -> Operand:
+def make_epilogue(
+    call: Call,
+    scales: Sequence[Any],
+    function: Any,
+    operands: Sequence[Any],
+    gating: Gating = UNGATED,
+) -> Any:
+    """The scales have the columns of `b`, and the operands those of the result."""
+
+    def with_directions(values: Any, is_in_halves: bool = False) -> Operand:
         if not isinstance(values, Array):
             return values, False, False
-        return values, values.strides[-2] != 0, values.strides[-1] != 0
+        down, along = values.strides[-2] != 0, values.strides[-1] != 0
+        return _gates.in_halves(values) if is_in_halves and along else values, down, along
 
     if function is None and operands:
         call.refuse("epilogue_args needs an epilogue")
     if function is not None and not isinstance(function, FunctionType):
         call.refuse(f"epilogue must be a function, not {type(function).__name__}", TypeError)
     functions = () if function is None else (function,)
-    return tuple(map(with_directions, scales)), functions, tuple(map(with_directions, operands))
+    factors = tuple(with_directions(scale, gating != UNGATED) for scale in scales)
+    return factors, functions, tuple(map(with_directions, operands)), gating

@@ -32,6 +32,8 @@ TWO_ACCUMULATOR_TILES = TENSOR_CORE_TILES[1:]
 # float32 and float64 are multiplied without the tensor cores.
 SCALAR_TILES = [ProductTile(128, 64, 64, 1.0), ProductTile(32, 32, 128, 0.5)]
 CPU_PRODUCT_TILE = 128, 256, 128
+# The elements along K that share a block scale, and the columns that may. No tile then has more.
+SCALE_BLOCK = 128
 
 # An operand that TMA cannot read is worth copying once each element enters this many products.
 FEWEST_USES_OF_A_COPY = 256

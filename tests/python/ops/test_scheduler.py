@@ -102,7 +102,7 @@ def test_the_mainloop_keeps_its_pipeline(columns, strip, splits):
     x = np.zeros((512, 512), np.float16)
     schedule = Schedule((512,) * 3, (128, columns, 64), strip=strip).split_k(splits)
     (_, work), *_ = schedule._launches(lambda *layout: allocate(*layout, None, 0))
-    args = work, x, x, x.copy(), (*schedule.tile, False), strip, ((), (), ())
+    args = work, x, x, x.copy(), (*schedule.tile, False), strip, (), ((), (), (), 0)
     code = ct.inspect(matmul_kernel, args)
     assert not code.remarks and not code.spilled_bytes
     assert min(map(int, re.findall(r"stages=(\d)", code.lowered_ir))) >= 4
