@@ -23,21 +23,22 @@ MakePeers = Callable[..., list[Contender]]
 
 
 def all_reduce(
-    rows: int, make_peers: MakePeers, symmetric: Callable[..., torch.Tensor] | None = None
+    rows: int,
+    make_peers: MakePeers,
+    symmetric: Callable[[ct.comm.World, torch.Size], torch.Tensor] | None = None,
+    in_place: bool = False,
 ) -> Row:
-    """With `symmetric`, which allocates a shape, ours works directly on such registered memory."""
+    """With `symmetric`, which allocates a shape, our input is in such memory."""
 
     def make_case(world: ct.comm.World) -> Case:
         terms = noise(world.n_pes, sized(rows), sized(WIDTH))
         x = terms[world.my_pe]
-        if symmetric is None:
-            ours = partial(ops.all_reduce, x, out=torch.empty_like(x))
-        else:
-            mine, out = symmetric(x.shape).copy_(x), symmetric(x.shape)
-            world.register(mine)
-            world.register(out)
-            ours = partial(ops.all_reduce, mine, algorithm="direct", out=out)
-        return Case(ours, close_to(lambda: terms.sum(0, dtype=torch.float32)), *make_peers(x))
+        mine = x if symmetric is None else symmetric(world, x.shape).copy_(x)
+        ours = partial(ops.all_reduce, mine, out=mine if in_place else torch.empty_like(x))
+        case = Case(ours, close_to(lambda: terms.sum(0, dtype=torch.float32)), *make_peers(x))
+        if in_place:
+            case.ours = processes.InPlace(case.ours.name, ours, refill=partial(mine.copy_, x))
+        return case
 
     return processes.measure(make_case, calls=50 if rows <= 128 else 10)
 

@@ -28,7 +28,7 @@ def label(name: str) -> str:
 
 @dataclasses.dataclass(eq=False)
 class InPlace(Contender):
-    """A peer whose result replaces its input. One more call, after `refill`, is what is checked."""
+    """One whose result replaces its input. One more call, after `refill`, is what is checked."""
 
     refill: Callable[[], object] = lambda: None
 

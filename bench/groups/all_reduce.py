@@ -54,7 +54,7 @@ def large(pes: int, is_symmetric: bool) -> Row:
         x = terms[world.my_pe]
         if is_symmetric:
             mine, out = (torch.from_dlpack(world.empty(x.shape, x.dtype)) for _ in range(2))
-            ours = partial(ops.all_reduce, mine.copy_(x), algorithm="direct", out=out)
+            ours = partial(ops.all_reduce, mine.copy_(x), out=out)
         else:
             ours = partial(ops.all_reduce, x, out=torch.empty_like(x))
         return Case(ours, check, copy_of(x.nbytes, 0.8))

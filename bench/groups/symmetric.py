@@ -7,6 +7,7 @@ import torch
 from torch import distributed
 from torch.distributed import _symmetric_memory
 
+import tilewire as ct
 from bench import collectives, mode, processes
 from bench.case import Contender
 from bench.collectives import HIDDEN, MODEL, ROW_COUNTS, TOKENS, WIDTH, MakePeers
@@ -31,16 +32,41 @@ def buffer_of(_operator: str) -> torch.Tensor:
     return symmetric((max(ROW_COUNTS), WIDTH))
 
 
-def all_reduces(x: torch.Tensor) -> list[Contender]:
-    """Their input is in symmetric memory already, which favours them."""
+def registered(world: ct.comm.World, shape: Sequence[int]) -> torch.Tensor:
+    if mode.REHEARSAL:
+        return torch.from_dlpack(world.empty(shape, torch.bfloat16))
+    world.register(tensor := symmetric(shape))
+    return tensor
+
+
+def from_symmetric_memory(in_place: bool, x: torch.Tensor) -> list[Contender]:
+    """One shot cannot work in place, so it has a plain result either way."""
     target = 1.5 if len(x) == 1 else 1.0
     read, replaced = (buffer_of(name)[: len(x)].copy_(x) for name in ("one shot", "two shots"))
     one_shot = partial(THEIRS.one_shot_all_reduce_out, read, "sum", group(), torch.empty_like(x))
     two_shot = partial(THEIRS.two_shot_all_reduce_, replaced, "sum", group())
+    if not in_place:
+        out = torch.empty_like(x)
+        two_shot = partial(THEIRS.two_shot_all_reduce_out, replaced, "sum", group(), out)
     refill = partial(replaced.copy_, x)
     return [
         Contender("one_shot_all_reduce", one_shot, target),
         processes.InPlace("two_shot_all_reduce", two_shot, target, refill=refill),
+    ]
+
+
+def from_plain_memory(x: torch.Tensor) -> list[Contender]:
+    """They copy `x` into symmetric memory, and write a plain result."""
+    first, second = (buffer_of(name)[: len(x)] for name in ("one shot", "two shots"))
+    outs = torch.empty_like(x), torch.empty_like(x)
+    one_shot = partial(THEIRS.one_shot_all_reduce_copy_out, first, x, "sum", group(), outs[0])
+
+    def two_shot() -> torch.Tensor:
+        return THEIRS.two_shot_all_reduce_out(second.copy_(x), "sum", group(), outs[1])
+
+    return [
+        Contender("one_shot_all_reduce_copy", one_shot, 1.0),
+        Contender("a copy, then two_shot_all_reduce", two_shot, 1.0),
     ]
 
 
@@ -72,19 +98,15 @@ ROWS = {
             collectives.matmul_reduce_scatter, on_gpus(matmul_reduce_scatters)
         ),
         **{
-            f"all_reduce, {rows} x {WIDTH}": partial(
-                collectives.all_reduce, rows, on_gpus(all_reduces)
+            f"all_reduce, {rows} x {WIDTH}{place}": partial(
+                collectives.all_reduce, rows, on_gpus(make_peers), *options
             )
+            for place, make_peers, *options in [
+                ("", from_plain_memory),
+                (" from symmetric memory", partial(from_symmetric_memory, False), registered),
+                (" in place, symmetric", partial(from_symmetric_memory, True), registered, True),
+            ]
             for rows in ROW_COUNTS
-        },
-        **{
-            f"all_reduce, {rows} x {WIDTH} in torch's symmetric memory": partial(
-                collectives.all_reduce,
-                rows,
-                on_gpus(all_reduces),
-                None if mode.REHEARSAL else symmetric,
-            )
-            for rows in ROW_COUNTS[2:]
         },
     }.items()
 }

@@ -1,4 +1,4 @@
-"""`all_reduce`. The algorithms of one step are in `_exchange`."""
+"""`all_reduce`. The algorithms of one step are in `_exchange`, and "direct" has its own file."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire._strided_array import element_bytes
+from tilewire.comm import CommError
+from tilewire.ops import _all_reduce_direct as direct
 from tilewire.ops import _joint_tilings
-from tilewire.ops._call import HALVES
+from tilewire.ops._call import HALVES, Place
 from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_jobs
-from tilewire.ops._handshake import ring_peer
+from tilewire.ops._handshake import DISAGREEMENT, ring_peer
 from tilewire.ops._joint_call import JointCall
-from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._tiles import ONCE, Int, load, store
+from tilewire.ops._reshaping import has_view, reading, writing
+from tilewire.ops._tiles import ONCE, Int, load, store, sum_dtype
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
 
@@ -62,14 +64,8 @@ def reduce_in_two_shots(
                 give(job * pes + pe, load(source, (block, pe if in_switch else pes, 0), (tile,)))
 
 
-@ct.kernel
-def two_shot_kernel(
-    x: Long,
-    out: Long,
-    inbox: ct.Array,
-    how: ct.Constant[tuple[str, int, bool]],
-    signature: int,
-    team: Any,
+def stage_in_two_shots(
+    x: ct.Array, out: ct.Array, inbox: ct.Array, how: direct.How, signature: int, team: Any
 ) -> None:
     reduce_in_two_shots(
         ct.cdiv(x.shape[0], how[1]),
@@ -82,17 +78,68 @@ def two_shot_kernel(
     )
 
 
+def stage_in_one_shot(
+    x: ct.Array, out: ct.Array, inbox: ct.Array, how: direct.How, team: Any
+) -> None:
+    """`inbox` has two rows for each member, which a block's jobs take in turn."""
+    (op, tile, _), pes = how, team.n_pes
+    ct.comm.barrier(team=team)
+    for job in range(ct.bid(0), ct.int32(ct.cdiv(x.shape[0], tile)), ct.num_blocks(0)):
+        first = job // ct.num_blocks(0) % 2 * pes
+        everyone = ct.comm.multicast(inbox, team=team)
+        store(everyone, (ct.bid(0), first + team.my_pe, 0), load(x, (job,), (tile,)))
+        ct.comm.barrier(team=team)
+        rows = inbox.slice(1, first, first + pes)
+        store(out, (job,), combined(rows, (ct.bid(0),), tile, op, team))
+
+
+def reduce_tiles(x: ct.Array, out: ct.Array, how: direct.How, team: Any) -> None:
+    op, tile, _ = how
+    for job in range(ct.bid(0), ct.int32(ct.cdiv(x.shape[0], tile)), ct.num_blocks(0)):
+        mine = load(x, (job,), (tile,))
+        if op == "avg":  # A sum in 16 bits could overflow where the mean does not.
+            total = ct.comm.all_reduce(mine.astype(sum_dtype(x.dtype)), team=team) / team.n_pes
+        else:
+            total = ct.comm.all_reduce(mine, op, team=team)
+        store(out, (job,), total)
+
+
 @ct.kernel
-def direct_kernel(x: Long, out: Long, tile: ct.Constant[int], signature: int, team: Any) -> None:
-    """Between symmetric arrays nothing needs staging: each byte is read once and written once."""
-    jobs = my_jobs(ct.cdiv(x.shape[0], tile * team.n_pes), signature, team)
-    ct.comm.barrier(team=team)
-    for job in jobs:
-        at = (job * team.n_pes + team.my_pe,)
-        if at[0] < ct.cdiv(x.shape[0], tile):
-            total = load(ct.comm.multicast(x, team=team), at, (tile,))
-            store(ct.comm.multicast(out, team=team), at, total)
-    ct.comm.barrier(team=team)
+def two_shot_kernel(
+    x: Long, out: Long, inbox: ct.Array, how: ct.Constant[direct.How], signature: int, team: Any
+) -> None:
+    stage_in_two_shots(x, out, inbox, how, signature, team)
+
+
+@ct.kernel(occupancy=2)  # One block moves data while the other waits for its peers.
+def direct_kernel(
+    x: Long,
+    out: Long,
+    inboxes: tuple[ct.Array, ...],
+    ballot: direct.Ballot,
+    are_symmetric: ct.Constant[tuple[bool, bool]],
+    how: ct.Constant[direct.How],
+    otherwise: ct.Constant[tuple[str, direct.How]],
+    team: Any,
+) -> None:
+    """Takes the best way that is open to all members. Each compiles those that are open to it."""
+    share_x, share_out = direct.compare(ballot, team)
+    algorithm, staging = otherwise
+    if are_symmetric[0] and are_symmetric[1] and share_x and share_out:
+        direct.reduce_between_symmetric(x, out, how, team)
+    elif are_symmetric[0] and share_x:
+        if len(inboxes):
+            direct.reduce_and_fetch(x, out, inboxes[0], how, team)
+        else:
+            direct.reduce_and_gather(x, out, how, team)
+    elif algorithm == "direct":
+        ct.assert_(share_x, DISAGREEMENT)
+    elif algorithm == "lamport":
+        reduce_tiles(x, out, staging, team)
+    elif algorithm == "one_shot":
+        stage_in_one_shot(x, out, inboxes[0], staging, team)
+    else:
+        stage_in_two_shots(x, out, inboxes[0], staging, ct.int32(ballot[0]), team)
 
 
 def all_reduce(
@@ -109,21 +156,23 @@ def all_reduce(
     `op` is "sum", "prod", "min" or "max"; for floats "avg"; for integers "and", "or" or "xor".
 
     All PEs get the same bits. `algorithm` is chosen by size among "lamport", "one_shot", "two_shot"
-    and "multimem". "direct" is never chosen: it needs `x` to be the same part of one symmetric
-    array on every PE, and `out` too. Anything else is an error.
+    and "multimem". But unless `x` is small it is "direct" where `x` is the same part of one
+    symmetric array on every PE, which is fastest if `out` is such an array too.
     """
     call = JointCall("all_reduce", team)
     mine = describe_terms(call, x, op)
-    if algorithm is None:
-        algorithm = choose_algorithm(call, mine, op)
-    elif algorithm not in ALGORITHMS:
+    if algorithm is not None and algorithm not in ALGORITHMS:
         call.refuse(f"algorithm must be None or one of {ALGORITHMS}, not {algorithm!r}")
-    elif algorithm in ("multimem", "direct") and op != "sum":
-        call.refuse(f'algorithm="{algorithm}" can only sum')
-    elif algorithm == "direct" and out is None:
-        call.refuse('algorithm="direct" needs a symmetric out=')
+    if algorithm == "multimem" and op != "sum":
+        call.refuse('algorithm="multimem" can only sum')
+    is_new = out is None
     out, result = call.output(out, mine.shape, mine.dtype, may_be="x")
-    if algorithm in ("lamport", "one_shot"):
+    size = math.prod(mine.shape) * element_bytes(mine.dtype)
+    is_worth_asking = call.n_pes > 1 and size * call.n_pes > _joint_tilings.MOST_INDIRECT_BYTES
+    if algorithm == "direct" or (algorithm is None and is_worth_asking):
+        places = _place(call, mine), None if is_new else _place(call, result)
+        _reduce_directly(call, mine, result, places, op, algorithm == "direct", max_sms)
+    elif (algorithm := algorithm or choose_algorithm(call, mine, op)) in ("lamport", "one_shot"):
         exchange(call, mine, result, op, max_sms, scatters=False, is_small=algorithm == "lamport")
     else:
         _reduce_shares(call, mine, result, op, algorithm, max_sms)
@@ -134,30 +183,71 @@ def choose_algorithm(call: JointCall, x: Array, op: str) -> str:
     size = math.prod(x.shape) * element_bytes(x.dtype)
     if _joint_tilings.is_small_reduction(size, call.n_pes):
         return "lamport"
-    if op == "sum" and x.dtype in (*HALVES, ct.float32) and call.has_switch:
+    if _switch_can_add(call, x, op):
         return "multimem"
     # Between two PEs, one shot sends no more than two would.
     return "one_shot" if call.n_pes <= 2 else "two_shot"
 
 
+def _switch_can_add(call: JointCall, x: Array, op: str) -> bool:
+    return op == "sum" and x.dtype in (*HALVES, ct.float32) and call.has_switch
+
+
+def _place(call: JointCall, array: Array) -> Place:
+    """An array that must be packed first counts as plain."""
+    is_flat = has_view(array, (math.prod(array.shape),))
+    return call.place_of(array, call.team) if is_flat else None
+
+
 def _reduce_shares(
     call: JointCall, x: Array, out: Array, op: str, algorithm: str, max_sms: int | None
 ) -> None:
-    pes, length, is_direct = call.n_pes, math.prod(x.shape), algorithm == "direct"
+    pes, length = call.n_pes, math.prod(x.shape)
     tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
     blocks = call.blocks(
         min(-(-length // (tile * pes)) + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms
     )
-    if is_direct:
-        call.forbid_replay()
-    # A PE reaches its peers' arrays at the place of its own.
-    places = [(call.team._own().locate(each), each.strides) for each in (x, out) if is_direct]
-    call.must_agree(x.shape, x.dtype, op, blocks, algorithm, *places)
+    call.must_agree(x.shape, x.dtype, op, blocks, algorithm)
     source = reading(call, x, (length,))
     with writing(call, out, (length,)) as target:
-        if is_direct:
-            call.launch((blocks,), direct_kernel, source, target, tile, call.signature, call.team)
-        else:
-            (inbox,) = call.buffers(((blocks, pes + 1, tile), x.dtype))
-            options = (op, tile, algorithm == "multimem"), call.signature, call.team
-            call.launch((blocks,), two_shot_kernel, source, target, inbox, *options)
+        (inbox,) = call.buffers(((blocks, pes + 1, tile), x.dtype))
+        options = (op, tile, algorithm == "multimem"), call.signature, call.team
+        call.launch((blocks,), two_shot_kernel, source, target, inbox, *options)
+
+
+def _reduce_directly(
+    call: JointCall,
+    x: Array,
+    out: Array,
+    places: tuple[Place, Place],
+    op: str,
+    insists: bool,
+    max_sms: int | None,
+) -> None:
+    """Only the kernel learns the others' places, so the grid and the buffers ignore them."""
+    pes, length, staged = call.n_pes, math.prod(x.shape), choose_algorithm(call, x, op)
+    if insists and length and places[0] is None:
+        call.refuse(
+            'algorithm="direct" needs an x that is symmetric, with evenly spaced elements',
+            CommError,
+        )
+    if staged == "lamport":
+        job = tile = _joint_tilings.reduced_tile(length, x.dtype)
+    elif staged == "one_shot":
+        job = tile = _joint_tilings.exchange_tile(length, x.dtype, pes)
+    else:
+        job = pes * (tile := _joint_tilings.share_tile(-(-length // pes), x.dtype, pes))
+    blocks = call.blocks(min(-(-length // job), _joint_tilings.EXCHANGE_BLOCKS), max_sms)
+    piece = _joint_tilings.direct_tile(length, x.dtype, pes, blocks)
+    call.must_agree(x.shape, x.dtype, op, blocks, insists)
+    ways = (
+        (places[0] is not None, places[1] is not None),
+        (op, piece, _switch_can_add(call, x, op)),
+        ("direct" if insists else staged, (op, tile, staged == "multimem")),
+    )
+    source = reading(call, x, (length,))
+    with writing(call, out, (length,)) as target:
+        shape = blocks, 2 * pes if staged == "one_shot" else pes + 1, max(tile, piece)
+        inboxes = () if staged == "lamport" else tuple(call.buffers((shape, x.dtype)))
+        ballot = direct.ballot_of(call.signature, source, target, places)
+        call.launch((blocks,), direct_kernel, source, target, inboxes, ballot, *ways, call.team)

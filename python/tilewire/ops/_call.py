@@ -17,7 +17,7 @@ from tilewire._core import Array
 from tilewire._interop import dtype_of
 from tilewire._scratch import allocate
 from tilewire._strided_array import numpy_dtype
-from tilewire.comm import _world
+from tilewire.comm import Team, _world
 from tilewire.comm._array import RegisteredTensor, SymmetricArray
 from tilewire.ops import _long_strides, _torch_tensors, _views
 from tilewire.ops._local_array import LocalArray
@@ -74,6 +74,8 @@ def with_hints(kernel: ct.kernel, **hints: Any) -> ct.kernel:
     return kernel.replace_hints(**hints) if any(hints.values()) else kernel
 
 
+# The id of a symmetric allocation and an offset there in bytes, or None for a plain array.
+Place = tuple[int, int] | None
 # Makes an array, given the call's first array and its stream.
 Allocator = Callable[[Any, int], Any]
 
@@ -135,12 +137,18 @@ class Call:
         self.written: list[Any] = []  # the arguments that have a version in torch
         self.allocations: list[tuple[Any, Allocator]] = []
         self.launches: list[Launch] = []
+        self.located_by: Team | None = None
         if _recording.calls is not None:
             _recording.calls.append(self)
 
     def forbid_replay(self) -> None:
         """For a call that depends on more than its arrays' layouts and its other arguments."""
         self.is_replayable = False
+
+    def place_of(self, array: Array, team: Team) -> Place:
+        """For a view of an argument. The call then has a plan for each place of its arguments."""
+        self.located_by = team
+        return team._own().locate(array)
 
     def refuse(self, problem: str, kind: type[Exception] = ValueError) -> NoReturn:
         raise kind(f"{self.name}: {problem}")

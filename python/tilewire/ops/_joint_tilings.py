@@ -15,11 +15,14 @@ KIB = 1 << 10
 # those that all the members bring to an all-reduce.
 SMALL_EXCHANGE_BYTES = 2048 * KIB
 SMALL_REDUCTION_BYTES = 16384 * KIB
+# Up to this, the one trip of a tile collective beats the barriers around reading arrays in place.
+MOST_INDIRECT_BYTES = 1024 * KIB
 
 # A block's tile is the first size until the blocks run out, and then the second.
 SMALL_TILE_BYTES = 2 * KIB, 8 * KIB
 TILE_BYTES = 8 * KIB, 32 * KIB
 SHARE_TILE_BYTES = 16 * KIB
+DIRECT_BYTES_IN_FLIGHT = 64 * KIB
 REDUCING_BLOCKS = 32
 EXCHANGE_BLOCKS = 64
 UNEVEN_EXCHANGE_BLOCKS = 32
@@ -65,6 +68,13 @@ def reduced_rows(count: int, columns: int, dtype: ct.DType) -> int:
 def share_tile(length: int, dtype: ct.DType, pes: int) -> int:
     """For an all-reduce in which each member combines a share of this length."""
     return min(exchange_tile(length, dtype, pes), SHARE_TILE_BYTES // element_bytes(dtype))
+
+
+def direct_tile(length: int, dtype: ct.DType, pes: int, blocks: int) -> int:
+    """A block loads one from each member at once, and every block should have work."""
+    width = element_bytes(dtype)
+    size = max(power_of_two(length * width // (pes * blocks)), SMALL_TILE_BYTES[0])
+    return min(size, SHARE_TILE_BYTES, DIRECT_BYTES_IN_FLIGHT // power_of_two(pes)) // width
 
 
 def small_exchange_tile(length: int, dtype: ct.DType, rows: int) -> int:

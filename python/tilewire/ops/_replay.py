@@ -2,7 +2,8 @@
 
 Arguments are alike if only their arrays' addresses differ, and those keep their alignment and any
 overlap. Every check and every choice of an operation then has the same outcome. An operation that
-looks at anything more, such as an array's values, says so with `Call.forbid_replay`.
+looks at anything more, such as an array's values, says so with `Call.forbid_replay`. One that
+asks for `Call.place_of` has a plan for each place in symmetric memory, and one for plain arrays.
 
 Each thread has its own plans, so a replay can point a plan's arrays at the new memory in place.
 """
@@ -39,7 +40,7 @@ class _Plans(threading.local):
     def __init__(self) -> None:
         # None marks a key that was seen once. Recording waits for the second time, so that
         # arguments which never repeat pay little.
-        self.by_key: dict[Hashable, Plan | None] = {}
+        self.by_key: dict[Hashable, Plan | _ByPlace | None] = {}
 
 
 _plans = _Plans()
@@ -71,6 +72,14 @@ class _WeakTeam:
     def _as_kernel_team(self) -> _core.Team:
         team: _core.Team = self._team._as_kernel_team()
         return team
+
+
+class _ByPlace(_WeakTeam):
+    """Stands for the plans that differ in where their arrays lie in symmetric memory."""
+
+    def extended(self, key: Hashable, arrays: list[Any]) -> Hashable:
+        # An address will not do, since another allocation may come to have it.
+        return key, *map(self._as_kernel_team().locate, map(_core.read_array, arrays))  # type: ignore[arg-type]
 
 
 def _token(value: Any) -> Hashable:
@@ -175,11 +184,22 @@ class Plan:
         return _mapped(self._result, lambda number: None if number is None else arrays[number])
 
 
-def _record(key: Hashable, arrays: list[Any], action: Callable[[], _T]) -> _T:
+def _keep(key: Hashable, plan: Plan | _ByPlace | None) -> None:
+    plans = _plans.by_key
+    if key not in plans and len(plans) >= MOST_PLANS:
+        del plans[next(iter(plans))]
+    plans[key] = plan
+
+
+def _record(key: Hashable, is_by_place: bool, arrays: list[Any], action: Callable[[], _T]) -> _T:
     with recording() as calls:
         result = action()
     with contextlib.suppress(_NotReplayable):
-        _plans.by_key[key] = Plan(calls[0], arrays, result) if len(calls) == 1 else None
+        plan = Plan(calls[0], arrays, result) if len(calls) == 1 else None
+        if plan is not None and calls[0].located_by is not None and not is_by_place:
+            _keep(key, by_place := _ByPlace(calls[0].located_by))
+            key = by_place.extended(key, arrays)
+        _keep(key, plan)
     return result
 
 
@@ -237,15 +257,16 @@ def with_plan_cache(operation: Callable[_P, _T]) -> Callable[_P, _T]:
         world = _world.implied()
         key: Any = operation, world and world._revision, words, tokens, *kwargs
         plans = _plans.by_key
-        if (plan := plans.get(key)) is not None and (stream := plan.stream(arrays)) is not None:
+        plan: Any = plans.get(key)
+        if is_by_place := plan.__class__ is _ByPlace:
+            plan = plans.get(key := plan.extended(key, arrays))
+        if plan is not None and (stream := plan.stream(arrays)) is not None:
             result: _T = plan.replay(stream, arrays, addresses, kwargs.get("epilogue"))
             return result
         if key in plans:
-            return _record(key, arrays, functools.partial(operation, *args, **kwargs))
+            return _record(key, is_by_place, arrays, functools.partial(operation, *args, **kwargs))
         result = operation(*args, **kwargs)
-        if len(plans) >= MOST_PLANS:
-            del plans[next(iter(plans))]
-        plans[key] = None
+        _keep(key, None)
         return result
 
     functools.update_wrapper(run, operation)

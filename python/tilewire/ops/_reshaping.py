@@ -70,6 +70,11 @@ def as_rows(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), shape[-1]
 
 
+def has_view(array: Array, shape: Shape) -> bool:
+    """Whether `reading` and `writing` give the array's own memory."""
+    return _view(array, shape) is not None
+
+
 def _view(array: Array, shape: Shape) -> Array | None:
     if array.shape == shape:
         return array

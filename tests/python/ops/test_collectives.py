@@ -120,7 +120,7 @@ MISPLACED = {
     "another part": lambda a, b, pe: (a[64 * pe :][:64], b[:64]),
     "another array": lambda a, b, pe: ((a, b)[pe][:64], b[64:]),
     "other strides": lambda a, b, pe: (a[:: 1 + pe][:64], b[:64]),
-    "another out": lambda a, b, pe: (a[:64], b[64 * pe :][:64]),
+    "one in place": lambda a, b, pe: (a[:64], (a, b)[pe][:64]),
 }
 
 

@@ -1,0 +1,98 @@
+"""The all-reduce that reads the members' own arrays, and how they learn together that it can."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tilewire as ct
+from tilewire._core import Array
+from tilewire.ops._call import Place
+from tilewire.ops._exchange import OPS
+from tilewire.ops._handshake import DISAGREEMENT, ring_peer
+from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
+
+# The op, the length of a piece, and whether the switch is to add.
+How = tuple[str, int, bool]
+# The signature, and four words for each of `x` and `out`. They are negative for a plain array.
+Ballot = tuple[ct.ScalarInt64, ...]
+PLAIN = (-1,) * 4
+
+
+def ballot_of(signature: int, x: Array, out: Array, places: tuple[Place, Place]) -> tuple[int, ...]:
+    """For flat arrays. One that is replaced in place can be read only by those who replace it."""
+    is_in_place = int(places[0] == places[1])
+    of_x, of_out = (
+        PLAIN if place is None else (*place, array.strides[0], is_in_place)
+        for array, place in zip((x, out), places, strict=True)
+    )
+    return signature, *of_x, *of_out
+
+
+def compare(ballot: Ballot, team: Any) -> tuple[ct.Tile, ct.Tile]:
+    """Whether all members have `x` at one place, and likewise `out`. It takes one trip."""
+    word, mine = positions(0, 16), ct.zeros((16,), ct.int64)
+    for i in ct.static_iter(range(len(ballot))):
+        mine = ct.where(word == i, ballot[i], mine)
+    # The largest of each word and of its negative, so that all members see a difference alike.
+    signs = 1 - 2 * positions(0, 2)[:, None]
+    differs = ct.sum(ct.comm.all_reduce(signs * mine[None, :], "max", team=team), 0) != 0
+    found = ct.sum(ct.where(differs, 1 << word, 0))
+    ct.assert_(found & 1 == 0, DISAGREEMENT)
+    return found & 0b000011110 == 0, found & 0b111100000 == 0
+
+
+def reduce_between_symmetric(x: ct.Array, out: ct.Array, how: How, team: Any) -> None:
+    """Nothing needs staging: each byte is read once and written once."""
+    ct.comm.barrier(team=team)
+    for job in _jobs(x, how[1], team):
+        piece = job * team.n_pes + team.my_pe
+        if piece < ct.cdiv(x.shape[0], how[1]):
+            store(ct.comm.multicast(out, team=team), (piece,), _combined(x, piece, how, team))
+    ct.comm.barrier(team=team)
+
+
+def reduce_and_gather(x: ct.Array, out: ct.Array, how: How, team: Any) -> None:
+    """For a small `x`, and any `out`. The results travel in a tile collective."""
+    tile, rows = how[1], ct.comm.pe_rows(team=team)
+    ct.comm.barrier(team=team)
+    for job in _jobs(x, tile, team):
+        total = _combined(x, job * team.n_pes + team.my_pe, how, team)
+        gathered = ct.comm.all_gather(total, team=team).reshape((rows * tile,))
+        start = ct.int64(job) * team.n_pes * tile
+        store(out.slice(0, start, min(start + team.n_pes * tile, out.shape[0])), (0,), gathered)
+    ct.comm.barrier(team=team)  # Until then a member may be reading this `x`.
+
+
+def reduce_and_fetch(x: ct.Array, out: ct.Array, outbox: ct.Array, how: How, team: Any) -> None:
+    """For a large `x`, and any `out`. `outbox` is (block, turn, element), with 2 turns or more."""
+    tile, pieces = how[1], ct.cdiv(x.shape[0], how[1])
+    ct.comm.barrier(team=team)
+    for job in _jobs(x, tile, team):
+        first, slot = job * team.n_pes, (ct.bid(0), job // ct.num_blocks(0) % 2, 0)
+        if first + team.my_pe < pieces:
+            store(outbox, slot, _combined(x, first + team.my_pe, how, team))
+        ct.comm.barrier(team=team)
+        for step in range(team.n_pes):
+            pe = ring_peer(step, team)
+            if first + pe < pieces:
+                store(out, (first + pe,), load(ct.comm.peer(outbox, pe, team=team), slot, (tile,)))
+
+
+def _jobs(x: ct.Array, tile: int, team: Any) -> range:
+    """A job has a piece for each member."""
+    return range(ct.bid(0), ct.int32(ct.cdiv(x.shape[0], tile * team.n_pes)), ct.num_blocks(0))
+
+
+def _combined(x: ct.Array, piece: Int, how: How, team: Any) -> ct.Tile:
+    """Without the switch it has the bits of every other algorithm."""
+    op, tile, in_switch = how
+    if in_switch:
+        return load(ct.comm.multicast(x, team=team), (piece,), (tile,))
+    combine: Any = ct.static_eval(OPS[op])
+    total = load(ct.comm.peer(x, 0, team=team), (piece,), (tile,)).astype(sum_dtype(x.dtype))
+    for pe in ct.static_iter(range(1, team.n_pes)):  # Unrolled, so that all loads are in flight.
+        term = load(ct.comm.peer(x, pe, team=team), (piece,), (tile,))
+        total = combine(total, term.astype(total.dtype))
+    if op == "avg":
+        total = total / team.n_pes
+    return total.astype(x.dtype)  # Integers wrap, where `store` would saturate them.
