@@ -43,6 +43,12 @@ def stack(copies, out):
     ct.store(out, (pe, at), ct.load(copies[pe], at, TILE)[None])
 
 
+@ct.kernel
+def announce(everywhere, rank):
+    ct.multicast_store(everywhere, (rank,), ct.full((TILE,), rank + 1, ct.int32))
+    ct.multicast_atomic_store_add(everywhere, (TILES - 1,), ct.full((TILE,), 10, ct.int32))
+
+
 def check_trades(world, x, inbox, flags, read):
     """`read` gives the inbox as its owner sees it."""
     registered = [world.register(each) for each in (x, inbox, flags)]
@@ -140,6 +146,14 @@ def from_torch():
         ct.launch(world.stream, (world.n_pes, TILES), stack, (copies, out))
         assert out.tolist() == expected
         world.barrier()
+
+        # Or all of them at once, through cuTile's multicast stores.
+        name = distributed.group.WORLD.group_name
+        everywhere = ct.multicast_array_from_torch_symmetric_memory(x.zero_(), name)
+        world.barrier()
+        ct.launch(world.stream, (1,), announce, (everywhere, world.my_pe))
+        world.barrier()
+        assert x.tolist() == [value for value in (1, 2, 20) for _ in range(TILE)]
 
 
 def from_nvshmem():
