@@ -18,7 +18,7 @@ namespace tilewire::sync {
 
 class Transport;
 
-inline constexpr int kMaxPes = 64;
+inline constexpr int kMaxPes = 72;  // the GPUs of an NVL72 rack
 
 /// The error that has aborted a world.
 struct Failure {

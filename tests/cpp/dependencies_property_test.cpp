@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <deque>
 #include <optional>
 #include <random>
@@ -70,7 +69,7 @@ class Writer {
     for (int pe = 0; pe < kPes; ++pe) {
       if ((team & only(pe)) == 0) continue;
       Call& call = next_launch(pe, mix);
-      const std::int64_t arrivals = sent_[{pe, channel}] += std::popcount(team);
+      const std::int64_t arrivals = sent_[{pe, channel}] += size_of(team);
       add(call, {channel, team, 1}, {channel, team, true, 0, team});
       call.accesses.push_back({channel, 0, arrivals});
     }

@@ -33,7 +33,7 @@ class DependenciesTest : public testing::Test {
   static std::pair<PeSet, bool> guessed(PeSet pes) { return {pes, false}; }
 
  private:
-  Dependencies dependencies_{4};
+  Dependencies dependencies_{sync::kMaxPes};
 };
 
 TEST_F(DependenciesTest, ATeamGoesOnlyWithAllItsMembers) {
@@ -41,6 +41,13 @@ TEST_F(DependenciesTest, ATeamGoesOnlyWithAllItsMembers) {
   const ChannelUse second = collective(2, 0b1110);
   EXPECT_EQ(choose({{0, {first}}, {1, {first}}, {2, {second}}, {3, {second}}}), can_end(0b0011));
   EXPECT_EQ(choose({{1, {second}}, {2, {second}}, {3, {second}}}), can_end(0b1110));
+}
+
+TEST_F(DependenciesTest, TheLastPesOfTheLargestWorldAreTheirOwn) {
+  const ChannelUse whole = collective(1, only(63) | only(71));
+  const ChannelUse lacking = collective(2, only(7) | only(64));
+  EXPECT_EQ(choose({{7, {lacking}}, {63, {whole}}, {71, {whole}}}), can_end(whole.targets));
+  EXPECT_EQ(choose({{7, {lacking}}, {64, {lacking}}}), can_end(lacking.targets));
 }
 
 TEST_F(DependenciesTest, AMemberThatAlsoNeedsAnotherTeamHoldsItsOwnBack) {

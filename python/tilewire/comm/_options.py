@@ -9,7 +9,7 @@ from typing import NamedTuple, SupportsFloat
 from tilewire import _core
 from tilewire._errors import TileUnsupportedFeatureError
 
-MAX_PES = 64
+MAX_PES = 72
 _LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds fit 64 bits
 
 

@@ -1,7 +1,6 @@
 #include "comm/gpu/dependencies.h"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <numeric>
 
@@ -10,7 +9,7 @@ namespace {
 
 template <class Visit>
 void for_each_pe(PeSet pes, Visit visit) {
-  for (; pes != 0; pes &= pes - 1) visit(std::countr_zero(pes));
+  for (; pes != 0; pes &= pes - 1) visit(size_of(~pes & (pes - 1)));  // the lowest
 }
 
 template <class Test>
@@ -145,7 +144,7 @@ bool Dependencies::is_signalled(int pe, PeSet with) const {
 bool Dependencies::has_its_counts(int pe, PeSet with) const {
   return std::ranges::all_of(next_[pe].uses, [&](const ChannelUse& use) {
     if (signals_others(use, pe)) return true;
-    const int sent_now = std::popcount(senders_to(pe, use.channel, with));
+    const int sent_now = size_of(senders_to(pe, use.channel, with));
     return inbox_of(pe, use.channel).total + sent_now >= use.count;
   });
 }

@@ -1,17 +1,26 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <set>
 #include <span>
 #include <vector>
 
+#include "sync/rendezvous.h"
+
 namespace tilewire::comm {
 
 /// Bit p stands for PE p of the world.
-using PeSet = std::uint64_t;
+using PeSet = unsigned __int128;
+static_assert(sync::kMaxPes <= 8 * sizeof(PeSet));
 
 constexpr PeSet only(int pe) { return PeSet{1} << pe; }
+
+constexpr int size_of(PeSet pes) {
+  return std::popcount(static_cast<std::uint64_t>(pes)) +
+         std::popcount(static_cast<std::uint64_t>(pes >> 64));
+}
 
 /// What one launch does with one channel: an allocation of flags, or a team's collectives.
 struct ChannelUse {

@@ -6,6 +6,7 @@
 
 #include "cpu/checker/vector_clock.h"
 #include "cpu/monitors/monitor.h"
+#include "sync/rendezvous.h"
 
 namespace tilewire::cpu::check {
 
@@ -39,7 +40,8 @@ inline Timestamp in_lane(Timestamp timestamp, int pe) {
 }
 
 /// The lane that holds no write, and only says that the block has come so far.
-inline constexpr int kProgressLane = 64;
+inline constexpr int kProgressLane = sync::kMaxPes;
+static_assert(kProgressLane < 1 << 7);
 
 /// A timestamp, with all that happens before it. Empty without `known`.
 struct Point {

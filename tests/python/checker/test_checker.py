@@ -337,6 +337,26 @@ def test_fences_order_the_rounds_of_two_senders():
     assert comm.run(main, 3, check=True) == [100, 0, 0]
 
 
+@pytest.mark.parametrize("owner", [64, 71])
+def test_a_fence_orders_no_more_on_the_last_pes(owner):
+    @ct.kernel
+    def tell_a_third(inbox, flags, out):
+        if comm.my_pe() == 0:
+            comm.put(inbox, 0, 1, owner)
+            comm.fence()
+            ct.atomic_add(comm.peer(flags, 2), 0, 1, memory_order=ct.MemoryOrder.RELAXED)
+        if comm.my_pe() == 2:
+            comm.wait(flags, 0, 1)
+            ct.store(out, 0, comm.get(inbox, 0, 1, owner))
+
+    def main(world):
+        inbox, flags = world.zeros(1, ct.int32), world.zeros(1, ct.int32)
+        launch(world, tell_a_third, inbox, flags, np.zeros(1, "i4"))
+
+    with pytest.raises(comm.RaceError, match=r"fence\(\) orders only"):
+        comm.run(main, 72, check=True)
+
+
 def test_a_cooperative_block_may_wait_for_a_later_one():
     @ct.kernel(cooperative=True)
     def backwards(flags, out):

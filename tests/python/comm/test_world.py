@@ -36,7 +36,7 @@ def test_each_pe_runs_main(device, n_pes):
 
 def test_64_pes_share_one_compile():
     before = len(put_to_right._variants)
-    assert ct.comm.run(pass_to_right, 64, "cpu") == [63, *range(63)]
+    assert ct.comm.run(pass_to_right, 72, "cpu") == [71, *range(71)]
     assert len(put_to_right._variants) == before + 1
 
 
@@ -373,7 +373,7 @@ def test_prepare_counts_the_blocks_of_a_partition(gpu):
 
 
 @pytest.mark.parametrize(
-    "options", [{"n_pes": 0}, {"n_pes": 65}, {"device": "tpu"}, {"timeout": 0}], ids=str
+    "options", [{"n_pes": 0}, {"n_pes": 73}, {"device": "tpu"}, {"timeout": 0}], ids=str
 )
 def test_bad_options(options):
     with pytest.raises(ValueError, match=min(options)):

@@ -21,14 +21,14 @@ def sum_three_ways(sums, row, column):
     ct.store(sums, (ct.bid(0), 2), ct.comm.all_reduce(mine, team=column)[None, :])
 
 
-def test_64_pes_run_collectives_in_rows_and_columns():
+def test_72_pes_run_collectives_in_rows_and_columns():
     def main(world):
         sums = world.zeros((3, 12), ct.int32)
         ct.launch(world.stream, (3,), sum_three_ways, (sums, *world.split_2d(8)))
         return sums.numpy()[:, ::4].tolist()
 
-    grid = np.arange(64).reshape(8, 8)
-    for pe, sums in enumerate(ct.comm.run(main, 64, "cpu")):
+    grid = np.arange(72).reshape(9, 8)
+    for pe, sums in enumerate(ct.comm.run(main, 72, "cpu")):
         teams = grid, grid[pe // 8], grid[:, pe % 8]
         assert sums == [[(team + block).sum() for team in teams] for block in range(3)]
 

@@ -114,7 +114,7 @@ def test_a_shell_under_slurm_is_alone(monkeypatch):
         ({"TILEWIRE_LAUNCHER": "mpich"}, ValueError, "PMI_RANK is not set"),
         ({"SLURM_PROCID": "-1"}, ValueError, "SLURM_PROCID is '-1'"),
         ({"SLURM_PROCID": "2"}, ValueError, "SLURM_STEP_NUM_TASKS is only 2"),
-        ({"SLURM_STEP_NUM_TASKS": "65"}, ct.TileUnsupportedFeatureError, "at most 64 PEs"),
+        ({"SLURM_STEP_NUM_TASKS": "73"}, ct.TileUnsupportedFeatureError, "at most 72 PEs"),
         ({"TILEWIRE_LIBMPI": "/missing/libmpi.so"}, RuntimeError, "/missing/libmpi.so cannot"),
         ({"TILEWIRE_LIBMPI": "libm.so.6"}, RuntimeError, "it has no MPI_"),
     ],
