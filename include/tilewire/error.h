@@ -42,6 +42,7 @@ enum class ErrorKind : std::uint8_t {
   peer_failed,        // comm.PeerFailedError
   deadlock,           // comm.DeadlockError
   race,               // comm.RaceError
+  unreachable,        // comm.UnreachableError
 };
 
 /// Everything that Tilewire throws. `what()` is the message alone, without the location.

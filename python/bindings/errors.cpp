@@ -35,6 +35,7 @@ const char* class_name(ErrorKind kind) {
     case ErrorKind::peer_failed: return "PeerFailedError";
     case ErrorKind::deadlock: return "DeadlockError";
     case ErrorKind::race: return "RaceError";
+    case ErrorKind::unreachable: return "UnreachableError";
   }
   return "TileInternalError";
 }

@@ -209,6 +209,10 @@ class DeadlockError(CommError):
     """Every PE is blocked or has finished, so no wait can end."""
 
 
+class UnreachableError(CommError):
+    """A world cannot start, since no transport joins its GPUs. Every PE raises this."""
+
+
 class RaceError(CommError):
     """The checker found accesses that nothing orders, or one to memory that it must not touch."""
 

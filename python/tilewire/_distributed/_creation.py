@@ -14,11 +14,9 @@ from tilewire._distributed._collectives import load_packing
 from tilewire._distributed._group import Group, open_groups
 from tilewire._distributed._group_with_gloo import GroupWithGloo
 from tilewire._distributed._members import Members
-from tilewire.comm import CommError
+from tilewire.comm import CommError, UnreachableError
 from tilewire.comm._init import ProcessWorld
 from tilewire.comm._options import MAX_PES
-
-_NO_LINKS = "The PEs cannot reach each other's GPU memory:"
 
 
 def create_group(options: Any) -> Any:
@@ -41,9 +39,9 @@ def create_group(options: Any) -> Any:
         gpu = _open_gpu_world(members) if all_have_gpus else None
     except CommError as error:
         host.close()
-        if _NO_LINKS not in str(error):
+        if not isinstance(error, UnreachableError):
             raise
-        return _hand_over(members, " ".join(str(error).partition(_NO_LINKS)[2].split()))
+        return _hand_over(members, " ".join(str(error).split()))
     if is_one_machine:
         return Group(members, host, gpu)
     if gpu is None:

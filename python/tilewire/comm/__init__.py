@@ -1,6 +1,13 @@
 """Communication between processing elements (PEs): the host's side and the kernel's."""
 
-from tilewire._errors import CommError, CommTimeoutError, DeadlockError, PeerFailedError, RaceError
+from tilewire._errors import (
+    CommError,
+    CommTimeoutError,
+    DeadlockError,
+    PeerFailedError,
+    RaceError,
+    UnreachableError,
+)
 from tilewire._language.collectives import (
     all_gather,
     all_reduce,
@@ -46,6 +53,7 @@ __all__ = [
     "RaceError",
     "SymmetricArray",
     "Team",
+    "UnreachableError",
     "World",
     "all_gather",
     "all_reduce",

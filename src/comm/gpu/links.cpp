@@ -167,7 +167,13 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
       })) {
     return links;
   }
-  throw Error(ErrorKind::comm,
+  // The first PE to throw fails the world. By then all must know why, or they would blame that PE.
+  try {
+    everyone.run_collective(kStart, [] { return ""; });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::peer_failed) throw;
+  }
+  throw Error(ErrorKind::unreachable,
               "The PEs cannot reach each other's GPU memory:" + attempts.reasons());
 }
 

@@ -59,6 +59,7 @@ def test_atomics_are_checked_on_gpus_that_a_process_cannot_see(program, machine,
     cards = [{**machine, "TILEWIRE_HOST_GPU_SERIAL": serial} for serial in "12"]
     for output in run_tasks(program(PRINT_PLACE), *cards):
         assert outcome in output
+        assert ("UnreachableError" in output) == bool(machine)
 
 
 @pytest.mark.parametrize(

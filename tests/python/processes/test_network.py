@@ -210,5 +210,5 @@ def test_pes_that_cannot_start_nvshmem_say_why(gpu, monkeypatch):
     monkeypatch.setenv("TILEWIRE_LIBNVSHMEM", "/missing/libnvshmem_host.so.3")
     ending = open_mpi([GPU_SUITE, "examples"], processes=2)
     assert ending.status != 0
-    assert "The PEs cannot reach each other's GPU memory" in ending.output
+    assert "UnreachableError: The PEs cannot reach each other's GPU memory" in ending.output
     assert "TILEWIRE_LIBNVSHMEM cannot be loaded" in ending.output
