@@ -4,7 +4,7 @@ Most have derivatives. The gradients are of the sum of every PE's loss, as in
 `torch.distributed.nn`. Importing this also registers the backend "tilewire" of `torch.distributed`.
 """
 
-from tilewire import _distributed
+import _tilewire_backend
 from tilewire.torch._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.torch._attention import attention, paged_attention
 from tilewire.torch._communicating import (
@@ -47,4 +47,4 @@ __all__ = [
     "softmax",
 ]
 
-_distributed.register()
+_tilewire_backend.register()

@@ -46,7 +46,8 @@ def test_the_entry_point_alone_registers_it(tmp_path):
     entry = declared.splitlines()[0].replace('"', "")
     (metadata / "entry_points.txt").write_text(f"[torch.backends]\n{entry}\n")
     program = (
-        "import torch, torch.distributed as dist\n"
+        "import sys, torch, torch.distributed as dist\n"
+        "assert 'tilewire' not in sys.modules\n"
         "dist.init_process_group('tilewire', store=dist.HashStore(), rank=0, world_size=1)\n"
         "dist.all_reduce(x := torch.ones(1))\n"
         "print(dist.group.WORLD.name(), x.item())"
