@@ -31,22 +31,9 @@ _OPS = {
 _OF_BOOLEANS = {"sum": "max", "prod": "min"}
 
 
-def _with_byte_axis(tensor: Tensor) -> Tensor:
-    """So that one kernel of torch's packs every dtype, and `load_packing` can load it."""
-    shape, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
-    return tensor.as_strided(shape, strides).view(torch.uint8)
-
-
-def load_packing(device: torch.device) -> None:
-    """Its first use would wait for a posted receive, which waits for the send behind that use."""
-    bytes_of(torch.empty((2, 2), device=device)[:, 0])
-
-
 def bytes_of(tensor: Tensor) -> Tensor:
     """A view if the tensor is packed, and else a copy."""
-    packed = tensor.data.resolve_conj().resolve_neg()
-    if not packed.is_contiguous():
-        packed = _with_byte_axis(packed).contiguous()
+    packed = tensor.data.resolve_conj().resolve_neg().contiguous()
     # With one element or none, a contiguous tensor may have any stride.
     return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
 
@@ -59,10 +46,7 @@ def filling(tensor: Tensor) -> Iterator[Tensor]:
     else:
         packed = tensor.new_empty(tensor.shape)
         yield bytes_of(packed)
-        if tensor.is_conj() or tensor.is_neg():
-            tensor.data.copy_(packed)
-        else:
-            _with_byte_axis(tensor.data).copy_(_with_byte_axis(packed))
+        tensor.data.copy_(packed)
 
 
 def _apart(x: Tensor, out: Tensor) -> Tensor:
@@ -214,21 +198,3 @@ def _unpack(joined: Tensor, outs: list[Tensor]) -> None:
     for out, part in zip(outs, joined.split([out.nbytes for out in outs]), strict=True):
         with filling(out) as target:
             target.copy_(part)
-
-
-def send(team: Team, tensor: Tensor, rank: int) -> None:
-    x = bytes_of(tensor)
-    ops.send(x if _is_aligned(x) else x.clone(), rank, team=team)
-
-
-def recv(team: Team, tensor: Tensor, rank: int) -> None:
-    with filling(tensor) as target:
-        if _is_aligned(target):
-            ops.recv(target, rank, team=team)
-        else:
-            target.copy_(ops.recv(torch.empty_like(target), rank, team=team))
-
-
-def _is_aligned(x: Tensor) -> bool:
-    """Else a transfer needs a second kernel, whose loading would wait for those under way."""
-    return bool(x.data_ptr() % 16 == 0)

@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 
 from tilewire import _core, ops
-from tilewire._distributed._collectives import load_packing
 from tilewire._distributed._group import Group, open_groups
 from tilewire._distributed._group_with_gloo import GroupWithGloo
 from tilewire._distributed._members import Members
+from tilewire._distributed._transfers import load_packing
 from tilewire.comm import CommError, UnreachableError
 from tilewire.comm._init import ProcessWorld
 from tilewire.comm._options import MAX_PES

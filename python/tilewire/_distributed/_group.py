@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from tilewire._distributed import _collectives as collectives
+from tilewire._distributed import _transfers as transfers
 from tilewire._distributed._closing import await_closed, close_after
 from tilewire._distributed._cuda_streams import CudaStreams
 from tilewire._distributed._host_links import Link
@@ -199,13 +200,13 @@ class Group(dist.ProcessGroup):
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
         (x,) = tensors
         if x.is_cuda:
-            return self._transfer_on_gpu(collectives.send, x, rank)
+            return self._transfer_on_gpu(transfers.send, x, rank)
         return self._link(self._members.rank, rank).send(x, tag)
 
     def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
         (x,) = tensors
         if x.is_cuda:
-            return self._transfer_on_gpu(collectives.recv, x, rank)
+            return self._transfer_on_gpu(transfers.recv, x, rank)
         return self._link(rank, self._members.rank).recv(x, tag)
 
     def recv_anysource(self, _tensors: Tensors, _tag: int = 0) -> Any:
