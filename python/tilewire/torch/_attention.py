@@ -11,7 +11,7 @@ from tilewire import ops
 from tilewire.ops._autocast import POLICIES
 from tilewire.torch._derivatives import Derivatives
 from tilewire.torch._local import constant, like_first
-from tilewire.torch._registration import define, define_composite
+from tilewire.torch._registration import define
 
 HEADS = "Tensor q, Tensor k, Tensor v, bool causal, float? scale"
 
@@ -49,8 +49,11 @@ _attention_with_lse = define(
     ),
     POLICIES["attention"],
 )
-_attention = define_composite(
-    f"attention({HEADS}) -> Tensor", lambda *args: _attention_with_lse(*args)[0]
+_attention = define(
+    f"attention({HEADS}) -> Tensor",
+    lambda *args: ops.attention(*args[:4], scale=args[4]),
+    lambda *args: fake_with_lse(*args)[0],
+    _attention_with_lse,
 )
 _paged_attention = define(
     "paged_attention(Tensor q, Tensor k_pages, Tensor v_pages, Tensor page_table, Tensor lengths, "

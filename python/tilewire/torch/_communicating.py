@@ -21,7 +21,7 @@ def define_joint(
     name: str,
     parameters: str,
     fake: Callable[..., Any],
-    derivatives: Derivatives | None = None,
+    derivatives: Derivatives | Callable[..., Any] | None = None,
     *,
     run: Callable[..., Any] | None = None,
     results: str = "Tensor",

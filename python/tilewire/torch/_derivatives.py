@@ -42,6 +42,8 @@ class Derivatives:
     keeps: slice = field(default_factory=lambda: slice(None))
     # Whether `gradients` also takes the results, after the arguments.
     needs_results: bool = False
+    # Whether only the first result has derivatives. The rest are for `gradients` alone.
+    only_first: bool = False
 
 
 def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[..., Any]:
@@ -60,7 +62,7 @@ def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[
         with torch._C._AutoDispatchBelowAutograd():
             result = operator(*args)
         has_tangent = list(map(_has_tangent, args))
-        if not any(has_tangent) and not (torch.is_grad_enabled() and any(map(_needs_grad, args))):
+        if not any(has_tangent) and not _is_recorded(args):
             return result
         call = _Call(functools.partial(tangent, operator), rules, has_tangent)
         with enable_single_level_autograd_function():
@@ -69,8 +71,20 @@ def autograd_kernel(operator: Any, derivatives: Derivatives | None) -> Callable[
     return kernel
 
 
-def _needs_grad(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
+def delegating_kernel(operator: Any, for_training: Callable[..., Any]) -> Callable[..., Any]:
+    """Where a derivative is needed, the result is the first of `for_training`, which keeps more."""
+
+    def kernel(*args: Any) -> Any:
+        if _is_recorded(args) or any(map(_has_tangent, args)):
+            return for_training(*args)[0]
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args)
+
+    return kernel
+
+
+def _is_recorded(args: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in args)
 
 
 def _has_tangent(value: Any) -> bool:
@@ -98,6 +112,12 @@ class TilewireOperator(_SingleLevelFunction):
         if call.rules.needs_results:
             kept += results if isinstance(results, tuple) else [results]
         ctx.save_for_backward(*kept)
+        if call.rules.only_first:
+            ctx.mark_non_differentiable(*results[1:])
+            ctx.set_materialize_grads(False)  # Those zeros would be as large as the results.
+            ctx.zeros = functools.partial(
+                torch.zeros, results[0].shape, dtype=results[0].dtype, device=results[0].device
+            )
         if any(call.has_tangent):
             ctx.save_for_forward(*tensors)
         return results
@@ -105,6 +125,8 @@ class TilewireOperator(_SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         grad = grads if len(grads) > 1 else grads[0]
+        if ctx.call.rules.only_first:
+            grad = ctx.zeros() if grads[0] is None else grads[0]
         found = ctx.call.rules.gradients(grad, ctx.needs_input_grad[2:], *_arguments(ctx))
         return None, None, *found, *[None] * (len(ctx.others) - len(found))
 

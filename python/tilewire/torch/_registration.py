@@ -13,7 +13,7 @@ from tilewire.comm._groups import group_of, team_of
 from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.ops._joint_call import team_or_world
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
-from tilewire.torch._derivatives import Derivatives, autograd_kernel
+from tilewire.torch._derivatives import Derivatives, autograd_kernel, delegating_kernel
 
 # An operator's arguments are tensors and numbers, so a team is its number and its size.
 TEAM = "int team, int pes"
@@ -29,16 +29,21 @@ def define(
     signature: str,
     run: Callable[..., Any],
     fake: Callable[..., Any],
-    derivatives: Derivatives | None = None,
+    derivatives: Derivatives | Callable[..., Any] | None = None,
     autocast: Policy | None = None,
 ) -> Any:
     """Registers `torch.ops.tilewire.NAME`. `fake` gives empty results of the right shapes.
 
+    `derivatives` may be another operator, whose first result is this one's and has them.
     `autocast` defaults to the policy of the operation of that name, if it has one.
     """
     name = _library.define(signature, tags=[torch.Tag.pt2_compliant_tag])
     operator = getattr(torch.ops.tilewire, name).default
-    kernels = {"CompositeExplicitAutograd": run, "Autograd": autograd_kernel(operator, derivatives)}
+    kernels = {"CompositeExplicitAutograd": run}
+    if callable(derivatives):
+        kernels["Autograd"] = delegating_kernel(operator, derivatives)
+    else:
+        kernels["Autograd"] = autograd_kernel(operator, derivatives)
     if policy := autocast or POLICIES.get(name):
         for key in "AutocastCPU", "AutocastCUDA":
             kernels[key] = _autocast_kernel(operator, policy, key)
@@ -46,13 +51,6 @@ def define(
         _library.impl(name, torch.compiler.disable(kernel), key)
     torch.library.register_fake(operator, fake, lib=_library)
     return operator
-
-
-def define_composite(signature: str, run: Callable[..., Any]) -> Any:
-    """An operator that `run` makes of others, whose derivatives and casts it therefore has."""
-    name = _library.define(signature, tags=[torch.Tag.pt2_compliant_tag])
-    _library.impl(name, run, "CompositeImplicitAutograd")
-    return getattr(torch.ops.tilewire, name).default
 
 
 def _autocast_kernel(operator: Any, policy: Policy, key: str) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from tilewire.torch._attention import HEADS, attention_gradients, fake_with_lse
 from tilewire.torch._communicating import define_joint
 from tilewire.torch._derivatives import Derivatives
 from tilewire.torch._local import constant, like_first
-from tilewire.torch._registration import TEAM, define_composite, numbers_of
+from tilewire.torch._registration import numbers_of
 
 
 def _backward(grad: Tensor, grad_lse: Tensor, q: Tensor, *args: Any, team: Team) -> Any:
@@ -56,8 +56,12 @@ _ring_attention_with_lse = define_joint(
     results="(Tensor, Tensor)",
     autocast=POLICIES["ring_attention"],
 )
-_ring_attention = define_composite(
-    f"ring_attention({HEADS}, {TEAM}) -> Tensor", lambda *args: _ring_attention_with_lse(*args)[0]
+_ring_attention = define_joint(
+    "ring_attention",
+    HEADS,
+    lambda *args: fake_with_lse(*args)[0],
+    _ring_attention_with_lse,
+    run=lambda *args, team: ops.ring_attention(*args[:4], scale=args[4], team=team),
 )
 
 

@@ -115,6 +115,23 @@ def test_attention_has_only_first_gradients():
         TRANSFORMS["reverse twice"](loss)(x)
 
 
+@pytest.mark.parametrize("name", ["attention", "ring_attention"])
+def test_the_log_sum_exp_is_written_only_for_a_gradient(name):
+    def writes_it(x):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            getattr(tt, name)(x, x, x)
+        return f"tilewire::{name}_with_lse" in {event.name for event in profile.events()}
+
+    x = noise(1, 1, 1, 3, 16).float()
+    with ct.comm.init("cpu"):
+        assert not writes_it(x) and writes_it(x.requires_grad_())
+        assert not torch.no_grad()(writes_it)(x)
+        # Only the outer of two transforms differentiates it.
+        scaled = lambda x: torch.func.grad(lambda s: s * getattr(tt, name)(x, x, x).sum())(x.sum())
+        (expected,) = torch.autograd.grad(getattr(tt, name)(x, x, x).sum(), x)
+        torch.testing.assert_close(torch.func.grad(scaled)(x), expected)
+
+
 def test_a_compiled_function_has_its_tangent():
     def tangent(matmul, x):
         return torch.func.jvp(lambda y: matmul(y, y) + y, (x,), (x.cos(),))[1]
