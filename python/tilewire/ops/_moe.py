@@ -38,6 +38,7 @@ class Dispatched:
     rows: Any  # sorted by expert; those past the last offset are not written
     offsets: Any  # int32: where each expert's rows end
     scales: Any  # float32: what each 8-bit row must be multiplied by; else None
+    places: Any  # int32 (PE, token, choice): the row here of every PE's choices, or -1
     _plan: _Plan = field(repr=False)
 
 
@@ -102,13 +103,15 @@ def moe_dispatch(
     *,
     max_rows: int | None = None,
     dispatch_dtype: object = None,
+    places: Any = None,
     team: Any = WORLD,
 ) -> Dispatched:
     """Brings each token to its experts' PEs. No count passes through the host.
 
     `max_tokens` is the most tokens that any PE has, and is the same on all. `max_rows` is the room
     for the rows that arrive: by default enough for every choice of every token. With an 8-bit float
-    as `dispatch_dtype`, the tokens travel in that, with a scale each.
+    as `dispatch_dtype`, the tokens travel in that, with a scale each. With the `places` of an
+    earlier call that had the same ids, the rows come in that call's order.
     """
     call = JointCall("moe_dispatch", team)
     tokens, ids, weights = _describe_tokens(call, x, expert_ids, expert_weights)
@@ -118,9 +121,15 @@ def moe_dispatch(
     if wire in FLOAT8S:
         layouts.append(((plan.capacity,), ct.float32))
     results, (rows, offsets, *scales) = zip(*(call.output(None, *x) for x in layouts), strict=True)
-    _dispatch(call, plan, tokens, ids, weights, wire, rows, tuple(scales), offsets)
+    shape = call.n_pes, max_tokens, ids.shape[1]
+    if is_given := places is not None:
+        table = call.input_like("places", places, shape, ct.int32)
+    else:
+        places, table = call.output(None, shape, ct.int32)
+    outputs = rows, tuple(scales), offsets
+    _dispatch(call, plan, tokens, ids, weights, wire, *outputs, (table,), is_given)
     rows, offsets, *scales = map(call.result, results)
-    return Dispatched(rows, offsets, scales[0] if scales else None, plan)
+    return Dispatched(rows, offsets, scales[0] if scales else None, call.result(places), plan)
 
 
 def moe_combine(rows: Any, dispatched: Dispatched, *, out: Any = None) -> Any:
@@ -185,6 +194,8 @@ def _dispatch(
     rows: Array,
     row_scales: tuple[Array, ...],
     offsets: Array,
+    places: tuple[Array, ...] = (),
+    has_places: bool = False,
 ) -> None:
     (pes, padded, _), max_tokens = plan.route.experts.shape, plan.max_tokens
     call.must_agree(max_tokens, x.shape[1], x.dtype, ids.shape[1], offsets.shape, wire)
@@ -195,7 +206,16 @@ def _dispatch(
     call.launch((1 + padded // tile[0],), kernels.publish_kernel, *args)
     tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
-    rest = row_scales, offsets, plan.route, call.handshake(pes * jobs), lag, tile
+    rest = (
+        row_scales,
+        offsets,
+        places,
+        has_places,
+        plan.route,
+        call.handshake(pes * jobs),
+        lag,
+        tile,
+    )
     call.launch((1 + pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
 
 

@@ -115,6 +115,8 @@ def dispatch_kernel(
     rows: ct.Array,
     row_scales: tuple[ct.Array, ...],
     offsets: ct.Array,
+    places: tuple[ct.Array, ...],
+    has_places: ct.Constant[bool],
     route: Route,
     handshake: Handshake,
     lag: int,
@@ -139,6 +141,13 @@ def dispatch_kernel(
     if job < 0:
         return
     targets = rows_of(route, pe, job, team.my_pe, tile)
+    choices = pe, positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
+    if has_places:
+        moves = ct.where(targets < 0, 0, ct.gather(places[0], choices) - targets)
+        store(route.places, (pe, job, 0), of_job(route.places, pe, job, tile) + moves)
+        targets = targets + moves
+    elif len(places):
+        ct.scatter(places[0], choices, targets)
     ct.comm.wait(handshake.flags, (pe * jobs + job,), 1)
     for token in range(job * tile[0], (job + 1) * tile[0]):
         numbers, count = numbered((targets >= 0) & (targets < rows.shape[0]), token % tile[0])

@@ -94,6 +94,29 @@ def test_the_halves_fit_grouped_matmul(device, wire):
         assert_exact(offsets, counts[pe].cumsum(), np.int32)
 
 
+def test_places_give_the_order_of_the_rows_and_set_it(device):
+    xs, weights = noise(1, 2, 5, 16), noise(2, 2, 5, 3)
+    ids = np.array([random_ids(pe, 5, 3, 2) for pe in range(2)])
+    orders = np.full((2, 2, 6, 3), -1, np.int32)
+    for pe, order in enumerate(orders):  # An expert's last choice comes first.
+        here = np.flatnonzero(ids // EXPERTS == pe)[::-1]
+        here = here[np.argsort(ids.flat[here], kind="stable")]
+        order[np.unravel_index(here, ids.shape)] = range(len(here))
+
+    def main(world, x, ids, weights, order):
+        both = [ops.moe_dispatch(x, ids, weights, EXPERTS, 6, places=p) for p in (None, order)]
+        return [(sent.rows, sent.places, ops.moe_combine(sent.rows, sent)) for sent in both]
+
+    for pe, both in enumerate(on_each_pe(device, main, xs, ids, weights, orders)):
+        for rows, places, y in both:
+            np.testing.assert_array_equal(places < 0, orders[pe] < 0)
+            np.testing.assert_array_equal(
+                rows[places[places >= 0]], xs[np.nonzero(places >= 0)[:2]]
+            )
+            assert_close(y, wide(xs[pe]) * (weights * (ids >= 0))[pe].sum(1)[:, None], np.float32)
+        np.testing.assert_array_equal(places, orders[pe])
+
+
 @pytest.mark.parametrize(
     ("expert", "text"),
     [
