@@ -17,7 +17,7 @@ from tilewire.ops import _joint_tilings, _products
 from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._products import Epilogue, GemmConfig, finish, product
-from tilewire.ops._reshaping import as_rows, reading, writing
+from tilewire.ops._reshaping import _copy, as_rows, reading, writing
 from tilewire.ops._tiles import Int, Shape, load, store
 from tilewire.scheduler import GROUP_ROWS, swizzle
 
@@ -131,8 +131,12 @@ def all_gather_matmul(
     out_dtype: object = None,
     team: Any = WORLD,
     out: Any = None,
+    out_gathered: Any = None,
 ) -> Any:
-    """`matmul(all_gather(a), b, ...)` in one kernel. `b` is a matrix, of any width on each PE."""
+    """`matmul(all_gather(a), b, ...)` in one kernel. `b` is a matrix, of any width on each PE.
+
+    `out_gathered` is filled with `all_gather(a)`.
+    """
     call = JointCall("all_gather_matmul", team)
     x, w = _products.describe_factors(call, a, b, precision)
     shape = call.n_pes * x.shape[0], *x.shape[1:-1], w.shape[1]
@@ -141,6 +145,8 @@ def all_gather_matmul(
     operands = _products.describe_operands(call, epilogue_args, shape)
     dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
     out, result = call.output(out, shape, dtype)
+    if out_gathered is not None:
+        _, kept = call.output(out_gathered, (*shape[:-1], k), x.dtype, name="out_gathered")
     call.must_agree(x.shape, x.dtype)
     scales, operands = (_products.reshaped(call, each, (m, n)) for each in (scales, operands))
     finishing = _products.make_epilogue(call, scales, epilogue, operands)
@@ -164,4 +170,6 @@ def all_gather_matmul(
         args = gathered, w, c, delivery, handshake, piece, config, finishing
         grid = (1 + delivery.senders + tiles[0] * tiles[1],)
         call.launch(grid, all_gather_matmul_kernel, *args)
+    if out_gathered is not None:
+        _copy(call, reading(call, gathered, kept.shape), kept)
     return call.result(out)

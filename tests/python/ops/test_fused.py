@@ -148,3 +148,16 @@ def test_ring_attention_with_any_number_of_queries(device):
     results = on_each_pe(device, main, qs, *(np.split(x, 2, axis=2) for x in (k, v)))
     for result, q in zip(results, qs):
         assert_close(result, ops_checks.attention(q, k, v, False)[0], np.float32, roundings=3)
+
+
+def test_all_gather_matmul_can_keep_the_gathered_rows(device):
+    a, b = integers(1, 3, 2, 5, 3, 16), integers(2, 2, 16, 8)
+
+    def main(world, b, *steps):  # The third call is a replay.
+        pairs = zip(steps[:3], steps[3:])
+        return [(ops.all_gather_matmul(x, b, out_gathered=kept), kept) for x, kept in pairs]
+
+    for pe, found in enumerate(on_each_pe(device, main, b, *a, *np.zeros((3, 2, 10, 3, 16), "f4"))):
+        for (product, kept), whole in zip(found, a.reshape(3, 10, 3, 16)):
+            assert_exact(kept, whole, np.float32)
+            assert_exact(product, whole @ b[pe], np.float32)
