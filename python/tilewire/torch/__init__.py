@@ -14,11 +14,11 @@ from tilewire.torch._communicating import (
     all_to_all,
     matmul_all_reduce,
     matmul_reduce_scatter,
-    moe,
     reduce_scatter,
 )
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tilewire.torch._local import grouped_matmul, matmul
+from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.torch._ring_attention import ring_attention
 from tilewire.torch._rows import layer_norm, rms_norm, softmax
 from tilewire.torch._styles import ColwiseParallel, RowwiseParallel
@@ -26,6 +26,7 @@ from tilewire.torch._styles import ColwiseParallel, RowwiseParallel
 __all__ = [
     "ColumnParallelLinear",
     "ColwiseParallel",
+    "Dispatched",
     "RowParallelLinear",
     "RowwiseParallel",
     "all_gather",
@@ -40,6 +41,8 @@ __all__ = [
     "matmul_all_reduce",
     "matmul_reduce_scatter",
     "moe",
+    "moe_combine",
+    "moe_dispatch",
     "paged_attention",
     "reduce_scatter",
     "ring_attention",

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tilewire import ops
@@ -151,13 +150,6 @@ matmul_all_reduce_op = define_joint(
         )
     ),
 )
-_moe = define_joint(
-    "moe",
-    "Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, SymInt max_tokens, "
-    "SymInt? max_rows, ScalarType? dispatch_dtype",
-    like_first,
-    run=lambda *args, team: ops.moe(*args[:6], max_rows=args[6], dispatch_dtype=args[7], team=team),
-)
 
 
 def all_reduce(x: Tensor, op: str = "sum", *, team: Any = WORLD) -> Tensor:
@@ -202,20 +194,3 @@ def matmul_reduce_scatter(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
 def matmul_all_reduce(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
     """`tilewire.ops.matmul_all_reduce`, with gradients."""
     return matmul_all_reduce_op(a, b, *numbers_of("matmul_all_reduce", team))
-
-
-def moe(
-    x: Tensor,
-    expert_ids: Tensor,
-    expert_weights: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
-    max_tokens: int,
-    *,
-    max_rows: int | None = None,
-    dispatch_dtype: torch.dtype | None = None,
-    team: Any = WORLD,
-) -> Tensor:
-    """`tilewire.ops.moe`."""
-    tensors = x, expert_ids, expert_weights, gate_up, down
-    return _moe(*tensors, max_tokens, max_rows, dispatch_dtype, *numbers_of("moe", team))

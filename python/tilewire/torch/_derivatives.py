@@ -42,7 +42,7 @@ class Derivatives:
     keeps: slice = field(default_factory=lambda: slice(None))
     # Whether `gradients` also takes the results, after the arguments.
     needs_results: bool = False
-    # Whether only the first result has derivatives. The rest are for `gradients` alone.
+    # Whether only the first result has derivatives. `gradients` then takes the other results.
     only_first: bool = False
 
 
@@ -111,13 +111,14 @@ class TilewireOperator(_SingleLevelFunction):
         kept[call.rules.keeps], results = tensors[call.rules.keeps], result()
         if call.rules.needs_results:
             kept += results if isinstance(results, tuple) else [results]
-        ctx.save_for_backward(*kept)
         if call.rules.only_first:
+            kept += results[1:]
             ctx.mark_non_differentiable(*results[1:])
             ctx.set_materialize_grads(False)  # Those zeros would be as large as the results.
             ctx.zeros = functools.partial(
                 torch.zeros, results[0].shape, dtype=results[0].dtype, device=results[0].device
             )
+        ctx.save_for_backward(*kept)
         if any(call.has_tangent):
             ctx.save_for_forward(*tensors)
         return results

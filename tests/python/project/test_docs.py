@@ -31,7 +31,7 @@ def blocks(page, language="python"):
 
 FIRST = {page: blocks(page)[0] for page in ["README.md", *(f"docs/{name}.md" for name in COMPLETE)]}
 TUTORIAL = {f"step {i}": program for i, program in enumerate(blocks("docs/tutorial.md"), 1)}
-PROGRAMS = FIRST | TUTORIAL | {"a torch operator": blocks("docs/pytorch.md")[1]}
+PROGRAMS = FIRST | TUTORIAL | {"a torch operator": blocks("docs/pytorch.md")[2]}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
