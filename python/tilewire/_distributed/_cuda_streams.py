@@ -40,6 +40,12 @@ class CudaWork(dist.Work):
         return future
 
 
+def _as_stored(tensor: Tensor) -> Tensor:
+    """A view that is not lazily conjugated or negated, which most methods resolve with a kernel."""
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    return torch._neg_view(tensor) if tensor.is_neg() else tensor
+
+
 class CudaStreams:
     def __init__(self) -> None:
         self._streams: dict[Hashable, Any] = {}
@@ -60,7 +66,7 @@ class CudaStreams:
         with torch.cuda.stream(stream):
             job()
         for tensor in tensors:
-            tensor.record_stream(stream)
+            _as_stored(tensor).record_stream(stream)
         return CudaWork(stream, results)
 
     def synchronize(self, world: World) -> None:

@@ -35,7 +35,8 @@ def _is_packed(x: Tensor) -> bool:
 
 
 def _bytes_for(tensor: Tensor) -> Tensor:
-    return tensor.new_empty(tensor.nbytes, dtype=torch.uint8)
+    """`new_empty` would first resolve a conjugated tensor, with a kernel."""
+    return torch.empty(tensor.nbytes, dtype=torch.uint8, device=tensor.device)
 
 
 def _packed(tensor: Tensor) -> Tensor:
