@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tilewire import ops
 from tilewire._language.teams import WORLD
-from tilewire.ops._autocast import Policy
+from tilewire.comm import Team
+from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.torch import _local
 from tilewire.torch._derivatives import NOTHING, Derivatives, product_rule
 from tilewire.torch._local import like_first, outer_products, product_dtype
@@ -118,7 +120,10 @@ def gather_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int
 def scatter_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
     if not wanted[1]:
         return _all_gather_matmul(grad, b.T, *team) if wanted[0] else None, None
-    return local_gradients(all_gather_op(grad, *team), wanted, a, b)
+    if not wanted[0]:
+        return None, outer_products(a, all_gather_op(grad, *team))
+    of_a, gathered = _all_gather_matmul_with_rows(grad, b.T, *team)
+    return of_a, outer_products(a, gathered)
 
 
 def local_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> Any:
@@ -133,6 +138,32 @@ _all_gather_matmul = define_joint(
     "Tensor a, Tensor b",
     lambda a, b, _, pes: _product(a, b, a.shape[0] * pes),
     Derivatives(gather_gradients),
+)
+
+
+def _multiply_and_keep(a: Tensor, b: Tensor, team: Team) -> tuple[Tensor, Tensor]:
+    gathered = _rows(a, a.shape[0] * team.n_pes)
+    return ops.all_gather_matmul(a, b, team=team, out_gathered=gathered), gathered
+
+
+def _gradients_with_rows(grads: Any, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    of_a, of_b = gather_gradients(grads[0], wanted, a, b, *team)
+    return of_a + _reduce_scatter(grads[1], "sum", *team) if wanted[0] else None, of_b
+
+
+def _tangents_with_rows(_: Any, tangents: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    of_a = torch.zeros_like(a) if tangents[0] is None else tangents[0]
+    return product_rule(_all_gather_matmul, tangents, a, b, *team), all_gather_op(of_a, *team)
+
+
+_all_gather_matmul_with_rows = define_joint(
+    "all_gather_matmul_with_rows",
+    "Tensor a, Tensor b",
+    lambda a, b, _, pes: (_product(a, b, a.shape[0] * pes), _rows(a, a.shape[0] * pes)),
+    Derivatives(_gradients_with_rows, _tangents_with_rows),
+    run=_multiply_and_keep,
+    results="(Tensor, Tensor)",
+    autocast=POLICIES["all_gather_matmul"],
 )
 _matmul_reduce_scatter = define_joint(
     "matmul_reduce_scatter",
