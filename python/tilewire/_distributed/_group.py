@@ -171,9 +171,9 @@ class Group(dist.ProcessGroup):
         self._call(world, *call)
         return _DONE
 
-    def _call(self, world: ProcessWorld, function: Callable[..., object], *args: Any) -> None:
+    def _call(self, world: ProcessWorld, function: Callable[..., Any], *args: Any) -> Any:
         try:
-            function(world, *args)
+            return function(world, *args)
         except CommError as error:
             raise self._members.explain(error, world) from error
 
@@ -194,6 +194,14 @@ class Group(dist.ProcessGroup):
         if not is_cuda:
             self._queue.drain()
         return self._world_for(is_cuda)
+
+    def _serves(self, device: torch.device) -> bool:
+        return {"cpu": self._host, "cuda": self.gpu_world}.get(device.type) is not None
+
+    def _call_as_team(self, function: Callable[..., Any], first: Tensor, *args: Any) -> Any:
+        if not first.is_cuda:
+            self._queue.drain()
+        return self._call(self._world_for(first.is_cuda), function, first, *args)
 
     # ---- Point to point
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from torch import Tensor
 
-import tilewire as ct
 from tilewire import ops
 from tilewire.ops._autocast import to_lower_precision
+from tilewire.ops._bias import adding_bias
 from tilewire.torch import _communicating as joint
 from tilewire.torch._derivatives import Derivatives, product_rule
 from tilewire.torch._local import outer_products
@@ -20,12 +20,8 @@ from tilewire.torch._local import outer_products
 OUTPUTS, INPUTS = 0, 1  # the axes of a weight
 
 
-def _add(tile: ct.Tile, bias: ct.Tile) -> ct.Tile:
-    return tile + bias
-
-
 def _forward(x: Tensor, w: Tensor, bias: Any, axis: int, by_rows: bool, team: Any) -> Any:
-    options: Any = {} if bias is None else {"epilogue": _add, "epilogue_args": [bias]}
+    options = adding_bias(bias)
     if axis == INPUTS:
         fused = ops.matmul_reduce_scatter if by_rows else ops.matmul_all_reduce
         return fused(x, w, team=team, **options)

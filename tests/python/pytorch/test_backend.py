@@ -1,4 +1,4 @@
-"""The backend of torch.distributed. One job checks everything, since each imports torch anew."""
+"""The backend of torch.distributed. A job checks many things, since each imports torch anew."""
 
 import os
 import signal
@@ -8,11 +8,14 @@ import pytest
 from folders import JOBS, ROOT
 from launchers import run_together
 
+import tilewire as ct
+
 torch = pytest.importorskip("torch")
+_transfers = pytest.importorskip("tilewire._distributed._transfers")
 
 
-def run_job(device, size, folder):
-    command = [sys.executable, JOBS / "torch_backend.py", device, folder / "store"]
+def run_job(device, size, folder, *parts):
+    command = [sys.executable, JOBS / "torch_backend.py", device, folder / "store", *parts]
     shared = {
         "WORLD_SIZE": str(size),
         "CUDA_DEVICE_MAX_CONNECTIONS": "32",
@@ -23,20 +26,56 @@ def run_job(device, size, folder):
 
 
 def assert_right(endings):
+    print(endings[0].output)  # the time of each step, for `pytest -rP`
     for ending in endings:
         assert ending.status == 0, "\n".join(each.output for each in endings)
         assert "this rank is right" in ending.output
 
 
 def test_four_processes_on_the_cpu(tmp_path):
-    *survivors, killed = run_job("cpu", 4, tmp_path)
+    *survivors, killed = run_job("cpu", 4, tmp_path, "collective", "training", "faults")
     assert_right(survivors)
     assert killed.status == -signal.SIGKILL, killed.output
 
 
+def test_inductor_fuses_collectives_with_matmuls(tmp_path):
+    assert_right(run_job("cpu", 2, tmp_path, "fusion"))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
-def test_two_processes_that_share_a_gpu(tmp_path):
-    assert_right(run_job("cuda", 2, tmp_path))
+@pytest.mark.parametrize("part", ["collective", "training", "fusion"])
+def test_two_processes_that_share_a_gpu(tmp_path, part):
+    assert_right(run_job("cuda", 2, tmp_path, part))
+
+
+def test_transfers_need_no_kernel_of_torchs():
+    """Those of CUDA tensors, here on the CPU."""
+    views = [
+        lambda x: x[1:],
+        lambda x: x.T,
+        lambda x: x.conj(),
+        lambda x: x.conj().imag,
+        lambda x: torch._neg_view(x),
+        lambda x: torch._neg_view(x).conj()[:, ::2],
+    ]
+    whole = torch.randn(4, 5, dtype=torch.complex64)
+
+    def main(world):
+        for view in views:
+            if world.my_pe == 0:
+                _transfers.send(world, view(whole), 1)
+                _transfers.send(world, view(whole).resolve_conj().resolve_neg().contiguous(), 1)
+                continue
+            plain = torch.zeros(view(whole).shape, dtype=view(whole).dtype)
+            for target in plain, view(torch.zeros_like(whole)):
+                with torch.profiler.profile(
+                    activities=[torch.profiler.ProfilerActivity.CPU]
+                ) as profile:
+                    _transfers.recv(world, target, 0)
+                assert "aten::copy_" not in {event.name for event in profile.events()}
+                assert torch.equal(target, view(whole))
+
+    ct.comm.run(main, 2, "cpu")
 
 
 def test_the_entry_point_alone_registers_it(tmp_path):

@@ -61,8 +61,9 @@ def check_agreement_with_gloo(device):
     gloo, size = dist.new_group(backend="gloo"), dist.get_world_size()
     moves = [(dtype, None) for dtype in (*FLOATS, *INTEGERS, torch.bool, torch.complex64)]
     usual = [(torch.float32, ReduceOp.SUM), (torch.int32, ReduceOp.MAX), (torch.bfloat16, None)]
-    cases = [(*case, (3, 5), False) for case in REDUCTIONS + moves]
-    cases = cases[:: 1 if device == "cpu" else 12]  # On a GPU each costs two compiles.
+    # On a GPU each reduction costs two compiles, and the operations have their own tests there.
+    every = REDUCTIONS + moves if device == "cpu" else [(torch.bool, ReduceOp.SUM)]
+    cases = [(*case, (3, 5), False) for case in every]
     cases += [(*case, shape, True) for case in usual for shape in [(3, 5), (0, 2), (2, 0), (1,)]]
     cases += [(torch.float32, op, (300_000,), False) for op in (ReduceOp.AVG, None)]
     for i, (dtype, op, shape, is_strided) in enumerate(cases):
@@ -150,6 +151,12 @@ def check_point_to_point(device):
         for work in dist.batch_isend_irecv(calls):
             work.wait()
         assert torch.equal(theirs, mine - rank + left)
+    mine = torch.complex(*torch.arange(6.0, device=device).view(2, 3) + rank)
+    for view in torch.conj, lambda x: x.conj().imag:
+        theirs = view(torch.zeros_like(mine))
+        for work in dist.irecv(theirs, left), dist.isend(view(mine), right):
+            work.wait()
+        assert torch.equal(theirs, view(mine + (left - rank) * (1 + 1j)))
     if device != "cpu":
         return
     sends = [dist.isend(torch.full((400_000,), tag), right, tag=tag) for tag in (1, 2, 3)]

@@ -63,14 +63,16 @@ def check_data_parallel_training(device):
 
 def check_parallel_styles(device):
     mesh = init_device_mesh(device, (dist.get_world_size(),))
-    gathers, scatters = "tilewire::all_gather_matmul", "tilewire::matmul_reduce_scatter"
-    for layout, shape, hidden, in_backward in [
+    scatters = "tilewire::matmul_reduce_scatter"
+    cases = [
         (Replicate(), (2, 3), 8, "tilewire::matmul_all_reduce"),
         (Replicate(), (), 7, "tilewire::matmul_all_reduce"),
         (Shard(0), (4, 3), 8, scatters),
         (Shard(-2), (3, 8), 7, scatters),
         (Shard(1), (2, 7), 8, "tilewire::matmul_all_reduce"),  # uneven, so DTensor gathers it
-    ]:
+    ]
+    # On a GPU each case costs up to six compiles.
+    for layout, shape, hidden, in_backward in cases if device == "cpu" else cases[2:3]:
         plain, x = model_and_input(device, *shape, hidden=hidden)
         split = parallelize_module(
             copy.deepcopy(plain), mesh, styles(layout, use_local_output=False)
@@ -87,7 +89,7 @@ def check_parallel_styles(device):
             [expected, x.grad, *(p.grad for p in plain.parameters())],
         )
 
-    plain, x = model_and_input(device, 3, 8)
+    plain, x = model_and_input(device, 4, 8)
     split = parallelize_module(copy.deepcopy(plain), mesh, styles(Shard(1)))
     compiled = torch.compile(copy.deepcopy(split), backend="aot_eager", fullgraph=True)
     mine, expected = (each.chunk(mesh.size(), 1)[dist.get_rank()] for each in (x, plain(x)))

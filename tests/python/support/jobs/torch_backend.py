@@ -1,8 +1,12 @@
-"""Checks the backend "tilewire" on the device of its argument, as one rank of two or four."""
+"""Checks the backend "tilewire", as one rank of two or four: DEVICE STORE PART...
+
+It reports each step, and where one takes too long shows the stack of every thread.
+"""
 
 import contextlib
 import datetime
 import faulthandler
+import importlib
 import io
 import os
 import signal
@@ -12,9 +16,9 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
-import torch_collective_checks as collectives
-import torch_training_checks as training
 
+import _tilewire_backend
+from tilewire import _kernel
 from tilewire._distributed import _creation
 from tilewire._distributed._group import Group
 from tilewire._distributed._group_with_gloo import GroupWithGloo
@@ -62,28 +66,33 @@ def check_a_killed_rank():
             dist.all_reduce(x, async_op=True).wait()
 
 
-faulthandler.dump_traceback_later(180)
-device = sys.argv[1]
+def step(name, action, *args):
+    start, before = time.monotonic(), len(compiles)
+    print(f"rank {rank}: {name} begins", flush=True)
+    faulthandler.dump_traceback_later(45, repeat=True)
+    action(*args)
+    seconds, count = time.monotonic() - start, len(compiles) - before
+    print(f"rank {rank}: {name} took {seconds:.1f} s, with {count} compiles", flush=True)
+
+
+_tilewire_backend.register()
+device, store, *parts = sys.argv[1:]
+compiles = []
+_kernel.compile_listeners.append(lambda *launch: compiles.append(None))
 if device == "cuda":
     torch.cuda.set_device(0)
     torch.cuda.synchronize()  # so that its context is the current one
-dist.init_process_group(
-    "tilewire",
-    f"file://{sys.argv[2]}",
-    rank=int(os.environ["RANK"]),
-    world_size=int(os.environ["WORLD_SIZE"]),
-    timeout=datetime.timedelta(seconds=100),
-)
-rank, size = dist.get_rank(), dist.get_world_size()
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+options = {"rank": rank, "world_size": size, "timeout": datetime.timedelta(seconds=100)}
+step("the start", lambda: dist.init_process_group("tilewire", f"file://{store}", **options))
 assert type(dist.group.WORLD) is Group
-for module in collectives, training:
-    for name, check in vars(module).copy().items():
+for part in parts:
+    if part == "faults":
+        for check in check_handing_over, check_a_rank_that_has_left, check_a_killed_rank:
+            step(check.__name__, check)
+        continue
+    for name, check in vars(importlib.import_module(f"torch_{part}_checks")).copy().items():
         if name.startswith("check_"):
-            print(name, flush=True)
-            check(device)
-if device == "cpu":
-    check_handing_over()
-    check_a_rank_that_has_left()
-    check_a_killed_rank()
-dist.destroy_process_group()
+            step(name, check, device)
+step("the end", dist.destroy_process_group)
 print("this rank is right")
