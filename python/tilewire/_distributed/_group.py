@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from tilewire._distributed import _collectives as collectives
+from tilewire._distributed import _transfers as transfers
 from tilewire._distributed._closing import await_closed, close_after
 from tilewire._distributed._cuda_streams import CudaStreams
 from tilewire._distributed._host_links import Link
@@ -170,9 +171,9 @@ class Group(dist.ProcessGroup):
         self._call(world, *call)
         return _DONE
 
-    def _call(self, world: ProcessWorld, function: Callable[..., object], *args: Any) -> None:
+    def _call(self, world: ProcessWorld, function: Callable[..., Any], *args: Any) -> Any:
         try:
-            function(world, *args)
+            return function(world, *args)
         except CommError as error:
             raise self._members.explain(error, world) from error
 
@@ -194,18 +195,26 @@ class Group(dist.ProcessGroup):
             self._queue.drain()
         return self._world_for(is_cuda)
 
+    def _serves(self, device: torch.device) -> bool:
+        return {"cpu": self._host, "cuda": self.gpu_world}.get(device.type) is not None
+
+    def _call_as_team(self, function: Callable[..., Any], first: Tensor, *args: Any) -> Any:
+        if not first.is_cuda:
+            self._queue.drain()
+        return self._call(self._world_for(first.is_cuda), function, first, *args)
+
     # ---- Point to point
 
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
         (x,) = tensors
         if x.is_cuda:
-            return self._transfer_on_gpu(collectives.send, x, rank)
+            return self._transfer_on_gpu(transfers.send, x, rank)
         return self._link(self._members.rank, rank).send(x, tag)
 
     def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
         (x,) = tensors
         if x.is_cuda:
-            return self._transfer_on_gpu(collectives.recv, x, rank)
+            return self._transfer_on_gpu(transfers.recv, x, rank)
         return self._link(rank, self._members.rank).recv(x, tag)
 
     def recv_anysource(self, _tensors: Tensors, _tag: int = 0) -> Any:

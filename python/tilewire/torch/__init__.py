@@ -4,7 +4,7 @@ Most have derivatives. The gradients are of the sum of every PE's loss, as in
 `torch.distributed.nn`. Importing this also registers the backend "tilewire" of `torch.distributed`.
 """
 
-from tilewire import _distributed
+import _tilewire_backend
 from tilewire.torch._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.torch._attention import attention, paged_attention
 from tilewire.torch._communicating import (
@@ -14,11 +14,11 @@ from tilewire.torch._communicating import (
     all_to_all,
     matmul_all_reduce,
     matmul_reduce_scatter,
-    moe,
     reduce_scatter,
 )
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tilewire.torch._local import grouped_matmul, matmul
+from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.torch._ring_attention import ring_attention
 from tilewire.torch._rows import layer_norm, rms_norm, softmax
 from tilewire.torch._styles import ColwiseParallel, RowwiseParallel
@@ -26,6 +26,7 @@ from tilewire.torch._styles import ColwiseParallel, RowwiseParallel
 __all__ = [
     "ColumnParallelLinear",
     "ColwiseParallel",
+    "Dispatched",
     "RowParallelLinear",
     "RowwiseParallel",
     "all_gather",
@@ -40,6 +41,8 @@ __all__ = [
     "matmul_all_reduce",
     "matmul_reduce_scatter",
     "moe",
+    "moe_combine",
+    "moe_dispatch",
     "paged_attention",
     "reduce_scatter",
     "ring_attention",
@@ -47,4 +50,4 @@ __all__ = [
     "softmax",
 ]
 
-_distributed.register()
+_tilewire_backend.register()

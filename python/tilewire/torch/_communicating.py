@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tilewire import ops
 from tilewire._language.teams import WORLD
-from tilewire.ops._autocast import Policy
+from tilewire.comm import Team
+from tilewire.ops._autocast import POLICIES, Policy
 from tilewire.torch import _local
 from tilewire.torch._derivatives import NOTHING, Derivatives, product_rule
 from tilewire.torch._local import like_first, outer_products, product_dtype
@@ -21,7 +22,7 @@ def define_joint(
     name: str,
     parameters: str,
     fake: Callable[..., Any],
-    derivatives: Derivatives | None = None,
+    derivatives: Derivatives | Callable[..., Any] | None = None,
     *,
     run: Callable[..., Any] | None = None,
     results: str = "Tensor",
@@ -119,7 +120,10 @@ def gather_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int
 def scatter_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
     if not wanted[1]:
         return _all_gather_matmul(grad, b.T, *team) if wanted[0] else None, None
-    return local_gradients(all_gather_op(grad, *team), wanted, a, b)
+    if not wanted[0]:
+        return None, outer_products(a, all_gather_op(grad, *team))
+    of_a, gathered = _all_gather_matmul_with_rows(grad, b.T, *team)
+    return of_a, outer_products(a, gathered)
 
 
 def local_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> Any:
@@ -134,6 +138,32 @@ _all_gather_matmul = define_joint(
     "Tensor a, Tensor b",
     lambda a, b, _, pes: _product(a, b, a.shape[0] * pes),
     Derivatives(gather_gradients),
+)
+
+
+def _multiply_and_keep(a: Tensor, b: Tensor, team: Team) -> tuple[Tensor, Tensor]:
+    gathered = _rows(a, a.shape[0] * team.n_pes)
+    return ops.all_gather_matmul(a, b, team=team, out_gathered=gathered), gathered
+
+
+def _gradients_with_rows(grads: Any, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    of_a, of_b = gather_gradients(grads[0], wanted, a, b, *team)
+    return of_a + _reduce_scatter(grads[1], "sum", *team) if wanted[0] else None, of_b
+
+
+def _tangents_with_rows(_: Any, tangents: Any, a: Tensor, b: Tensor, *team: int) -> Any:
+    of_a = torch.zeros_like(a) if tangents[0] is None else tangents[0]
+    return product_rule(_all_gather_matmul, tangents, a, b, *team), all_gather_op(of_a, *team)
+
+
+_all_gather_matmul_with_rows = define_joint(
+    "all_gather_matmul_with_rows",
+    "Tensor a, Tensor b",
+    lambda a, b, _, pes: (_product(a, b, a.shape[0] * pes), _rows(a, a.shape[0] * pes)),
+    Derivatives(_gradients_with_rows, _tangents_with_rows),
+    run=_multiply_and_keep,
+    results="(Tensor, Tensor)",
+    autocast=POLICIES["all_gather_matmul"],
 )
 _matmul_reduce_scatter = define_joint(
     "matmul_reduce_scatter",
@@ -150,13 +180,6 @@ matmul_all_reduce_op = define_joint(
             all_reduce_op(grad, "sum", *team), wanted, a, b
         )
     ),
-)
-_moe = define_joint(
-    "moe",
-    "Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, SymInt max_tokens, "
-    "SymInt? max_rows, ScalarType? dispatch_dtype",
-    like_first,
-    run=lambda *args, team: ops.moe(*args[:6], max_rows=args[6], dispatch_dtype=args[7], team=team),
 )
 
 
@@ -202,20 +225,3 @@ def matmul_reduce_scatter(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
 def matmul_all_reduce(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
     """`tilewire.ops.matmul_all_reduce`, with gradients."""
     return matmul_all_reduce_op(a, b, *numbers_of("matmul_all_reduce", team))
-
-
-def moe(
-    x: Tensor,
-    expert_ids: Tensor,
-    expert_weights: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
-    max_tokens: int,
-    *,
-    max_rows: int | None = None,
-    dispatch_dtype: torch.dtype | None = None,
-    team: Any = WORLD,
-) -> Tensor:
-    """`tilewire.ops.moe`."""
-    tensors = x, expert_ids, expert_weights, gate_up, down
-    return _moe(*tensors, max_tokens, max_rows, dispatch_dtype, *numbers_of("moe", team))
