@@ -150,4 +150,5 @@ void bind_builder(nb::module_& module) {
           nb::sig("def location(self) -> tilewire._errors.Location | None"));
   bind_control_flow(module, builder);
   bind_builder_operations(module, builder);
+  bind_builder_channels(module, builder);
 }

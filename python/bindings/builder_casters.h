@@ -55,5 +55,7 @@ TILEWIRE_CHOICE_CASTER(FlagOrdering, ordering)
 }  // namespace nanobind::detail
 
 /// Adds the functions of operations.h as methods.
+void bind_builder_channels(nanobind::module_& module,
+                           nanobind::class_<tilewire::ir::build::Builder>& builder);
 void bind_builder_operations(nanobind::module_& module,
                              nanobind::class_<tilewire::ir::build::Builder>& builder);

@@ -93,6 +93,8 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
       .def("wait_any", &build::wait_any)
       .def("test", &build::test)
       .def("epoch", &build::epoch)
+      .def("transfers", &build::transfers)
+      .def("copy_array", &build::copy_array, "target"_a, "source"_a, "rows"_a.none())
       .def("arrive", &build::arrive, "team"_a.none())
       .def("await_arrivals", &build::await_arrivals, "team"_a.none())
       .def("all_reduce", &build::all_reduce, "how"_a, "tile"_a, "team"_a.none())

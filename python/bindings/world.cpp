@@ -148,6 +148,19 @@ void bind_world(nb::module_& module) {
       .def("transport", &World::transport)
       .def("memory_domain", &World::memory_domain)
       .def("multicast_domain", &World::multicast_domain)
+      .def(
+          "emulate_link",
+          [](World& world, int pe, const Array* clocks, std::uint32_t latency_ns,
+             float ns_per_byte) {
+            auto& on_gpus = dynamic_cast<GpuWorld&>(world);
+            if (clocks == nullptr) return on_gpus.emulate_link(pe, std::nullopt);
+            auto* address = reinterpret_cast<device::LinkClocks*>(clocks->view().data);
+            on_gpus.emulate_link(pe, device::LinkModel{address, latency_ns, ns_per_byte});
+          },
+          "pe"_a, "clocks"_a.none(), "latency_ns"_a = 0, "ns_per_byte"_a = 0)
+      .def("is_on_one_gpu",
+           [](World& world, int pe) { return dynamic_cast<GpuWorld&>(world).is_on_one_gpu(pe); })
+      .def_prop_ro_static("link_clock_bytes", [](nb::handle) { return sizeof(device::LinkClocks); })
       .def("smallest_sm_count",
            [](const World& world, int pe) {
              const auto* on_gpus = dynamic_cast<const GpuWorld*>(&world);

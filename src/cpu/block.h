@@ -60,7 +60,10 @@ struct LaunchContext {
   /// Outermost first. Only code with probes calls them.
   std::span<Monitor* const> monitors;
 
-  [[nodiscard]] std::int64_t blocks() const { return std::int64_t{grid[0]} * grid[1] * grid[2]; }
+  [[nodiscard]] std::int64_t blocks() const {
+    const std::int64_t count = std::int64_t{grid[0]} * grid[1] * grid[2];
+    return count == 0 && code->has_transfers ? 1 : count;
+  }
 };
 
 /// What a parked block waits for.

@@ -75,6 +75,8 @@ struct Code {
   bool suspends = false;
   bool cooperative = false;
   bool needs_world = false;
+  /// The first block makes them, so even an empty grid has one.
+  bool has_transfers = false;
 };
 
 }  // namespace tilewire::cpu

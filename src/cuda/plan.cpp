@@ -43,6 +43,10 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
              .ping_pong = !is_left_out("turns")};
   whole.registers = static_cast<int>(peak_of_live_tiles(kernel).bytes / whole.threads / 4) +
                     kRegistersBesideTiles;
+  whole.transfer_roles = whole.allows_transfer_roles() && !is_left_out("transfers") &&
+                         contains_if(*kernel.body, [](const Op& op) {
+                           return op.attrs.flag(Attr::async) || op.attrs.flag(Attr::transfers);
+                         });
   whole.target.switches_maps = target.switches_maps && !is_left_out("maps");
   whole.target.launches_clusters = target.launches_clusters && !is_left_out("pairs");
 
@@ -61,7 +65,7 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
 
   Plan unstaged = serial;
   unstaged.remark = "shared memory ran short, so no load is pipelined; smaller tiles would fit";
-  unstaged.stage_loads = false;
+  unstaged.stage_loads = unstaged.transfer_roles = false;
   unstaged.max_operand_bytes = shared / 2;
 
   Plan smallest = unstaged;

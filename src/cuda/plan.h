@@ -31,6 +31,7 @@ struct Plan {
   bool ping_pong = true;         // in such a loop, the two consumer warpgroups ping-pong
   bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
+  bool transfer_roles = false;  // warps of their own make `async` operations and `transfers`
   std::string remark;           // what it gives up, if anything
 
   [[nodiscard]] int thread_bits() const;
@@ -43,9 +44,14 @@ struct Plan {
            2 * all_threads * registers <= kSmRegisters;
   }
 
-  /// The threads of a producer that uses `cp.async`. Few chips can take their registers back.
+  [[nodiscard]] bool allows_transfer_roles() const {
+    return target.chip().tma && !target.spans_network() && stage_loads && threads <= 4 * kWarpgroup;
+  }
+
+  /// The threads of a producer that uses `cp.async`. Few chips can take their registers back, and
+  /// only those of one warpgroup, which the roles for transfers share.
   [[nodiscard]] int copying_threads() const {
-    return target.chip().setmaxnreg ? kWarpgroup : 2 * kWarp;
+    return target.chip().setmaxnreg && !transfer_roles ? kWarpgroup : 2 * kWarp;
   }
 };
 

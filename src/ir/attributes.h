@@ -24,8 +24,9 @@ enum class FlagOrdering : std::uint8_t { wrapping, as_signed, as_unsigned };
 /// How a GPU's CTAs find the grid's blocks: one each; or as persistent CTAs, at a fixed stride,
 /// from an atomic counter, or at a fixed stride in clusters of two.
 enum class Schedule : std::uint8_t { direct, static_persistent, dynamic_persistent, clustered };
-/// A group of a CTA's warps with a job of its own. What `any` may run, each that needs it runs.
-enum class Role : std::uint8_t { any, consumer, producer };
+/// A group of a CTA's warps with a job of its own. What `any` may run, each that needs it runs. The
+/// `sender` makes a block's `async` operations, and `dma` the launch's `transfers`.
+enum class Role : std::uint8_t { any, consumer, producer, sender, dma };
 /// How the threads of a role write to a channel's stage, beside what TMA brings.
 enum class ThreadWrites : std::uint8_t { none, cp_async, st_shared };
 
@@ -61,9 +62,9 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(network, flag, "")                                                         \
   X(bits, integer, "")                                                         \
   X(shape, integers, "")                                                       \
-  X(role, choice, "any consumer producer")                                     \
-  X(from, choice, "any consumer producer")                                     \
-  X(to, choice, "any consumer producer")                                       \
+  X(role, choice, "any consumer producer sender dma")                          \
+  X(from, choice, "any consumer producer sender dma")                          \
+  X(to, choice, "any consumer producer sender dma")                            \
   X(thread_writes, choice, "none cp_async st_shared")                          \
   X(barrier_id, integer, "")                                                   \
   X(whole_vectors, flag, "")                                                   \
@@ -89,7 +90,11 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(registers, integer, "")                                                    \
   X(any_order, flag, "")                                                       \
   X(no_deadline, flag, "")                                                     \
-  X(shares_slot, flag, "")
+  X(shares_slot, flag, "")                                                     \
+  X(async, flag, "")                                                           \
+  X(prefetch, flag, "")                                                        \
+  X(speculative, flag, "")                                                     \
+  X(transfers, flag, "")
 
 enum class Attr : std::uint8_t {
 #define TILEWIRE_ENUMERATOR(name, kind, choices) name,

@@ -79,6 +79,7 @@ void GpuRules::channel_stage() {
   expect(std::ranges::all_of(out_, is_shared), "buffers as its results");
   std::int64_t bytes = 0;
   for (const Type& buffer : out_) bytes += bytes_of(buffer);
+  if (op_.attrs.flag(Attr::bytes)) bytes = op_.attrs.get(Attr::bytes);
   expect(bytes <= op_.operands[0]->op->attrs.get(Attr::bytes), "buffers that fit a stage");
 }
 
@@ -156,6 +157,16 @@ void GpuRules::bulk_copy() {
   signature(operands, {Type::scalar(DType::bool_)});
 }
 
+void GpuRules::copy_array() {
+  expect(array().rank > 0, "arrays with an axis");
+  Types operands{array(), array()};
+  if (in_.size() > 2 && in_[2].is_array()) {
+    expect(array().rank == 2, "matrices");
+    operands.push_back(Type::array(DType::int32, 1, in_[2].index_dtype));
+  }
+  signature(with_optional(operands, OpCode::dma), {});
+}
+
 // ---- Roles and blocks
 
 void GpuRules::role() {
@@ -166,6 +177,7 @@ void GpuRules::role() {
 }
 
 void GpuRules::next_block() { signature({}, {kInt}); }
+void GpuRules::next_transfer() { signature({kInt}, {kInt}); }
 void GpuRules::enter_block() { signature({kInt}, {}); }
 void GpuRules::clock() { signature({}, {Type::scalar(DType::uint64)}); }
 void GpuRules::give_up() { signature({made_by(0, OpCode::clock)}, {Type::scalar(DType::bool_)}); }
@@ -209,9 +221,9 @@ void GpuRules::expect_same_elements(const Type& a, const Type& b) const {
 }
 
 void GpuRules::expect_part_in(const Value& buffer) const {
-  const bool is_scratch = buffer.op != nullptr && buffer.op->code == OpCode::shared_alloc;
+  const bool has_parts = buffer.op != nullptr && buffer.op->attrs.flag(Attr::bytes);
   const std::int64_t parts =
-      is_scratch ? bytes_of(buffer.type) / buffer.op->attrs.get(Attr::bytes) : 1;
+      has_parts ? bytes_of(buffer.type) / buffer.op->attrs.get(Attr::bytes) : 1;
   const std::int64_t part = op_.attrs.get(Attr::part);
   expect(part >= 0 && part < parts, "a part that its buffer has");
 }

@@ -32,8 +32,10 @@ class GpuRules : public SignatureCheck {
   void store_wait();
   void map_switch();
   void bulk_copy();
+  void copy_array();
   void role();
   void next_block();
+  void next_transfer();
   void enter_block();
   void clock();
   void give_up();

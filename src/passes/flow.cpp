@@ -30,6 +30,17 @@ bool may_vary(const Value* value, const Judge& judge) {
   return false;
 }
 
+bool stands_apart(const Op& op) {
+  return op.code == OpCode::role || op.attrs.flag(Attr::transfers);
+}
+
+/// Whether each iteration is a transfer or a block of its own.
+bool runs_independent_turns(const Op& loop) {
+  return stands_apart(loop) || std::ranges::any_of(loop.region().ops, [](const auto& op) {
+           return op->code == OpCode::enter_block;
+         });
+}
+
 }  // namespace
 
 bool is_loop(const Op& op) { return op.code == OpCode::for_ || op.code == OpCode::loop; }
@@ -132,12 +143,13 @@ bool ProgramOrder::may_precede(const Op& first, Op& second) const {
   for (const Op* at = &first; at != nullptr; at = at->parent->parent) {
     const Op* other = ancestor_in(*at->parent, second);
     if (other == nullptr) continue;
+    if (at != other && (stands_apart(*at) || stands_apart(*other))) return false;
     // Where both lie in one operation of the innermost region that they share, they are in
     // different branches of it.
     if (innermost && index(*at) < index(*other)) return true;
     innermost = false;
     const Op* owner = at->parent->parent;
-    if (owner != nullptr && is_loop(*owner)) return true;
+    if (owner != nullptr && is_loop(*owner)) return !runs_independent_turns(*owner);
   }
   return false;
 }

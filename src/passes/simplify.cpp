@@ -5,6 +5,7 @@
 #include "passes/copies.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
+#include "passes/transfers.h"
 
 namespace tilewire::passes {
 namespace {
@@ -39,6 +40,12 @@ void fuse_products(Region& body) {
 void simplify(Kernel& kernel, NativeOps native) {
   verify(kernel);
   remove_dead_code(*kernel.body);
+  if (Op* transfers = join_transfers(kernel); transfers != nullptr && !native.copies)
+    give_to_first_block(*transfers);
+  hoist_speculative(*kernel.body);
+  for (Op* op : all_ops(*kernel.body)) {
+    if (op->code == OpCode::copy_array && !native.copies) expand_array_copy(*op);
+  }
   for (Op* op : all_ops(*kernel.body)) {
     if (op->code != OpCode::copy) continue;
     if (!native.copies || multicast_of(op->operands[0]) != nullptr ||

@@ -8,7 +8,7 @@ namespace tilewire::passes {
 /// What a target has instructions for. The rest is expanded into loads and stores.
 struct NativeOps {
   NativeMulticasts multicasts = NativeMulticasts::none;
-  bool copies = false;
+  bool copies = false;  // and a launch's transfers, which otherwise its first block makes
 };
 
 /// Readies a front end's kernel for either back end: merges repeated pure operations, fuses a

@@ -26,9 +26,11 @@ Usage analyse_usage(const Kernel& kernel) {
     usage.can_wait = usage.can_wait || op.has(kWaits) || polls_memory(op);
     usage.has_collectives = usage.has_collectives || op.has(kCollective);
     if (op.operands.empty()) return;
-    if (op.code == OpCode::copy) {
-      for (const std::size_t index : origins.of(source_of(op)).parameters)
-        usage.parameters[index].read = true;
+    if (op.code == OpCode::copy || op.code == OpCode::copy_array) {
+      for (const Value* read : {source_of(op), rows_of(op)}) {
+        for (const std::size_t index : origins.of(read).parameters)
+          usage.parameters[index].read = true;
+      }
     }
     if (op.operands[0]->type.is_team() || op.operands[0]->type.is_tile()) return;
     for (const std::size_t index : origins.of(op.operands[0]).parameters) {

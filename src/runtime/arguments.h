@@ -54,8 +54,9 @@ class Arguments {
   void add_setting_to_key(int n_pes, const std::optional<cuda::Target>& target) {
     key_.push_back(n_pes);
     if (!target) return;
-    key_.push_back(target->sm << 5 | target->spans_network() << 4 | target->observed << 3 |
-                   target->portable << 2 | target->system_scope << 1 | target->multicast);
+    key_.push_back(target->sm << 6 | target->emulates_link << 5 | target->spans_network() << 4 |
+                   target->observed << 3 | target->portable << 2 | target->system_scope << 1 |
+                   target->multicast);
   }
 
   [[nodiscard]] std::span<const std::int64_t> key() const { return key_; }

@@ -113,6 +113,11 @@ class GpuLaunch {
                               : &world_->whole_team(pe_);
     resources_.collective_slots = cuda::collective_slots(world_->smallest_sm_count(pe_));
     if (const device::Network* network = world_->network(pe_)) resources_.network = *network;
+    if (program_.interface->emulates_link) {
+      resources_.link = world_->emulated_link(pe_).value_or(device::LinkModel{});
+      resources_.link_clocks =
+          world_->find_symmetric(pe_, {reinterpret_cast<std::byte*>(resources_.link.clocks), 1});
+    }
     if (graph_) keep_symmetric_memory();
     std::pmr::vector<comm::ChannelUse> uses(arguments_.arena());
     if (world_->holds_launches() && (variant_.usage.needs_world || variant_.usage.can_wait)) {
@@ -135,6 +140,7 @@ class GpuLaunch {
       for (const ir::ArrayArgument& array : arguments_.arrays_of(i)) keep(array.data);
       if (const ir::Team* team = arguments_.values()[i].team) keep(team->scratch);
     }
+    if (resources_.link_clocks != nullptr) keep(resources_.link.clocks);
   }
 
   void enqueue() {

@@ -13,7 +13,7 @@ namespace {
 
 /// As many as the kernels that a GPU can run at once.
 constexpr unsigned kCountersInRing = 128;
-static_assert(kCountersInRing * sizeof(std::uint32_t) <= driver::BlockPool::kSmallestBlock);
+using Counter = std::array<std::uint32_t, 2>;
 
 /// A launch that needs more stack than any before it would wait for the GPU to be idle.
 void grow_stack_for(driver::Function function) {
@@ -101,14 +101,14 @@ void* GpuResources::workspace(std::size_t bytes, driver::Stream stream, driver::
 
 std::uint32_t* GpuResources::counter(driver::Stream stream, driver::Graph graph) {
   if (graph) {
-    const driver::Block own = gpu.zeroed_blocks.take(sizeof(std::uint32_t));
+    const driver::Block own = gpu.zeroed_blocks.take(sizeof(Counter));
     driver::attach_to_graph(graph, own);
     return reinterpret_cast<std::uint32_t*>(own.get());
   }
   const std::lock_guard lock(mutex_);
   CounterRing& ring = counters_[key_of(stream)];
-  if (!ring.words) ring.words = gpu.zeroed_blocks.take(kCountersInRing * sizeof(std::uint32_t));
-  return reinterpret_cast<std::uint32_t*>(ring.words.get()) + ring.launches++ % kCountersInRing;
+  if (!ring.words) ring.words = gpu.zeroed_blocks.take(kCountersInRing * sizeof(Counter));
+  return reinterpret_cast<Counter*>(ring.words.get())[ring.launches++ % kCountersInRing].data();
 }
 
 std::shared_ptr<const void> GpuResources::upload(std::span<const std::int64_t> words,

@@ -211,8 +211,8 @@ std::shared_ptr<const Variant> make_variant(const ExportedVariant& exported,
   const bool as_exported = aliasing == exported.kernel.aliasing;
   for (const auto& [stored, program] : exported.compiled) {
     // A kernel that was compiled for no world runs in any.
-    const bool fits = as_exported && target && !target->observed && !target->spans_network() &&
-                      stored.architecture() == target->architecture() &&
+    const bool fits = as_exported && target && !target->observed && !target->emulates_link &&
+                      !target->spans_network() && stored.architecture() == target->architecture() &&
                       (stored.n_pes == 0 || stored.system_scope == target->system_scope);
     if (fits) return std::make_shared<Variant>(std::move(kernel), program);
   }

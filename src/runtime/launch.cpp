@@ -83,7 +83,8 @@ std::optional<cuda::Target> Place::target() const {
       .system_scope = world && (world->needs_system_scope() || system_scope_requested()),
       .multicast = world && world->has_multicast(pe.index),
       .network = world && world->network(pe.index) ? nvshmem_linkage() : cuda::Network::none,
-      .observed = delay_seed() || Timeline::current()};
+      .observed = delay_seed() || Timeline::current(),
+      .emulates_link = world && world->emulated_link(pe.index)};
 }
 
 cuda::Target target_in_world(const std::string& architecture) {

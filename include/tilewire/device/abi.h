@@ -144,10 +144,30 @@ struct Network {
   char* staging;  // the slots, in NVSHMEM's heap: a network can reach no other memory
 };
 
+/// What one PE knows of an emulated link. Times are those of `now_ns`, and only grow.
+struct LinkClocks {
+  enum : u32 { kStamps = 1 << 15 };
+
+  u64 sent;             // when the last byte that the PE has put will have left
+  u64 fetched;          // and the last that it has asked for will have come
+  u64 stamps[kStamps];  // by a hash of a flag's address: when its last signal arrives
+};
+
+struct LinkModel {
+  LinkClocks* clocks;  // symmetric, and zeroed once
+  u32 latency_ns;
+  float ns_per_byte;
+};
+
+template <int kPes>
+struct EmulatedLink : LinkModel {
+  Copies<kPes> copies;
+};
+
 struct Grid {
   i32 size[3];
   i32 first[3];  // added to `blockIdx`, for a grid too large for one launch
-  u32* counter;  // zero between launches; hands out block ids
+  u32* counter;  // two words, zero between launches, that hand out block ids and transfers
 };
 
 /// The end of a span of the timeline, which began at the same role's previous event.

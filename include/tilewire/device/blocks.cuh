@@ -78,6 +78,14 @@ class Blocks {
     return block < count() ? static_cast<i32>(block) : -1;
   }
 
+  /// The next of the launch's transfers, or -1. One thread of each CTA draws until it gets that,
+  /// and the last such draw wraps their counter.
+  TILEWIRE_DEVICE i32 next_transfer(i32 transfers) const {
+    const u32 number = atomic_word<Atomic::increment, Order::relaxed, Scope::device>(
+        grid_.counter + 1, transfers + cta_count() - 1);
+    return number < static_cast<u32>(transfers) ? static_cast<i32>(number) : -1;
+  }
+
   i32 id[3] = {};
   i32 linear = 0;
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -27,10 +28,11 @@ from tilewire._frontend.arguments import (
 from tilewire._frontend.calls import Inliner
 from tilewire._frontend.host import check_dataclass, from_python
 from tilewire._frontend.statements import Evaluator
-from tilewire._language.structure import instantiate
+from tilewire._language.channels import Channel
+from tilewire._language.structure import instantiate, leaves
 from tilewire._language.teams import Team
 from tilewire._language.tracing import TILE_FUNCTIONS, current
-from tilewire._language.values import Array, ArrayList, Tile
+from tilewire._language.values import Array, ArrayList, Symbolic, Tile
 
 
 def compile_kernel(
@@ -97,6 +99,8 @@ def _add_parameter(builder: _core.Builder, name: str, argument: Argument) -> Any
         )
     if isinstance(argument, DataclassArgument):
         check_dataclass(argument.cls)
+        if issubclass(argument.cls, Channel):
+            return _add_channel(builder, name, argument)
         return instantiate(
             argument.cls, _add_parameter(builder, name, TupleArgument(argument.fields))
         )
@@ -115,3 +119,13 @@ def _add_parameter(builder: _core.Builder, name: str, argument: Argument) -> Any
         array.restrict,
     )
     return Array(operand) if array is argument else ArrayList(operand)
+
+
+def _add_channel(builder: _core.Builder, name: str, argument: DataclassArgument) -> Channel:
+    fields = zip(dataclasses.fields(argument.cls), argument.fields, strict=True)
+    values = [_add_parameter(builder, f"{name}.{field.name}", given) for field, given in fields]
+    if not all(isinstance(value, Symbolic) for value in leaves(tuple(values))):
+        raise TileTypeError(f"The channel {name} cannot be a constant")
+    channel: Channel = instantiate(argument.cls, values)
+    channel._open()
+    return channel

@@ -33,6 +33,7 @@ class Trace:
     n_pes: int  # 0 outside a world
     # The name of the `static_*` function whose argument Python is evaluating, if any.
     static: str | None = None
+    is_in_transfer: bool = False
 
 
 current: ContextVar[Trace] = ContextVar("tilewire_trace")

@@ -9,7 +9,7 @@ from tilewire._enums import PaddingMode
 from tilewire._errors import TileTypeError
 from tilewire._language import arithmetic, comm, expect, memory, output, shapes
 from tilewire._language.teams import WORLD, TeamOrWorld
-from tilewire._language.tracing import builder, builtin, inlined
+from tilewire._language.tracing import builder, builtin, current, inlined
 from tilewire._language.values import Array, Index, Scalar, Tile, describe
 from tilewire._strided_array import element_bytes
 
@@ -104,8 +104,11 @@ def _copy_alike(dst: Array, src: Array) -> None:
 
 
 @builtin
-def copy_array(dst: Array, src: Array) -> None:
-    """Copies all of `src` to `dst`, which has its shape and dtype. Either may be a peer's copy."""
+def copy_array(dst: Array, src: Array, *, rows: Array | None = None) -> None:
+    """Copies all of `src` to `dst`, which has its shape and dtype. Either may be a peer's copy.
+
+    Of matrices it copies only the `rows` that a 1-D array of int32 names, if that is given.
+    """
     expect.array(dst, "dst")
     expect.array(src, "src")
     if (dst.dtype, dst.ndim) != (src.dtype, src.ndim):
@@ -114,7 +117,14 @@ def copy_array(dst: Array, src: Array) -> None:
         )
     for axis, extents in enumerate(zip(dst.shape, src.shape, strict=True)):
         output.assert_(arithmetic.equal(*extents), f"dst and src differ along axis {axis}")
-    _copy_alike(dst, src)
+    ends = dst._operand, src._operand
+    is_plain = src.ndim > 0 and not any(x.is_multicast for x in ends)
+    if rows is not None:
+        builder().copy_array(*ends, expect.array(rows, "rows"))
+    elif is_plain and current.get().is_in_transfer:
+        builder().copy_array(*ends, None)
+    else:
+        _copy_alike(dst, src)
 
 
 @builtin

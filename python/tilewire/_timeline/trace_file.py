@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tilewire._files import replacing
-from tilewire._timeline.spans import PRODUCER, Recorded, Source, Span, releases, stalls
+from tilewire._timeline.spans import Recorded, Source, Span, releases, stalls
 
 _VERSION = 1
+_ROLE_NAMES = "", ", producer", ", sender", ", DMA"
+# The tracks of the last two roles, which few kernels have, count from here.
+_TRANSFER_TRACKS = 1 << 24
 _Event = dict[str, Any]
 _DETAILS = ("launch", "block", "peer", "allocation", "offset", "value", "seen")
 
@@ -38,7 +41,7 @@ def _events(spans: Sequence[Span], origin: int) -> Iterator[_Event]:
     for pe in sorted({span.pe for span in spans}):
         yield {"ph": "M", "name": "process_name", "pid": pe, "args": {"name": f"PE {pe}"}}
     for (pe, track), span in {(span.pe, _track(span)): span for span in spans}.items():
-        name = f"worker {span.worker}{', producer' if span.role == PRODUCER else ''}"
+        name = f"worker {span.worker}{_ROLE_NAMES[span.role]}"
         yield {"ph": "M", "name": "thread_name", "pid": pe, "tid": track, "args": {"name": name}}
     for span in spans:
         details = {field: getattr(span, field) for field in _DETAILS}
@@ -54,7 +57,7 @@ def _events(spans: Sequence[Span], origin: int) -> Iterator[_Event]:
 
 def _track(span: Span) -> int:
     """From 1, since Perfetto takes thread 0 for the idle one."""
-    return 2 * span.worker + span.role + 1
+    return span.role // 2 * _TRANSFER_TRACKS + 2 * span.worker + span.role % 2 + 1
 
 
 def is_of_run(path: Path, run: str) -> bool:
@@ -84,6 +87,7 @@ def _span(event: _Event, origin: int) -> Span:
     begin = origin + round(event["ts"] * 1000)
     end = begin + round(event["dur"] * 1000)
     source = Source(*(details[field] for field in Source._fields))
-    worker, role = divmod(event["tid"] - 1, 2)
+    transfers, track = divmod(event["tid"] - 1, _TRANSFER_TRACKS)
+    worker, role = track // 2, 2 * transfers + track % 2
     since = begin - details["parked_ns"]
     return Span(begin, end, since, source, event["pid"], worker, role, *map(details.get, _DETAILS))

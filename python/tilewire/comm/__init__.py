@@ -8,6 +8,7 @@ from tilewire._errors import (
     RaceError,
     UnreachableError,
 )
+from tilewire._language.channels import Counters, Gathered, Queue, ScatteredSum, transfers
 from tilewire._language.collectives import (
     all_gather,
     all_reduce,
@@ -41,6 +42,7 @@ from tilewire._language.whole_arrays import copy_array, get_array, put_array
 from tilewire.comm import _nvshmem_job  # noqa: F401  # for its exit handler
 from tilewire.comm._array import SymmetricArray
 from tilewire.comm._init import init
+from tilewire.comm._link import Link
 from tilewire.comm._run import run
 from tilewire.comm._team import Team
 from tilewire.comm._world import World
@@ -48,9 +50,14 @@ from tilewire.comm._world import World
 __all__ = [
     "CommError",
     "CommTimeoutError",
+    "Counters",
     "DeadlockError",
+    "Gathered",
+    "Link",
     "PeerFailedError",
+    "Queue",
     "RaceError",
+    "ScatteredSum",
     "SymmetricArray",
     "Team",
     "UnreachableError",
@@ -84,6 +91,7 @@ __all__ = [
     "test",
     "test_all",
     "test_some",
+    "transfers",
     "wait",
     "wait_all",
     "wait_any",

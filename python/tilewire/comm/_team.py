@@ -7,15 +7,19 @@ import math
 import operator
 import sys
 import weakref
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tilewire import _core
 from tilewire._dtypes import DType
 from tilewire._errors import CommError
 from tilewire._interop import dtype_of, is_torch_tensor, row_major_strides
+from tilewire._language.channels import Counters, Gathered, Queue, ScatteredSum
 from tilewire._strided_array import element_bytes
 from tilewire.comm._array import RegisteredTensor, SymmetricArray, to_host
+from tilewire.comm._channels import ChannelMaker, at_least
+from tilewire.comm._workspace import Workspace
 
 if TYPE_CHECKING:
     from tilewire.comm._streams import Stream
@@ -26,6 +30,19 @@ Shape = SupportsIndex | Iterable[SupportsIndex]
 # So that a team can pass where only numbers can, as into a torch operator.
 by_number: weakref.WeakValueDictionary[int, Team] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
+
+
+def _extents(shape: Any) -> tuple[int, ...]:
+    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    if min(extents, default=0) < 0:
+        raise ValueError(f"An array cannot have the shape {extents}")
+    return extents
+
+
+def _matrix(name: str, shape: Any) -> tuple[int, int]:
+    if len(extents := _extents(shape)) != 2:
+        raise ValueError(f"{name} must be (rows, columns), not {extents}")
+    return extents[0], extents[1]
 
 
 class Team:
@@ -44,6 +61,7 @@ class Team:
         self._number = next(_numbers)
         by_number[self._number] = self
         self._revision = self._number  # what plans of operations know the team by
+        self._workspaces: defaultdict[Hashable, Workspace] = defaultdict(Workspace)
 
     def _outdate_plans(self) -> None:
         """Those of every thread, as when the memory that they point into has moved."""
@@ -149,10 +167,7 @@ class Team:
     def _allocate(
         self, shape: Any, dtype: DType, zeroed: bool = False, values: int | None = None
     ) -> SymmetricArray:
-        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-        width = element_bytes(dtype)
-        if min(extents, default=0) < 0:
-            raise ValueError(f"An array cannot have the shape {extents}")
+        extents, width = _extents(shape), element_bytes(dtype)
         if math.prod(max(extent, 1) for extent in extents) * width > sys.maxsize // 2:
             raise MemoryError(f"No memory can hold an array of shape {extents}")
         # The PEs must agree on this text. They are free to fill their copies differently.
@@ -180,6 +195,79 @@ class Team:
         view = self._wrap(self._own().adopt(call, array, tensor))
         source = tensor._tensor if isinstance(tensor, RegisteredTensor) else tensor
         return RegisteredTensor(view, source) if is_torch_tensor(source) else view
+
+    def gathered(self, shard: Any, dtype: object = None, *, name: str = "") -> Gathered:
+        """Collective: a channel in which a kernel reads the members' shards as one matrix.
+
+        Given a shape and a `dtype` in place of a shard, it is a matrix that the blocks store.
+        Two channels of one kind in one launch need different names.
+        """
+        maker = self._channel_maker("gathered", name)
+        if dtype is None:
+            return maker.gathered(shard)
+        return maker.gathered_from_blocks(_matrix("The shape", shard), dtype_of(dtype))
+
+    def scattered_sum(
+        self,
+        shape: Shape,
+        dtype: object,
+        tile: Shape,
+        *,
+        round_rows: int | None = None,
+        name: str = "",
+    ) -> ScatteredSum:
+        """Collective: a channel that sums, for each member, a matrix of `shape` from every member.
+
+        The parts travel in `dtype`, a `tile` at a time. With `round_rows`, `tile_order` finishes
+        so many rows of every owner before it begins the next.
+        """
+        rows, columns = (at_least(1, "A tile's extent", n) for n in _matrix("The tile", tile))
+        if round_rows is not None:
+            round_rows = at_least(1, "round_rows", round_rows)
+        return self._channel_maker("scattered_sum", name).scattered_sum(
+            _matrix("The shape", shape), dtype_of(dtype), (rows, columns), round_rows
+        )
+
+    def queue(
+        self,
+        *arrays: tuple[Shape, object],
+        slots: int,
+        writers: int = 1,
+        readers: int = 1,
+        shift: int = 1,
+        name: str = "",
+    ) -> Queue:
+        """Collective: a channel to the member `shift` places on, with room for `slots` messages.
+
+        A message has an array for each (shape, dtype) given. It is whole after `writers` calls of
+        `send` or `forward`, and its slot is free after `readers` calls of `release`.
+        """
+        if not arrays or not all(isinstance(x, tuple) and len(x) == 2 for x in arrays):
+            raise TypeError(f"queue needs a (shape, dtype) for each array of a message: {arrays}")
+        return self._channel_maker("queue", name).queue(
+            [(_extents(shape), dtype_of(dtype)) for shape, dtype in arrays],
+            at_least(1, "slots", slots),
+            at_least(1, "writers", writers),
+            at_least(1, "readers", readers),
+            operator.index(shift),
+        )
+
+    def counters(self, count: int, *, name: str = "") -> Counters:
+        """Collective: so many flags on each member, which count from zero in every launch."""
+        return self._channel_maker("counters", name).counters(at_least(0, "count", count))
+
+    def _channel_maker(self, kind: str, name: str) -> ChannelMaker:
+        def grow(shape: tuple[int, ...], dtype: DType, zeroed: bool) -> SymmetricArray:
+            gpu, stream = self.world._gpu, self.stream
+            if gpu is not None and _core.is_capturing(gpu, int(stream or 0)):
+                raise CommError(
+                    f"{kind}: the channel must grow, which a CUDA graph cannot capture; make the "
+                    "same call once before the capture"
+                )
+            return self._allocate(shape, dtype, zeroed)
+
+        self._own()
+        return ChannelMaker(self, self._workspaces[kind, name], grow)
 
     def _wrap(self, array: _core.Array) -> SymmetricArray:
         return SymmetricArray(array, self.world._shared, self._team.pe)

@@ -9,7 +9,9 @@ import threading
 from collections.abc import Iterator
 
 from tilewire import _core, _kernel
+from tilewire._dtypes import uint8
 from tilewire._errors import CommError
+from tilewire.comm._link import Link, nvlink_for
 from tilewire.comm._streams import LIBRARIES, Stream, point_library
 from tilewire.comm._team import Team
 
@@ -56,6 +58,8 @@ class World(Team):
         self._unimported: tuple[str, ...] = ()  # libraries that have yet to be given the stream
         self._library_scopes = contextlib.ExitStack()
         self._counts_traffic = False
+        self._link: Link | None = None
+        self._link_clocks: _core.Array | None = None
 
     @property
     def world(self) -> World:
@@ -101,6 +105,33 @@ class World(Team):
         finally:
             self._counts_traffic = False
             _core.count_traffic(self._shared, self._pe, None)
+
+    @contextlib.contextmanager
+    def emulate_link(self, link: Link | None = None) -> Iterator[Link]:
+        """Collective, for PEs that share a GPU: launches inside it communicate as over `link`.
+
+        By default that is an H100's NVLink, scaled to the PE's share of the SMs.
+        """
+        pe = self._own_pe()
+        if self._gpu is None or self.transport == "NVSHMEM" or not self._shared.is_on_one_gpu(pe):
+            raise CommError("Only PEs that share one GPU, and map its memory, can emulate a link")
+        if link is not None and not isinstance(link, Link):
+            raise TypeError(f"emulate_link needs a ct.comm.Link or None, not {link!r}")
+        if self._link_clocks is None:
+            self._link_clocks = self.zeros(self._shared.link_clock_bytes, uint8)
+        outer, inner = self._link, link or nvlink_for(self._shared.smallest_sm_count(pe))
+        self._use_link(inner)
+        try:
+            yield inner
+        finally:
+            self._use_link(outer)
+
+    def _use_link(self, link: Link | None) -> None:
+        self._link = link
+        if link is None:
+            return self._shared.emulate_link(self._pe, None)
+        latency_ns, ns_per_byte = round(link.latency * 1e9), 1e9 / link.bandwidth
+        return self._shared.emulate_link(self._pe, self._link_clocks, latency_ns, ns_per_byte)
 
     @contextlib.contextmanager
     def _as_current(self) -> Iterator[None]:

@@ -17,7 +17,8 @@ from tilewire.ops._grouped_matmul import grouped_matmul
 from tilewire.ops._local_array import LocalArray
 from tilewire.ops._matmul import matmul
 from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
-from tilewire.ops._moe import Dispatched, moe, moe_combine, moe_dispatch
+from tilewire.ops._moe import Dispatched, moe_combine, moe_dispatch
+from tilewire.ops._moe_layer import moe
 from tilewire.ops._paged_attention import paged_attention
 from tilewire.ops._point_to_point import connect, recv, send
 from tilewire.ops._ring_attention import ring_attention

@@ -13,12 +13,12 @@ from tilewire._strided_array import element_bytes
 from tilewire.comm import CommError
 from tilewire.ops import _all_reduce_direct as direct
 from tilewire.ops import _joint_tilings
+from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import HALVES, Place
 from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_jobs
-from tilewire.ops._handshake import DISAGREEMENT, ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import has_view, reading, writing
-from tilewire.ops._tiles import ONCE, Int, load, store, sum_dtype
+from tilewire.ops._tiles import ONCE, Int, load, ring_peer, store, sum_dtype
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
+from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import Place
 from tilewire.ops._exchange import OPS
-from tilewire.ops._handshake import DISAGREEMENT, ring_peer
-from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
+from tilewire.ops._tiles import Int, load, positions, ring_peer, store, sum_dtype
 
 # The op, the length of a piece, and whether the switch is to add.
 How = tuple[str, int, bool]

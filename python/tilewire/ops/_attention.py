@@ -10,7 +10,7 @@ from tilewire import _core
 from tilewire._core import Array
 from tilewire.ops import _decoding, _tilings, _views
 from tilewire.ops._call import HALVES, Call
-from tilewire.ops._online_softmax import AttentionTile, average, log_sum_exp, sum_over_keys
+from tilewire.ops._online_softmax import AttentionTile, Sums, average, log_sum_exp, sum_over_keys
 from tilewire.ops._tiles import LOG2_E, Index, Int, load, positions, store
 
 # So that the scale, times log2(e), is a normal float32.
@@ -18,18 +18,29 @@ LEAST_SCALE, MOST_SCALE = 1e-37, 1e38
 HEAD_DTYPES = *HALVES, ct.float32
 
 
-def attend_tile(
+def store_results(
+    out: ct.Array, lse: tuple[ct.Array, ...], at: Index, sums: Sums, scale: float
+) -> None:
+    """For the queries `at` (batch, head, tile)."""
+    store(out, (*at, 0), average(sums))
+    if len(lse):
+        store(lse[0], at, log_sum_exp(sums, scale, out.dtype).reshape((-1,)))
+
+
+@ct.kernel
+def attention_kernel(
     q: ct.Array,
     k: ct.Array,
     v: ct.Array,
     out: ct.Array,
     lse: tuple[ct.Array, ...],
-    at: Index,
     scale: float,
-    tile: AttentionTile,
-    causal: bool,
+    tile: ct.Constant[AttentionTile],
+    causal: ct.Constant[bool],
 ) -> None:
-    """Attends from the queries `at` (batch, head, tile). `scale` includes log2(e)."""
+    """`scale` includes log2(e)."""
+    # The last queries see the most keys, so they go first.
+    at = ct.bid(2), ct.bid(1), ct.num_blocks(0) - 1 - ct.bid(0)
     tq, tk, key_width, value_width = tile
     head, length = (at[0], at[1] // (q.shape[1] // k.shape[1])), k.shape[2]
     # Under the mask, query i of the tile sees the first `reach + i` keys.
@@ -52,25 +63,7 @@ def attend_tile(
         scale,
         tile,
     )
-    store(out, (*at, 0), average(sums))
-    if len(lse):
-        store(lse[0], at, log_sum_exp(sums, scale, v.dtype).reshape((-1,)))
-
-
-@ct.kernel
-def attention_kernel(
-    q: ct.Array,
-    k: ct.Array,
-    v: ct.Array,
-    out: ct.Array,
-    lse: tuple[ct.Array, ...],
-    scale: float,
-    tile: ct.Constant[AttentionTile],
-    causal: ct.Constant[bool],
-) -> None:
-    # The last queries see the most keys, so they go first.
-    at = ct.bid(2), ct.bid(1), ct.num_blocks(0) - 1 - ct.bid(0)
-    attend_tile(q, k, v, out, lse, at, scale, tile, causal)
+    store_results(out, lse, at, sums, scale)
 
 
 def attention(

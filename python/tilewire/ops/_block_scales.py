@@ -9,6 +9,7 @@ from tilewire._core import Array
 from tilewire.ops import _gates, _views
 from tilewire.ops._call import FLOAT8S, Call
 from tilewire.ops._gates import UNGATED, Gating
+from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load
 from tilewire.ops._tilings import SCALE_BLOCK
 
@@ -19,6 +20,8 @@ BlockScales = tuple[tuple[Any, Any, ct.Constant[int]], ...]
 
 def of_rows(scales: Any, at: Index, k: Int, rows: tuple[int, ...], count: int) -> Any:
     """For step `k` of `count` rows of `a`, which start at `at` and have the shape `rows`."""
+    if ct.static_eval(not isinstance(scales, ct.Array | ct.Tile)):
+        return scales(k)
     if scales.ndim == 0:
         return scales
     steps = ct.static_eval((1,) * scales.ndim)
@@ -63,6 +66,14 @@ def describe(
             )
         of_b = _gates.in_halves(of_b)
     return ((of_a, of_b, sharing),)
+
+
+def for_rows(call: Call, scales: BlockScales, rows: tuple[int, ...]) -> BlockScales:
+    """For an `a` whose axes before K take the shape `rows`."""
+    return tuple(
+        (reading(call, of_a, (*rows, of_a.shape[-1])) if isinstance(of_a, Array) else of_a, *rest)
+        for of_a, *rest in scales
+    )
 
 
 def are_for_blocks(b: Array, of_a: tuple[int, ...], of_b: tuple[int, ...]) -> bool:

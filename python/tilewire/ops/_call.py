@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import math
 import numbers
 import os
 import sys
@@ -14,9 +16,10 @@ from typing import Any, NamedTuple, NoReturn
 import tilewire as ct
 from tilewire import _core
 from tilewire._core import Array
-from tilewire._interop import dtype_of
+from tilewire._interop import dtype_of, row_major_strides
+from tilewire._language.channels import Channel
 from tilewire._scratch import allocate
-from tilewire._strided_array import numpy_dtype
+from tilewire._strided_array import element_bytes, numpy_dtype
 from tilewire.comm import Team, _world
 from tilewire.comm._array import RegisteredTensor, SymmetricArray
 from tilewire.ops import _long_strides, _torch_tensors, _views
@@ -93,6 +96,11 @@ def _allocator(library: str, gpu: int | None, shape: tuple[int, ...], dtype: ct.
 
         return on_its_device
     return lambda _, stream: LocalArray(allocate(shape, dtype, gpu, stream), stream)
+
+
+def _flat(args: tuple[object, ...]) -> Iterator[object]:
+    for arg in args:
+        yield from _flat(arg) if isinstance(arg, tuple) else (arg,)
 
 
 class Launch(NamedTuple):
@@ -288,6 +296,16 @@ class Call:
         array: Array = self._allocate_with(lambda _, on: allocate(shape, dtype, gpu, on))
         return array
 
+    def scratches(self, layouts: Sequence[tuple[tuple[int, ...], ct.DType]]) -> list[Array]:
+        """Several in one allocation, which takes the host less time."""
+        sizes = [-(-math.prod(shape) * element_bytes(dtype) // 16) * 16 for shape, dtype in layouts]
+        memory = self.scratch((sum(sizes),), ct.uint8)
+        starts = itertools.accumulate(sizes, initial=memory._address)
+        return [
+            Array(start, dtype, shape, row_major_strides(shape), self.gpu, False)
+            for start, (shape, dtype) in zip(starts, layouts, strict=False)
+        ]
+
     def result(self, filled: Any) -> Any:
         """Hands a new array to a library, such as JAX, that can only adopt finished ones."""
         if type(filled) is LocalArray and hasattr(self.first, "__array_namespace__"):
@@ -308,7 +326,8 @@ class Call:
     def launch(
         self, grid: tuple[int, ...], kernel: ct.kernel, *args: object, is_dependent: bool = False
     ) -> None:
-        if 0 in grid:
+        # The other members wait for a channel's transfers, even if this one has no block.
+        if 0 in grid and not any(isinstance(leaf, Channel) for leaf in _flat(args)):
             return
         options = {"programmatic_dependent_launch": True} if is_dependent else {}
         try:

@@ -15,11 +15,11 @@ from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire._strided_array import element_bytes
 from tilewire.ops import _joint_tilings
+from tilewire.ops._agreement import check_agreement
 from tilewire.ops._call import FLOATS, INTEGERS
-from tilewire.ops._handshake import check_agreement, ring_peer
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._tiles import Index, Int, load, store, sum_dtype
+from tilewire.ops._tiles import Index, Int, load, ring_peer, store, sum_dtype
 from tilewire.ops._uneven_exchange import exchange_unevenly
 
 Long = ct.IndexedWithInt64

@@ -31,6 +31,11 @@ def load_columns(array: ct.Array, index: Index, shape: tuple[int, ...], gating: 
     return tile
 
 
+def result_columns(columns: int, gating: Gating) -> int:
+    """Of a tile that takes so many of `b`."""
+    return columns if gating == UNGATED else columns // 2
+
+
 def with_gate_first(total: ct.Tile, gating: Gating) -> ct.Tile:
     if gating == GATED_IN_RUNS and total.shape[1] > 2 * RUN:
         return total.reshape((total.shape[0], -1, 2, RUN)).transpose(1, 2).reshape(total.shape)

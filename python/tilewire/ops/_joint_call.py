@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import zlib
 from collections.abc import Hashable
 
 import tilewire as ct
@@ -11,16 +9,13 @@ from tilewire import _core
 from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire.comm import CommError, Team, _world
+from tilewire.comm._channels import ChannelMaker, checksum
 from tilewire.ops._call import Call
-from tilewire.ops._handshake import Handshake
 from tilewire.ops._tiles import Shape
 from tilewire.ops._torch_tensors import keep_backward_on_this_thread
-from tilewire.ops._workspace import Workspace, workspace_of
 
-
-@functools.lru_cache(4096)
-def _checksum(*values: Hashable) -> int:
-    return zlib.crc32(repr(values).encode()) >> 1
+# The workspaces that all of a team's operations share. A launch with two channels takes both.
+DATA, SECOND = "ops", "ops, second"
 
 
 def team_or_world(name: str, team: object) -> Team:
@@ -62,7 +57,7 @@ class JointCall(Call):
             self.refuse(f"the arrays are on {here}, but this PE is on {there}")
         if self.library == "torch":
             keep_backward_on_this_thread(self.team.world)
-        self.signature = _checksum(name or self.name, *values)
+        self.signature = checksum(name or self.name, *values)
 
     @property
     def workers(self) -> int:
@@ -97,14 +92,15 @@ class JointCall(Call):
 
     def buffers(self, *layouts: tuple[Shape, ct.DType]) -> list[Array]:
         """Symmetric arrays in the team's workspace, with any content."""
-        return self._workspace.buffers(layouts, self._allocate)
+        return self.team._workspaces[DATA].buffers(layouts, self._allocate)
 
-    def handshake(self, flags: int = 0) -> Handshake:
-        return self._workspace.handshake(self.team, self.signature, flags, self._allocate)
+    def channels(self, name: str = DATA) -> ChannelMaker:
+        """For a launch's one channel in that workspace. It compares `signature`."""
+        return ChannelMaker(self.team, self.team._workspaces[name], self._allocate, self.signature)
 
-    @property
-    def _workspace(self) -> Workspace:
-        return workspace_of(self.team)
+    def counters(self, count: int) -> ct.comm.Counters:
+        """They may join another channel in a launch."""
+        return self.channels(SECOND).counters(count)
 
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
         # Plans point into the workspace, and so may this call's earlier launches. Its old memory is

@@ -33,15 +33,17 @@ LONGEST_ROW = 16384
 # A GEMM with fewer rows than these sums its tiles with a tile collective.
 FEWEST_OWN_ROWS = 64
 MOST_ROWS_IN_ONE_SHOT = 128
-FEWEST_WAVES = 8  # of blocks that each have several tiles
+# An all-reduce finishes its rows in rounds, so that sums go out while the next are computed.
+MOST_ROUNDS = 4
+FEWEST_WAVES_OF_A_ROUND = 2  # of one owner's tiles
 
-FEWEST_PIECES = 16  # of an all-gather's shard
-# A tile sends what is needed this many waves of workers later, so that nobody waits for it.
-WAVES_OF_LEAD = 2
+FORWARDED_KEYS = 128  # by one call, in a ring
 
 MOE_JOBS = 64  # From this many on, a job has several tokens.
 MOE_LAG = 16  # the jobs by which a block that reads follows the one that wrote
 PUBLISHING_BLOCKS = 128
+PANEL_BYTES = 2 * KIB  # of a row of an expert layer's result
+COMBINED_TOKENS = 16
 MOST_PUBLISHED = 16  # tokens, by one of those
 
 
@@ -97,21 +99,10 @@ def copy_tile(width: int, dtype: ct.DType, pes: int = 1) -> tuple[int, int]:
     return elements // columns, columns
 
 
-def tiles_together(on_gpu: bool, workers: int, tiles: int, columns: int) -> int:
-    """How many of a GEMM's tiles share one signal, if that leaves the workers evenly loaded."""
-    waves = -(-tiles // workers)
-    for count in (4, 2) if on_gpu else ():
-        if columns % count == 0 and waves % count == 0 and waves >= FEWEST_WAVES * count:
-            return count
-    return 1
-
-
-def sent_rows_tile(rows: int, width: int, dtype: ct.DType) -> tuple[int, int]:
-    """Large pieces take fewer signals, and small ones spread a few rows over more blocks."""
-    size = element_bytes(dtype)
-    elements = TILE_BYTES[rows * width * size >= TILE_BYTES[1] * FEWEST_PIECES] // size
-    columns = min(power_of_two(width), 512)
-    return min(elements // columns, 128), columns
+def round_rows(rows: int, tile_rows: int, tiles: int, workers: int) -> int:
+    """For an all-reduce in which an owner has so many `rows` and `tiles`."""
+    rounds = min(max(tiles // (FEWEST_WAVES_OF_A_ROUND * workers), 1), MOST_ROUNDS)
+    return max(-(-rows // (rounds * tile_rows)), 1) * tile_rows
 
 
 def shared_row_tile(width: int) -> int:
@@ -126,3 +117,12 @@ def moe_tile(max_tokens: int, width: int) -> tuple[int, int]:
 def published_tokens(max_tokens: int) -> int:
     """For one block."""
     return min(power_of_two(max_tokens // PUBLISHING_BLOCKS), MOST_PUBLISHED)
+
+
+def combined_tile(
+    max_tokens: int, width: int, dtype: ct.DType, pes: int, on_gpu: bool
+) -> tuple[tuple[int, int], int]:
+    """The tokens and columns that an expert layer sums at once, and the tokens of one job."""
+    columns = min(max(power_of_two(width), 64), PANEL_BYTES // element_bytes(dtype))
+    tokens = COMBINED_TOKENS if on_gpu else 64
+    return (tokens, columns), tokens * min(power_of_two(max_tokens * pes // (tokens * 256)), 4)

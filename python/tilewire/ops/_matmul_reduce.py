@@ -6,173 +6,86 @@ they finish, so that their tiles are there when it comes to its own.
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
 from tilewire._language.teams import WORLD
-from tilewire.ops import _joint_tilings, _products, _tilings
+from tilewire.ops import _block_scales, _joint_tilings, _products, _tilings
+from tilewire.ops._agreement import check_agreement
+from tilewire.ops._block_scales import BlockScales
 from tilewire.ops._call import FLOATS
-from tilewire.ops._handshake import (
-    Handshake,
-    await_handshake,
-    check_agreement,
-    open_handshake,
-    ring_peer,
-)
-from tilewire.ops._joint_call import JointCall
+from tilewire.ops._joint_call import SECOND, JointCall
 from tilewire.ops._products import Epilogue, GemmConfig, finish, product
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._tiles import ONCE, Index, Int, load, store, sum_dtype
-from tilewire.scheduler import swizzle
+from tilewire.ops._tiles import saturated, store, sum_dtype
 
-# The columns within which a tile is shuffled on its way.
-SHUFFLED = 32
-MOST_SUMMED = 128 * 128
-
-
-def shuffled(tile: ct.Tile, shuffles: bool) -> ct.Tile:
-    """Joins the four pairs that a thread of the tensor cores holds of every 32 columns.
-
-    They then go from one PE's registers to another's in one vector. It is its own inverse.
-    """
-    return tile.reshape((-1, 4, 4, 2)).transpose(1, 2).reshape(tile.shape) if shuffles else tile
-
-
-def next_to_send(number: Int, rows: Int, columns: Int, pes: int) -> Index:
-    """(step, row, column), where each step has another owner's rows, and the last this PE's.
-
-    Where an owner has few rows, the swizzle groups several, which share their reads of `b`.
-    """
-    others = (pes - 1) * rows
-    if number < others * columns:
-        row, column = swizzle(number, others, columns)
-    else:
-        row, column = swizzle(number - others * columns, rows, columns)
-        row = row + others
-    return *ct.divmod(row, rows), column
-
-
-def send(part: ct.Tile, owner: Int, at: Index, inbox: ct.Array, shuffles: bool, team: Any) -> None:
-    store(ct.comm.peer(inbox, owner, team=team), (team.my_pe, *at), shuffled(part, shuffles))
-
-
-def add_the_others(
-    part: ct.Tile,
-    at: Index,
-    inbox: ct.Array,
-    shuffles: bool,
-    team: Any,
-    keep: Callable[[ct.Tile, Int], None],
-) -> None:
-    """Calls `keep` with the sum and its column, in halves if the registers could not hold two."""
-    count = 2 if part.shape[0] * part.shape[1] > MOST_SUMMED else 1
-    for half in ct.static_iter(range(count)):
-        total = ct.extract(part, (0, half), (part.shape[0], part.shape[1] // count))
-        column = at[1] * count + half
-        if column * total.shape[1] < inbox.shape[2]:
-            for step in range(1, team.n_pes):
-                sender = ring_peer(step, team)
-                theirs = load(inbox, (sender, at[0], column), total.shape, latency=ONCE)
-                total = total + shuffled(theirs, shuffles).astype(total.dtype)
-            keep(total, column)
+# The operands, the block scales, and the other scales, which apply before the sum over the members.
+Factors = tuple[ct.Array, ct.Array, BlockScales, Epilogue]
+COLLECTED_COLUMNS = 128
 
 
 @ct.kernel
 def matmul_reduce_scatter_kernel(
-    a: ct.Array,
-    b: ct.Array,
+    factors: Factors,
+    sums: ct.comm.ScatteredSum,
     c: ct.Array,
-    inbox: ct.Array,
-    handshake: Handshake,
-    together: int,
-    shuffles: ct.Constant[bool],
     config: ct.Constant[GemmConfig],
-    scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
-    """`a` is (owner, row, K), and `inbox` (sender, row, N). A block has `together` tiles."""
-    if ct.bid(0) == 0:
-        open_handshake(handshake)
-        return
-    team, (tm, tn) = handshake.team, config[:2]
-    rows, columns = ct.cdiv(c.shape[0], tm), ct.cdiv(c.shape[1], tn)
-    across = columns // together
-    step, row, first = next_to_send(ct.bid(0) - 1, rows, across, team.n_pes)
-    owner, group = ring_peer(step + 1, team), row * across + first
-
-    def keep(total: ct.Tile, column: Int) -> None:
-        store(c, (row, column), finish(total, (row, column), epilogue))
-
-    await_handshake(handshake)
-    for column in range(first * together, (first + 1) * together):
-        at = row, column
-        part = finish(product(a, (owner, row * tm), b, (column,), config), (owner, *at), scaling)
-        if owner != team.my_pe:
-            send(part, owner, at, inbox, shuffles, team)
-        else:
-            ct.comm.wait(handshake.flags, (group,), team.n_pes - 1)
-            add_the_others(part, at, inbox, shuffles, team, keep)
-    if owner != team.my_pe:
-        ct.comm.signal(handshake.flags, (group,), owner, team=team)
+    """`a` is (owner, row, K)."""
+    a, b, scales, scaling = factors
+    owner, row, column = at = sums.tile_order()
+    part = product(a, (owner, row * config[0]), b, (column,), config, scales=scales)
+    part = finish(part, at, scaling)
+    if owner != sums.team.my_pe:
+        sums.add(at, saturated(part, sums.dtype))
+    else:
+        store(c, at[1:], finish(sums.total(at[1:], part), at[1:], epilogue))
 
 
 @ct.kernel
 def matmul_all_reduce_kernel(
-    a: ct.Array,
-    b: ct.Array,
+    factors: Factors,
+    sums: ct.comm.ScatteredSum,
+    totals: ct.comm.Gathered,
     c: ct.Array,
-    inbox: ct.Array,
-    sums: ct.Array,
-    handshake: Handshake,
-    shuffles: ct.Constant[bool],
     config: ct.Constant[GemmConfig],
-    scaling: Epilogue,
     epilogue: Epilogue,
 ) -> None:
-    """An owner writes its tiles to `sums`, from where every PE's last blocks fetch them."""
-    if ct.bid(0) == 0:
-        open_handshake(handshake)
+    """An owner gives its totals to every member, whose last blocks finish them."""
+    (a, b, scales, scaling), (tm, tn) = factors, config[:2]
+    rows = sums.shape[0] // tm
+    if ct.bid(0) >= sums.tiles:
+        # In the order of the rounds.
+        number, across = ct.bid(0) - sums.tiles, ct.cdiv(c.shape[1], tn)
+        turn, owner = ct.divmod(number // across, sums.team.n_pes)
+        row, width = owner * rows + turn, min(tn, COLLECTED_COLUMNS)
+        first = number % across * (tn // width)
+        if row * tm < c.shape[0]:
+            for column in range(first, min(first + tn // width, ct.cdiv(c.shape[1], width))):
+                total = totals.load((row, column), (tm, width)).astype(sum_dtype(sums.dtype))
+                store(c, (row, column), finish(total, (row, column), epilogue))
         return
-    team, (tm, tn) = handshake.team, config[:2]
-    rows, columns = inbox.shape[1] // tm, ct.cdiv(c.shape[1], tn)
-    tiles = rows * columns
-    collects, number = ct.divmod(ct.bid(0) - 1, team.n_pes * tiles)
-    step, row, column = next_to_send(number, rows, columns, team.n_pes)
-    owner, own_at, tile = ring_peer(step + 1, team), (row, column), row * columns + column
-    at, summed = (owner * rows + row, column), (1 + owner) * tiles + tile
-
-    def publish(total: ct.Tile, column: Int) -> None:
-        store(sums, (own_at[0], column), shuffled(total, shuffles))
-
+    owner, row, column = sums.tile_order()
+    at = owner * rows + row, column
     if at[0] * tm >= c.shape[0]:
         return
-    await_handshake(handshake)
-    if collects:
-        ct.comm.wait(handshake.flags, (summed,), 1)
-        total = shuffled(load(ct.comm.peer(sums, owner, team=team), own_at, (tm, tn)), shuffles)
-        store(c, at, finish(total.astype(sum_dtype(sums.dtype)), at, epilogue))
-        return
-    part = finish(product(a, (at[0] * tm,), b, at[1:], config), at, scaling)
-    if owner != team.my_pe:
-        send(part, owner, own_at, inbox, shuffles, team)
-        ct.comm.signal(handshake.flags, (tile,), owner, team=team)
+    part = finish(product(a, (at[0] * tm,), b, at[1:], config, scales=scales), at, scaling)
+    if owner != sums.team.my_pe:
+        sums.add((owner, row, column), saturated(part, sums.dtype))
     else:
-        ct.comm.wait(handshake.flags, (tile,), team.n_pes - 1)
-        add_the_others(part, own_at, inbox, shuffles, team, publish)
-        ct.comm.signal(ct.comm.multicast(handshake.flags, team=team), (summed,))
+        totals.store(at, saturated(sums.total((row, column), part), totals.dtype))
 
 
 @ct.kernel
 def few_rows_kernel(
-    a: ct.Array,
-    b: ct.Array,
+    factors: Factors,
     c: ct.Array,
     wire: ct.Constant[ct.DType],
     config: ct.Constant[GemmConfig],
-    scaling: Epilogue,
     epilogue: Epilogue,
     signature: int,
     team: Any,
@@ -181,15 +94,17 @@ def few_rows_kernel(
     if ct.bid(0) == 0:
         check_agreement(signature, team)
         return
+    a, b, scales, scaling = factors
     owners = ct.comm.pe_rows(team=team) if a.ndim == 3 else 1
     height = config[0] // owners
     column, row = ct.divmod(ct.bid(0) - 1, ct.cdiv(c.shape[0], height))
     if a.ndim == 3:
-        parts = product(a, (0, row * height), b, (column,), config, matrices=owners)
+        parts = product(a, (0, row * height), b, (column,), config, matrices=owners, scales=scales)
         parts = finish(parts.reshape((owners, height, -1)), (0, row, column), scaling)
         total = ct.comm.reduce_scatter(parts.astype(wire), team=team)
     else:
-        part = finish(product(a, (row * height,), b, (column,), config), (row, column), scaling)
+        part = product(a, (row * height,), b, (column,), config, scales=scales)
+        part = finish(part, (row, column), scaling)
         total = ct.comm.all_reduce(part.astype(wire), team=team)
     store(c, (row, column), finish(total.astype(sum_dtype(wire)), (row, column), epilogue))
 
@@ -250,9 +165,11 @@ def _multiply_and_reduce(
     x, w = _products.describe_factors(call, a, b, precision)
     k, n = w.shape
     shape = call.share_of("a", x) if scatters else x.shape[0], *x.shape[1:-1], n
-    scales = _products.describe_scales(call, *scale_pair, (*x.shape[:-1], n))
+    blocks = _block_scales.describe(call, x, w, *scale_pair)
+    scales = [] if blocks else _products.describe_scales(call, *scale_pair, (*x.shape[:-1], n))
     operands = _products.describe_operands(call, epilogue_args, shape)
-    dtype = _products.result_dtype(call, x, out, out_dtype, not scales and epilogue is None)
+    is_plain = not scales and not blocks and epilogue is None
+    dtype = _products.result_dtype(call, x, out, out_dtype, is_plain)
     out, result = call.output(out, shape, dtype)
     # An epilogue may bring into the result's range a sum that is far outside it. Of the narrower
     # dtypes only bfloat16 has the range of a sum, and only that of float32.
@@ -263,48 +180,50 @@ def _multiply_and_reduce(
 
     shape = as_rows(shape)
     rows = (call.n_pes, shape[0]) if scatters else shape[:1]
-    steps = (
-        _products.make_epilogue(call, _products.reshaped(call, scales, (*rows, n)), None, ()),
-        _products.make_epilogue(call, (), epilogue, _products.reshaped(call, operands, shape)),
+    scaling = _products.make_epilogue(call, _products.reshaped(call, scales, (*rows, n)), None, ())
+    factors = reading(call, x, (*rows, k)), w, _block_scales.for_rows(call, blocks, rows), scaling
+    finishing = _products.make_epilogue(
+        call, (), epilogue, _products.reshaped(call, operands, shape)
     )
     with writing(call, result, shape) as c:
-        _launch(call, reading(call, x, (*rows, k)), w, c, wire, precision, steps)
+        _launch(call, factors, c, wire, precision, finishing)
     return call.result(out)
 
 
 def _launch(
-    call: JointCall, a: Array, b: Array, c: Array, wire: ct.DType, precision: str, steps: Any
+    call: JointCall, factors: Any, c: Array, wire: ct.DType, precision: str, epilogue: Any
 ) -> None:
+    a, b, blocks, _ = factors
     pes, (m, n), k, scatters = call.n_pes, c.shape, b.shape[0], len(a.shape) == 3
+    choose_config = functools.partial(
+        _products.choose_config, call, a.dtype, precision, block_scaled=bool(blocks)
+    )
     if (
         m < _joint_tilings.FEWEST_OWN_ROWS
         if scatters
         else m <= _joint_tilings.MOST_ROWS_IN_ONE_SHOT
     ):
         owners = _tilings.power_of_two(pes) if scatters else 1
-        tm, *rest = _products.choose_config(
-            call, a.dtype, precision, (1, owners * m, n, k), twice=True
-        )
+        tm, *rest = choose_config((1, owners * m, n, k), twice=True)
         few: Any = max(tm, owners), *rest
         call.must_agree(m, n, wire, few[:2])
         tiles = -(-m // (few[0] // owners)) * -(-n // few[1])
-        call.launch(
-            (1 + tiles,), few_rows_kernel, a, b, c, wire, few, *steps, call.signature, call.team
-        )
+        args = factors, c, wire, few, epilogue, call.signature, call.team
+        call.launch((1 + tiles,), few_rows_kernel, *args)
         return
 
     own = m if scatters else -(-m // pes)
-    config = _products.choose_config(call, a.dtype, precision, (pes, own, n, k))
-    counts = -(-own // config[0]), -(-n // config[1])
-    tiles, shuffles = math.prod(counts), n % SHUFFLED == 0 and config[1] >= SHUFFLED
-    call.must_agree(m, n, wire, config[:2])
+    config = choose_config((pes, own, n, k))
+    tile = tm, tn = config[:2]
+    call.must_agree(m, n, wire)
     if scatters:
-        together = _joint_tilings.tiles_together(call.on_gpu, call.workers, pes * tiles, counts[1])
-        (inbox,), handshake = call.buffers(((pes, own, n), wire)), call.handshake(tiles // together)
-        args = a, b, c, inbox, handshake, together, shuffles, config, *steps
-        call.launch((1 + pes * tiles // together,), matmul_reduce_scatter_kernel, *args)
-    else:
-        share = counts[0] * config[0], n
-        buffers = call.buffers(((pes, *share), wire), (share, wire))
-        args = a, b, c, *buffers, call.handshake((1 + pes) * tiles), shuffles, config, *steps
-        call.launch((1 + 2 * pes * tiles,), matmul_all_reduce_kernel, *args)
+        sums = call.channels().scattered_sum((own, n), wire, tile, None)
+        call.launch((sums.tiles,), matmul_reduce_scatter_kernel, factors, sums, c, config, epilogue)
+        return
+    rows = -(-own // tm)
+    workers = call.workers if call.on_gpu else 1
+    in_a_round = _joint_tilings.round_rows(own, tm, rows * -(-n // tn), workers)
+    sums = call.channels().scattered_sum((rows * tm, n), wire, tile, in_a_round)
+    totals = call.channels(SECOND).gathered_from_blocks((m, n), wire)
+    args = factors, sums, totals, c, config, epilogue
+    call.launch((2 * sums.tiles,), matmul_all_reduce_kernel, *args)

@@ -1,4 +1,4 @@
-"""`moe`, and its halves `moe_dispatch` and `moe_combine`."""
+"""`moe_dispatch` and `moe_combine`: the halves of an expert layer, for experts of any kind."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tilewire._core import Array
 from tilewire._interop import dtype_of
 from tilewire._language.teams import WORLD
 from tilewire.comm import Team
-from tilewire.ops import _grouped_matmul, _joint_tilings, _products, _tilings
+from tilewire.ops import _joint_tilings, _tilings
 from tilewire.ops import _moe_kernels as kernels
 from tilewire.ops._call import FLOAT8S, FLOATS
 from tilewire.ops._joint_call import JointCall
@@ -21,7 +21,7 @@ MOST_CHOICES = 64
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Routing:
     """What the way back needs to know of the way there."""
 
     team: Team
@@ -39,59 +39,7 @@ class Dispatched:
     offsets: Any  # int32: where each expert's rows end
     scales: Any  # float32: what each 8-bit row must be multiplied by; else None
     places: Any  # int32 (PE, token, choice): the row here of every PE's choices, or -1
-    _plan: _Plan = field(repr=False)
-
-
-def moe(
-    x: Any,
-    expert_ids: Any,
-    expert_weights: Any,
-    gate_up: Any,
-    down: Any,
-    max_tokens: int,
-    *,
-    max_rows: int | None = None,
-    dispatch_dtype: object = None,
-    team: Any = WORLD,
-    out: Any = None,
-) -> Any:
-    """A layer of SwiGLU experts: each token's weighted sum over the experts that it chose.
-
-    `x` is (tokens, H), and the ids and weights (tokens, k); an id of -1 chooses nothing. PE p holds
-    the experts from p * E on: `gate_up` is (E, H, 2 * I) with the gate first, and `down` (E, I, H).
-    The other arguments are those of `moe_dispatch`.
-    """
-    call = JointCall("moe", team)
-    tokens, ids, weights = _describe_tokens(call, x, expert_ids, expert_weights)
-    first, second = (
-        call.input(name, value, [tokens.dtype], 3)
-        for name, value in [("gate_up", gate_up), ("down", down)]
-    )
-    (experts, inner, _), width = second.shape, tokens.shape[1]
-    call.expect_shape("down", second, (experts, inner, width))
-    call.expect_shape("gate_up", first, (experts, width, 2 * inner))
-    out, result = call.output(out, tokens.shape, tokens.dtype, may_be="x")
-    wire = _wire_dtype(call, dispatch_dtype, tokens)
-    plan = _plan(call, tokens, ids, experts, max_tokens, max_rows)
-    rows = call.temporary((plan.capacity, width), tokens.dtype)
-    hidden = call.temporary((plan.capacity, inner), tokens.dtype)
-    offsets = call.temporary((experts,), ct.int32)
-    _dispatch(call, plan, tokens, ids, weights, wire, rows, (), offsets)
-
-    def config_for(n: int, k: int, twice: bool) -> _products.GemmConfig:
-        shape = _grouped_matmul.typical_group(experts, max(max_tokens * ids.shape[1], 1), n, k)
-        return _products.choose_config(call, tokens.dtype, "exact", shape, twice=twice)
-
-    halves = [
-        first._view(start * first.strides[2], (experts, width, inner), first.strides)
-        for start in (0, inner)
-    ]
-    grid, product = (call.workers,), _grouped_matmul.grouped_matmul_kernel
-    config = config_for(inner, width, True)
-    call.launch(grid, kernels.swiglu_kernel, rows, *halves, hidden, offsets, config)
-    call.launch(grid, product, hidden, second, rows, offsets, (), config_for(width, inner, False))
-    _combine(call, plan, rows, result)
-    return call.result(out)
+    _routing: Routing = field(repr=False)
 
 
 def moe_dispatch(
@@ -114,12 +62,12 @@ def moe_dispatch(
     earlier call that had the same ids, the rows come in that call's order.
     """
     call = JointCall("moe_dispatch", team)
-    tokens, ids, weights = _describe_tokens(call, x, expert_ids, expert_weights)
-    wire = _wire_dtype(call, dispatch_dtype, tokens)
-    plan = _plan(call, tokens, ids, experts_per_pe, max_tokens, max_rows)
-    layouts = [((plan.capacity, tokens.shape[1]), wire), ((experts_per_pe,), ct.int32)]
+    tokens, ids, weights = describe_tokens(call, x, expert_ids, expert_weights)
+    wire = wire_dtype(call, dispatch_dtype, tokens)
+    routing = new_routing(call, tokens, ids, experts_per_pe, max_tokens, max_rows)
+    layouts = [((routing.capacity, tokens.shape[1]), wire), ((experts_per_pe,), ct.int32)]
     if wire in FLOAT8S:
-        layouts.append(((plan.capacity,), ct.float32))
+        layouts.append(((routing.capacity,), ct.float32))
     results, (rows, offsets, *scales) = zip(*(call.output(None, *x) for x in layouts), strict=True)
     shape = call.n_pes, max_tokens, ids.shape[1]
     if is_given := places is not None:
@@ -127,9 +75,9 @@ def moe_dispatch(
     else:
         places, table = call.output(None, shape, ct.int32)
     outputs = rows, tuple(scales), offsets
-    _dispatch(call, plan, tokens, ids, weights, wire, *outputs, (table,), is_given)
+    _dispatch(call, routing, tokens, ids, weights, wire, *outputs, (table,), is_given)
     rows, offsets, *scales = map(call.result, results)
-    return Dispatched(rows, offsets, scales[0] if scales else None, call.result(places), plan)
+    return Dispatched(rows, offsets, scales[0] if scales else None, call.result(places), routing)
 
 
 def moe_combine(rows: Any, dispatched: Dispatched, *, out: Any = None) -> Any:
@@ -140,16 +88,16 @@ def moe_combine(rows: Any, dispatched: Dispatched, *, out: Any = None) -> Any:
     if not isinstance(dispatched, Dispatched):
         kind = type(dispatched).__name__
         raise TypeError(f"moe_combine: dispatched must be what moe_dispatch returned, not {kind}")
-    plan = dispatched._plan
-    call = JointCall("moe_combine", plan.team)
+    routing = dispatched._routing
+    call = JointCall("moe_combine", routing.team)
     done = call.input("rows", rows, FLOATS, 2)
-    call.expect_shape("rows", done, (plan.capacity, done.shape[1]))
-    out, result = call.output(out, (plan.tokens, done.shape[1]), done.dtype)
-    _combine(call, plan, done, result)
+    call.expect_shape("rows", done, (routing.capacity, done.shape[1]))
+    out, result = call.output(out, (routing.tokens, done.shape[1]), done.dtype)
+    _combine(call, routing, done, result)
     return call.result(out)
 
 
-def _describe_tokens(call: JointCall, x: Any, ids: Any, weights: Any) -> tuple[Array, Array, Array]:
+def describe_tokens(call: JointCall, x: Any, ids: Any, weights: Any) -> tuple[Array, Array, Array]:
     tokens = call.input("x", x, FLOATS, 2)
     chosen = call.input("expert_ids", ids, [ct.int32, ct.int64], 2)
     shares = call.input("expert_weights", weights, FLOATS)
@@ -160,16 +108,16 @@ def _describe_tokens(call: JointCall, x: Any, ids: Any, weights: Any) -> tuple[A
     return tokens, chosen, shares
 
 
-def _wire_dtype(call: JointCall, asked: object, x: Array) -> ct.DType:
+def wire_dtype(call: JointCall, asked: object, x: Array) -> ct.DType:
     dtype = x.dtype if asked is None else dtype_of(asked)
     if dtype not in (x.dtype, *FLOAT8S):
         call.refuse(f"dispatch_dtype must be an 8-bit float or {x.dtype}, not {dtype}", TypeError)
     return dtype
 
 
-def _plan(
+def new_routing(
     call: JointCall, x: Array, ids: Array, experts: int, max_tokens: int, max_rows: int | None
-) -> _Plan:
+) -> Routing:
     call.count("the number of a PE's experts", experts, least=1)
     if x.shape[0] > call.count("max_tokens", max_tokens):
         call.refuse(f"x has {x.shape[0]} tokens, but max_tokens is {max_tokens}")
@@ -181,12 +129,20 @@ def _plan(
     dtypes = ct.int32, sum_dtype(x.dtype), ct.int32
     tables = [call.scratch(choices, dtype) for dtype in dtypes]
     route = Route(tables[0], tables[1], tables[2], call.scratch((experts,), ct.int32))
-    return _Plan(call.team, route, max_tokens, x.shape[0], capacity)
+    return Routing(call.team, route, max_tokens, x.shape[0], capacity)
+
+
+def publish(call: JointCall, routing: Routing, ids: Array, weights: Array) -> None:
+    """Fills the route. Once it has run, every member has finished its earlier calls."""
+    tile = _tile(routing, _joint_tilings.published_tokens(routing.max_tokens), 1)
+    args = ids, weights, routing.route, call.counters(1), tile
+    blocks = max(routing.route.experts.shape[1] // tile[0], 1)
+    call.launch((blocks,), kernels.publish_kernel, *args)
 
 
 def _dispatch(
     call: JointCall,
-    plan: _Plan,
+    routing: Routing,
     x: Array,
     ids: Array,
     weights: Array,
@@ -197,38 +153,36 @@ def _dispatch(
     places: tuple[Array, ...] = (),
     has_places: bool = False,
 ) -> None:
-    (pes, padded, _), max_tokens = plan.route.experts.shape, plan.max_tokens
+    (pes, padded, _), max_tokens = routing.route.experts.shape, routing.max_tokens
     call.must_agree(max_tokens, x.shape[1], x.dtype, ids.shape[1], offsets.shape, wire)
     staged, factors = call.buffers(((max_tokens, x.shape[1]), wire), ((max_tokens,), ct.float32))
     source = staged, (factors,) if wire in FLOAT8S else ()
-    tile = _tile(plan, _joint_tilings.published_tokens(max_tokens), 1)
-    args = ids, weights, plan.route, call.handshake(), tile
-    call.launch((1 + padded // tile[0],), kernels.publish_kernel, *args)
-    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, x.shape[1]))
+    publish(call, routing, ids, weights)
+    tile = _tile(routing, *_joint_tilings.moe_tile(max_tokens, x.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
     rest = (
         row_scales,
         offsets,
         places,
         has_places,
-        plan.route,
-        call.handshake(pes * jobs),
+        routing.route,
+        call.counters(pes * jobs + 1),
         lag,
         tile,
     )
-    call.launch((1 + pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
+    call.launch((pes * (jobs + lag),), kernels.dispatch_kernel, x, *source, rows, *rest)
 
 
-def _combine(call: JointCall, plan: _Plan, rows: Array, out: Array) -> None:
-    (pes, padded, choices), max_tokens = plan.route.experts.shape, plan.max_tokens
+def _combine(call: JointCall, routing: Routing, rows: Array, out: Array) -> None:
+    (pes, padded, choices), max_tokens = routing.route.experts.shape, routing.max_tokens
     call.must_agree(max_tokens, rows.shape[1], rows.dtype)
     (inbox,) = call.buffers(((min(pes, choices), max_tokens, rows.shape[1]), rows.dtype))
-    tile = _tile(plan, *_joint_tilings.moe_tile(max_tokens, rows.shape[1]))
+    tile = _tile(routing, *_joint_tilings.moe_tile(max_tokens, rows.shape[1]))
     jobs, lag = padded // tile[0], _joint_tilings.MOE_LAG
-    rest = plan.route, call.handshake(jobs), lag, tile
-    call.launch((1 + pes * (jobs + lag),), kernels.combine_kernel, rows, inbox, out, *rest)
+    rest = routing.route, call.counters(jobs), lag, tile
+    call.launch((pes * (jobs + lag),), kernels.combine_kernel, rows, inbox, out, *rest)
 
 
-def _tile(plan: _Plan, tokens: int, width: int) -> MoeTile:
-    experts = _tilings.power_of_two(plan.route.starts.shape[0])
-    return tokens, width, plan.route.experts.shape[2], experts
+def _tile(routing: Routing, tokens: int, width: int) -> MoeTile:
+    experts = _tilings.power_of_two(routing.route.starts.shape[0])
+    return tokens, width, routing.route.experts.shape[2], experts

@@ -1,4 +1,4 @@
-"""The kernels of an expert layer.
+"""The kernels of the halves of an expert layer.
 
 A token crosses once to each PE that holds any of its experts, and comes back once from each, as
 the weighted sum over those experts. Each way is one kernel, whose blocks read what another PE's
@@ -12,16 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewire as ct
-from tilewire.ops._grouped_matmul import for_my_tiles
-from tilewire.ops._handshake import Handshake, await_handshake, open_handshake, ring_peer
-from tilewire.ops._products import GemmConfig
+from tilewire.comm import Counters
 from tilewire.ops._tiles import (
     ONCE,
-    ZERO,
     Int,
     largest,
     load,
     positions,
+    ring_peer,
     store,
     sum_dtype,
 )
@@ -65,31 +63,31 @@ def pick(values: ct.Tile, is_it: ct.Tile) -> ct.Tile:
     return ct.sum(ct.where(is_it, values, 0))
 
 
-def stage(
-    x: ct.Array, staged: ct.Array, scales: tuple[ct.Array, ...], token: Int, width: int
-) -> None:
-    """Puts a token where the other PEs can read it. With `scales`, it is quantised."""
+def stage(x: ct.Array, staged: ct.Array, token: Int, width: int) -> ct.Tile:
+    """Copies a token, and gives its scale, which is 1 unless it is quantised on the way."""
     pieces, factor = range(ct.cdiv(x.shape[1], width)), ct.float32(1)
-    if len(scales):
+    if staged.dtype != x.dtype:
         highest = ct.float32(2.0**-100)  # A row of zeros must not be divided by zero.
         for j in pieces:
             highest = max(highest, ct.max(abs(load(x, (token, j), (width,)).astype(ct.float32))))
         factor = largest(staged.dtype) / highest
-        ct.store(scales[0], (token,), 1 / factor)
     for j in pieces:
         row = load(x, (token, j), (width,), latency=ONCE)
-        store(staged, (token, j), row * factor if len(scales) else row)
+        store(staged, (token, j), row * factor if staged.dtype != x.dtype else row)
+    scale: ct.Tile = 1 / factor
+    return scale
 
 
 @ct.kernel
 def publish_kernel(
-    ids: ct.Array, weights: ct.Array, route: Route, handshake: Handshake, tile: ct.Constant[MoeTile]
+    ids: ct.Array, weights: ct.Array, route: Route, zeroed: Counters, tile: ct.Constant[MoeTile]
 ) -> None:
     """Tells every PE the choices of this one's tokens, and counts the rows of each expert here."""
-    team, experts, job = handshake.team, route.starts.shape[0], ct.bid(0) - 1
+    team, experts, job = zeroed.team, route.starts.shape[0], ct.bid(0)
     if ct.bid(0) == 0:
         ct.store(route.starts, (0,), ct.zeros(tile[3:], ct.int32))
-        open_handshake(handshake)
+        zeroed.add(0, team.my_pe)
+    if route.experts.shape[1] == 0:
         return
     choices = positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
     chosen = ct.gather(ids, choices, padding_value=-1)
@@ -98,7 +96,7 @@ def publish_kernel(
     # A spare row of `all_gather` is zero, which must mean no expert.
     chosen = ct.comm.all_gather(chosen.astype(ct.int32) + 1, team=team) - 1
     shares = ct.comm.all_gather(ct.gather(weights, choices).astype(route.weights.dtype), team=team)
-    await_handshake(handshake)
+    zeroed.wait(0, 1)
     places = ct.atomic_add(
         route.starts, chosen - team.my_pe * experts, 1, memory_order=ct.MemoryOrder.RELAXED
     )
@@ -118,28 +116,31 @@ def dispatch_kernel(
     places: tuple[ct.Array, ...],
     has_places: ct.Constant[bool],
     route: Route,
-    handshake: Handshake,
+    arrived: Counters,
     lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Fetches the tokens that chose an expert here, as `rows` in the order of their experts."""
+    team, jobs = arrived.team, route.experts.shape[1] // tile[0]
+    has_starts = team.n_pes * jobs  # the last counter; the others are by PE and job
     if ct.bid(0) == 0:
         counts = load(route.starts, (0,), tile[3:])
         ct.assert_(ct.sum(counts) <= rows.shape[0], "more rows are routed to this PE than max_rows")
         store(offsets, (0,), ct.cumsum(counts))
         store(route.starts, (0,), ct.cumsum(counts) - counts)
-        open_handshake(handshake)
-        return
-    team, jobs = handshake.team, route.experts.shape[1] // tile[0]
-    job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
-    await_handshake(handshake)
+        arrived.add(has_starts, team.my_pe)
+    job, step = ct.divmod(ct.bid(0), team.n_pes)
+    # Every member has published its route, so `staged` is free.
     if step == 0 and job < jobs:
         for token in range(job * tile[0], min((job + 1) * tile[0], x.shape[0])):
-            stage(x, staged, scales, token, tile[1])
-        ct.comm.signal(ct.comm.multicast(handshake.flags, team=team), (team.my_pe * jobs + job,))
+            scale = stage(x, staged, token, tile[1])
+            if len(scales):
+                ct.store(scales[0], (token,), scale)
+        arrived.add(team.my_pe * jobs + job)
     job, pe = job - lag, ring_peer(step, team)
     if job < 0:
         return
+    arrived.wait(has_starts, 1)
     targets = rows_of(route, pe, job, team.my_pe, tile)
     choices = pe, positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
     if has_places:
@@ -148,7 +149,7 @@ def dispatch_kernel(
         targets = targets + moves
     elif len(places):
         ct.scatter(places[0], choices, targets)
-    ct.comm.wait(handshake.flags, (pe * jobs + job,), 1)
+    arrived.wait(pe * jobs + job, 1)
     for token in range(job * tile[0], (job + 1) * tile[0]):
         numbers, count = numbered((targets >= 0) & (targets < rows.shape[0]), token % tile[0])
         if count == 0:
@@ -162,30 +163,6 @@ def dispatch_kernel(
                 row = (row.astype(ct.float32) * scale).astype(rows.dtype)
             for i in range(1, count + 1):
                 store(rows, (pick(targets, numbers == i), j), row, ONCE)
-
-
-@ct.kernel
-def swiglu_kernel(
-    x: ct.Array,
-    gate: ct.Array,
-    up: ct.Array,
-    out: ct.Array,
-    offsets: ct.Array,
-    config: ct.Constant[GemmConfig],
-) -> None:
-    tm, tn, tk, _ = config
-    rows = x.tiled_view((tm, tk), padding_mode=ZERO, traversal_steps=(1, tk))
-
-    def multiply(expert: Int, start: Int, end: Int, row: Int, column: Int) -> None:
-        gates = values = ct.zeros((tm, tn), sum_dtype(x.dtype))
-        for k in range(ct.cdiv(x.shape[1], tk)):
-            tokens = rows.load((start + row * tm, k))
-            gate_tile = load(gate, (expert, k, column), (tk, tn))
-            up_tile = load(up, (expert, k, column), (tk, tn))
-            gates, values = ct.mma(tokens, gate_tile, gates), ct.mma(tokens, up_tile, values)
-        store(out.slice(0, start, end), (row, column), gates / (1 + ct.exp(-gates)) * values)
-
-    for_my_tiles(offsets, out, config, multiply)
 
 
 def slot_of(pe: Int, senders: ct.Tile, slots: Int, pes: int) -> ct.Tile:
@@ -204,25 +181,23 @@ def combine_kernel(
     inbox: ct.Array,
     out: ct.Array,
     route: Route,
-    handshake: Handshake,
+    arrived: Counters,
     lag: int,
     tile: ct.Constant[MoeTile],
 ) -> None:
     """Sends each token home, summed over its experts here. `inbox` is (slot, token, element)."""
-    if ct.bid(0) == 0:
-        open_handshake(handshake)
-        return
-    team, me = handshake.team, handshake.team.my_pe
-    job, step = ct.divmod(ct.bid(0) - 1, team.n_pes)
+    team, me = arrived.team, arrived.team.my_pe
+    job, step = ct.divmod(ct.bid(0), team.n_pes)
     home = ring_peer(step + 1, team)
     job = job - lag if home == me else job
     if not 0 <= job < route.experts.shape[1] // tile[0]:
         return
     sources, weights = rows_of(route, home, job, me, tile), of_job(route.weights, home, job, tile)
     holders = of_job(route.experts, home, job, tile) // route.starts.shape[0]
-    await_handshake(handshake)
     if home == me:
-        ct.comm.wait(handshake.flags, (job,), team.n_pes - 1)
+        arrived.wait(job, team.n_pes - 1)
+    else:
+        arrived.await_members()
     for token in range(job * tile[0], (job + 1) * tile[0]):
         numbers, count = numbered((sources >= 0) & (sources < rows.shape[0]), token % tile[0])
         if token >= out.shape[0] if home == me else count == 0:
@@ -244,4 +219,4 @@ def combine_kernel(
                     total = total + theirs.astype(total.dtype)
             store(out, (token, j), total, ONCE)
     if home != me:
-        ct.comm.signal(handshake.flags, (job,), home, team=team)
+        arrived.add(job, home)

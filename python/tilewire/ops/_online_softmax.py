@@ -49,9 +49,10 @@ def sum_over_keys(
     values_at: Callable[[Int], ct.Tile],
     scale: float,
     tile: AttentionTile,
+    earlier: Sums | None = None,
 ) -> Sums:
     """`steps` numbers the tiles of keys. `scale` includes log2(e)."""
-    highest, weight, total = no_sums(tile[0], tile[3])
+    highest, weight, total = no_sums(tile[0], tile[3]) if earlier is None else earlier
     for j in steps:
         keys = keys_at(j)
         scores = ct.mma(queries, keys.transpose(), ct.zeros(tile[:2], ct.float32))

@@ -30,14 +30,13 @@ Epilogue = tuple[tuple[Operand, ...], ct.Constant[Any], tuple[Operand, ...], ct.
 
 
 def product(
-    a: ct.Array,
+    a: ct.Array | Callable[[Any], ct.Tile],
     a_at: Index,
     b: ct.Array,
     b_at: Index,
     config: GemmConfig,
     steps: range | None = None,
     matrices: int = 1,
-    after_step: Callable[[Int], None] | None = None,
     scales: BlockScales = (),
     gating: Gating = UNGATED,
 ) -> ct.Tile:
@@ -45,18 +44,23 @@ def product(
 
     `a_at` is (batch..., first row), where the row is counted in elements so that a group of rows
     may start anywhere. `b_at` is (batch..., column of tiles). The tile's rows may come from
-    several `matrices` of the last batch axis, an equal number from each. `after_step(k)` runs while
-    the tensor cores work on step k.
+    several `matrices` of the last batch axis, an equal number from each. In place of an array, `a`
+    or its scales may be a function that gives the tile of step k.
 
     `scales` are indexed as their operands are. With a `gating`, `b` is `in_halves`, and `finish`
     makes a tile of half the width from this one.
     """
     tm, tn, tk, is_inexact = config
-    ones = ct.static_eval((1,) * (a.ndim - 2))
-    shape = (*ones, matrices, tm // matrices, tk)[-a.ndim :]
-    rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
-    total = ct.zeros((tm, tn), sum_dtype(a.dtype))
-    steps = range(ct.cdiv(a.shape[-1], tk)) if steps is None else steps
+    ones = ct.static_eval((1,) * (len(a_at) - 1))
+    shape = (*ones, matrices, tm // matrices, tk)[-len(a_at) - 1 :]
+    total = ct.zeros((tm, tn), sum_dtype(b.dtype))
+    steps = range(ct.cdiv(b.shape[-2], tk)) if steps is None else steps
+
+    def rows_of(k: Int) -> ct.Tile:
+        if ct.static_eval(not isinstance(a, ct.Array)):
+            return a(k)
+        rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
+        return rows.load((*a_at, k)).reshape((tm, tk))
 
     def scales_of(k: Int) -> tuple[Any, ...]:
         if not len(scales):
@@ -69,18 +73,16 @@ def product(
     ahead = scales_of(steps.start)
     for k in steps:
         factors, ahead = ahead, scales_of(k + 1)
-        x = rows.load((*a_at, k)).reshape((tm, tk))
+        x = rows_of(k)
         w = _gates.load_columns(b, (*b_at[:-1], k, b_at[-1]), (tk, tn), gating)
-        if is_inexact and a.dtype == ct.float32:
+        if is_inexact and b.dtype == ct.float32:
             x, w = x.astype(ct.tfloat32), w.astype(ct.tfloat32)
         if len(scales):
             # An exact sum also leaves so many terms to the tensor cores.
             part = ct.mma(x, w, ct.zeros((tm, tn), ct.float32), use_fast_acc=True)
             total = total + part * (factors[0] * factors[1])
         else:
-            total = ct.mma(x, w, total, use_fast_acc=is_inexact and a.dtype in FLOAT8S)
-        if after_step is not None:
-            after_step(k)
+            total = ct.mma(x, w, total, use_fast_acc=is_inexact and b.dtype in FLOAT8S)
     return _gates.with_gate_first(total, gating)
 
 

@@ -49,6 +49,12 @@ def positions(index: Int, size: int) -> ct.Tile:
     return index * size + ct.arange(size, dtype=ct.int32)
 
 
+def ring_peer(step: Int, team: Any) -> ct.Tile:
+    """Each member starts its round of the others at another place, so that no link is crowded."""
+    member: ct.Tile = (team.my_pe + step) % team.n_pes
+    return member
+
+
 def within(value: ct.Tile, most: Int) -> ct.Tile:
     """A number from the user's array, as an int32 from 0 to `most`."""
     return ct.minimum(ct.maximum(value, 0), most).astype(ct.int32)

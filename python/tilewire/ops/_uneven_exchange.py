@@ -8,10 +8,10 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _joint_tilings
-from tilewire.ops._handshake import check_agreement, ring_peer
+from tilewire.ops._agreement import check_agreement
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import reading, writing
-from tilewire.ops._tiles import Int, Shape, load, positions, store
+from tilewire.ops._tiles import Int, Shape, load, positions, ring_peer, store
 
 
 def part_of(array: ct.Array, counts: ct.Tile, pe: Int, skipped: Int) -> ct.Array:

@@ -85,6 +85,7 @@ std::unique_ptr<Allocator> GpuWorld::attach(const Team& everyone) {
   Links links = find_links(everyone, *member.gpu, member.streams.main(), link_options_);
   member.network = links.allocator->network();
   member.smallest_sm_count = links.smallest_sm_count;
+  member.is_on_one_gpu = links.is_on_one_gpu;
   return std::move(links.allocator);
 }
 

@@ -50,6 +50,15 @@ class GpuWorld : public World {
   /// Null unless the PEs talk through NVSHMEM.
   [[nodiscard]] const device::Network* network(int pe) const { return members_[pe].network; }
   [[nodiscard]] int smallest_sm_count(int pe) const { return members_[pe].smallest_sm_count; }
+  [[nodiscard]] bool is_on_one_gpu(int pe) const { return members_[pe].is_on_one_gpu; }
+
+  /// While a PE has one, its kernels emulate that link. Its clocks must outlast them.
+  [[nodiscard]] const std::optional<device::LinkModel>& emulated_link(int pe) const {
+    return members_[pe].emulated_link;
+  }
+  void emulate_link(int pe, std::optional<device::LinkModel> link) {
+    members_[pe].emulated_link = link;
+  }
 
   /// What a kernel is told of its world. `kernel` is a number that names it in this process.
   device::World kernel_view(int pe, std::uint32_t kernel, const Watchdog::Explain& explain);
@@ -105,7 +114,9 @@ class GpuWorld : public World {
     driver::OwnedEvent barrier_event;
     GraphHolds graph_holds;
     const device::Network* network = nullptr;
+    std::optional<device::LinkModel> emulated_link;
     int smallest_sm_count = 0;
+    bool is_on_one_gpu = false;
   };
 
   [[nodiscard]] Member& member(int pe) { return members_[pe]; }

@@ -139,8 +139,10 @@ Links find_links(const Team& everyone, driver::Gpu& gpu, driver::Stream stream,
   const bool one_process = everyone.rendezvous().are_local(everyone);
   const bool one_machine = everyone.rendezvous().are_neighbours(everyone);
 
-  Links links{.allocator = std::make_unique<GpuAllocator>(gpu),
-              .smallest_sm_count = std::ranges::min(gpus, {}, &GpuInfo::sm_count).sm_count};
+  Links links{
+      .allocator = std::make_unique<GpuAllocator>(gpu),
+      .smallest_sm_count = std::ranges::min(gpus, {}, &GpuInfo::sm_count).sm_count,
+      .is_on_one_gpu = std::ranges::count(gpus, gpus[0].uuid, &GpuInfo::uuid) == std::ssize(gpus)};
   Attempts attempts(everyone);
   const auto can_share_by = [&](HandleType type, bool GpuInfo::*offered) {
     return std::ranges::all_of(gpus, offered) && attempts.succeeds([&] {

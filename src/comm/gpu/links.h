@@ -18,6 +18,7 @@ struct LinkOptions {
 struct Links {
   std::unique_ptr<GpuAllocator> allocator;
   int smallest_sm_count = 0;
+  bool is_on_one_gpu = false;
 };
 
 /// Collective: finds the best way that works among all PEs, or throws on all, with the reason why

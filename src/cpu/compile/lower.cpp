@@ -137,6 +137,7 @@ class Lowering {
 
   void lower_op(const Op& op) {
     if (op.has(ir::kWaits)) code_.suspends = true;
+    if (op.attrs.flag(ir::Attr::transfers)) code_.has_transfers = true;
     switch (op.code) {
       case OpCode::if_: return lower_branch(op);
       case OpCode::for_:

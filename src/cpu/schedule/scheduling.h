@@ -32,6 +32,8 @@ inline void become(Block& block, std::int64_t number) {
   const ir::Grid& grid = block.launch->grid;
   block.position = 0;
   block.number = number;
+  block.id = {};
+  if (number == 0) return;  // The grid may be empty.
   block.id = {static_cast<std::int32_t>(number % grid[0]),
               static_cast<std::int32_t>(number / grid[0] % grid[1]),
               static_cast<std::int32_t>(number / grid[0] / grid[1])};

@@ -41,6 +41,12 @@ inline bool is_single(const ir::Value* value) {
 
 inline bool touches_array(const ir::Op& op) { return op.has(ir::kReads) || op.has(ir::kWrites); }
 
+/// Whether `op`, of the kernel's own region, holds the launch's transfers and no work of a block.
+inline bool holds_transfers(const ir::Op& op) {
+  return op.attrs.flag(ir::Attr::transfers) ||
+         (op.code == ir::OpCode::role && op.attrs.get<ir::Role>(ir::Attr::role) == ir::Role::dma);
+}
+
 inline bool is_product(const ir::Op& op) { return unit_of(op.code) != nullptr; }
 
 /// Its result is in flight until a wait.

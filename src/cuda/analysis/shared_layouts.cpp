@@ -27,14 +27,18 @@ LinearMap without_zeros(const LinearMap& bits) { return bits - LinearMap{0}; }
 
 int tile_bytes(const Type& type) { return static_cast<int>(type.size()) * byte_width(type.dtype); }
 
-Boxes::Boxes(const Type& tile, std::size_t contiguous_axis) : box(tile.shape) {
+Boxes::Boxes(const Type& tile, std::size_t contiguous_axis, int most_bytes) : box(tile.shape) {
   const int element = byte_width(tile.dtype);
   LinearMap inside;
   const auto take = [&](std::size_t axis, std::int64_t longest) {
     box[axis] = std::min(box[axis], longest);
     inside = inside + entries(axis_bits(tile.shape, axis), 0, log2_of(box[axis]));
   };
-  take(contiguous_axis, kBankBytes / element);
+  std::int64_t rows = 1;
+  for (std::size_t axis = 0; axis < box.size(); ++axis)
+    rows *= axis == contiguous_axis ? 1 : std::min<std::int64_t>(box[axis], kLongestBox);
+  const bool halves = rows * kBankBytes / 2 == most_bytes;
+  take(contiguous_axis, kBankBytes / (halves ? 2 : 1) / element);
   for (std::size_t axis = box.size(); axis-- > 0;) {
     if (axis != contiguous_axis) take(axis, kLongestBox);
   }

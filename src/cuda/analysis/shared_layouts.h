@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -18,7 +19,9 @@ inline constexpr int kSwizzleAlignment = 1024;
 /// along the contiguous axis, with the 16-byte pieces of each row permuted by the row's number, so
 /// that a column of eight rows covers all the banks.
 struct Boxes {
-  Boxes(const ir::Type& tile, std::size_t contiguous_axis);
+  /// Rows are halved if that brings a box within `most_bytes`.
+  Boxes(const ir::Type& tile, std::size_t contiguous_axis,
+        int most_bytes = std::numeric_limits<int>::max());
 
   ir::Shape box;
   int row_bytes;

@@ -165,6 +165,10 @@ bool emit_control(Emitter& out, const Op& op) {
     case OpCode::block_id: out.define(op.result(), format("blocks.id[{}]", axis)); break;
     case OpCode::grid_size: out.alias(op.result(), format("grid.size[{}]", axis)); break;
     case OpCode::next_block: next_block(out, op); break;
+    case OpCode::next_transfer:
+      out.define(op.result(),
+                 format("thread == 0 ? blocks.next_transfer({}) : 0", out.at(op.operands[0])));
+      break;
     case OpCode::enter_block:
       out.code.line("blocks.enter({});", out.at(op.operands[0]));
       if (out.recomputes_addresses)

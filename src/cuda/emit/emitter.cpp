@@ -132,6 +132,7 @@ void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);
     if (plan.target.observed) observe_before(*this, *op);
+    if (plan.target.emulates_link) emulate_link_before(*this, *op);
     if (op->attrs.flag(Attr::network)) open_link(*this);
     const bool known =
         emit_arithmetic(*this, *op) || emit_control(*this, *op) || emit_global_access(*this, *op) ||
@@ -142,6 +143,7 @@ void Emitter::region(const Region& region) {
       throw Error(ErrorKind::internal, format("`{}` was not lowered", info(op->code).name),
                   op->location);
     if (op->attrs.flag(Attr::network)) close_link(*this);
+    if (plan.target.emulates_link) emulate_link_after(*this, *op);
     if (plan.target.observed) observe_after(*this, *op);
   }
 }

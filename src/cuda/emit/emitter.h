@@ -165,6 +165,12 @@ void observe_end(Emitter& out, ir::Schedule schedule);
 void observe_before(Emitter& out, const ir::Op& op);
 void observe_after(Emitter& out, const ir::Op& op);
 
+// For a kernel that emulates a link: what it charges and awaits, around each operation and at the
+// end of a role.
+void emulate_link_before(Emitter& out, const ir::Op& op);
+void emulate_link_after(Emitter& out, const ir::Op& op);
+void emulate_link_at_end(Emitter& out, const ir::Op& role);
+
 /// A move between registers and a buffer in shared memory.
 struct SharedMove {
   bool stores;

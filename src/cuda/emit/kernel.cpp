@@ -23,15 +23,16 @@ class KernelWriter {
         schedule_(schedule),
         roles_(roles_of(kernel)) {
     for (const auto& op : kernel.body->ops) {
-      if (op->code == OpCode::channel) channels_.push_back(op.get());
-      if (op->code == OpCode::cluster_peer || op->code == OpCode::copier)
-        helpers_.push_back(op.get());
+      if (declares_channel(*op))
+        (op->code == OpCode::channel ? channels_ : helpers_).push_back(op.get());
     }
     const bool in_world =
         usage_.needs_world != nullptr || contains(*kernel.body, OpCode::give_up) ||
         std::ranges::any_of(all_ops(*kernel.body), [](const Op* op) { return is_checked(*op); });
     out_.interface.n_pes = in_world ? plan.target.n_pes : 0;
     walk(*kernel.body, [&](const Op& op) {
+      if (op.attrs.flag(Attr::transfers))
+        out_.interface.fills_sms = contains(op.region(), OpCode::copy_array);
       if (op.code != OpCode::claim_slot) return;
       ++claims_;
       if (team_of(op) == nullptr) out_.interface.takes_everyone = true;
@@ -214,6 +215,7 @@ class KernelWriter {
     if (out_.plan.target.observed) observe_end(out_, schedule_);
     if (contains(role.region(), OpCode::tma_store)) code.line("if (thread == 0) await_stores();");
     if (copies_by_thread(role.region())) code.line("await_copies();");
+    if (out_.plan.target.emulates_link) emulate_link_at_end(out_, role);
   }
 
   [[nodiscard]] std::string launch_bounds() const {
@@ -238,6 +240,8 @@ class KernelWriter {
             format("Symmetric<{}> {}_peers", n_pes, out_.at(out_.kernel.body->argument(i))));
       case Parameter::everyone: return constant(format("Team<{}> everyone", n_pes));
       case Parameter::network: return constant("Network network");
+      case Parameter::emulated_link:
+        return constant(format("EmulatedLink<{}> emulated_link", n_pes));
       case Parameter::observation: return constant("Observation observation");
       case Parameter::tensor_map: return constant(format("TensorMap map{}", i));
       case Parameter::map_slots: break;
@@ -275,7 +279,7 @@ class KernelWriter {
   Schedule schedule_;
   std::vector<Op*> roles_;
   std::vector<const Op*> channels_;
-  std::vector<const Op*> helpers_;      // the peer and the copier, which have mbarriers too
+  std::vector<const Op*> helpers_;      // the peer and the copiers, which have mbarriers too
   std::vector<std::string> arguments_;  // their declarations
   std::string epoch_stores_;
   int claims_ = 0;

@@ -33,7 +33,7 @@ bool holds_spans(const Emitter& out, const Op& control) {
 /// Whether `op` ends the loop in which a persistent CTA takes its blocks.
 bool ends_block(const Op& op) {
   return op.has(kTerminator) && std::ranges::any_of(op.parent->ops, [](const auto& sibling) {
-           return sibling->code == OpCode::enter_block;
+           return sibling->code == OpCode::enter_block || sibling->code == OpCode::next_transfer;
          });
 }
 
@@ -101,7 +101,7 @@ void observe_before(Emitter& out, const Op& op) {
 }
 
 void observe_after(Emitter& out, const Op& op) {
-  if (op.code == OpCode::enter_block) return begin_block(out);
+  if (op.code == OpCode::enter_block || op.code == OpCode::next_transfer) return begin_block(out);
   const std::optional<Activity> activity = activity_of(out, op);
   if (!activity) return;
   mark(out,

@@ -26,7 +26,7 @@ class Mover {
         registers_(compose(move.buffer->type.offsets, move.layout.registers)),
         threads_(compose(move.buffer->type.offsets, move.layout.threads)) {
     const Op* source = move.buffer->op;
-    if (source->code == OpCode::shared_alloc &&
+    if (source->attrs.flag(Attr::bytes) &&
         source->attrs.get(Attr::bytes) < tile_bytes(move.buffer->type)) {
       part_bytes_ = source->attrs.get<std::uint32_t>(Attr::bytes);
     }

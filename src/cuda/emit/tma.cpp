@@ -24,9 +24,9 @@ class BoxCopy {
         array_(op.operands[0]),
         buffer_(op.operands[1 + array_->type.rank]),
         stores_(op.code == OpCode::tma_store),
-        boxes_(buffer_->type, op.attrs.get(Attr::axis)),
-        axes_{op.attrs.get<std::size_t>(Attr::axis)},
-        bytes_(stores_ ? buffer_->op->attrs.get<int>(Attr::bytes) : tile_bytes(buffer_->type)) {
+        bytes_(stores_ ? buffer_->op->attrs.get<int>(Attr::bytes) : tile_bytes(buffer_->type)),
+        boxes_(buffer_->type, op.attrs.get(Attr::axis), bytes_),
+        axes_{op.attrs.get<std::size_t>(Attr::axis)} {
     for (std::size_t axis = boxes_.box.size(); axis-- > 0;) {
       if (axis != axes_[0]) axes_.push_back(axis);
     }
@@ -143,9 +143,9 @@ class BoxCopy {
   const Value* array_;
   const Value* buffer_;
   bool stores_;
+  int bytes_;  // of the part that moves
   Boxes boxes_;
   std::vector<std::size_t> axes_;  // innermost first
-  int bytes_;                      // of the part that moves
 };
 
 void declare_switch(Emitter& out, const Op& op) {
@@ -180,6 +180,13 @@ void declare_copier(Emitter& out, const Op& op) {
                 op.attrs.get(Attr::offset));
 }
 
+void declare_dma(Emitter& out, const Op& op) {
+  out.include("pipeline/dma.cuh");
+  out.alias(op.result(), out.fresh("dma"));
+  out.code.line("Dma<{}> {}(shared_base() + {}, shared_base() + {});", op.attrs.get(Attr::bytes),
+                out.at(op.result()), op.attrs.get(Attr::barriers), op.attrs.get(Attr::offset));
+}
+
 void bulk_copy(Emitter& out, const Op& op) {
   const Value* buffer = op.operands[op.operands.size() - 2];
   const auto rank = std::ssize(buffer->type.shape);
@@ -204,6 +211,12 @@ bool emit_tma(Emitter& out, const Op& op) {
     case OpCode::map_switch: declare_switch(out, op); break;
     case OpCode::copier: declare_copier(out, op); break;
     case OpCode::bulk_copy: bulk_copy(out, op); break;
+    case OpCode::dma: declare_dma(out, op); break;
+    case OpCode::copy_array:
+      out.code.line("if (all_lanes({})) {}.copy({});", out.may_write(op.operands[0]),
+                    out.at(op.operands.back()),
+                    out.list({op.operands.begin(), op.operands.end() - 1}));
+      break;
     case OpCode::cluster_peer: declare_cluster_peer(out, op); break;
     case OpCode::common_loads: common_loads(out, op); break;
     case OpCode::await_cluster_peer:

@@ -48,6 +48,9 @@ struct Interface {
   std::vector<std::size_t> symmetric;
   bool takes_everyone = false;
   bool calls_nvshmem = false;  // never in an exported kernel
+  bool emulates_link = false;  // likewise
+  /// It has transfers enough for every CTA that can be resident, however few its blocks.
+  bool fills_sms = false;
   /// Its blocks may wait for later ones, and so cannot share the slots of a team's scratch.
   bool needs_slot_each = false;
   std::vector<Map> maps;

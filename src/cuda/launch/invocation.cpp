@@ -152,6 +152,9 @@ device::Grid& add_all(Parameters& parameters, const Interface& interface,
         add_team(parameters, *resources.everyone, arguments, resources);
         break;
       case Parameter::network: parameters.add(resources.network); break;
+      case Parameter::emulated_link:
+        parameters.add(resources.link, copies_of(*resources.link_clocks, interface.n_pes));
+        break;
       case Parameter::observation: parameters.add(resources.observation); break;
       case Parameter::tensor_map: {
         const Interface::Map& map = interface.maps[i];
@@ -222,7 +225,9 @@ void invoke(const Program& program, std::span<const ir::Argument> arguments, con
                          INT32_MAX));
     }
     // Even an empty launch counts its epochs.
-    const double fewest = program.schedule == ir::Schedule::dynamic_persistent ? 1 : 0;
+    const double fewest = interface.fills_sms                                    ? most_ctas
+                          : program.schedule == ir::Schedule::dynamic_persistent ? 1
+                                                                                 : 0;
     const auto ctas = static_cast<unsigned>(
         std::clamp<double>(std::ceil(blocks / cluster) * cluster, fewest, most_ctas));
     if (ctas > 0) submit({ctas, 1, 1}, in_clusters, parameters.pointers());

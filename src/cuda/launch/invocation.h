@@ -41,8 +41,7 @@ struct LaunchResources {
   int resident_ctas = 0;
   /// For the clustered schedule: use clusters even where they are unlikely to pay.
   bool insists_on_clusters = false;
-  /// For the dynamic schedule: a word that is zero, and that no concurrent launch uses. The kernel
-  /// leaves it zero.
+  /// For the dynamic schedule: the words of `Grid::counter`, which no concurrent launch uses.
   std::uint32_t* counter = nullptr;
   /// 256 zero bytes, then 256 that may be overwritten: where the maps of empty arrays point.
   std::byte* nowhere = nullptr;
@@ -53,6 +52,9 @@ struct LaunchResources {
   int collective_slots = 0;
   /// For a kernel that calls NVSHMEM.
   device::Network network{};
+  /// For a kernel that emulates a link.
+  device::LinkModel link{};
+  const ir::Symmetric* link_clocks = nullptr;
   /// For a kernel compiled to be observed.
   device::Observation observation{};
 

@@ -29,6 +29,8 @@ Size size_of(const Interface& interface, Parameter parameter, std::size_t index)
     case Parameter::peers: return {sizeof(void*) + copies_bytes(interface.n_pes)};
     case Parameter::everyone: return size_of(ir::Type::team(interface.n_pes));
     case Parameter::network: return {sizeof(device::Network)};
+    case Parameter::emulated_link:
+      return {sizeof(device::LinkModel) + copies_bytes(interface.n_pes)};
     case Parameter::observation: return {sizeof(device::Observation)};
     case Parameter::tensor_map: return {sizeof(device::TensorMap), alignof(device::TensorMap)};
     case Parameter::map_slots: break;

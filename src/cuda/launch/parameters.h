@@ -19,6 +19,7 @@ enum class Parameter : std::uint8_t {
   peers,     // the `Symmetric` of an array argument
   everyone,  // the world as a `Team`
   network,
+  emulated_link,
   observation,
   tensor_map,
   map_slots,  // the address of the tensor maps that the kernel writes
@@ -35,6 +36,7 @@ void for_each_parameter(const Interface& interface, const Visit& visit) {
   }
   if (interface.takes_everyone) visit(Parameter::everyone, 0);
   if (interface.calls_nvshmem) visit(Parameter::network, 0);
+  if (interface.emulates_link) visit(Parameter::emulated_link, 0);
   if (!interface.marks.empty()) visit(Parameter::observation, 0);
   for (std::size_t i = 0; i < interface.maps.size(); ++i) visit(Parameter::tensor_map, i);
   if (interface.map_switches > 0) visit(Parameter::map_slots, 0);

@@ -18,6 +18,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
 
   run("transpose_products", transpose_products, kernel, plan);
   run("legalise_products", legalise_products, kernel, plan);
+  run("lower_transfers", lower_transfers, kernel, plan, remarks);
   run("lower_copies", lower_copies, kernel, plan, remarks);
   run("expand_rearrangements", expand_rearrangements, kernel);
   run("merge_common_values", passes::merge_common_values, *kernel.body);
@@ -34,6 +35,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   if (plan.slices_operands) run("share_channels", share_channels, kernel, Sharing::within_loops);
   run("schedule_products", schedule_products, kernel, plan, remarks);
   run("share_channels", share_channels, kernel, Sharing::between_loops);
+  run("assign_sender", assign_sender, kernel, plan);
   run("order_producer", order_producer, kernel, remarks);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
   run("swizzle_blocks", swizzle_blocks, kernel);

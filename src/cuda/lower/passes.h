@@ -14,6 +14,10 @@ void transpose_products(ir::Kernel& kernel, const Plan& plan);
 /// accumulator, or on 8-bit floats that need widening or exact sums.
 void legalise_products(ir::Kernel& kernel, const Plan& plan);
 
+/// Has the CTAs draw the launch's transfers from a counter: by a warp of their own if TMA can make
+/// them all, and else by the consumers, before their first block.
+void lower_transfers(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
+
 /// Turns each `copy` into a bulk copy by TMA, with a load and a store where that cannot be.
 void lower_copies(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
@@ -63,6 +67,10 @@ enum class Sharing : std::uint8_t { between_loops, within_loops };
 /// run.
 /// Within loops, the loads of one iteration share it too.
 void share_channels(ir::Kernel& kernel, Sharing sharing);
+
+/// Gives the block's `async` operations to a sender, and with them its TMA stores, whose tiles
+/// reach that through a channel. The consumers then go on while a put completes and is signalled.
+void assign_sender(ir::Kernel& kernel, const Plan& plan);
 
 /// Makes the producer wait where its loads depend on what the consumers did earlier in the block.
 /// Runs before `schedule_blocks`, whose loop would make every block seem to depend on the last.

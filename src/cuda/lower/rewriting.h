@@ -12,15 +12,16 @@ inline ir::Value* is_below(ir::Cursor& at, ir::Value* x, ir::Value* y) {
                   {{ir::Attr::compare, ir::Compare::lt}});
 }
 
-/// Repeats the operations that give `value`, back to those values that `copies` has or that are
-/// `available` as they are.
-template <class Test>
-ir::Value* recompute(ir::Value* value, ir::Cursor& at, ir::ValueMap& copies,
-                     const Test& available) {
-  if (const auto copy = copies.find(value); copy != copies.end()) return copy->second;
-  if (available(value)) return value;
-  for (ir::Value* operand : value->op->operands) recompute(operand, at, copies, available);
-  return ir::clone(*value->op, at, copies).result();
+/// Leaves `loop`, whose results then mean nothing.
+inline void break_if(ir::Cursor& at, ir::Value* condition, const ir::Op& loop) {
+  using ir::OpCode;
+  ir::Op& branch = at.add(OpCode::if_, {condition});
+  ir::Cursor then = ir::Cursor::at_end(branch.add_region(), at.location());
+  ir::Values results;
+  for (const auto& result : loop.results)
+    results.push_back(then.value(OpCode::undefined, {}, result->type));
+  then.add(OpCode::break_, results);
+  ir::Cursor::at_end(branch.add_region(), at.location()).add(OpCode::yield);
 }
 
 /// Moves operations of `place`'s region, in this order, right behind it.

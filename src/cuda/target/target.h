@@ -37,6 +37,8 @@ struct Target {
   bool launches_clusters = true;
   /// The kernel can record a timeline, and linger at random.
   bool observed = false;
+  /// What it sends becomes visible no sooner than over a link.
+  bool emulates_link = false;
 
   /// "sm_90a" is Hopper with TMA and WGMMA; any other name, such as "sm_90", is the portable path.
   static Target named(const std::string& architecture);

@@ -114,6 +114,12 @@ Operand Builder::add_parameter(const Type& type, std::string name, ArrayFacts fa
   return parameter;
 }
 
+ArrayFacts Builder::facts_of(const Operand& array) const {
+  const auto& parameters = kernel_.body->arguments;
+  const auto found = std::ranges::find(parameters, array.value, &std::unique_ptr<Value>::get);
+  return found != parameters.end() ? kernel_.facts[found - parameters.begin()] : ArrayFacts{};
+}
+
 Kernel Builder::finish() {
   kernel_.location = location_;
   Cursor::at_end(*kernel_.body, location_).add(OpCode::yield);

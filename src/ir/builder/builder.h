@@ -40,6 +40,9 @@ class Builder {
   Operand add_parameter(const Type& type, std::string name, ArrayFacts facts = {},
                         StaticAxes static_shape = {}, StaticAxes static_strides = {});
 
+  /// What is known of `array` if it is a parameter; else nothing.
+  [[nodiscard]] ArrayFacts facts_of(const Operand& array) const;
+
   /// Ends the kernel, which is taken to stand at the current location, and gives it away.
   Kernel finish();
 

@@ -150,6 +150,24 @@ Operand epoch(Builder& builder, const Operand& flags) {
   return builder.emit(OpCode::epoch, {flags}, Type::scalar(DType::int32));
 }
 
+void transfers(Builder& builder, const Operand& count,
+               const std::function<void(const Operand&)>& transfer) {
+  if (builder.nesting() > 0) {
+    fail_type(
+        "A launch makes its transfers whatever its blocks do, so they cannot stand in a run-time "
+        "branch or loop, nor after a return");
+  }
+  require_integer_scalar(count, "the number of transfers");
+  Op& loop = builder.begin_for(Operand::strict(DType::int32, Integer{0}),
+                               cast_implicitly(builder, count, DType::int32, "their number"),
+                               Operand::strict(DType::int32, Integer{1}));
+  loop.attrs.set({Attr::transfers, true});
+  builder.move_to(loop.region());
+  transfer(builder.operand_for(loop.region().argument(0)));
+  builder.move_to(*loop.parent);
+  builder.terminate(loop.region(), OpCode::continue_, {});
+}
+
 void arrive(Builder& builder, const Team& team) {
   builder.add(OpCode::arrive, with_team({}, team));
 }

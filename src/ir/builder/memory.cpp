@@ -45,6 +45,7 @@ Attributes access_attributes(OpCode code, const Access& access) {
                        {Attr::unchecked, !access.check_bounds},
                        {Attr::latency, access.latency.value_or(0)},
                        {Attr::no_tma, !access.allow_tma},
+                       {Attr::prefetch, access.prefetch},
                        {Attr::order, access.order},
                        {Attr::scope, access.scope}};
   Attributes kept;
@@ -176,6 +177,16 @@ Elements advanced_elements(Builder& builder, const Operand& array,
   return elements;
 }
 
+Operand with_long_indices(Builder& builder, const Operand& array) {
+  Operands shape;
+  Operands strides;
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    shape.push_back(convert(builder, extent(builder, array, axis), DType::int64));
+    strides.push_back(convert(builder, stride(builder, array, axis), DType::int64));
+  }
+  return strided_view(builder, array, shape, strides, false);
+}
+
 }  // namespace
 
 Tiling complete_tiling(const Operand& array, const Tiling& tiling) {
@@ -243,6 +254,25 @@ void copy(Builder& builder, const Operand& target, const Operands& target_index,
   Operands operands = tile_origin(builder, target, to, target_index);
   std::ranges::copy(tile_origin(builder, source, from, source_index), std::back_inserter(operands));
   builder.add(OpCode::copy, operands, {}, {{Attr::shape, AttrValue(shape)}});
+}
+
+void copy_array(Builder& builder, const Operand& target, const Operand& source,
+                const std::optional<Operand>& rows) {
+  require_array(target);
+  require_array(source);
+  if (target.dtype() != source.dtype() || target.rank() != source.rank() || target.rank() == 0 ||
+      multicast_of(source.value) != nullptr)
+    fail_type("A transfer cannot copy {} to {}", describe(source), describe(target));
+  if (target.type != source.type)
+    return copy_array(builder, with_long_indices(builder, target), with_long_indices(builder, source), rows);
+  if (!rows) {
+    builder.add(OpCode::copy_array, {target, source});
+    return;
+  }
+  if (target.rank() != 2) fail_type("Only a matrix has rows to choose, not {}", describe(source));
+  if (!rows->type.is_array() || rows->rank() != 1 || rows->dtype() != DType::int32)
+    fail_type("The rows must be a 1-D array of int32, but are {}", describe(*rows));
+  builder.add(OpCode::copy_array, {target, source, *rows});
 }
 
 void atomic_store(Builder& builder, Combine how, const Operand& array, const Tiling& tiling,

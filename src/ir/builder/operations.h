@@ -109,6 +109,7 @@ struct Access {
   bool allow_tma = true;
   Order order = Order::weak;
   Scope scope = Scope::none;
+  bool prefetch = false;
 };
 
 /// Checks `tiling` against `array`, and fills in what is absent, with an entry for each array axis.
@@ -124,6 +125,10 @@ void atomic_store(Builder& builder, Combine how, const Operand& array, const Til
 /// What lies past the edge of `source` counts as zero.
 void copy(Builder& builder, const Operand& target, const Operands& target_index,
           const Operand& source, const Operands& source_index, const Shape& shape);
+
+/// The arrays have one dtype, and the same extents. Of matrices it may copy only some `rows`.
+void copy_array(Builder& builder, const Operand& target, const Operand& source,
+                const std::optional<Operand>& rows = {});
 
 /// The elements that an access names one by one: an integer tile for each axis of the array.
 struct Elements {
@@ -180,6 +185,9 @@ Operand wait_any(Builder& builder, FlagTest how, const Operand& flags, const Ope
 Operand test(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,
              const Operand& value);
 Operand epoch(Builder& builder, const Operand& flags);
+/// Builds `transfer(i)`, which the launch runs once for each i below `count`, beside its blocks.
+void transfers(Builder& builder, const Operand& count,
+               const std::function<void(const Operand&)>& transfer);
 
 void arrive(Builder& builder, const Team& team = {});
 void await_arrivals(Builder& builder, const Team& team = {});

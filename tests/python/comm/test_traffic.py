@@ -7,7 +7,6 @@ from pe_checks import launch, right_neighbour
 
 import tilewire as ct
 from tilewire import comm, ops
-from tilewire.ops._workspace import workspace_of
 
 PES = 4
 M, K, N = 512, 256, 384
@@ -92,15 +91,20 @@ def test_a_token_crosses_once_to_each_pe_that_it_chose():
         sent = ops.moe_dispatch(x, ids[world.my_pe], weights, experts, tokens)
         ops.moe_combine(sent.rows, sent)
 
+    def whole_layer(world, x, gate_up, down):
+        ops.moe(x, ids[world.my_pe], np.ones(ids.shape[1:], np.float32), gate_up, down, tokens)
+
     trips = sum(len({*(row // experts)} - {pe}) for pe in range(PES) for row in ids[pe])
     least = 2 * trips * width * 2
     assert least <= bytes_moved(there_and_back, (tokens, width)) <= SPARE * least
+    shapes = (tokens, width), (experts, width, 16), (experts, 8, width)
+    assert least <= bytes_moved(whole_layer, *shapes) <= SPARE * least
 
 
 def workspace_after(call, pes):
     def main(world):
         call(world)
-        return workspace_of(world).size
+        return sum(workspace.size for workspace in world._workspaces.values())
 
     return comm.run(main, pes, "cpu")[0]
 
@@ -119,3 +123,9 @@ def test_a_token_of_one_choice_has_one_place_to_return_to():
         ops.moe_combine(sent.rows, sent)
 
     assert workspace_after(there_and_back, 8) <= SPARE * 2 * x.nbytes
+
+
+def test_the_workspace_of_a_ring_does_not_grow_with_the_pes():
+    q, k = np.ones((1, 2, 1, 128), np.float32), np.ones((1, 2, 1024, 128), np.float32)
+    sizes = {workspace_after(lambda _: ops.ring_attention(q, k, k), pes) for pes in (3, 8)}
+    assert len(sizes) == 1 and sizes.pop() <= SPARE * 4 * k.nbytes

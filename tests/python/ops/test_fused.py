@@ -41,12 +41,21 @@ def test_all_gather_matmul(device, rows, k, widths, dtype):
 
 
 @pytest.mark.parametrize(
-    ("rows", "k", "widths"), cases([(640, 520, (264, 0))], [(768, 1100, (8, 1300, 520))])
+    ("rows", "k", "widths"), cases([(256, 136, (264, 0))], [(768, 1100, (8, 1300, 520))])
 )
-def test_tiles_carry_the_rows_that_later_tiles_need(device, monkeypatch, rows, k, widths):
-    """With no lead, each piece leaves as late as it may."""
-    monkeypatch.setattr(_joint_tilings, "WAVES_OF_LEAD", 0)
+def test_a_member_reads_whole_panels_of_its_own_rows_in_place(device, rows, k, widths):
     test_all_gather_matmul(device, (rows,), k, widths, BF16)
+
+
+def test_all_gather_matmul_can_be_gated(device):
+    a, b = noise(1, 2, 70, 64, dtype=BF16), noise(2, 2, 64, 2 * 72, dtype=BF16)
+
+    def main(world, a, b):
+        return ops.all_gather_matmul(a, b, gated=True, out_dtype=np.float32)
+
+    for result, w in zip(on_each_pe(device, main, a, b), b):
+        gate, up = np.split(wide(np.concatenate(a)) @ wide(w), 2, axis=1)
+        np.testing.assert_allclose(result, gate / (1 + np.exp(-gate)) * up, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("scatters", [True, False])
@@ -76,9 +85,33 @@ def test_matmul_then_reduce(device, scatters, rows, depths, n, dtype):
         assert_exact(result, expected, np.int32 if dtype is np.int8 else dtype)
 
 
-def test_several_tiles_share_a_signal(device, monkeypatch):
-    monkeypatch.setattr(_joint_tilings, "tiles_together", lambda *_: 2)
-    test_matmul_then_reduce(device, True, (396,), (8, 24, 16), 992, BF16)
+@pytest.mark.parametrize(("rows", "n"), cases([(600, 264)], [(1030, 600)]))
+def test_an_all_reduce_finishes_its_rows_in_rounds(device, monkeypatch, rows, n):
+    monkeypatch.setattr(_joint_tilings, "round_rows", lambda rows, tile_rows, *_: tile_rows)
+    test_matmul_then_reduce(device, False, (rows,), (8, 24), n, BF16)
+
+
+@pytest.mark.parametrize("m", cases([140], [6]))
+@pytest.mark.parametrize(
+    "name", ["all_gather_matmul", "matmul_reduce_scatter", "matmul_all_reduce"]
+)
+def test_block_scales(device, name, m):
+    a, b = integers(1, 2, m, 256, dtype=E4M3), integers(2, 2, 144, 256, dtype=E4M3).swapaxes(1, 2)
+    whole = [np.concatenate(a)] * 2 if name == "all_gather_matmul" else a
+    of_a, of_b = integers(3, 2, len(whole[0]), 2), integers(4, 2, 2, 2)
+    products = [
+        wide(x) * s.repeat(128, 1) @ (wide(w) * t.repeat(128, 0).repeat(128, 1)[:, :144])
+        for x, w, s, t in zip(whole, b, of_a, of_b)
+    ]
+    if name != "all_gather_matmul":
+        total = sum(products)
+        products = np.split(total, 2) if name == "matmul_reduce_scatter" else [total] * 2
+
+    def main(world, a, b, scale_a, scale_b):
+        return getattr(ops, name)(a, b, scale_a=scale_a, scale_b=scale_b, out_dtype=np.float32)
+
+    for result, product in zip(on_each_pe(device, main, a, b, of_a, of_b), products):
+        assert_exact(result, product, np.float32)
 
 
 @pytest.mark.broad
@@ -136,6 +169,21 @@ def test_ring_attention(device, pes, heads, length, widths, causal, dtype):
     expected, expected_lse = ops_checks.attention(q, k, v, causal)
     assert_close(out, expected, dtype, roundings=3)
     np.testing.assert_allclose(lse, expected_lse, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("pes", "half"), cases([(3, 35)], [(1, 8), (2, 128), (4, 150)]))
+def test_ring_attention_in_zigzag_order(device, pes, half):
+    q, k, v = (noise(i, 1, heads, 2 * pes * half, 64, dtype=BF16) for i, heads in enumerate((2, 1, 1)))
+    parts = np.arange(2 * pes * half).reshape(2 * pes, half)
+    positions = [np.concatenate([parts[pe], parts[-1 - pe]]) for pe in range(pes)]
+
+    def main(world, q, k, v):
+        return ops.ring_attention(q, k, v, True, order="zigzag")
+
+    results = on_each_pe(device, main, *([x[:, :, at] for at in positions] for x in (q, k, v)))
+    expected = ops_checks.attention(q, k, v, True)[0]
+    for result, at in zip(results, positions):
+        assert_close(result, expected[:, :, at], BF16, roundings=3)
 
 
 @pytest.mark.broad

@@ -43,6 +43,7 @@ def layer(x, ids, weights, gate_up, down):
             ((9, 3, 14, 0, 7), 2, random_ids, (24, 16), BF16, None),
             ((300, 271), 2, all_to_one, (24, 136), np.float16, None),
             ((301, 190), 40, random_ids, (16, 16), np.float32, None),
+            ((70, 50), 2, random_ids, (2100, 16), BF16, None),
             ((4, 4), 2, none, (16, 16), BF16, None),
             ((0, 0), 1, none, (16, 16), BF16, None),
             ((9,), 8, random_ids, (8200, 5), np.float32, None),
@@ -68,6 +69,45 @@ def test_matches_numpy(device, tokens, k, route, sizes, dtype, wire):
         x = after_the_trip(x, wire).astype(dtype) if wire else x
         assert_close(first, layer(x, *choices, gate_up, down), dtype, roundings=8 + width // 100)
         assert first.tobytes() == second.tobytes()
+
+
+def in_blocks(x, rows):
+    """`x` in 8 bits, the scales of its blocks of so many rows x 128, and what those stand for."""
+    blocks = wide(x).reshape(*x.shape[:-2], -1, rows, x.shape[-1] // 128, 128)
+    scales = (np.abs(blocks).max((-3, -1), keepdims=True) / 448).astype(np.float32)
+    narrow = (blocks / scales).astype(np.float32).astype(E4M3)
+    return narrow.reshape(x.shape), scales[..., 0, :, 0], (wide(narrow) * scales).reshape(x.shape)
+
+
+def test_weights_of_8_bits_take_block_scales(device):
+    width, inner, tokens = 256, 128, 11
+    # Neighbouring blocks differ so much that a wrong scale would show.
+    sizes = 4.0 ** np.random.default_rng(0).integers(-1, 2, (2 * EXPERTS, 2, 2))
+    sizes = sizes.repeat(128, 1).repeat(128, 2)
+    xs = (noise(1, 2, tokens, width) * np.repeat([1, 8], 128)).astype(BF16)
+    gate_up = in_blocks(noise(2, 2 * EXPERTS, width, 2 * inner) * sizes / 64, 128)
+    down = in_blocks(noise(3, 2 * EXPERTS, inner, width) * sizes[:, :inner], 128)
+    ids, weights = [random_ids(pe, tokens, 2, 2) for pe in range(2)], noise(4, 2, tokens, 2)
+
+    def main(world, x, ids, weights, gate_up, down, first, second):
+        return ops.moe(
+            x, ids, weights, gate_up, down, tokens, gate_up_scales=first, down_scales=second
+        )
+
+    mine = (np.split(x, 2) for x in (gate_up[0], down[0], gate_up[1], down[1]))
+    for out, x, *choices in zip(on_each_pe(device, main, xs, ids, weights, *mine), xs, ids, weights):
+        expected = layer(in_blocks(x, 1)[2], *choices, gate_up[2], down[2])
+        # What is left is the hidden rows' rounding to 8 bits.
+        assert np.linalg.norm(wide(out) - expected) < 0.04 * np.linalg.norm(expected)
+
+
+def test_a_layer_drops_no_token_in_silence(device):
+    def main(world, x, ids, weights, gate_up, down):
+        return ops.moe(x, ids, weights, gate_up, down, 4, max_rows=7)
+
+    tokens = noise(1, 2, 4, 16), np.zeros((2, 4, 1), np.int32), noise(2, 2, 4, 1)
+    with pytest.raises(RuntimeError, match="more rows are routed to this PE than max_rows"):
+        on_each_pe(device, main, *tokens, noise(3, 2, 1, 16, 16), noise(4, 2, 1, 8, 16))
 
 
 @pytest.mark.broad

@@ -33,3 +33,12 @@ def test_example_passes_the_checker(example, seed, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example, "--device=cpu", "--pes=3"])
     runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
     assert capsys.readouterr().out.count("right\n") == 3
+
+
+@pytest.mark.parametrize("n_pes", range(1, 9))
+@pytest.mark.parametrize("example", ["all_gather_swiglu", "matmul_reduce_scatter", "ring_attention"])
+def test_channels_pass_the_checker_while_the_shapes_change(example, n_pes, monkeypatch, capsys):
+    monkeypatch.setattr(ct.comm, "run", functools.partial(ct.comm.run, check=True))
+    monkeypatch.setattr(sys, "argv", [example, "--device=cpu", f"--pes={n_pes}", *SMALL[example]])
+    runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("right\n") == n_pes

@@ -4,6 +4,9 @@
 SMALL = {
     "remote_add": ["--length=5003"],
     "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],
+    "all_gather_swiglu": ["--rows", "130", "3", "-n=72", "-k=136"],
+    "matmul_reduce_scatter": ["--rows", "130", "3", "-n=264", "-k=72"],
+    "ring_attention": ["--heads=1", "--tiles", "2", "1"],
     "all_reduce_rms_norm": ["--rows=5"],
     "ring_all_reduce": ["--width=1100"],
     "halo_exchange": ["--strips=3", "--steps=5"],

@@ -13,10 +13,13 @@ using namespace ir;
 
 constexpr int kMostStages = 6;
 static_assert(kMostStages < device::kMapSlots);
+constexpr int kDmaBarrierBytes = 32;
 constexpr int kSmallBuffer = 256;        // these get room of their own, which saves a barrier,
 constexpr int kRoomForSmall = 2 * 1024;  // while this lasts
 
 int bytes_of(const Op& op) { return op.attrs.get<int>(Attr::bytes); }
+
+bool is_senders(const Op& channel) { return channel.attrs.get<Role>(Attr::to) == Role::sender; }
 
 int aligned(int offset, int bytes) {
   const int alignment = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(bytes))),
@@ -34,15 +37,22 @@ class Planner {
 
   int run() {
     std::vector<Op*> channels;
+    std::vector<Op*> dmas;
     std::vector<Op*> buffers;
     walk(*kernel_.body, [&](Op& op) {
       if (op.code == OpCode::shared_alloc) buffers.push_back(&op);
       if (op.code == OpCode::cluster_peer || op.code == OpCode::copier)
         op.attrs.set({Attr::offset, take(bytes_of(op), 16)});
+      if (op.code == OpCode::dma) {
+        op.attrs.set({Attr::barriers, take(kDmaBarrierBytes, 8)});
+        dmas.push_back(&op);
+      }
       if (op.code != OpCode::channel) return;
       const bool carries_scalars = bytes_of(op) < kSwizzleAlignment;
       op.attrs.set({Attr::barriers, take(16 * (carries_scalars ? 1 : kMostStages), 8)});
-      op.attrs.set({Attr::stages, op.attrs.flag(Attr::late_release) ? 2 : 1});
+      const bool alternates =
+          op.attrs.flag(Attr::late_release) || (!carries_scalars && is_senders(op));
+      op.attrs.set({Attr::stages, alternates ? 2 : 1});
       if (carries_scalars) op.attrs.set({Attr::offset, take(bytes_of(op), 8)});
       if (!carries_scalars) channels.push_back(&op);
     });
@@ -58,6 +68,7 @@ class Planner {
       if (own) place(*buffer, bytes_of(*buffer));
       return own;
     });
+    for (Op* dma : dmas) place(*dma, bytes_of(*dma));
     for (const Op* role : roles_of(kernel_)) share_space(role->region(), buffers);
     for (Op* buffer : borrowers_)
       Cursor::after(*buffer).add(OpCode::store_wait, {buffer->result()}, {},
@@ -166,9 +177,14 @@ class Planner {
     int used = aligned(end_, kSwizzleAlignment);
     for (const Op* channel : channels)
       used += channel->attrs.get<int>(Attr::stages) * bytes_of(*channel);
-    const auto grow = [&](bool in_loops, int stages, int budget) {
+    enum class Filled : std::uint8_t { once, in_loops, by_stores };
+    const auto how_filled = [&](const Op& channel) {
+      if (is_senders(channel)) return Filled::by_stores;
+      return refilled(channel) ? Filled::in_loops : Filled::once;
+    };
+    const auto grow = [&](Filled kind, int stages, int budget) {
       for (Op* channel : channels) {
-        if (refilled(*channel) != in_loops || channel->attrs.get(Attr::stages) != stages - 1 ||
+        if (how_filled(*channel) != kind || channel->attrs.get(Attr::stages) != stages - 1 ||
             used + bytes_of(*channel) > budget)
           continue;
         channel->attrs.set({Attr::stages, stages});
@@ -187,9 +203,10 @@ class Planner {
     const int share = share_of(hint > 0 ? hint : resident_ctas());
     for (int stages = 2; stages <= kMostStages; ++stages) {
       // Loading the next block's first tile early gains more than a fifth stage does.
-      if (stages == 5) grow(false, 2, share);
-      grow(true, stages, stages <= 3 && hint == 0 ? whole : share);
+      if (stages == 5) grow(Filled::once, 2, share);
+      grow(Filled::in_loops, stages, stages <= 3 && hint == 0 ? whole : share);
     }
+    for (int stages = 3; stages <= kMostStages; ++stages) grow(Filled::by_stores, stages, share);
   }
 
   Kernel& kernel_;

@@ -27,7 +27,8 @@ void order_producer(Kernel& kernel, Remarks& remarks) {
   const passes::Origins origins(kernel);
   const passes::ProgramOrder order(*kernel.body);
   const passes::Uses uses = passes::find_uses(*kernel.body);
-  const std::vector<Op*> ops = all_ops(*kernel.body);
+  std::vector<Op*> ops = all_ops(*kernel.body);
+  std::erase_if(ops, [](const Op* op) { return op->attrs.flag(Attr::async); });
   std::vector<Op*> reads = ops;
   std::erase_if(reads, [](const Op* op) { return !fills_channel(*op); });
   const auto precedes_a_read = [&](const Op& op, const auto& matters) {

@@ -20,13 +20,18 @@ using namespace ir;
 /// Says which role runs each operation.
 class Owners {
  public:
-  explicit Owners(const Kernel& kernel)
-      : origins_(kernel), has_producer_(contains(*kernel.body, OpCode::producer_acquire)) {
-    const std::vector<Op*> ops = all_ops(*kernel.body);
-    for (auto at = ops.rbegin(); at != ops.rend(); ++at) {
-      const Op& op = **at;
+  Owners(const Kernel& kernel, const Region& program)
+      : origins_(kernel), order_(program), has_producer_(contains_if(program, fills_channel)) {
+    walk(*kernel.body, [&](const Op& op) {
       if (op.has(kWrites)) writes_.push_back(op.operands[0]);
-      synchronises_ = synchronises_ || acquires(op) || releases(op);
+    });
+    const std::vector<Op*> ops = all_ops(program);
+    for (auto at = ops.rbegin(); at != ops.rend(); ++at) {
+      Op& op = **at;
+      if (acquires(op) && !op.attrs.flag(Attr::role) && !op.attrs.flag(Attr::async))
+        acquires_.push_back(&op);
+      if (releases(op)) releases_.push_back(&op);
+      if (fills_channel(op)) fills_.push_back(&op);
       // `assign_layouts` has given the producer tiles of its own for a gather's indices.
       if (op.code != OpCode::async_gather && !for_gathers_.contains(&op)) continue;
       for (const Value* operand : op.operands) {
@@ -35,8 +40,9 @@ class Owners {
     }
   }
 
-  [[nodiscard]] Role of(const Op& op) const {
+  [[nodiscard]] Role of(Op& op) const {
     if (op.attrs.flag(Attr::role)) return op.attrs.get<Role>(Attr::role);
+    if (op.attrs.flag(Attr::async)) return Role::sender;
     if (fills_channel(op) || for_gathers_.contains(&op)) return Role::producer;
     switch (op.code) {
       case OpCode::producer_acquire:
@@ -56,22 +62,40 @@ class Owners {
     }
     if (op.has(kControl) || op.has(kTerminator)) return Role::any;
     const bool scalar = std::ranges::all_of(op.operands, is_single);
-    return scalar && (op.has(kPure) || reads_constant_memory(op)) ? Role::any : Role::consumer;
+    if (!scalar) return Role::consumer;
+    if (op.has(kPure)) return Role::any;
+    if (!reads_constant_memory(op)) return Role::consumer;
+    // After a release another kernel may overwrite it, under a role that lags. So one reads for
+    // all.
+    if (!precedes_any(op, releases_)) return Role::any;
+    const bool feeds_producer =
+        std::ranges::all_of(op.results,
+                            [](const auto& result) { return is_single(result.get()); }) &&
+        precedes_any(op, fills_);
+    return feeds_producer ? Role::producer : Role::consumer;
   }
 
  private:
-  /// Whether all roles are sure to read the same, whenever each gets to it.
-  [[nodiscard]] bool reads_constant_memory(const Op& op) const {
-    return op.has(kReads) && !passes::has_side_effect(op) && !synchronises_ &&
+  /// Whether a role reads the same however early it gets to it.
+  [[nodiscard]] bool reads_constant_memory(Op& op) const {
+    return op.has(kReads) && !passes::has_side_effect(op) &&
+           std::ranges::none_of(acquires_, [&](Op* x) { return order_.may_precede(*x, op); }) &&
            std::ranges::none_of(writes_, [&](const Value* array) {
              return origins_.may_overlap(array, op.operands[0]);
            });
   }
 
+  [[nodiscard]] bool precedes_any(const Op& op, const std::vector<Op*>& others) const {
+    return std::ranges::any_of(others, [&](Op* other) { return order_.may_precede(op, *other); });
+  }
+
   passes::Origins origins_;
+  passes::ProgramOrder order_;
   bool has_producer_;
   std::vector<const Value*> writes_;
-  bool synchronises_ = false;
+  std::vector<Op*> acquires_;  // those that only the consumers make
+  std::vector<Op*> releases_;
+  std::vector<Op*> fills_;
   std::unordered_set<const Op*> for_gathers_;
 };
 
@@ -82,9 +106,17 @@ class Splitter {
 
   void run() {
     Op& consumer = wrap_program();
-    const Owners owners(kernel_);
+    split(consumer);
+    for (const auto& op : kernel_.body->ops) {
+      if (op->attrs.flag(Attr::transfers)) return Cursor::at_start(consumer.region()).take(*op);
+    }
+  }
+
+ private:
+  void split(Op& consumer) {
+    const Owners owners(kernel_, consumer.region());
     copies_[Role::consumer] = all_ops(consumer.region());
-    for (const Op* op : copies_[Role::consumer]) owners_.push_back(owners.of(*op));
+    for (Op* op : copies_[Role::consumer]) owners_.push_back(owners.of(*op));
     for (const Role role : owners_) {
       if (role == Role::any || copies_.contains(role)) continue;
       ValueMap values;
@@ -107,7 +139,6 @@ class Splitter {
     passes::remove_dead_code(*kernel_.body);
   }
 
- private:
   /// A value that one role computes and another may turn out to need.
   struct Missing {
     Op* send;  // with no channel yet; it keeps the value alive
@@ -122,7 +153,7 @@ class Splitter {
     Cursor at = Cursor::at_end(role.add_region(), kernel_.location);
     for (auto next = body.ops.begin(); next != role.position;) {
       Op& op = **next++;
-      if (!declares_channel(op)) at.take(op);
+      if (!declares_channel(op) && !holds_transfers(op)) at.take(op);
     }
     at.add(OpCode::yield);
     return role;

@@ -12,16 +12,6 @@ namespace {
 
 using namespace ir;
 
-void break_if(Cursor& at, Value* condition, const Op& loop) {
-  Op& branch = at.add(OpCode::if_, {condition});
-  Cursor then = Cursor::at_end(branch.add_region(), at.location());
-  Values results;
-  for (const auto& result : loop.results)
-    results.push_back(then.value(OpCode::undefined, {}, result->type));
-  then.add(OpCode::break_, results);
-  Cursor::at_end(branch.add_region(), at.location()).add(OpCode::yield);
-}
-
 /// What a loop holds that bears on when it may be stopped.
 struct LoopBody {
   LoopBody(const Op& loop, const passes::Uses& uses) {
@@ -47,7 +37,8 @@ struct LoopBody {
 void bound_loops(Kernel& kernel) {
   const passes::Uses uses = passes::find_uses(*kernel.body);
   for (Op* loop : all_ops(*kernel.body)) {
-    if (loop->code != OpCode::loop) continue;
+    // A CTA that left the transfers early would not wrap their counter.
+    if (loop->code != OpCode::loop || holds_transfers(*loop)) continue;
     const LoopBody body(*loop, uses);
     if (!body.falls_through && !passes::polls_memory(*loop)) continue;
     Value* watch = Cursor::before(*loop).value(OpCode::clock, {}, Type::scalar(DType::uint64));
@@ -132,7 +123,8 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   if (plan.target.n_pes > 0) bound_loops(kernel);
   claim_slots(kernel);
   // The CTA that draws the last id also counts the epoch, so that too needs the counter.
-  const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch);
+  const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch) ||
+                        contains(*kernel.body, OpCode::next_transfer);
   if (!in_order && !contains(*kernel.body, OpCode::channel)) return Schedule::direct;
   // At a fixed stride, some CTAs would get more than their share of long blocks.
   const bool balances = kernel.hints.num_ctas <= 1 && has_uneven_blocks(kernel) &&
@@ -142,7 +134,8 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
 
   std::vector<Op*> work;
   for (const auto& op : kernel.body->ops) {
-    if (!declares_channel(*op) && !op->has(kTerminator)) work.push_back(op.get());
+    if (!declares_channel(*op) && !holds_transfers(*op) && !op->has(kTerminator))
+      work.push_back(op.get());
   }
   Op& loop = Cursor::before(kernel.body->terminator()).add(OpCode::loop);
   loop.location = kernel.location;

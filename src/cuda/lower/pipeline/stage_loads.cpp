@@ -53,7 +53,8 @@ class Stager {
     std::vector<std::vector<StagedLoad>> groups;
     for (Op* op : ops_) {
       if (op->code != OpCode::load && op->code != OpCode::gather) continue;
-      if (!ingredients_.contains(op->result())) continue;
+      const bool prefetches = op->attrs.flag(Attr::prefetch) && !ingredients_.empty();
+      if (!ingredients_.contains(op->result()) && !prefetches) continue;
       StagedLoad staged{op};
       if (const auto obstacle = examine(staged)) {
         if (operands.contains(op->result()))
@@ -96,7 +97,8 @@ class Stager {
       // Outside a loop there is nothing to run ahead of, and the stage is only worth its room
       // there.
       if (!plan_.overlap || passes::loop_around(load) == nullptr) return obstacle;
-      remarks_.add(load, "this tile passes through registers after its pipeline: " + *obstacle);
+      if (!load.attrs.flag(Attr::prefetch))
+        remarks_.add(load, "this tile passes through registers after its pipeline: " + *obstacle);
       staged.views.clear();
       staged.first_use = staged.last_use = nullptr;
       staged.feeds_wgmma = false;

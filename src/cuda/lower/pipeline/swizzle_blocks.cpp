@@ -8,6 +8,7 @@
 #include "cuda/lower/passes.h"
 #include "cuda/lower/rewriting.h"
 #include "passes/flow.h"
+#include "passes/recompute.h"
 
 // In the order of their ids, one wave of a large GEMM's blocks is a single line of the grid. It
 // reads all of one operand, and the next wave reads that from DRAM again. Taken in groups of a few
@@ -92,7 +93,7 @@ void swizzle(Op& enter, Value* width, int group) {
   };
   ValueMap copies;
   Value* plane = width != nullptr ? grid(0) : op(OpCode::mul, grid(0), grid(1));
-  width = width != nullptr ? recompute(width, at, copies, is_parameter) : grid(0);
+  width = width != nullptr ? passes::recompute(width, at, copies, is_parameter) : grid(0);
   Value* wide = at.constant(id->type, group);
   // The divisions would delay a small grid's first loads.
   Op& branch = at.add(OpCode::if_,

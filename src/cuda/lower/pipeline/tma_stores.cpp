@@ -25,12 +25,12 @@ struct Candidate {
 };
 
 /// A store of one part has a buffer of its own, or else `shares` the second of the larger ones'.
-void rewrite(const Candidate& candidate, bool shares) {
+void rewrite(const Candidate& candidate, int part_bytes, bool shares) {
   Op& store = *candidate.store;
   Value* array = store.operands[0];
   Value* tile = store.operands.back()->op->operands[0];
-  const Boxes boxes(tile->type, candidate.axis);
-  const int bytes = std::min(tile_bytes(tile->type), std::max(kPartBytes, boxes.box_bytes));
+  const Boxes boxes(tile->type, candidate.axis, part_bytes);
+  const int bytes = std::min(tile_bytes(tile->type), std::max(part_bytes, boxes.box_bytes));
   const int parts = tile_bytes(tile->type) / bytes;
 
   Cursor at = Cursor::before(store);
@@ -59,7 +59,8 @@ void rewrite(const Candidate& candidate, bool shares) {
     at.add(OpCode::tma_store, operands, {},
            {{Attr::axis, candidate.axis},
             {Attr::part, part},
-            {Attr::proxy_fence, part == 0 && candidate.follows_others}});
+            {Attr::proxy_fence, part == 0 && candidate.follows_others},
+            {Attr::async, store.attrs.flag(Attr::async)}});
   }
   if (candidate.precedes_others) at.add(OpCode::store_wait, {array});
   store.erase();
@@ -86,7 +87,7 @@ void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
       continue;
     }
     Candidate candidate{store, alignment.contiguous_axis(*store).value_or(0)};
-    candidate.repeats = order.may_precede(*store, *store);
+    candidate.repeats = !store->attrs.flag(Attr::async) && order.may_precede(*store, *store);
     for (Op* other : ops) {
       if (other == store) continue;
       const bool overlaps =
@@ -98,11 +99,13 @@ void use_tma_stores(Kernel& kernel, const Plan& plan, Remarks& remarks) {
     }
     candidates.push_back(candidate);
   }
+  // The buffers of copies from array to array take half of the room.
+  const int part_bytes = kPartBytes / (contains(*kernel.body, OpCode::dma) ? 2 : 1);
   int own_bytes = 0;
   for (const Candidate& candidate : candidates) {
     const int bytes = tile_bytes(candidate.store->operands.back()->type);
-    if (bytes <= kPartBytes) own_bytes += bytes;
-    rewrite(candidate, own_bytes > 2 * kPartBytes);
+    if (bytes <= part_bytes) own_bytes += bytes;
+    rewrite(candidate, part_bytes, own_bytes > 2 * part_bytes);
   }
   passes::remove_dead_code(*kernel.body);
 }

@@ -19,6 +19,7 @@ bool gives_one_copy(const Op& op) {
     case OpCode::atomic_cas:
     case OpCode::wait:
     case OpCode::wait_any:
+    case OpCode::next_transfer:
     case OpCode::test: return true;
     case OpCode::load: return op.attrs.get<Order>(Attr::order) != Order::weak;
     case OpCode::next_block:

@@ -8,6 +8,7 @@
 #include "cuda/lower/rewriting.h"
 #include "passes/dead_code.h"
 #include "passes/flow.h"
+#include "passes/recompute.h"
 
 // A load whose address follows from the loop's counter alone becomes a variable of the loop. Each
 // iteration first issues the next one's load, and then works on the tile that the last one issued.
@@ -78,8 +79,8 @@ class Prefetcher {
 
   /// `value` as the iteration that `copies` names would have it.
   Value* in_iteration(Value* value, Cursor& at, ValueMap& copies) const {
-    return recompute(value, at, copies,
-                     [&](const Value* x) { return passes::home_of(x) != &body_; });
+    return passes::recompute(value, at, copies,
+                             [&](const Value* x) { return passes::home_of(x) != &body_; });
   }
 
   /// The loop may have no iteration, and then its first address may be anywhere.

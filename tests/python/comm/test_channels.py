@@ -1,0 +1,363 @@
+"""Channels between PEs: gathered matrices, scattered sums, queues, counters and transfers."""
+
+import itertools
+
+import numpy as np
+import pytest
+from world_checks import run
+
+import tilewire as ct
+from tilewire.comm import CommError, RaceError
+
+ZERO = ct.PaddingMode.ZERO
+TILE = 32, 64
+
+
+def numbers(seed, *shape):
+    return np.random.default_rng(seed).integers(-99, 99, shape).astype(np.float32)
+
+
+def grid_for(shape, tile=TILE):
+    return (-(-shape[0] // tile[0]) * -(-shape[1] // tile[1]),)
+
+
+@ct.kernel
+def copy_gathered(x, out):
+    at = x.tile_order(out, TILE)
+    ct.store(out, at, x.load(at, TILE))
+
+
+@ct.kernel
+def sum_parts(x, sums, out):
+    owner, row, column = at = sums.tile_order()
+    part = ct.load(x, at, (1, *TILE), padding_mode=ZERO).reshape(TILE)
+    if owner != sums.team.my_pe:
+        sums.add(at, part)
+    else:
+        ct.store(out, (row, column), sums.total((row, column), part))
+
+
+@ct.kernel
+def pass_on(x, queue, out):
+    """Block n sends row n, and receives the message of the block before."""
+    n, count = ct.bid(0), x.shape[0]
+    if n > 0:
+        slot = queue.receive(n - 1)
+        ct.store(out, (n - 1, 0), ct.load(queue.buffers[0], (slot, 0), (1, 64)))
+        queue.release(n - 1)
+    if n < count:
+        queue.send(n, ct.load(x, (n, 0), (1, 64)).reshape((64,)))
+
+
+def gather_each(team, shapes):
+    wholes = [numbers(i, team.n_pes, *shape) for i, shape in enumerate(shapes)]
+    shards = [team.array(whole[team.my_pe]) for whole in wholes]
+    outs = [team.zeros((team.n_pes * rows, width), ct.float32) for rows, width in shapes]
+    for shard, out in zip(shards, outs, strict=True):
+        ct.launch(team.stream, grid_for(out.shape), copy_gathered, (team.gathered(shard), out))
+    for whole, out in zip(wholes, outs, strict=True):
+        np.testing.assert_array_equal(out.numpy(), whole.reshape(out.shape))
+
+
+def sum_each(team, shapes, round_rows=None):
+    parts = [numbers(i, team.n_pes, team.n_pes, *shape) for i, shape in enumerate(shapes)]
+    mine = [team.array(part[team.my_pe]) for part in parts]
+    outs = [team.zeros(shape, ct.float32) for shape in shapes]
+    for x, out in zip(mine, outs, strict=True):
+        sums = team.scattered_sum(out.shape, ct.float32, TILE, round_rows=round_rows)
+        ct.launch(team.stream, (sums.tiles,), sum_parts, (x, sums, out))
+    for part, out in zip(parts, outs, strict=True):
+        np.testing.assert_array_equal(out.numpy(), part[:, team.my_pe].sum(0))
+
+
+def pass_each(team, counts, shift=1):
+    rows = [numbers(i, team.n_pes, count, 64) for i, (count, _) in enumerate(counts)]
+    mine = [team.array(each[team.my_pe]) for each in rows]
+    outs = [team.zeros(each.shape, ct.float32) for each in mine]
+    for x, out, (count, slots) in zip(mine, outs, counts, strict=True):
+        queue = team.queue((64, ct.float32), slots=slots, shift=shift)
+        ct.launch(team.stream, (count + 1,), pass_on, (x, queue, out))
+    for each, out in zip(rows, outs, strict=True):
+        np.testing.assert_array_equal(out.numpy(), each[(team.my_pe - shift) % team.n_pes])
+
+
+# Whole panels, a few rows, no rows, no columns, rows that straddle panels, and misaligned rows.
+SHAPES = [(256, 72), (3, 200), (0, 8), (5, 0), (150, 64), (33, 67)]
+PROGRAMS = {
+    "gathered": lambda team: gather_each(team, SHAPES),
+    "sum": lambda team: sum_each(team, SHAPES[1:]),
+    "sum in rounds": lambda team: sum_each(team, [(150, 72), (20, 8)], round_rows=64),
+    "queue": lambda team: pass_each(team, [(7, 2), (3, 1), (0, 4), (9, 3)]),
+    "queue to the left": lambda team: pass_each(team, [(5, 2)], shift=-1),
+}
+
+
+@pytest.mark.parametrize("n_pes", [1, 3])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_shapes_change_between_launches_with_no_barrier(device, program, n_pes):
+    run(device, PROGRAMS[program], n_pes)
+
+
+@pytest.mark.parametrize(("n_pes", "seed"), [(2, None), (4, 1), (5, 2)])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_they_pass_the_checker(program, n_pes, seed):
+    ct.comm.run(PROGRAMS[program], n_pes, "cpu", check=True, seed=seed)
+
+
+def test_a_team_has_channels_of_its_own(device):
+    def main(world):
+        for team in world.split_2d(2):
+            gather_each(team, [(40, 64)])
+            sum_each(team, [(40, 64)])
+            pass_each(team, [(3, 2)])
+
+    run(device, main, 4)
+
+
+@pytest.mark.parametrize("n_pes", [1, 2, 3, 5, 8])
+def test_the_order_of_tiles_starts_at_home_and_has_each_once(n_pes):
+    @ct.kernel
+    def note(x, like, places):
+        row, column = x.tile_order(like, (8, 8))
+        ct.store(places, (ct.bid(0),), row * 100 + column)
+
+    def main(world):
+        for rows in (1, 8, 13, 64, 91):
+            like = world.empty((n_pes * rows, 20), ct.int8)
+            places = world.empty(grid_for(like.shape, (8, 8)), ct.int32)
+            ct.launch(None, places.shape, note, (world.gathered(like[:rows]), like, places))
+            tiles = itertools.product(range(-(-n_pes * rows // 8)), range(3))
+            assert sorted(places.numpy()) == [100 * row + column for row, column in tiles]
+            if rows == 64:
+                assert set(places.numpy()[:24] // 800) == {world.my_pe}
+
+    ct.comm.run(main, n_pes, "cpu")
+
+
+def test_a_member_with_no_block_still_sends_its_rows(device):
+    def main(world):
+        shard = world.array(np.full((40, 64), world.my_pe + 1, np.float32))
+        out = world.zeros((80, 64), ct.float32)
+        grid = grid_for(out.shape) if world.my_pe == 0 else (0,)
+        for _ in range(2):
+            ct.launch(world.stream, grid, copy_gathered, (world.gathered(shard), out))
+        return out.numpy()[::40, 0].tolist()
+
+    assert run(device, main) == [[1, 2], [0, 0]]
+
+
+def test_blocks_store_a_gathered_matrix(device):
+    @ct.kernel
+    def share(x, whole, out):
+        mine = ct.cdiv(x.shape[0], TILE[0])
+        if ct.bid(0) < mine:
+            tile = ct.load(x, (ct.bid(0), 0), TILE)
+            whole.store((ct.comm.my_pe() * mine + ct.bid(0), 0), tile)
+        else:
+            ct.store(out, (ct.bid(0) - mine, 0), whole.load((ct.bid(0) - mine, 0), TILE))
+
+    def main(world):
+        for rows, width in [(96, 60), (32, 7)]:
+            values = numbers(rows, 3, rows, width)
+            x, out = world.array(values[world.my_pe]), world.zeros((3 * rows, width), ct.float32)
+            whole = world.gathered(out.shape, ct.float32)
+            ct.launch(world.stream, (4 * rows // TILE[0],), share, (x, whole, out))
+            np.testing.assert_array_equal(out.numpy(), values.reshape(out.shape))
+
+    run(device, main, 3)
+
+
+@pytest.mark.parametrize("shape", [(37, 64), (5, 3), (1, 5000)])
+def test_a_queue_forwards_arrays_in_parts(device, shape):
+    @ct.kernel
+    def forward(x, queue, out):
+        part, message = ct.bid(0), ct.bid(1)
+        if message < x.shape[0]:
+            queue.forward(message, x, message, part)
+        if message > 0 and part == 0:
+            slot = queue.receive(message - 1)
+            ct.comm.copy_array(
+                out.slice(0, message - 1, message), queue.buffers[0].slice(0, slot, slot + 1)
+            )
+            queue.release(message - 1)
+
+    def main(world):
+        values = numbers(0, 2, 5, *shape)
+        x, out = world.array(values[world.my_pe]), world.zeros((5, *shape), ct.float32)
+        queue = world.queue((shape, ct.float32), slots=2, writers=3)
+        ct.launch(world.stream, (3, 6), forward, (x, queue, out))
+        np.testing.assert_array_equal(out.numpy(), values[1 - world.my_pe])
+
+    run(device, main)
+
+
+def test_a_block_may_overwrite_what_it_has_forwarded(device):
+    @ct.kernel
+    def swap(x, queue):
+        queue.forward(0, x, 0)
+        ct.store(x, (0, 0, 0), ct.zeros((1, 64, 256), x.dtype))
+        slot = queue.receive(0)
+        ct.store(x, (1, 0, 0), ct.load(queue.buffers[0], (slot, 0, 0), (1, 64, 256)))
+
+    def main(world):
+        x = world.array(np.full((2, 64, 256), world.my_pe + 1, np.float32))
+        ct.launch(world.stream, (1,), swap, (x, world.queue((x.shape[1:], x.dtype), slots=1)))
+        return np.unique(x.numpy()[1]).tolist()
+
+    assert run(device, main) == [[2], [1]]
+
+
+@ct.kernel
+def send_rows(x, chosen, inbox, arrived, out):
+    def send(i):
+        pe = (ct.comm.my_pe() + 1) % ct.comm.n_pes()
+        arrived.await_members()
+        ct.comm.copy_array(ct.comm.peer(inbox, pe), x, rows=chosen.slice(0, 4 * i, 4 * i + 4))
+        arrived.add(0, pe)
+
+    ct.comm.transfers(ct.cdiv(chosen.shape[0], 4), send)
+    arrived.wait(0, ct.cdiv(chosen.shape[0], 4))
+    ct.comm.copy_array(out, inbox)
+
+
+@pytest.mark.parametrize(("width", "pitch"), [(8, 8), (2500, 2500), (6, 8), (7, 7)])
+def test_transfers_copy_the_chosen_rows(device, width, pitch):
+    def main(world):
+        values, chosen = numbers(0, 2, 12, pitch), np.array([9, 0, -1, 4, 12, 11, 5], np.int32)
+        x, inbox = world.array(values[world.my_pe]), world.zeros((12, pitch), ct.float32)
+        out = world.zeros((12, width), ct.float32)
+        arrays = x[:, :width], world.array(chosen), inbox[:, :width]
+        for _ in range(3):  # The counters start anew each time.
+            ct.launch(world.stream, (1,), send_rows, (*arrays, world.counters(1), out))
+        expected = np.where(np.isin(np.arange(12), chosen)[:, None], values[1 - world.my_pe], 0)
+        np.testing.assert_array_equal(out.numpy(), expected[:, :width])
+        assert not inbox.numpy()[:, width:].any()
+
+    run(device, main)
+
+
+def test_transfers_need_no_world(device):
+    @ct.kernel
+    def fill(out):
+        ct.comm.transfers(
+            out.shape[0], lambda i: ct.store(out, (i, 0), ct.full((1, 8), i, out.dtype))
+        )
+
+    out = np.zeros((50, 8), np.int32)
+    device.run((3,), fill, out)
+    np.testing.assert_array_equal(out, np.arange(50)[:, None] + np.zeros(8))
+
+
+def test_the_checker_finds_a_slot_that_is_released_before_it_is_read():
+    @ct.kernel
+    def hasty(x, queue, out):
+        for n in range(2):
+            queue.send(n, ct.load(x, (0,), (8,)))
+            slot = queue.receive(n)
+            queue.release(n)
+            ct.store(out, (n, 0), ct.load(queue.buffers[0], (slot, 0), (1, 8)))
+
+    def main(world):
+        x, out = world.zeros(8, ct.int32), world.zeros((2, 8), ct.int32)
+        ct.launch(None, (1,), hasty, (x, world.queue((8, ct.int32), slots=1), out))
+
+    with pytest.raises(RaceError, match=r"queue\.buffers"):
+        ct.comm.run(main, 2, "cpu", check=True)
+
+
+def test_members_that_disagree_are_told(device):
+    def main(world):
+        shard, out = world.zeros((8, 64), ct.float32), world.zeros((16, 64), ct.float32)
+        ct.launch(world.stream, (1,), copy_gathered, (world.gathered(shard[world.my_pe :]), out))
+        world.synchronize()
+
+    with pytest.raises(RuntimeError, match="the PEs disagree"):
+        run(device, main, timeout=10)
+
+
+@ct.kernel
+def add_gathered(x, y, out):
+    ct.store(out, (0, 0), x.load((0, 0), TILE) + y.load((0, 0), TILE))
+
+
+def test_two_channels_of_one_kind_need_names(device):
+    def main(world, name):
+        x, y = (world.array(np.full((4, 8), n + world.my_pe, np.float32)) for n in (1, 10))
+        out = world.zeros((8, 8), ct.float32)
+        channels = world.gathered(x), world.gathered(y, name=name)
+        ct.launch(world.stream, (1,), add_gathered, (*channels, out))
+        return out.numpy()[::4, 0].tolist()
+
+    assert run(device, main, args=("y",)) == [[11, 13]] * 2
+    with pytest.raises(ValueError, match=r"x\.state and y\.state .* a name of its own"):
+        run(device, main, args=("",), timeout=10)
+
+
+def test_a_channel_outlives_the_growth_of_its_workspace(device):
+    def main(world):
+        shard = world.array(np.full((4, 64), world.my_pe, np.float32))
+        out, early = world.zeros((8, 64), ct.float32), world.gathered(shard)
+        world.gathered(world.empty((5000, 64), ct.float32))
+        ct.launch(world.stream, (1,), copy_gathered, (early, out))
+        return out.numpy()[::4, 0].tolist()
+
+    assert run(device, main) == [[0, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("use", "error", "message"),
+    [
+        (lambda x, s, q: x.load((0, 0), (512, 8)), ct.TileError, "at most 256 rows"),
+        (lambda x, s, q: x.load((0,), (8, 8)), ct.TileTypeError, r"must be \(row, column\)"),
+        (lambda x, s, q: x.store((0, 0), ct.zeros(TILE, x.dtype)), ct.TileTypeError, "from shards"),
+        (lambda x, s, q: s.total((0, 0), ct.zeros((8, 8), s.dtype)), RuntimeError, "was made with"),
+        (lambda x, s, q: s.total((1, 0), ct.zeros(TILE, s.dtype)), RuntimeError, "lies outside"),
+        (lambda x, s, q: s.add((0, 0, 0), ct.zeros(TILE, s.dtype)), RuntimeError, "its own part"),
+        (lambda x, s, q: q.send(0, ct.zeros(TILE, ct.int32)), ct.TileTypeError, "have 1 axes"),
+        (lambda x, s, q: q.receive(-1), RuntimeError, "numbered from 0"),
+        (
+            lambda x, s, q: ct.comm.transfers(1, lambda i: q.release(ct.bid(0))),
+            ct.TileTypeError,
+            "cannot use a block's id",
+        ),
+        (
+            lambda x, s, q: ct.comm.transfers(1, lambda i: None) if ct.bid(0) else None,
+            ct.TileTypeError,
+            "cannot stand in a run-time branch",
+        ),
+    ],
+)
+def test_a_misuse_names_its_cause_and_line(use, error, message):
+    @ct.kernel
+    def misuse(x, sums, queue):
+        use(x, sums, queue)
+
+    def main(world):
+        x = world.gathered(world.zeros((8, 8), ct.float32))
+        sums, queue = (
+            world.scattered_sum(TILE, ct.float32, TILE),
+            world.queue((8, ct.int32), slots=1),
+        )
+        ct.launch(None, (1,), misuse, (x, sums, queue))
+
+    with pytest.raises(error, match=message) as caught:
+        ct.comm.run(main, 1, "cpu")
+    assert "test_channels.py" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda w: w.gathered(np.zeros(3)), ValueError, "needs a matrix"),
+        (lambda w: w.gathered((3, 3)), TypeError, "a shape and a dtype"),
+        (lambda w: w.gathered((1, 1 << 24), ct.int8), ValueError, "at most 16777215 columns"),
+        (lambda w: w.scattered_sum((3,), ct.int8, TILE), ValueError, r"\(rows, columns\)"),
+        (lambda w: w.queue((8, ct.int8), slots=0), ValueError, "slots must be at least 1"),
+        (lambda w: w.queue(slots=1), TypeError, r"a \(shape, dtype\)"),
+        (lambda w: w.counters(1 << 40), ValueError, "at most 536870912 flags"),
+        (lambda w: w.emulate_link().__enter__(), CommError, "share one GPU"),
+    ],
+)
+def test_the_host_refuses_what_makes_no_channel(make, error, message):
+    with pytest.raises(error, match=message):
+        ct.comm.run(make, 1, "cpu")
