@@ -28,6 +28,7 @@ def create_group(options: Any) -> Any:
     if size > MAX_PES:
         return _hand_over(members, f"it has more than {MAX_PES} ranks")
 
+    members.meet(functools.partial(_check_on, ranks) if open_groups else None)
     host = members.open_world("cpu")
     has_gpu = torch.tensor(
         [torch.cuda.is_available() and _core.has_gpu()], dtype=torch.int32, device="cpu"
@@ -50,6 +51,12 @@ def create_group(options: Any) -> Any:
         return _hand_over(members, "it is on several machines")
     _say(members, "gloo for CPU tensors", "it is on several machines")
     return GroupWithGloo(members, gpu, _torchs_own(members, with_nccl=False))
+
+
+def _check_on(ranks: list[int]) -> None:
+    """The groups that exist know at once if one of these ranks has failed."""
+    for group in open_groups:
+        group._raise_failure_among(ranks)
 
 
 def _open_gpu_world(members: Members) -> ProcessWorld:

@@ -236,7 +236,13 @@ class Group(dist.ProcessGroup):
         return self._links[sender, receiver]
 
     def _check_host(self) -> None:
-        self._call(self._world_for(False), lambda world: world._shared.raise_failure(world.my_pe))
+        self._call(self._world_for(False), _raise_failure)
+
+    def _raise_failure_among(self, ranks: list[int]) -> None:
+        for world in self._worlds():
+            culprit = world._shared.failed_pe
+            if culprit is not None and culprit >= 0 and self._members.ranks[culprit] in ranks:
+                self._call(world, _raise_failure)
 
     # ---- The end
 
@@ -262,6 +268,10 @@ class Group(dist.ProcessGroup):
 
     def _worlds(self) -> list[ProcessWorld]:
         return list(filter(None, [self._host, self.gpu_world]))
+
+
+def _raise_failure(world: ProcessWorld) -> None:
+    world._shared.raise_failure(world.my_pe)
 
 
 def _each(team: Team, collective: Callable[..., None], calls: list[tuple[Any, ...]]) -> None:

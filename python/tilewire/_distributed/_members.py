@@ -29,17 +29,20 @@ class Members:
         ranks = [self.ranks[sender], self.ranks[receiver]]
         return Members(store, int(self.rank == receiver), ranks, self.timeout)
 
-    def meet(self, check: Callable[[], None]) -> None:
-        """Waits for all to call this, which `check` can end by raising. A world's start cannot."""
+    def meet(self, check: Callable[[], None] | None) -> None:
+        """Waits for all to call this, which `check` can end by raising. A world's start cannot.
+
+        Without `check` it only counts this member.
+        """
         key, size = f"{_store.attempt()}/arrivals", len(self.ranks)
         # An earlier group of this name may have counted here.
         everyone = -(-self.store.add(key, 1) // size) * size
         deadline = time.monotonic() + self.timeout.total_seconds()
-        while self.store.add(key, 0) < everyone:
+        while check is not None and self.store.add(key, 0) < everyone:
             check()
             if time.monotonic() > deadline:
                 raise dist.DistBackendError(
-                    f"tilewire: ranks {self.ranks} did not both call within {self.timeout}"
+                    f"tilewire: ranks {self.ranks} did not all call within {self.timeout}"
                 )
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 

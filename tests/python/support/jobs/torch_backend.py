@@ -64,6 +64,10 @@ def check_a_killed_rank():
             dist.recv(x, size - 1)
         else:
             dist.all_reduce(x, async_op=True).wait()
+    with pytest.raises(dist.DistBackendError, match=f"rank {size - 1} has failed"):
+        dist.new_group()
+    dist.all_reduce(x := torch.ones(1), group=dist.new_group(list(range(size - 1))))
+    assert x == size - 1
 
 
 def step(name, action, *args):
