@@ -33,7 +33,7 @@ def assert_right(endings):
 
 
 def test_four_processes_on_the_cpu(tmp_path):
-    *survivors, killed = run_job("cpu", 4, tmp_path, "collective", "training", "faults")
+    *survivors, killed = run_job("cpu", 4, tmp_path, "collective", "training", "example", "faults")
     assert_right(survivors)
     assert killed.status == -signal.SIGKILL, killed.output
 

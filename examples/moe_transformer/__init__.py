@@ -1,0 +1,1 @@
+"""Trains a small MoE transformer with data, expert, context and tensor parallelism."""
