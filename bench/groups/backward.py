@@ -31,33 +31,44 @@ def backward_of(
     return lambda: torch.autograd.grad(result(), leaves, grad, retain_graph=True)
 
 
+def both_passes(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -> Gradients:
+    """The result, and then the gradients of the inputs."""
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    result = function(*leaves)
+    return result.detach(), *torch.autograd.grad(result, leaves, grad)
+
+
 def in_float32(function: Callable[..., Tensor], *arguments: Tensor) -> Gradients:
     return backward_of(function, *(each.float() for each in arguments))()
+
+
+def sdpa(backend: SDPBackend, causal: bool, *heads: Tensor) -> Tensor:
+    with sdpa_kernel(SDPBackend.MATH if mode.REHEARSAL else backend):
+        return functional.scaled_dot_product_attention(*heads, is_causal=causal)
+
+
+def attention_gradients(causal: bool, *arguments: Tensor) -> Gradients:
+    """In float32, given the result's gradient, the queries, the keys and the values."""
+    heads = zip(*(each.flatten(0, 1).split(1) for each in arguments), strict=True)
+    found = [in_float32(partial(sdpa, SDPBackend.MATH, causal), *head) for head in heads]
+    return [torch.cat(each).view(arguments[0].shape) for each in zip(*found, strict=True)]
+
+
+def check_attention_gradients(gradients: Gradients, expected: Gradients) -> None:
+    for found, wanted in zip(gradients, expected, strict=True):
+        # A row's terms may cancel, and then its error has the size of the rows at its position.
+        size = wanted.square().mean((0, 1, 3), keepdim=True).sqrt()
+        size = size.clamp_min(size.mean())
+        tensors.assert_close(found / size, wanted / size, 0.05, floor=1)
 
 
 def attention(length: int, width: int, causal: bool, deterministic: bool = False) -> Row:
     shape = counted(TOKENS // length), counted(MODEL_WIDTH // width), sized(length), width
     grad, q, k, v = arguments = [noise(*shape) for _ in range(4)]
-
-    def theirs(backend: SDPBackend, *heads: Tensor) -> Tensor:
-        with sdpa_kernel(SDPBackend.MATH if mode.REHEARSAL else backend):
-            return functional.scaled_dot_product_attention(*heads, is_causal=causal)
-
-    @cache
-    def expected() -> Gradients:
-        heads = zip(*(each.flatten(0, 1).split(1) for each in arguments), strict=True)
-        found = [in_float32(partial(theirs, SDPBackend.MATH), *head) for head in heads]
-        return [torch.cat(each).view(shape) for each in zip(*found, strict=True)]
-
-    def check(gradients: Gradients) -> None:
-        for found, wanted in zip(gradients, expected(), strict=True):
-            # A row's terms may cancel, and then its error has the size of the rows at its position.
-            size = wanted.square().mean((0, 1, 3), keepdim=True).sqrt()
-            size = size.clamp_min(size.mean())
-            tensors.assert_close(found / size, wanted / size, 0.05, floor=1)
+    expected = cache(partial(attention_gradients, causal, *arguments))
 
     def peer(name: str, backend: SDPBackend, target: float | None) -> Contender:
-        action = backward_of(partial(theirs, backend), *arguments)
+        action = backward_of(partial(sdpa, backend, causal), *arguments)
         return Contender(name, action, None if deterministic else target)
 
     forward = ops.attention(q, k, v, causal, return_lse=True)
@@ -65,7 +76,7 @@ def attention(length: int, width: int, causal: bool, deterministic: bool = False
     ours = partial(ops.attention_backward, grad, q, k, v, *forward, causal, out=out)
     case = Case(
         partial(ours, deterministic=deterministic),
-        check,
+        lambda gradients: check_attention_gradients(gradients, expected()),
         peer("cuDNN", SDPBackend.CUDNN_ATTENTION, 0.9 if width == 128 else None),
         peer("torch's flash", SDPBackend.FLASH_ATTENTION, None if width == 128 else 1.0),
     )
