@@ -87,9 +87,27 @@ def _terms(numbers: Tensor, dtype: torch.dtype, op: Any) -> tuple[Tensor, str]:
 
 
 def all_reduce(team: Team, tensor: Tensor, op: Any) -> None:
+    if tensor.is_sparse and tensor.is_cpu:
+        _add_sparse(team, tensor, op)
+        return
     out = _numbers(tensor)
     x, name = _terms(out, tensor.dtype, op)
     ops.all_reduce(x, name, team=team, out=out)
+
+
+def _add_sparse(team: Team, tensor: Tensor, op: Any) -> None:
+    """As DDP needs for a sparse embedding."""
+    if op.op != ReduceOp.SUM:
+        raise ValueError(f"Sparse tensors have no {op.op}")
+    mine = tensor.detach().coalesce()
+    count = torch.tensor([len(mine.values())], device="cpu")
+    counts, joined = ops.all_gather(count, team=team).tolist(), []
+    for rows in mine.indices().T, mine.values():
+        joined.append(rows.new_empty((sum(counts), *rows.shape[1:])))
+        all_gather(team, list(joined[-1].split(counts)), rows)
+    total = torch.sparse_coo_tensor(joined[0].T, joined[1], tensor.shape, check_invariants=True)
+    with torch.no_grad():
+        tensor.copy_(total.coalesce())
 
 
 def reduce(team: Team, tensor: Tensor, op: Any, root: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from tilewire.comm import CommError, World, _store
+from tilewire.comm import CommError, CommTimeoutError, World, _store
 from tilewire.comm._groups import world_over
 from tilewire.comm._init import ProcessWorld
 
@@ -57,6 +57,8 @@ class Members:
         blame = (
             f"rank {self.ranks[culprit]} has failed. " if culprit is not None and is_peer else ""
         )
+        if isinstance(error, CommTimeoutError):
+            blame = f"the group's timeout of {self.timeout} has passed. "
         explained: Exception = dist.DistBackendError(
             f"tilewire: {blame}In the group whose PEs are ranks {self.ranks}: {error}"
         )

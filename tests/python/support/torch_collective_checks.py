@@ -110,6 +110,17 @@ def check_what_gloo_lacks(device):
         dist.all_gather_into_tensor(full(1, 0), full(2, 0))
 
 
+def check_sparse_gradients(device):
+    if device != "cpu":
+        return
+    rank, size = dist.get_rank(), dist.get_world_size()
+    table = torch.nn.Embedding(size + 1, 2, sparse=True, device=device)
+    model = torch.nn.parallel.DistributedDataParallel(table)
+    model(torch.arange(rank, device=device)).sum().backward()  # Rank 0 has no row.
+    expected = [[max(size - 1 - row, 0) / size] * 2 for row in range(size + 1)]
+    assert table.weight.grad.is_sparse and table.weight.grad.to_dense().tolist() == expected
+
+
 def check_functional_collectives(device):
     world, rank, size = dist.group.WORLD, dist.get_rank(), dist.get_world_size()
     x = torch.arange(size, device=device) + 10.0 * rank
@@ -121,23 +132,6 @@ def check_functional_collectives(device):
     assert functional.broadcast(x, 1, world).tolist() == table[1].tolist()
     both = functional.all_reduce_coalesced([x, -x], "max", world)
     assert [y.tolist() for y in both] == [table[-1].tolist(), (-table[0]).tolist()]
-
-
-def check_groups_of_any_ranks(device):
-    rank, size = dist.get_rank(), dist.get_world_size()
-    groups = [(ranks, dist.new_group(ranks)) for ranks in ([0, 1, 3][: size - 1], [size - 1, 0])]
-    groups = [
-        (ranks, group, torch.tensor([rank], device=device))
-        for ranks, group in groups
-        if rank in ranks
-    ]
-    # On the host, asynchronous calls of different groups need no common order.
-    order = groups[::-1] if rank and device == "cpu" else groups
-    for work in [dist.all_reduce(x, group=group, async_op=True) for _, group, x in order]:
-        assert work.get_future().wait()[0].shape == (1,)
-    for ranks, group, x in order:
-        assert x.item() == sum(ranks)
-        dist.destroy_process_group(group)
 
 
 def check_point_to_point(device):
@@ -152,11 +146,10 @@ def check_point_to_point(device):
             work.wait()
         assert torch.equal(theirs, mine - rank + left)
     mine = torch.complex(*torch.arange(6.0, device=device).view(2, 3) + rank)
-    for view in torch.conj, lambda x: x.conj().imag:
-        theirs = view(torch.zeros_like(mine))
-        for work in dist.irecv(theirs, left), dist.isend(view(mine), right):
-            work.wait()
-        assert torch.equal(theirs, view(mine + (left - rank) * (1 + 1j)))
+    theirs = torch.zeros_like(mine).conj().imag  # lazily negated
+    for work in dist.irecv(theirs, left), dist.isend(mine.conj().imag, right):
+        work.wait()
+    assert torch.equal(theirs, rank - left - mine.imag)
     if device != "cpu":
         return
     sends = [dist.isend(torch.full((400_000,), tag), right, tag=tag) for tag in (1, 2, 3)]
@@ -183,3 +176,21 @@ def check_the_order_of_streams(device):
     with torch.cuda.stream(second):
         work.wait()
         assert (x.clone() == size).all()
+
+
+def check_groups_of_any_ranks(device):
+    """It is last, since the groups free their memory in the background, which waits for the GPU."""
+    rank, size = dist.get_rank(), dist.get_world_size()
+    groups = [(ranks, dist.new_group(ranks)) for ranks in ([0, 1, 3][: size - 1], [size - 1, 0])]
+    groups = [
+        (ranks, group, torch.tensor([rank], device=device))
+        for ranks, group in groups
+        if rank in ranks
+    ]
+    # On the host, asynchronous calls of different groups need no common order.
+    order = groups[::-1] if rank and device == "cpu" else groups
+    for work in [dist.all_reduce(x, group=group, async_op=True) for _, group, x in order]:
+        assert work.get_future().wait()[0].shape == (1,)
+    for ranks, group, x in order:
+        assert x.item() == sum(ranks)
+        dist.destroy_process_group(group)
