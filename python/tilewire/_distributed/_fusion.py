@@ -114,7 +114,7 @@ def _rejoined(node: Any, pes: int) -> tuple[Node, int, int] | None:
     """For a `cat` of the `pes` equal parts of a tensor: that, and the axes of the two steps."""
     if not _is(node, aten.cat.default) or node.kwargs or len(parts := node.args[0]) != pes:
         return None
-    split = parts[0].args[0] if _is(parts[0], operator.getitem) else None
+    split: Any = parts[0].args[0] if _is(parts[0], operator.getitem) else None
     if not _is(split, aten.split.Tensor, aten.split_with_sizes.default) or split.kwargs:
         return None
     rank = len(_shape(node))

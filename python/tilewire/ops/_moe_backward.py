@@ -17,7 +17,7 @@ from tilewire.ops._rows import row_sum
 from tilewire.ops._rows_backward import wide_tile
 from tilewire.ops._tiles import Int, Shape, load, positions, store, sum_dtype
 
-TILE_ELEMENTS, WIDEST_TILE = 4096, 512
+TILE_ELEMENTS, WIDEST_TILE = 1024, 512  # Few enough registers for several blocks on an SM.
 CHOICES_IN_A_TILE = 1024
 
 

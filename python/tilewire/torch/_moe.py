@@ -155,9 +155,13 @@ def _dispatch_and_clear(*args: Any, team: Team) -> Any:
     return rows, sent.offsets, sent.places
 
 
-def _combine(rows: Tensor, ids: Tensor, *route: Any, team: Team) -> Any:
+def _combine(
+    rows: Tensor, ids: Tensor, weights: Any, offsets: Tensor, places: Tensor, team: Team
+) -> Any:
     """An operator can take only tensors, so tokens of one element find the route again."""
-    sent = _dispatch_again(rows.new_zeros((len(ids), 1)), ids, *route, len(rows), team)
+    sent = _dispatch_again(
+        rows.new_zeros((len(ids), 1)), ids, weights, offsets, places, len(rows), team
+    )
     return ops.moe_combine(rows, sent)
 
 

@@ -10,6 +10,7 @@ import pytest
 from world_checks import pass_to_right, resident_bytes, run, signal_to, wait_for
 
 import tilewire as ct
+from tilewire import ops
 
 
 @ct.kernel
@@ -145,3 +146,17 @@ def test_worlds_run_side_by_side():
     for thread in threads:
         thread.join()
     assert found == [[2, 0, 1]] * 4
+
+
+def test_72_pes_run_the_operations():
+    def main(world):
+        me = world.my_pe
+        mine, w = np.full((72, 16), me, np.float32), np.ones((16, 16), np.float32)
+        sent = ops.moe_dispatch(mine[:1], np.array([[71 - me]]), w[:1, :1], 1, 1)
+        results = ops.all_reduce(mine), ops.all_to_all(mine), ops.matmul_reduce_scatter(mine, w)
+        return [x[-1, 0] for x in (*results, sent.rows[:1], ops.moe_combine(sent.rows, sent))]
+
+    total = sum(range(72))
+    assert ct.comm.run(main, 72, "cpu") == [
+        [total, 71, 16 * total, 71 - pe, pe] for pe in range(72)
+    ]

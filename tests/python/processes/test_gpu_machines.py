@@ -89,6 +89,20 @@ def test_pes_that_share_one_of_several_gpus_say_so_once(program):
     assert output.count("all 2 PEs share cuda:0") == 1, output
 
 
+def test_a_world_as_large_as_a_rack(program):
+    path = program("""
+        from tilewire import ops
+        from world_checks import pass_to_right
+
+        def main(world):
+            total = ops.all_reduce(world.array(np.full(4, world.my_pe, np.float32)))
+            return pass_to_right(world), total.numpy()[0]
+
+        print(ct.comm.run(main, 72, "cuda") == [((pe - 1) % 72, 2556) for pe in range(72)])
+    """)
+    assert run_tasks(path, {"TILEWIRE_HOST_GPU_SMS": str(72 * 8)}) == ["True\n"]
+
+
 def test_arrays_leave_multicast_objects_to_other_libraries(program):
     path = program("""
         from world_checks import add_to_all

@@ -46,6 +46,9 @@ def on_each_pe(device, function, *inputs):
     placed = [[device.array(each) for each in arrays] for arrays in inputs]
 
     def to_host(result):
+        if any(result is each for arrays in placed for each in arrays):  # It was an `out=`.
+            ct.comm._world.current().synchronize()
+            return device.numpy(result)
         return [*map(to_host, result)] if isinstance(result, tuple | list) else fetch(result)
 
     def main(world):

@@ -73,7 +73,7 @@ def check_a_killed_rank():
 def step(name, action, *args):
     start, before = time.monotonic(), len(compiles)
     print(f"rank {rank}: {name} begins", flush=True)
-    faulthandler.dump_traceback_later(45, repeat=True)
+    faulthandler.dump_traceback_later(20 if device == "cuda" else 90, repeat=True)
     action(*args)
     seconds, count = time.monotonic() - start, len(compiles) - before
     print(f"rank {rank}: {name} took {seconds:.1f} s, with {count} compiles", flush=True)
@@ -87,7 +87,8 @@ if device == "cuda":
     torch.cuda.set_device(0)
     torch.cuda.synchronize()  # so that its context is the current one
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-options = {"rank": rank, "world_size": size, "timeout": datetime.timedelta(seconds=100)}
+timeout = datetime.timedelta(seconds=30 if device == "cuda" else 100)
+options = {"rank": rank, "world_size": size, "timeout": timeout}
 step("the start", lambda: dist.init_process_group("tilewire", f"file://{store}", **options))
 assert type(dist.group.WORLD) is Group
 for part in parts:
