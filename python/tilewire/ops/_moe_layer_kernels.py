@@ -127,7 +127,8 @@ def quantise_blocks_kernel(
         at = row, ct.bid(0)
         values = load(x.slice(0, 0, rows), at, (QUANTISED_ROWS, SCALE_BLOCK)).astype(ct.float32)
         factor = largest(out.dtype) / max(ct.max(abs(values), 1, keepdims=True), 2.0**-100)
-        store(out, at, values * factor)
+        if ct.bid(0) * SCALE_BLOCK < x.shape[1]:  # The scales have padding.
+            store(out, at, values * factor)
         store(scales, at, 1 / factor)
 
 

@@ -37,6 +37,8 @@ class LayoutClasses {
     }
   }
 
+  bool is_decided(Node node) { return layouts_.contains(root(node)); }
+
   const ir::Layout& layout(Node node) { return layouts_.at(root(node)); }
 
  private:

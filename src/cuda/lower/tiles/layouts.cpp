@@ -128,6 +128,7 @@ class Assigner {
       if (op->code == OpCode::wgmma && held(op->operands[0]))
         classes_.offer(op->operands[0], left_layout(*op));
     }
+    for (const Op* op : ops_) keep_when_doubled(*op);
 
     // Larger tiles decide first. Among equals, the access with the longest vector does, then an
     // access by index, which wants neighbouring lanes on neighbouring elements.
@@ -166,6 +167,20 @@ class Assigner {
     }
     std::ranges::stable_sort(wishes, std::greater<>(), &Wish::weight);
     for (const Wish& next : wishes) classes_.offer(next.node, next.layout);
+  }
+
+  /// `cat` and `insert` repeat each half. Those of a product's sums stay with their threads.
+  void keep_when_doubled(const Op& op) {
+    if (op.code != OpCode::broadcast || op.result()->type.size() != 2 * op.operands[0]->type.size())
+      return;
+    if (!classes_.is_decided(op.operands[0])) return;
+    const Layout half = classes_.layout(op.operands[0]);
+    if (half.copy_bits() != 0) return;
+    const LinearMap to_half = source_map(op);
+    const LinearMap to_whole = inputs_within(to_half, ~0U);
+    classes_.offer(&op, {compose(to_whole, half.registers) +
+                             (identity_map(static_cast<int>(to_half.size())) - to_whole),
+                         compose(to_whole, half.threads)});
   }
 
   /// The bits of an access's element number along which addresses follow one another.
