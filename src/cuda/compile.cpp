@@ -39,11 +39,6 @@ void read_report(Program& program, const Location& kernel) {
   const std::string& log = program.binary.log;
   program.registers = reported(log, " registers");
   program.spilled_bytes = reported(log, " bytes spill stores");
-  if (program.spilled_bytes > 0) {
-    program.remarks.push_back(
-        {kernel, format("{} bytes a thread spill from registers; smaller tiles would fit",
-                        program.spilled_bytes)});
-  }
   for (std::size_t at = log.find("(C75"); at != std::string::npos; at = log.find("(C75", at + 1)) {
     program.remarks.push_back(
         {kernel, "ptxas may have serialised WGMMA: " + log.substr(at, log.find('\n', at) - at)});

@@ -11,6 +11,8 @@
 namespace tilewire::cuda {
 namespace {
 
+constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a software pipeline gains
+
 /// What ptxas had to give up: whether it serialised the products, then the bytes that it spilled.
 std::pair<bool, int> losses(const Program& program) {
   const std::string& log = program.binary.log;
@@ -41,15 +43,38 @@ Program with_more_resident(const Program& program, const Lowered& lowered, const
   return next.spilled_bytes == 0 ? next : program;
 }
 
+/// ptxas counts the spills of all roles together. Those of the warps that only issue transfers cost
+/// nothing, and no leaner plan for the tiles would mend them.
+bool only_transfers_spill(const Program& program, const Lowered& lowered, const Plan& plan,
+                          const Build& build) {
+  if (!plan.transfer_roles || losses(program).first) return false;
+  Lowered without{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes,
+                  lowered.remarks};
+  for (ir::Op* role : roles_of(without.kernel)) {
+    if (role->attrs.get<ir::Role>(ir::Attr::role) == ir::Role::consumer) continue;
+    while (role->region().ops.size() > 1) (*std::prev(role->region().ops.end(), 2))->erase();
+  }
+  return build(without, plan).spilled_bytes <= kHarmlessSpill;
+}
+
+Program noting_spills(Program program, const ir::Kernel& kernel) {
+  if (program.spilled_bytes > 0) {
+    program.remarks.push_back(
+        {kernel.location, format("{} bytes a thread spill from registers; smaller tiles would fit",
+                                 program.spilled_bytes)});
+  }
+  return program;
+}
+
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
                    const Build& build, const PassObserver& observe) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
-  constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a software pipeline gains
   Program best = build(first, plan);
-  if (best.binary.ptx.size() > kLongestPtx) return best;
-  if (best.interface->calls_nvshmem && plan.target.network == Network::called) return best;
+  if (best.binary.ptx.size() > kLongestPtx ||
+      (best.interface->calls_nvshmem && plan.target.network == Network::called))
+    return noting_spills(std::move(best), kernel);
   if (losses(best) == std::pair{false, 0}) return with_more_resident(best, first, plan, build);
   std::set<std::string> tried{best.lowered_ir};
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
@@ -62,11 +87,15 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
       continue;
     }
     Program next = build(lowered, leaner);
+    if (leaner.roomy_producer && losses(next) != std::pair{false, 0}) {
+      if (only_transfers_spill(next, lowered, leaner, build)) return next;
+      if (only_transfers_spill(best, first, plan, build)) return best;
+    }
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
     if (!leaner.remark.empty()) best.remarks.push_back({kernel.location, leaner.remark});
   }
-  return best;
+  return noting_spills(std::move(best), kernel);
 }
 
 }  // namespace

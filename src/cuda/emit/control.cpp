@@ -100,10 +100,12 @@ void counted_loop(Emitter& out, const Op& op) {
   const std::string name = out.at(counter);
   const std::string stop = out.at(op.operands[1]);
   const std::string step = out.at(op.operands[2]);
-  // Unrolling would only repeat the waits of a pipeline.
-  const bool pipelined =
-      contains(body, OpCode::producer_acquire) || contains(body, OpCode::consumer_wait);
-  const std::string head = format("{}for ({} {} = {}", pipelined ? "ROLLED " : "",
+  // Unrolling would only repeat the waits of a pipeline, or spend a transfer warp's few registers.
+  const auto role = out.role->attrs.get<Role>(Attr::role);
+  const bool rolled = contains(body, OpCode::producer_acquire) ||
+                      contains(body, OpCode::consumer_wait) || role == Role::dma ||
+                      role == Role::sender;
+  const std::string head = format("{}for ({} {} = {}", rolled ? "ROLLED " : "",
                                   type_name(counter->type), name, out.at(op.operands[0]));
   if (step != "1") out.include("range.cuh");
   if (step == "1") {
