@@ -1,39 +1,74 @@
-"""Continues a text with a Llama-style model that is split over several PEs.
+"""Continues some texts with a Llama-style model that is split over several PEs.
 
 It needs `pip install huggingface_hub safetensors tokenizers`.
 """
 
 import argparse
+import shutil
+import sys
+import time
 
 import ml_dtypes
 import numpy as np
 
 import tilewire as ct
-from examples.llama import checkpoint
-from examples.llama.model import Llama
+from examples.llama import checkpoint, weights
+from examples.llama.model import generate
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DTYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16}
+UNTIMED_STEPS = 3  # They read the prompts, compile, and capture the graph.
 
 
-def continuation(text, model=DEFAULT_MODEL, tokens=32, pes=3, device=None, dtype="float32"):
-    config, weights, tokenizer, stop_tokens = checkpoint.load(model)
-    prompt = tokenizer.encode(text).ids
+def continuations(
+    texts, model=DEFAULT_MODEL, tokens=32, pes=3, device=None, dtype=None, show=None, **sampling
+):
+    """`show(texts, rate)` hears of every step, with the tokens a second once they are known."""
+    config, arrays, tokenizer, stop_tokens = checkpoint.load(model)
+    prompts = [tokenizer.encode(text).ids for text in texts]
 
     def main(world):
-        llama = Llama(world, config, weights, DTYPES[dtype], len(prompt) + tokens)
-        return llama.generate(prompt, tokens, stop_tokens)
+        kind = DTYPES[dtype or ("float32" if world.device == "cpu" else "bfloat16")]
+        mine = weights.share(world, config, arrays, kind)
+        written, open_rows, marks = [[] for _ in texts], set(range(len(texts))), []
+        for step in generate(world, config, mine, kind, prompts, tokens, **sampling):
+            for row in open_rows:
+                written[row].append(step[row])
+            open_rows = {row for row in open_rows if step[row] not in stop_tokens}
+            marks.append((time.perf_counter(), sum(map(len, written))))
+            if show and world.my_pe == 0:
+                show(tokenizer.decode_batch(written), rate_of(marks[UNTIMED_STEPS - 1 :]))
+            if not open_rows:
+                break
+        return written
 
-    return tokenizer.decode(ct.comm.run(main, pes, device)[0])
+    return tokenizer.decode_batch(ct.comm.run(main, pes, device)[0])
+
+
+def rate_of(marks):
+    """Of (time, tokens so far)."""
+    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0]) if len(marks) > 1 else None
+
+
+def show_progress(texts, rate):
+    """One line, with the end of the first text."""
+    speed = f"{rate:7.1f} tokens/s  " if rate else ""
+    room = max(shutil.get_terminal_size().columns - len(speed) - 1, 1)
+    print(f"\r{speed}{' '.join(texts[0].split())[-room:]:{room}}", end="", file=sys.stderr)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m examples.llama", description=__doc__)
-    parser.add_argument("text")
+    parser.add_argument("texts", nargs="+", metavar="text")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
-    parser.add_argument("--tokens", type=int, default=32)
+    parser.add_argument("--tokens", type=int, default=32, help="the most for each text")
+    parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pes", type=int, default=3, help="must divide the heads of keys")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
-    parser.add_argument("--dtype", choices=DTYPES, default="float32")
+    parser.add_argument("--dtype", choices=DTYPES, help="default: bfloat16 on a GPU")
     options = parser.parse_args()
-    print(options.text + continuation(**vars(options)))
+    results = continuations(**vars(options), show=show_progress)
+    print(file=sys.stderr)
+    for text, result in zip(options.texts, results, strict=True):
+        print(text + result)

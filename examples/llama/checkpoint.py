@@ -8,7 +8,7 @@ from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from examples.llama.model import Config
+from examples.llama.weights import Config
 
 FILES = ["config.json", "tokenizer.json", "model*.safetensors"]
 
@@ -28,6 +28,8 @@ def load(name):
         raise ValueError(f"{name} is not a Llama with SiLU, no biases and unscaled positions")
     config = Config(
         settings["num_hidden_layers"],
+        settings["num_attention_heads"],
+        settings.get("num_key_value_heads") or settings["num_attention_heads"],
         settings.get("head_dim") or settings["hidden_size"] // settings["num_attention_heads"],
         float(rope.get("rope_theta", settings.get("rope_theta", 10000))),
         settings["rms_norm_eps"],

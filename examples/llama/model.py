@@ -1,134 +1,106 @@
-"""A Llama-style model whose heads, feed-forward columns and vocabulary are split over the PEs."""
+"""Decodes a batch of sequences. After the prompts, no step needs anything from the host."""
 
-import dataclasses
+import functools
+import itertools
 
 import numpy as np
 
 import tilewire as ct
+from examples.llama import graph, kernels
+from examples.llama.kernels import COLUMNS, launch
 from tilewire import ops
 
-ZERO = ct.PaddingMode.ZERO
+PAGE = 16
+
+# The weights never change, so a product may load them while the kernels before it run.
+matmul = functools.partial(ops.matmul, constant_b=True)
+matmul_add_norm = functools.partial(ops.matmul_all_reduce_rms_norm, constant_b=True)
 
 
-@dataclasses.dataclass(frozen=True)
-class Config:
-    layers: int
-    head_width: int
-    rope_theta: float
-    eps: float
+class Decoder:
+    """One PE's part. Each sequence has its prompt's length, and room for `count` more tokens."""
 
-
-@ct.kernel
-def embed(table, tokens, first_token, out, tile: ct.Constant[int]):
-    """A token of another PE's part of the vocabulary gives zeros."""
-    row = ct.load(tokens, (ct.bid(0),), ()) - first_token
-    columns = ct.bid(1) * tile + ct.arange(tile, dtype=ct.int32)
-    ct.store(out, (ct.bid(0), ct.bid(1)), ct.gather(table, (row, columns))[None])
-
-
-@ct.kernel
-def rotate(x, cos, sin, tile: ct.Constant[int]):
-    """The rotary position embedding, in place. `x` is (position, head, half, element)."""
-    at, shape = (ct.bid(0), ct.bid(1)), (1, 1, 1, tile)
-    c = ct.load(cos, (ct.bid(0), 0), (1, tile), padding_mode=ZERO)
-    s = ct.load(sin, (ct.bid(0), 0), (1, tile), padding_mode=ZERO)
-    low = ct.load(x, (*at, 0, 0), shape, padding_mode=ZERO)
-    high = ct.load(x, (*at, 1, 0), shape, padding_mode=ZERO)
-    ct.store(x, (*at, 0, 0), (low * c - high * s).astype(x.dtype))
-    ct.store(x, (*at, 1, 0), (high * c + low * s).astype(x.dtype))
-
-
-def gated(gate, up):
-    return gate / (1 + ct.exp(-gate)) * up
-
-
-class Llama:
-    """One PE's share. `weights` maps the names that the transformers library uses to arrays."""
-
-    def __init__(self, world, config, weights, dtype, max_positions):
-        self.world, self.config, self.position = world, config, 0
-
-        def whole(name):
-            return world.array(weights[f"{name}.weight"].astype(dtype))
-
-        def share(name, axis, unit=1):
-            """This PE's part of a matrix's outputs (axis 0) or inputs (1), as a right operand."""
-            matrix = weights[f"{name}.weight"]
-            if matrix.shape[axis] % (unit * world.n_pes):
-                count = matrix.shape[axis] // unit
-                raise ValueError(f"{name}: {count} cannot be split over {world.n_pes} PEs")
-            return world.array(np.split(matrix, world.n_pes, axis)[world.my_pe].astype(dtype)).T
-
-        def layer(name):
-            parts = {x: share(f"{name}.self_attn.{x}_proj", 0, config.head_width) for x in "qkv"}
-            cache_shape = max_positions, parts["k"].shape[1]
-            return parts | {
-                "o": share(f"{name}.self_attn.o_proj", 1),
-                "gate": share(f"{name}.mlp.gate_proj", 0),
-                "up": share(f"{name}.mlp.up_proj", 0),
-                "down": share(f"{name}.mlp.down_proj", 1),
-                "first_norm": whole(f"{name}.input_layernorm"),
-                "second_norm": whole(f"{name}.post_attention_layernorm"),
-                "keys": world.empty(cache_shape, dtype),
-                "values": world.empty(cache_shape, dtype),
-            }
-
-        self.layers = [layer(f"model.layers.{i}") for i in range(config.layers)]
-        self.last_norm = whole("model.norm")
-        self.table = share("model.embed_tokens", 0).T
-        self.head = share("lm_head", 0) if "lm_head.weight" in weights else self.table.T
-        self.tokens = world.empty(max_positions, ct.int32)
-        self.embedded = world.empty((max_positions, self.table.shape[1]), dtype)
-        self.attended = world.empty((max_positions, self.layers[0]["q"].shape[1]), dtype)
-        self.zeros = world.zeros(self.embedded.shape, dtype)
+    def __init__(self, world, config, weights, dtype, lengths, count, temperature=0.0, seed=0):
+        self.world, self.config, self.weights, self.dtype = world, config, weights, dtype
+        self.sampling = float(temperature), seed
+        ends = np.cumsum([0, *(-(-(length + count) // PAGE) for length in lengths)])
+        self.pages = np.full((len(lengths), np.diff(ends).max()), -1, np.int32)
+        for row, (start, end) in zip(self.pages, itertools.pairwise(ends), strict=True):
+            row[: end - start] = range(start, end)
+        self.page_table, self.lengths = world.array(self.pages), world.array(np.int32(lengths))
+        # A slot holds a token's keys, and then its values.
+        shape = config.layers, ends[-1], PAGE, 2, config.key_heads // world.n_pes, config.head_width
+        self.caches = world.empty(shape, dtype)
+        # Each sequence's last token, its slot in the cache, and its position.
+        self.last = tuple(world.empty(len(lengths), ct.int32) for _ in range(3))
+        self.rows = world.empty((len(lengths), weights.embeddings.shape[1]), dtype)
+        self.best = world.empty((len(lengths), ct.cdiv(weights.head.shape[1], COLUMNS)), ct.int64)
         rates = config.rope_theta ** -np.linspace(0, 1, config.head_width // 2, endpoint=False)
-        angles = np.outer(np.arange(max_positions), rates)
+        angles = np.outer(np.arange(max(lengths) + count), rates)
         self.cos, self.sin = (world.array(f(angles).astype(np.float32)) for f in (np.cos, np.sin))
 
-    def logits(self, tokens):
-        """Reads more tokens, and scores each word of the vocabulary as the next."""
-        count, eps = len(tokens), self.config.eps
-        new = slice(self.position, self.position + count)
-        if not 0 < count <= len(self.tokens) - self.position:
-            raise ValueError(f"{count} tokens cannot follow {self.position} of {len(self.tokens)}")
-        self.position += count
-        self.tokens[new].copy_from(np.int32(tokens))
-        part, residual = self.embedded[:count], self.zeros[:count]
-        args = self.table, self.tokens[new], self.world.my_pe * len(self.table), part, 1024
-        ct.launch(self.world.stream, (count, ct.cdiv(part.shape[1], 1024)), embed, args)
+    def read(self, prompts):
+        """All prompts at once, end to end. Gives the logits of this PE's words."""
+        ends = np.cumsum([len(prompt) for prompt in prompts])
+        sequences = np.repeat(range(len(prompts)), np.diff([0, *ends]))
+        positions = np.concatenate([range(len(prompt)) for prompt in prompts])
+        slots = self.pages[sequences, positions // PAGE] * PAGE + positions % PAGE
+        given = np.concatenate(prompts), slots, positions, ends, ends - 1
+        *inputs, offsets, last = (self.world.array(np.int32(each)) for each in given)
+        rows = self.world.empty((ends[-1], self.rows.shape[1]), self.dtype)
+        return self.sample(self.take(self.layers(rows, *inputs, offsets), last, self.rows))
 
-        # Each step leaves a part of its result on every PE. The next sums those as it normalises.
-        for layer in self.layers:
-            x, residual = ops.all_reduce_rms_norm(part, residual, layer["first_norm"], eps)
-            part = ops.matmul(self.attend(layer, x, new), layer["o"])
-            x, residual = ops.all_reduce_rms_norm(part, residual, layer["second_norm"], eps)
-            up = ops.matmul(x, layer["up"])
-            hidden = ops.matmul(x, layer["gate"], epilogue=gated, epilogue_args=[up])
-            part = ops.matmul(hidden, layer["down"])
-        x, _ = ops.all_reduce_rms_norm(part[-1], residual[-1], self.last_norm, eps)
-        return ops.all_gather(ops.matmul(x, self.head, out_dtype=ct.float32)).numpy()
+    def step(self):
+        """One more token for each sequence."""
+        return self.sample(self.layers(self.rows, *self.last))
 
-    def attend(self, layer, x, new):
-        width = self.config.head_width
-        queries = ops.matmul(x, layer["q"])
-        keys = ops.matmul(x, layer["k"], out=layer["keys"][new])
-        ops.matmul(x, layer["v"], out=layer["values"][new])
-        for each in queries, keys:
-            halves = each.reshape(len(x), -1, 2, width // 2)
-            args = halves, self.cos[new], self.sin[new], 1 << (width // 2 - 1).bit_length()
-            ct.launch(self.world.stream, halves.shape[:2], rotate, args)
+    def layers(self, rows, tokens, slots, positions, offsets=None):
+        eps = self.config.eps
+        residual = self.take(self.weights.embeddings, tokens, rows)
+        x = ops.rms_norm(residual, self.weights.first_norm, eps)
+        for i, layer in enumerate(self.weights.layers):
+            x = self.attend(matmul(x, layer.qkv), self.caches[i], slots, positions, offsets)
+            x, residual = matmul_add_norm(x, layer.o, residual, layer.norm, eps)
+            x = matmul(x, layer.gate_up, gated=True)
+            x, residual = matmul_add_norm(x, layer.down, residual, layer.next_norm, eps)
+        return x
 
-        def by_head(rows):
-            return rows.reshape(1, len(rows), -1, width).swapaxes(1, 2)
+    def attend(self, qkv, cache, slots, positions, offsets):
+        tokens, half = len(qkv), self.config.head_width // 2
+        halves, by_slot = (
+            qkv.reshape(tokens, -1, 2, half),
+            cache.reshape(len(cache) * PAGE, -1, 2, half),
+        )
+        args = halves, by_slot, slots, positions, self.cos, self.sin, 1 << (half - 1).bit_length()
+        launch(self.world, halves.shape[:2], kernels.rotate_and_append, *args)
+        q = qkv.reshape(tokens, -1, 2 * half)[:, : self.config.heads // self.world.n_pes]
+        pages = cache[:, :, 0], cache[:, :, 1], self.page_table, self.lengths
+        return ops.paged_attention(q, *pages, q_offsets=offsets).reshape(tokens, -1)
 
-        seen = (by_head(layer[name][: new.stop]) for name in ("keys", "values"))
-        out = self.attended[: len(x)]
-        ops.attention(by_head(queries), *seen, causal=True, out=by_head(out))
+    def take(self, table, rows, out):
+        grid = len(out), ct.cdiv(out.shape[1], COLUMNS)
+        launch(self.world, grid, kernels.take_rows, table, rows, out)
         return out
 
-    def generate(self, prompt, count, stop_tokens=()):
-        """The likeliest token, again and again. Every PE gets the same."""
-        tokens = []
-        while len(tokens) < count and not (tokens and tokens[-1] in stop_tokens):
-            tokens.append(int(self.logits(tokens[-1:] or prompt).argmax()))
-        return tokens
+    def sample(self, x):
+        logits = matmul(x, self.weights.head, out_dtype=ct.float32)
+        args = logits, self.world.my_pe * logits.shape[1], self.lengths, *self.sampling, self.best
+        launch(self.world, self.best.shape, kernels.propose, *args)
+        args = self.best, self.page_table, PAGE, self.lengths, *self.last
+        launch(self.world, (len(x),), kernels.choose, *args)
+        return logits
+
+
+def generate(world, config, weights, dtype, prompts, count, **sampling):
+    """Yields `count` times a token for each prompt. Every PE gets the same."""
+    if not prompts or not all(map(len, prompts)):
+        raise ValueError("There must be a prompt, and each must have a token")
+    decoder = Decoder(world, config, weights, dtype, list(map(len, prompts)), count, **sampling)
+    step = functools.partial(decoder.read, prompts)
+    for i in range(count):
+        step()
+        yield decoder.last[0].numpy().tolist()
+        if i == 0:
+            step = decoder.step
+        if i == 1:  # By now every kernel of a step is compiled, and its workspace is there.
+            step = graph.captured(world, decoder.step)

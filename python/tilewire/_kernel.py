@@ -110,6 +110,7 @@ class kernel:
         # As in cuTile a kernel has no `__name__`, which would make it pass for a function.
         functools.update_wrapper(self, function, ("__module__", "__doc__"), updated=())
         self._function = function
+        self._waits_first = False
         self._hints: dict[str, Any] = {
             "num_ctas": num_ctas,
             "occupancy": occupancy,
@@ -186,7 +187,9 @@ class kernel:
     ) -> _core.Kernel:
         """The tile IR. `target` only chooses among the hints."""
         hints = hints_for(self._hints, target)
-        return _frontend.compile_kernel(self._function, arguments, hints, n_pes=n_pes)
+        return _frontend.compile_kernel(
+            self._function, arguments, hints, n_pes=n_pes, waits_first=self._waits_first
+        )
 
     def _lock_of(self, key: bytes) -> threading.RLock:
         # By process, since the child of a fork would wait for ever for a thread that it lacks.

@@ -179,10 +179,11 @@ class GpuLaunch {
   }
 
   /// Starting before the previous kernel ends is a permission, so it can always be declined. It is
-  /// where the kernel reads what the runtime orders for it: a list, an epoch, any scratch.
+  /// where the kernel could get too soon to what the runtime orders: a list, an epoch, any scratch.
   [[nodiscard]] bool may_start_early() const {
     return options_.programmatic_dependent_launch && shared_.gpu.properties.sm >= 90 &&
-           uploads_.empty() && !has_workspace_ && !is_serialized();
+           uploads_.empty() &&
+           (program_.interface->orders_itself || (!has_workspace_ && !is_serialized()));
   }
 
   [[nodiscard]] bool is_serialized() const {

@@ -41,8 +41,12 @@ def compile_kernel(
     hints: _core.Hints,
     *,
     n_pes: int = 0,
+    waits_first: bool = False,
 ) -> _core.Kernel:
-    """Builds the kernel for arguments of these kinds. `n_pes` is 0 outside a world."""
+    """Builds the kernel for arguments of these kinds. `n_pes` is 0 outside a world.
+
+    With `waits_first`, it waits for the previous kernel before it even opens its channels.
+    """
     plain = TILE_FUNCTIONS.get(function, function)
     if not isinstance(plain, FunctionType):
         raise TypeError(f"A kernel must be a Python function, not {function!r}")
@@ -51,6 +55,8 @@ def compile_kernel(
     trace = inliner.trace(n_pes)
     token = current.set(trace)
     try:
+        if waits_first:
+            builder.add_nullary("await_previous_grid")
         _run(inliner, plain, arguments)
         code = builder.finish()
         vars(code)["implicit_arguments"] = trace.implicit.supplier()

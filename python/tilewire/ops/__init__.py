@@ -16,6 +16,7 @@ from tilewire.ops._exchange import all_gather, all_to_all, reduce_scatter
 from tilewire.ops._grouped_matmul import grouped_matmul
 from tilewire.ops._local_array import LocalArray
 from tilewire.ops._matmul import matmul
+from tilewire.ops._matmul_all_reduce_rms_norm import matmul_all_reduce_rms_norm
 from tilewire.ops._matmul_reduce import matmul_all_reduce, matmul_reduce_scatter
 from tilewire.ops._moe import Dispatched, moe_combine, moe_dispatch
 from tilewire.ops._moe_layer import moe
@@ -24,6 +25,7 @@ from tilewire.ops._point_to_point import connect, recv, send
 from tilewire.ops._ring_attention import ring_attention
 from tilewire.ops._rows import layer_norm, rms_norm, softmax
 from tilewire.ops._rows_backward import layer_norm_backward, rms_norm_backward, softmax_backward
+from tilewire.ops._sharded_paged_attention import sharded_paged_attention
 
 __all__ = [
     "Dispatched",
@@ -42,6 +44,7 @@ __all__ = [
     "layer_norm_backward",
     "matmul",
     "matmul_all_reduce",
+    "matmul_all_reduce_rms_norm",
     "matmul_reduce_scatter",
     "moe",
     "moe_combine",
@@ -53,6 +56,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "send",
+    "sharded_paged_attention",
     "softmax",
     "softmax_backward",
 ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewire as ct
+from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire.ops import _joint_tilings
 from tilewire.ops._all_reduce import choose_algorithm, reduce_in_two_shots
@@ -118,32 +119,54 @@ def all_reduce_rms_norm(
     call.expect_shape("residual", added, mine.shape)
     options = describe_weight(call, "weight", weight, mine), checked_eps(call, eps)
     divisor = _describe_scale(call, scale)
+    first = _pair(call, out)[0]
+    dtype = call.output_dtype(first, out_dtype, mine.dtype, (*FLOATS, *FLOAT8S))
+    (normed, y), (summed, total) = describe_pair(call, out, mine, dtype)
+    shape = as_rows(mine.shape)
+    rows = reading(call, mine, shape)
+    with writing(call, y, shape) as y_rows, writing(call, total, shape) as total_rows:
+        norm = Norm(reading(call, added, shape), *options, divisor, y_rows, total_rows)
+        reduce_and_normalise(call, rows, norm, mine.shape, max_sms)
+    return call.result(normed), call.result(summed)
+
+
+def _pair(call: JointCall, out: Any) -> Any:
     out = (None, None) if out is None else out
     if not isinstance(out, tuple | list) or len(out) != 2:
         call.refuse("out must be a pair of arrays, or of None", TypeError)
-    dtype = call.output_dtype(out[0], out_dtype, mine.dtype, (*FLOATS, *FLOAT8S))
-    normed, y = call.output(out[0], mine.shape, dtype, name="out[0]", may_be="x")
-    summed, total = call.output(out[1], mine.shape, mine.dtype, name="out[1]", may_be="residual")
+    return out
 
-    count, width = shape = as_rows(mine.shape)
+
+def describe_pair(
+    call: JointCall, out: Any, like: Array, dtype: ct.DType
+) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+    """The normalised result, which has `dtype`, and the sum."""
+    normed, summed = _pair(call, out)
+    return (
+        call.output(normed, like.shape, dtype, name="out[0]", may_be="x"),
+        call.output(summed, like.shape, like.dtype, name="out[1]", may_be="residual"),
+    )
+
+
+def reduce_and_normalise(
+    call: JointCall, x: Array, norm: Norm, given_shape: tuple[int, ...], max_sms: int | None
+) -> None:
+    count, width = x.shape
     columns = _joint_tilings.shared_row_tile(width)
-    algorithm = "lamport" if width > columns else choose_algorithm(call, mine, "sum")
+    algorithm = "lamport" if width > columns else choose_algorithm(call, x, "sum")
     is_few = algorithm in ("lamport", "one_shot")
-    height = _joint_tilings.reduced_rows(count, columns, mine.dtype) if is_few else 1
+    height = _joint_tilings.reduced_rows(count, columns, x.dtype) if is_few else 1
     tile = height, columns, width > columns
     jobs = -(-count // (tile[0] if is_few else call.n_pes))
     blocks = call.blocks(min(jobs + 1, _joint_tilings.ROW_BLOCKS), max_sms)
-    call.must_agree(mine.shape, mine.dtype, blocks)
-    rows, group = reading(call, mine, shape), (call.signature, call.team)
-    with writing(call, y, shape) as y_rows, writing(call, total, shape) as total_rows:
-        norm = Norm(reading(call, added, shape), *options, divisor, y_rows, total_rows)
-        if is_few:
-            call.launch((blocks,), few_rows_kernel, rows, norm, tile, *group)
-        else:
-            (inbox,) = call.buffers(((blocks, call.n_pes + 1, width), mine.dtype))
-            in_switch = algorithm == "multimem"
-            call.launch((blocks,), many_rows_kernel, rows, norm, inbox, tile, in_switch, *group)
-    return call.result(normed), call.result(summed)
+    call.must_agree(given_shape, x.dtype, blocks)
+    group = call.signature, call.team
+    if is_few:
+        call.launch((blocks,), few_rows_kernel, x, norm, tile, *group)
+    else:
+        (inbox,) = call.buffers(((blocks, call.n_pes + 1, width), x.dtype))
+        in_switch = algorithm == "multimem"
+        call.launch((blocks,), many_rows_kernel, x, norm, inbox, tile, in_switch, *group)
 
 
 def _describe_scale(call: JointCall, scale: Any) -> Any:

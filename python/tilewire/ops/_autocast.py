@@ -86,6 +86,8 @@ POLICIES: dict[str, Policy] = {
     "attention": to_lower_precision("q", "k", "v"),
     "ring_attention": to_lower_precision("q", "k", "v"),
     "paged_attention": to_lower_precision("q", "k_pages", "v_pages"),
+    "sharded_paged_attention": to_lower_precision("q", "k_pages", "v_pages"),
+    "matmul_all_reduce_rms_norm": to_lower_precision("a", "b", "residual"),
     "moe": to_lower_precision("x", "gate_up", "down"),
     "softmax": _to_float32_like("softmax.int"),
     "layer_norm": _to_float32_like("layer_norm"),

@@ -77,6 +77,14 @@ def with_hints(kernel: ct.kernel, **hints: Any) -> ct.kernel:
     return kernel.replace_hints(**hints) if any(hints.values()) else kernel
 
 
+@functools.cache
+def _waiting_first(kernel: ct.kernel) -> ct.kernel:
+    """A twin that is safe in a dependent launch."""
+    twin = kernel.replace_hints()
+    twin._waits_first = True
+    return twin
+
+
 # The id of a symmetric allocation and an offset there in bytes, or None for a plain array.
 Place = tuple[int, int] | None
 # Makes an array, given the call's first array and its stream.
@@ -107,7 +115,6 @@ class Launch(NamedTuple):
     grid: tuple[int, ...]
     kernel: ct.kernel
     args: tuple[object, ...]
-    is_dependent: bool  # as a programmatic dependent launch
 
 
 class _Recording(threading.local):
@@ -201,6 +208,11 @@ class Call:
         if int(value) < least:
             self.refuse(f"{name} must be at least {least}, not {value}")
         return int(value)
+
+    def flag(self, name: str, value: object) -> bool:
+        if not isinstance(value, bool):
+            self.refuse(f"{name} must be True or False, not {type(value).__name__}", TypeError)
+        return value
 
     def expect_shape(self, name: str, array: Array, shape: tuple[int, ...]) -> None:
         if array.shape != shape:
@@ -324,18 +336,20 @@ class Call:
         return _core.sm_count_of(self.gpu, self.stream)
 
     def launch(
-        self, grid: tuple[int, ...], kernel: ct.kernel, *args: object, is_dependent: bool = False
+        self, grid: tuple[int, ...], kernel: ct.kernel, *args: object, waits_itself: bool = False
     ) -> None:
+        """A dependent launch. The kernel starts with a wait for the last, unless it has its own."""
         # The other members wait for a channel's transfers, even if this one has no block.
         if 0 in grid and not any(isinstance(leaf, Channel) for leaf in _flat(args)):
             return
-        options = {"programmatic_dependent_launch": True} if is_dependent else {}
+        if self.gpu is not None and not waits_itself:
+            kernel = _waiting_first(kernel)
         try:
-            ct.launch(self.stream, grid, kernel, args, **options)
+            ct.launch(self.stream, grid, kernel, args, programmatic_dependent_launch=True)
         except OverflowError:  # The launch checks every stride anyway, and before it runs.
             kernel = self._for_long_strides(kernel, args)
-            ct.launch(self.stream, grid, kernel, args, **options)
-        self.launches.append(Launch(grid, kernel, args, is_dependent))
+            ct.launch(self.stream, grid, kernel, args, programmatic_dependent_launch=True)
+        self.launches.append(Launch(grid, kernel, args))
 
     def _allocate_with(self, allocator: Allocator) -> Any:
         self.allocations.append((owner := allocator(self.first, self.stream), allocator))

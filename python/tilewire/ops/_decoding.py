@@ -27,10 +27,14 @@ from tilewire.ops._online_softmax import (
     no_sums,
     sum_over_keys,
 )
-from tilewire.ops._tiles import Index, Int, load, positions, saturated, store
+from tilewire.ops._tiles import Index, Int, Shape, load, positions, saturated, store
 
 PARTS_IN_A_TILE = 16
 MOST_MERGING_BLOCKS = 16  # for the rows of one tile
+
+# The query heads that share a head of keys, and the positions in a page. Both are divisors in every
+# address, so they are compiled in.
+Packing = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,11 @@ class Sequence:
     tokens: Int
     length: Int  # of its keys
     window: Int  # the most of them that one query sees
+    held: Int  # those that this PE has
 
     def tiles_and_steps(self, group: Int, tile: AttentionTile) -> tuple[Any, Any]:
         """Its tiles of queries, and the steps of each. With no keys, a step writes the zeros."""
-        seen = min(self.length, min(self.tokens, tile[0]) - 1 + self.window)
+        seen = min(self.held, min(self.tokens, tile[0]) - 1 + self.window)
         return ct.cdiv(self.tokens * group, tile[0]), max(ct.cdiv(seen, tile[1]), 1)
 
     def first_row(self, number: Int, group: Int, tile: AttentionTile) -> Int:
@@ -72,7 +77,8 @@ class DenseCache:
         return self.k.shape[0]
 
     def sequence(self, number: Int) -> Sequence:
-        return Sequence(number, 0, self.tokens, self.k.shape[2], self.k.shape[2])
+        length = self.k.shape[2]
+        return Sequence(number, 0, self.tokens, length, length, length)
 
     def find(self, step: Int, group: Int, tile: AttentionTile) -> tuple[Int, Int]:
         """The sequence that has this step, and its first step."""
@@ -87,17 +93,12 @@ class DenseCache:
         hidden = ct.where(self.causal, max(sequence.tokens - 1 - token, 0), 0)
         return 0, sequence.length - hidden
 
-    def load(self, array: ct.Array, at: Index, _end: Int, shape: tuple[int, int]) -> ct.Tile:
+    def load(self, array: ct.Array, at: Index, _end: Int, shape: Shape, _page: int) -> ct.Tile:
         """The keys or values from `at`: (sequence, head, position). Those from `end` are unused."""
         return load(array, (*at[:2], at[2] // shape[0], 0), shape)
 
-    def check(self) -> None:
+    def check(self, _page: int) -> None:
         pass
-
-
-def group_of(heads: ct.Array) -> Int:
-    """How many share a head of keys. Steps are int32, even beside an array of int64 indices."""
-    return ct.astype(heads.shape[2], ct.int32) // ct.num_blocks(0)
 
 
 def write_result(
@@ -110,10 +111,16 @@ def write_result(
 
 
 def sum_steps(
-    q: ct.Array, cache: Any, at: Index, group: Int, steps: Index, scale: float, tile: AttentionTile
+    q: ct.Array,
+    cache: Any,
+    at: Index,
+    packing: Packing,
+    steps: Index,
+    scale: float,
+    tile: AttentionTile,
 ) -> Sums:
     """For the tile `at` (sequence, head, first row), from the first of `steps` up to the second."""
-    (number, head, row), (tq, tk, key_width, value_width) = at, tile
+    (number, head, row), (tq, tk, key_width, value_width), (group, page) = at, tile, packing
     sequence, rows = cache.sequence(number), row + positions(0, tq)[:, None]
     first, end_for_all = cache.keys_seen(sequence, row // group)
     last_token = min((row + tq - 1) // group, sequence.tokens - 1)
@@ -129,15 +136,15 @@ def sum_steps(
     return sum_over_keys(
         ct.gather(q, (*sequence.place(rows, head, group), positions(0, key_width)[None, :])),
         range(steps[0], min(steps[1], ct.cdiv(end - first, tk))),
-        lambda j: cache.load(cache.k, (number, head, first + j * tk), end, (tk, key_width)),
+        lambda j: cache.load(cache.k, (number, head, first + j * tk), end, (tk, key_width), page),
         masked,
-        lambda j: cache.load(cache.v, (number, head, first + j * tk), end, (tk, value_width)),
+        lambda j: cache.load(cache.v, (number, head, first + j * tk), end, (tk, value_width), page),
         scale,
         tile,
     )
 
 
-@ct.kernel
+@ct.kernel(occupancy=_tilings.DECODING_BLOCKS_OF_AN_SM)
 def decode_kernel(
     q: ct.Array,
     cache: Any,
@@ -147,10 +154,12 @@ def decode_kernel(
     least_share: int,
     scale: float,
     tile: ct.Constant[AttentionTile],
+    packing: ct.Constant[Packing],
 ) -> None:
     """`q` is (batch, token, head, width). With no `partials`, each share is whole tiles."""
+    # After the wait that opens this kernel, so that the next may read the lengths at once.
     ct.grid_dependency_control_launch_dependents()
-    head, block, group = ct.bid(0), ct.bid(1), group_of(q)
+    head, block, group = ct.bid(0), ct.bid(1), packing[0]
     share = cache.share(least_share, group, tile)
     begin, end = block * share, (block + 1) * share
     number, start = cache.find(begin, group, tile)
@@ -160,7 +169,7 @@ def decode_kernel(
         for i in range(max(begin - start, 0) // steps, min(ct.cdiv(end - start, steps), tiles)):
             origin, row = start + i * steps, sequence.first_row(i, group, tile)
             mine = max(begin - origin, 0), min(end - origin, steps)
-            sums = sum_steps(q, cache, (number, head, row), group, mine, scale, tile)
+            sums = sum_steps(q, cache, (number, head, row), packing, mine, scale, tile)
             if len(partials) == 0 or mine[1] - mine[0] == steps:
                 # Not as `sum_steps` computes them, which would keep them in registers all along.
                 rows = positions(row // tile[0], tile[0])[:, None]
@@ -181,13 +190,15 @@ def merge_kernel(
     least_share: int,
     scale: float,
     tile: ct.Constant[AttentionTile],
+    packing: ct.Constant[Packing],
 ) -> None:
     """Finishes the tile that each block of `decode_kernel` began and did not end, if any.
 
     It also checks the cache, since an assertion in the other kernel would serialise its WGMMAs.
     """
-    cache.check()
-    head, block, group = ct.bid(0), ct.bid(1), group_of(out)
+    ct.grid_dependency_control_launch_dependents()
+    cache.check(packing[1])
+    head, block, group = ct.bid(0), ct.bid(1), packing[0]
     share = cache.share(least_share, group, tile)
     end = (block + 1) * share
     number, start = cache.find(end, group, tile)
@@ -218,6 +229,7 @@ def merge_kernel(
 def decode(
     call: Call,
     cache: Any,
+    page: int,
     scale: float,
     tile: AttentionTile,
     grid: tuple[int, int],
@@ -231,10 +243,10 @@ def decode(
     widths = (1, 1, out.shape[3]) if merged_rows else ()
     shape = 2 * grid[1], grid[0], merged_rows
     partials = tuple(call.temporary((*shape, width), ct.float32) for width in widths)
-    args = cache, out, lse, partials, least_share, scale, tile
+    args = cache, out, lse, partials, least_share, scale, tile, (q.shape[2] // grid[0], page)
     call.launch(grid, decode_kernel, q, *args)
     merging = *grid, min(merged_rows, MOST_MERGING_BLOCKS)
-    call.launch(merging, merge_kernel, *args, is_dependent=True)
+    call.launch(merging, merge_kernel, *args, waits_itself=True)
 
 
 def decode_dense(
@@ -243,13 +255,22 @@ def decode_dense(
     batch, heads, length, _ = cache.k.shape
     rows = cache.tokens * q.shape[2] // heads
     tiles, steps = batch * -(-rows // tile[0]), -(-length // tile[1])
-    blocks = _tilings.decoding_blocks(heads, call.workers)
+    blocks = blocks_for(call, heads, tile)
     share, unsplit = -(-tiles * steps // blocks), -(-tiles // blocks) * steps
     if length < _tilings.FEWEST_SPLIT_KEYS or share >= _tilings.LEAST_USE_OF_WAVES * unsplit:
         share = unsplit
     expect_countable(call, share * (blocks + 1))
     grid = heads, -(-tiles * steps // share)
-    decode(call, cache, scale, tile, grid, share, share % steps and min(rows, tile[0]), q, *results)
+    merged_rows = share % steps and min(rows, tile[0])
+    decode(call, cache, 1, scale, tile, grid, share, merged_rows, q, *results)
+
+
+def blocks_for(call: Call, heads: int, tile: AttentionTile) -> int:
+    """For each head of keys. A short tile's steps wait on each other, so an SM takes several."""
+    is_short = call.on_gpu and tile[0] < _tilings.WGMMA_ROWS
+    return _tilings.decoding_blocks(heads, call.workers) * (
+        _tilings.DECODING_BLOCKS_OF_AN_SM if is_short else 1
+    )
 
 
 def expect_countable(call: Call, steps: int) -> None:

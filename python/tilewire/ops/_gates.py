@@ -57,9 +57,7 @@ def swiglu(gate: ct.Tile, up: ct.Tile) -> ct.Tile:
 
 def describe(call: Call, b: Array, gated: object) -> tuple[Gating, int]:
     """Also gives the columns of the result."""
-    if not isinstance(gated, bool):
-        call.refuse(f"gated must be True or False, not {type(gated).__name__}", TypeError)
-    if not gated:
+    if not call.flag("gated", gated):
         return UNGATED, b.shape[-1]
     if b.shape[-1] % 2:
         call.refuse(f"gated=True needs b to be (K, 2 * N), but it has {b.shape[-1]} columns")

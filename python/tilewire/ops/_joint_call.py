@@ -16,6 +16,7 @@ from tilewire.ops._torch_tensors import keep_backward_on_this_thread
 
 # The workspaces that all of a team's operations share. A launch with two channels takes both.
 DATA, SECOND = "ops", "ops, second"
+ZEROS = "ops, zeros"
 
 
 def team_or_world(name: str, team: object) -> Team:
@@ -101,6 +102,11 @@ class JointCall(Call):
     def counters(self, count: int) -> ct.comm.Counters:
         """They may join another channel in a launch."""
         return self.channels(SECOND).counters(count)
+
+    def zeroed_words(self, count: int) -> Array:
+        """For a kernel that holds a collective, and so runs alone, and that leaves them zero."""
+        words = self.team._workspaces[ZEROS].state(1, count, self._allocate)
+        return words._view(0, (count,), (1,))
 
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
         # Plans point into the workspace, and so may this call's earlier launches. Its old memory is

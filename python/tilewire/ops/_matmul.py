@@ -10,7 +10,15 @@ import tilewire as ct
 from tilewire import scheduler
 from tilewire._core import Array
 from tilewire._strided_array import element_bytes
-from tilewire.ops import _block_scales, _gates, _matmul_plans, _products, _tilings, _views
+from tilewire.ops import (
+    _block_scales,
+    _few_rows,
+    _gates,
+    _matmul_plans,
+    _products,
+    _tilings,
+    _views,
+)
 from tilewire.ops._block_scales import BlockScales
 from tilewire.ops._call import Call, with_hints
 from tilewire.ops._gates import UNGATED
@@ -62,6 +70,7 @@ def matmul(
     scale_b: Any = None,
     precision: str = "exact",
     gated: bool = False,
+    constant_b: bool = False,
     epilogue: Callable[..., ct.Tile] | None = None,
     epilogue_args: Sequence[Any] = (),
     out_dtype: object = None,
@@ -79,6 +88,9 @@ def matmul(
 
     With `gated`, `b` is (K, 2N) with the gate first, and the (M, N) result is
     `epilogue(gate, up, *operands)`. By default that is SwiGLU, `silu(gate) * up`.
+
+    `constant_b` promises that no work that is still on the stream writes `b`. A product of up to 16
+    rows may then load `b` while the kernels before it run.
     """
     call = Call("matmul")
     x, w = call.input("a", a, PRODUCT_DTYPES), call.input("b", b, PRODUCT_DTYPES)
@@ -113,7 +125,11 @@ def matmul(
     finishing = _products.make_epilogue(
         call, others[: len(scales)], epilogue, others[len(scales) :], gating
     )
-    multiply(call, x, w, c, precision, blocks, finishing)
+    is_flat = len(c.shape) == 2 and 0 < c.shape[0] <= _few_rows.MOST_ROWS
+    if call.flag("constant_b", constant_b) and is_flat and _few_rows.can_stream(call, x, w):
+        _few_rows.multiply(call, x, w, c, 2 if gated else 1, finishing)
+    else:
+        multiply(call, x, w, c, precision, blocks, finishing)
     return call.result(out)
 
 
@@ -143,7 +159,7 @@ def multiply(
     args = a, b, c, config, plan.schedule.strip, scales, epilogue
     # The caller's library can give the partial sums of a graph's products the same memory.
     for index, (blocks, work) in enumerate(plan.schedule._launches(call.temporary)):
-        call.launch((blocks, count), kernel, work, *args, is_dependent=index > 0)
+        call.launch((blocks, count), kernel, work, *args, waits_itself=index > 0)
 
 
 def _plan(

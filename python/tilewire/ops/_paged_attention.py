@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewire as ct
-from tilewire.ops import _attention, _decoding, _tilings, _views
+from tilewire._core import Array
+from tilewire.ops import _attention, _decoding, _views
 from tilewire.ops._call import Call
 from tilewire.ops._decoding import Sequence
 from tilewire.ops._online_softmax import AttentionTile
-from tilewire.ops._tiles import Index, Int, positions, within
+from tilewire.ops._tiles import Index, Int, Shape, positions, within
 
 INDEX_DTYPES = ct.int32, ct.int64
 SEQUENCES_IN_A_TILE = 128
-ENTRIES_IN_A_TILE = 1024
+ENTRIES_IN_A_TILE = 256
+FEWEST_STEPS_IN_A_SHARE = 2  # since merging takes about as long as a step
 # So that a sum of two positions fits int32.
 MOST_KEYS = 1 << 30
 
@@ -34,6 +36,15 @@ class PagedCache:
     tokens: int
     capacity: int
     window: int
+    stripe: tuple[int, ...]  # (member, members) if a sequence's pages go round a team; else empty
+
+    def held_of(self, keys: Int) -> Int:
+        """How many of a sequence's first `keys` this PE has."""
+        if len(self.stripe) == 0:
+            return keys
+        (member, members), page = self.stripe, ct.astype(self.k.shape[1], ct.int32)
+        rounds, rest = ct.divmod(keys, members * page)
+        return rounds * page + within(rest - member * page, page)
 
     def count(self) -> Any:
         return self.lengths.shape[0] + len(self.offsets)
@@ -49,7 +60,7 @@ class PagedCache:
         start, end = self.span(number)
         end = within(end, self.tokens)
         start, length = within(start, end), within(ct.gather(self.lengths, number), self.capacity)
-        return Sequence(0, start, end - start, length, self.window)
+        return Sequence(0, start, end - start, length, self.window, self.held_of(length))
 
     def steps_of(self, index: Int, group: Int, tile: AttentionTile) -> Any:
         """Of each sequence in a tile of them."""
@@ -79,16 +90,16 @@ class PagedCache:
 
     def keys_seen(self, sequence: Sequence, token: Int) -> tuple[Int, Int]:
         end = max(sequence.length - max(sequence.tokens - 1 - token, 0), 0)
-        return max(end - self.window, 0), end
+        return self.held_of(max(end - self.window, 0)), self.held_of(end)
 
-    def load(self, array: ct.Array, at: Index, end: Int, shape: tuple[int, int]) -> ct.Tile:
+    def load(self, array: ct.Array, at: Index, end: Int, shape: Shape, page: int) -> ct.Tile:
         # A gather, and not TMA, since what follows the last key in its page may be NaN.
         position = at[2] + positions(0, shape[0])[:, None]
-        entry, place = ct.divmod(position, self.k.shape[1])
-        page = ct.gather(self.table, (at[0], entry), mask=position < end, padding_value=-1)
-        return ct.gather(array, (page, place, at[1], positions(0, shape[1])[None, :]))
+        entry, place = ct.divmod(position, page)
+        number = ct.gather(self.table, (at[0], entry), mask=position < end, padding_value=-1)
+        return ct.gather(array, (number, place, at[1], positions(0, shape[1])[None, :]))
 
-    def check(self) -> None:
+    def check(self, page: int) -> None:
         """Each block of the grid takes some sequences."""
         block = (ct.bid(2) * ct.num_blocks(1) + ct.bid(1)) * ct.num_blocks(0) + ct.bid(0)
         blocks = ct.num_blocks(0) * ct.num_blocks(1) * ct.num_blocks(2)
@@ -104,11 +115,11 @@ class PagedCache:
             )
             sequence = self.sequence(number)
             if sequence.tokens > 0:
-                self.check_pages(number, self.keys_seen(sequence, 0)[0], sequence.length)
+                self.check_pages(number, self.keys_seen(sequence, 0)[0], sequence.held, page)
 
-    def check_pages(self, number: Int, first_key: Int, length: Int) -> None:
-        end = ct.cdiv(length, self.k.shape[1])
-        for first in range(first_key // self.k.shape[1], end, ENTRIES_IN_A_TILE):
+    def check_pages(self, number: Int, first_key: Int, length: Int, page: int) -> None:
+        end = ct.cdiv(length, page)
+        for first in range(first_key // page, end, ENTRIES_IN_A_TILE):
             entries = first + positions(0, ENTRIES_IN_A_TILE)
             pages = ct.gather(self.table, (number, entries), mask=entries < end)
             ct.assert_(
@@ -141,6 +152,24 @@ def paged_attention(
     are read, with their entries of the table. `scale` and `return_lse` are as in `attention`.
     """
     call = Call("paged_attention")
+    queries, cache = describe(call, q, k_pages, v_pages, page_table, lengths, q_offsets, window)
+    factor = _attention.scale_of(call, scale, queries)
+    results, filled = _attention.describe_results(call, queries, cache.v, out, return_lse)
+    attend(call, queries, cache, factor, *filled)
+    return tuple(map(call.result, results)) if return_lse else call.result(results[0])
+
+
+def describe(
+    call: Call,
+    q: Any,
+    k_pages: Any,
+    v_pages: Any,
+    page_table: Any,
+    lengths: Any,
+    q_offsets: Any,
+    window: int | None,
+    stripe: tuple[int, ...] = (),
+) -> tuple[Array, PagedCache]:
     queries = call.input("q", q, _attention.HEAD_DTYPES, 3)
     keys = call.input("k_pages", k_pages, [queries.dtype], 4)
     values = call.input("v_pages", v_pages, [queries.dtype], 4)
@@ -152,7 +181,7 @@ def paged_attention(
         call.refuse(f"a page must hold a position, but the shape of k_pages is {keys.shape}")
 
     table = call.input("page_table", page_table, INDEX_DTYPES, 2)
-    sequences, capacity = table.shape[0], table.shape[1] * page_size
+    sequences, capacity = table.shape[0], table.shape[1] * page_size * (stripe[1] if stripe else 1)
     if capacity > MOST_KEYS:
         call.refuse(f"a row of page_table holds {capacity} positions, and the limit is 2**30")
     given = {"lengths": lengths} | ({} if q_offsets is None else {"q_offsets": q_offsets})
@@ -162,22 +191,21 @@ def paged_attention(
     if q_offsets is None and tokens != sequences:
         call.refuse(f"q has {tokens} tokens for {sequences} sequences; pass q_offsets")
     reach = capacity if window is None else min(call.count("window", window, 1), capacity)
-    factor = _attention.scale_of(call, scale, queries)
-    results, filled = _attention.describe_results(call, queries, values, out, return_lse)
+    arrays = keys, values, table, vectors[0], tuple(vectors[1:])
+    return queries, PagedCache(*arrays, tokens, capacity, reach, stripe)
 
-    if tokens and heads:
-        group = heads // key_heads
-        tile = _attention.choose_decoding_tile(
-            call, queries, values, tokens * group // max(sequences, 1)
-        )
-        most_tiles = sequences + 1 + tokens * group // tile[0]
-        most_steps = most_tiles * (1 + min(capacity, reach + tile[0]) // tile[1])
-        blocks = min(_tilings.decoding_blocks(key_heads, call.workers), most_steps)
-        _decoding.expect_countable(call, most_steps + blocks)
-        cache = PagedCache(
-            keys, values, table, vectors[0], tuple(vectors[1:]), tokens, capacity, reach
-        )
-        rows = min(group if q_offsets is None else tokens * group, tile[0])
-        arrays = (_views.with_axis(each, 0) for each in (queries, *filled))
-        _decoding.decode(call, cache, factor, tile, (key_heads, blocks), 1, rows, *arrays)
-    return tuple(map(call.result, results)) if return_lse else call.result(results[0])
+
+def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Array) -> None:
+    (tokens, heads, _), (_, page, key_heads, _) = q.shape, cache.k.shape
+    if not tokens or not heads:
+        return
+    group, (sequences, entries) = heads // key_heads, cache.table.shape
+    tile = _attention.choose_decoding_tile(call, q, cache.v, tokens * group // max(sequences, 1))
+    most_tiles = sequences + 1 + tokens * group // tile[0]
+    most_steps = most_tiles * (1 + min(entries * page, cache.window + tile[0]) // tile[1])
+    least = FEWEST_STEPS_IN_A_SHARE
+    blocks = min(_decoding.blocks_for(call, key_heads, tile), -(-most_steps // least))
+    _decoding.expect_countable(call, most_steps + least * blocks)
+    rows = min(tokens * group if cache.offsets else group, tile[0])
+    arrays = (_views.with_axis(each, 0) for each in (q, *results))
+    _decoding.decode(call, cache, page, scale, tile, (key_heads, blocks), least, rows, *arrays)

@@ -171,13 +171,10 @@ class Plan:
         for allocate in self._allocators:  # A comprehension would cost a frame.
             allocated.append(allocate(arrays[self._first], stream))
         _core.rebase(self._views, addresses, allocated)
-        for grid, kernel, args, is_dependent in self._launches:
+        for grid, kernel, args in self._launches:
             if self._has_function:
                 args = _with_function(args, function)
-            if is_dependent:
-                ct.launch(stream, grid, kernel, args, programmatic_dependent_launch=True)
-            else:
-                ct.launch(stream, grid, kernel, args)
+            ct.launch(stream, grid, kernel, args, programmatic_dependent_launch=True)
         arrays += allocated
         if self._result.__class__ is int:
             return arrays[self._result]

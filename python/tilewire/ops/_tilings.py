@@ -68,6 +68,8 @@ FEWEST_KEYS_OF_A_DECODED_QUERY = 4
 MOST_PACKED_QUERIES = 32
 FEWEST_SPLIT_KEYS = 512
 LEAST_USE_OF_WAVES = 0.85
+WGMMA_ROWS, WGMMA_COLUMNS = 64, 8
+DECODING_BLOCKS_OF_AN_SM = 2
 # These leave registers for the loops over sequences, and for the addresses of packed rows.
 WGMMA_DECODING_TILES = {128: (64, 128), 256: (64, 64), 512: (64, 32), 1024: (16, 32)}
 MMA_SYNC_DECODING_TILES = {128: (64, 64), 256: (64, 32), 512: (32, 16), 1024: (16, 16)}
@@ -151,7 +153,11 @@ def decoding_tile(sm: int | None, dtype: ct.DType, queries: int, width: int) -> 
     if sm is None or dtype.bitwidth > 16:
         return attention_tile(sm, dtype, queries, width)
     tiles = WGMMA_DECODING_TILES if sm == 90 else MMA_SYNC_DECODING_TILES
-    return next(tile for most, tile in tiles.items() if 2 * width <= most)
+    rows, keys = next(tile for most, tile in tiles.items() if 2 * width <= most)
+    # Few queries become the columns of a transposed WGMMA, whose rows are keys or a value's width.
+    if sm == 90 and min(keys, width) >= WGMMA_ROWS:
+        rows = min(rows, max(power_of_two(queries), WGMMA_COLUMNS))
+    return rows, keys
 
 
 def attention_backward_tiles(

@@ -16,6 +16,7 @@ from tilewire.torch._communicating import (
     matmul_reduce_scatter,
     reduce_scatter,
 )
+from tilewire.torch._decoding import matmul_all_reduce_rms_norm, sharded_paged_attention
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tilewire.torch._local import grouped_matmul, matmul
 from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
@@ -39,6 +40,7 @@ __all__ = [
     "layer_norm",
     "matmul",
     "matmul_all_reduce",
+    "matmul_all_reduce_rms_norm",
     "matmul_reduce_scatter",
     "moe",
     "moe_combine",
@@ -47,6 +49,7 @@ __all__ = [
     "reduce_scatter",
     "ring_attention",
     "rms_norm",
+    "sharded_paged_attention",
     "softmax",
 ]
 

@@ -47,15 +47,43 @@ class KernelWriter {
   Emitted run(const std::string& entry) {
     for (const char* header : {"array.cuh", "blocks.cuh", "numeric.cuh"}) out_.include(header);
     out_.code.locate(out_.kernel.location);
+    // Binding an array reads its epoch. Otherwise the set-up can overlap the previous kernel.
+    if (counts_epochs()) run_prologue();
     for (std::size_t i = 0; i < out_.kernel.facts.size(); ++i) bind_parameter(i);
     set_up();
+    if (!counts_epochs()) run_prologue();
     run_roles();
+    out_.interface.orders_itself = orders_itself();
     // A CTA's loads may still be on their way to its peer.
     sync_cluster_peer();
     return {wrap(entry), std::move(out_.interface), threads()};
   }
 
  private:
+  [[nodiscard]] bool counts_epochs() const {
+    return std::ranges::any_of(usage_.parameters, &passes::ParameterUsage::counts_epoch);
+  }
+
+  void run_prologue() {
+    for (const auto& op : out_.kernel.body->ops) {
+      if (op->code == OpCode::await_previous_grid || op->code == OpCode::launch_next_grid)
+        emit_control(out_, *op);
+    }
+  }
+
+  [[nodiscard]] bool orders_itself() const {
+    const auto waits_before = [](const Op& op) {
+      return std::any_of(op.parent->ops.begin(), op.position, [](const auto& earlier) {
+        return earlier->code == OpCode::await_previous_grid;
+      });
+    };
+    if (waits_before(*roles_[0])) return true;
+    return !counts_epochs() && out_.interface.map_switches == 0 &&
+           !contains_if(*out_.kernel.body, [&](const Op& op) {
+             return op.code == OpCode::claim_slot && !waits_before(op);
+           });
+  }
+
   [[nodiscard]] int threads() const {
     const Op& last = *roles_.back();
     // Only a whole warpgroup can give its registers back.

@@ -53,6 +53,9 @@ struct Interface {
   bool fills_sms = false;
   /// Its blocks may wait for later ones, and so cannot share the slots of a team's scratch.
   bool needs_slot_each = false;
+  /// It waits for the previous kernel before it touches an epoch or the runtime's scratch. Exported
+  /// kernels do not say.
+  bool orders_itself = false;
   std::vector<Map> maps;
   int map_switches = 0;  // each has slots in memory that the launch lends
   std::vector<Site> sites;

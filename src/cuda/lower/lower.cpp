@@ -16,6 +16,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
     if (observe) observe(name, kernel);
   };
 
+  const std::vector<ir::OpCode> prologue = lift_first_wait(kernel);
   run("transpose_products", transpose_products, kernel, plan);
   run("legalise_products", legalise_products, kernel, plan);
   run("lower_transfers", lower_transfers, kernel, plan, remarks);
@@ -37,11 +38,13 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("share_channels", share_channels, kernel, Sharing::between_loops);
   run("assign_sender", assign_sender, kernel, plan);
   run("order_producer", order_producer, kernel, remarks);
+  run("split_producer", split_producer, kernel, plan);
   run("schedule_blocks", [&] { lowered.schedule = schedule_blocks(kernel, plan); });
   run("swizzle_blocks", swizzle_blocks, kernel);
   if (lowered.schedule == ir::Schedule::direct)
     run("version_by_extents", version_by_extents, kernel);
   run("split_roles", split_roles, kernel);
+  run("let_producer_run_ahead", let_producer_run_ahead, kernel);
   run("allocate_warps", allocate_warps, kernel, plan);
   run("switch_maps", switch_maps, kernel);
   run("form_clusters", [&] {
@@ -52,6 +55,8 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("plan_shared_memory", [&] { lowered.shared_bytes = plan_shared_memory(kernel, plan); });
   // Barriers follow from the bytes that buffers share, so they come after the plan.
   run("insert_barriers", insert_barriers, kernel);
+  ir::Cursor start = ir::Cursor::at_start(*kernel.body, kernel.location);
+  for (const ir::OpCode code : prologue) start.add(code);
   ir::verify(kernel);
   return lowered;
 }

@@ -6,6 +6,10 @@
 /// The steps from a simplified kernel to one that the emitter can print, in the order they run.
 namespace tilewire::cuda {
 
+/// Takes out a wait for the previous kernel that precedes all of a block's work, so that it
+/// constrains no pass. Returns what the CTA's threads must run in its place, before anything else.
+std::vector<ir::OpCode> lift_first_wait(ir::Kernel& kernel);
+
 /// Computes a product's transpose, as B' A', where that reaches a faster unit or lets it read its
 /// operands better.
 void transpose_products(ir::Kernel& kernel, const Plan& plan);
@@ -76,6 +80,10 @@ void assign_sender(ir::Kernel& kernel, const Plan& plan);
 /// Runs before `schedule_blocks`, whose loop would make every block seem to depend on the last.
 void order_producer(ir::Kernel& kernel, Remarks& remarks);
 
+/// Where some pipelined loads stand before the wait for the previous kernel and some after it,
+/// gives the latter to the sender's warp. The former then fill all their stages meanwhile.
+void split_producer(ir::Kernel& kernel, const Plan& plan);
+
 /// Decides how CTAs find the grid's blocks, and wraps the body in that loop. Also gives
 /// loops that wait their way out of a dead world.
 ir::Schedule schedule_blocks(ir::Kernel& kernel, const Plan& plan);
@@ -92,6 +100,9 @@ void version_by_extents(ir::Kernel& kernel);
 /// channels and the waits that guard them, and the consumers the rest. Each role computes the
 /// scalars that it needs, or else they are sent to it.
 void split_roles(ir::Kernel& kernel);
+
+/// A producer whose loads all stand before the wait for the previous kernel does not wait.
+void let_producer_run_ahead(ir::Kernel& kernel);
 
 /// Gives each role its threads, its named barrier and its registers.
 void allocate_warps(ir::Kernel& kernel, const Plan& plan);

@@ -3,8 +3,9 @@
 import numpy as np
 import ops_checks
 import pytest
-from ops_checks import BF16, assert_close, cases, checked, compiled, fetch, noise
+from ops_checks import BF16, assert_close, cases, checked, compiled, fetch, noise, on_each_pe
 
+import tilewire as ct
 from tilewire import ops
 from tilewire.ops._call import Call, recording
 
@@ -118,6 +119,39 @@ def test_prompts_beside_single_tokens(device, workers, window, count):
     assert_results(checked(device, attend, *arrays, offsets), out, lse)
 
 
+@pytest.mark.parametrize(
+    ("pes", "page", "window"), cases([(3, 16, None)], [(2, 7, 30), (4, 1, 2), (1, 64, None)])
+)
+def test_pages_that_are_spread_over_a_team(device, pes, page, window):
+    counts = [1, 20, 1, 4]
+    (q, *pages, table, lengths), out, lse = paged([400, 70, 0, 3], counts, page, window)
+    table = np.pad(table, [(0, 0), (0, -table.shape[1] % pes)], constant_values=-1)
+    tables = [table[:, pe::pes].copy() for pe in range(pes)]
+
+    def only_own(x):
+        is_own = [np.isin(range(len(x)), own)[:, None, None, None] for own in tables]
+        return [np.where(mask, x, np.nan).astype(BF16) for mask in is_own]
+
+    def attend(_, *x):
+        return ops.sharded_paged_attention(*x[:5], q_offsets=x[5], window=window, return_lse=True)
+
+    shared = [lengths] * pes, [np.cumsum(counts)] * pes
+    results = on_each_pe(device, attend, [q] * pes, *map(only_own, pages), tables, *shared)
+    assert_results(results[0], out, lse)
+    assert all(each[0].tobytes() == results[0][0].tobytes() for each in results)
+
+
+def test_a_bad_page_on_one_member_is_an_error():
+    q, k, v, table, lengths = paged([40], [1], 16)[0]
+
+    def main(world):
+        own = table[:, world.my_pe :: 2] + 9 * world.my_pe
+        ops.sharded_paged_attention(q, k, v, own, lengths)
+
+    with pytest.raises(RuntimeError, match="names a page that k_pages does not have"):
+        ct.comm.run(main, 2, "cpu")
+
+
 def test_many_sequences_in_views_with_wide_indices(workers):
     workers(7)
     lengths = np.random.default_rng(0).integers(0, 9, 150)
@@ -187,4 +221,8 @@ def test_both_caches_are_pipelined_on_hopper():
     arrays = paged([2000], [1], 16, 1, widths=(128, 128))[0]
     q, k = np.zeros((1, 8, 1, 128), BF16), np.zeros((1, 2, 2048, 128), BF16)
     for call in (ops.paged_attention, *arrays), (ops.attention, q, k, k):
-        ops_checks.assert_takes_the_fast_paths(compiled(*call, only="decode")["decode_kernel"])
+        code = compiled(*call, only="decode")["decode_kernel"]
+        assert "m64n8k16" in code.ptx and "C75" not in code.log and code.spilled_bytes == 0
+        # Two CTAs fit an SM, and each has the tensor cores while the other waits for its WGMMAs.
+        assert code.registers * code.threads <= 32768 and code.shared_bytes <= 113 * 1024
+        assert all("do not overlap each other" in remark.text for remark in code.remarks)

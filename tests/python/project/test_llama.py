@@ -4,14 +4,15 @@ import os
 
 import numpy as np
 import pytest
-from ops_checks import BF16, noise
+from ops_checks import BF16, noise, softmax
 
 import tilewire as ct
-from examples.llama.model import Config, Llama
+from examples.llama.model import Decoder, generate
+from examples.llama.weights import Config, share
 
 
-def random_weights(config, width, inner, heads, kv_heads, vocabulary, dtype):
-    q, kv = heads * config.head_width, kv_heads * config.head_width
+def random_weights(config, width, inner, vocabulary, dtype):
+    q, kv = config.heads * config.head_width, config.key_heads * config.head_width
     in_a_layer = {
         "self_attn.q_proj": (q, width),
         "self_attn.k_proj": (kv, width),
@@ -64,48 +65,76 @@ def plain_logits(xp, config, weights, tokens):
     return np.asarray(norm(x, "model.norm") @ weight("lm_head").T)
 
 
-def check_logits(xp, device, pes, config, sizes, dtype, length, tolerance):
-    """Reads a prompt at once, and then two more tokens from the cache."""
-    weights = random_weights(config, *sizes, dtype)
-    tokens = np.random.default_rng(0).integers(0, sizes[-1], length + 2).tolist()
+def check_decoding(xp, device, pes, config, sizes, dtype, lengths, tolerance):
+    """The logits after the prompts and one more step; then the tokens of a run through a graph."""
+    weights, count = random_weights(config, *sizes, dtype), 4
+    prompts = [np.random.default_rng(n).integers(0, sizes[-1], n).tolist() for n in lengths]
 
     def main(world):
-        llama = Llama(world, config, weights, dtype, len(tokens))
-        return [llama.logits(part) for part in (tokens[:-2], tokens[-2:-1], tokens[-1:])]
+        model = world, config, share(world, config, weights, dtype), dtype
+        decoder = Decoder(*model, lengths, count)
+        logits = decoder.read(prompts).numpy(), decoder.step().numpy()
+        return logits, list(generate(*model, prompts, count))
 
-    expected = plain_logits(xp, config, weights, tokens)[-3:]
-    for logits in ct.comm.run(main, pes, device.comm, timeout=200):
-        np.testing.assert_allclose(logits, expected, rtol=0, atol=tolerance * expected.std())
+    logits, tokens = zip(
+        *ct.comm.run(main, pes, device.comm, timeout=200, check=xp is np and not device.is_gpu)
+    )
+    assert all(each == tokens[0] for each in tokens)
+    for row, (prompt, written) in enumerate(zip(prompts, np.transpose(tokens[0]).tolist())):
+        expected = plain_logits(xp, config, weights, prompt + written[:-1])[-count:]
+        error = tolerance * expected.std()
+        np.testing.assert_allclose(np.concatenate(logits, 2)[:, row], expected[:2], 0, error)
+        assert (expected[range(count), written] >= expected.max(1) - 2 * error).all()
 
 
 def test_a_small_model_matches_numpy(device):
     dtype, tolerance = (np.float16, 0.02) if device.is_gpu else (np.float32, 1e-4)
-    check_logits(np, device, 2, Config(2, 16, 100.0, 1e-5), (48, 80, 4, 2, 96), dtype, 9, tolerance)
+    config = Config(2, 4, 2, 64, 100.0, 1e-5)
+    check_decoding(np, device, 2, config, (128, 256, 96), dtype, [14, 1, 3], tolerance)
 
 
 def test_a_layer_of_llama_8b_matches_torch(device):
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     if device.name != "cuda" and not os.getenv("TILEWIRE_LARGE_TESTS"):
         pytest.skip("slow without a GPU: set TILEWIRE_LARGE_TESTS=1")
-    config, sizes = Config(1, 128, 500000.0, 1e-5), (4096, 14336, 32, 8, 1024)
-    check_logits(torch, device, 4, config, sizes, BF16, 300, 0.15)
+    config = Config(1, 32, 8, 128, 500000.0, 1e-5)
+    check_decoding(torch, device, 4, config, (4096, 14336, 1024), BF16, [300, 7], 0.15)
+
+
+def test_samples_follow_the_softmax_and_the_seed():
+    config, batch, temperature = Config(1, 2, 2, 16, 100.0, 1e-5), 2000, 0.3
+    weights = random_weights(config, 16, 16, 6, np.float32)
+
+    def main(world):
+        model = world, config, share(world, config, weights, np.float32), np.float32, [[1]] * batch
+        return [next(generate(*model, 1, temperature=temperature, seed=s)) for s in (1, 1, 2)]
+
+    first, again, other = ct.comm.run(main, 2, "cpu")[0]
+    assert first == again != other
+    expected = softmax(plain_logits(np, config, weights, [1])[0] / temperature)
+    assert expected.max() < 0.9, "a certain word would prove little"
+    np.testing.assert_allclose(np.bincount(first, minlength=6) / batch, expected, atol=0.035)
 
 
 def test_a_real_model_writes_the_text_that_torch_does():
     transformers = pytest.importorskip("transformers", reason="needs the transformers library")
     torch = pytest.importorskip("torch", reason="needs PyTorch")
-    from examples.llama.__main__ import DEFAULT_MODEL, continuation
+    from examples.llama.__main__ import DEFAULT_MODEL, continuations
 
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL, padding_side="left")
         model = transformers.AutoModelForCausalLM.from_pretrained(
             DEFAULT_MODEL, dtype=torch.float32
         )
     except OSError as error:
         pytest.skip(f"cannot download {DEFAULT_MODEL}: {error}")
-    text, count = "The three primary colors of light are", 16
-    prompt = tokenizer(text, return_tensors="pt")
-    tokens = model.generate(**prompt, max_new_tokens=count, do_sample=False)[0, -count:]
-    expected = tokenizer.decode(tokens)
-    assert len(set(expected.split())) > 8, "a text that repeats itself would prove little"
-    assert continuation(text, tokens=count, pes=3, device="cpu") == expected
+    texts = [
+        "The three primary colors of light are",
+        "Once upon a",
+        "Water boils at a lower temperature on a high mountain than it does at the sea, because",
+    ]
+    count, prompts = 12, tokenizer(texts, return_tensors="pt", padding=True)
+    tokens = model.generate(**prompts, max_new_tokens=count, do_sample=False)[:, -count:]
+    expected = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+    assert all(len(set(text.split())) > 6 for text in expected), "repetition would prove little"
+    assert continuations(texts, tokens=count, pes=3, device="cpu") == expected

@@ -46,6 +46,7 @@ void order_producer(Kernel& kernel, Remarks& remarks) {
   }
   for (Op* op : ops) {
     if (op->attrs.get<Role>(Attr::role) == Role::producer) continue;
+    if (op->code == OpCode::await_previous_grid) continue;  // every role makes it
     // A store by TMA is only complete at the wait that names its array.
     const bool completes =
         op->code == OpCode::store_wait && !op->operands.empty() && op->operands[0]->type.is_array();

@@ -28,7 +28,8 @@ class Owners {
     const std::vector<Op*> ops = all_ops(program);
     for (auto at = ops.rbegin(); at != ops.rend(); ++at) {
       Op& op = **at;
-      if (acquires(op) && !op.attrs.flag(Attr::role) && !op.attrs.flag(Attr::async))
+      if (acquires(op) && !op.attrs.flag(Attr::role) && !op.attrs.flag(Attr::async) &&
+          op.code != OpCode::await_previous_grid)
         acquires_.push_back(&op);
       if (releases(op)) releases_.push_back(&op);
       if (fills_channel(op)) fills_.push_back(&op);
@@ -43,7 +44,8 @@ class Owners {
   [[nodiscard]] Role of(Op& op) const {
     if (op.attrs.flag(Attr::role)) return op.attrs.get<Role>(Attr::role);
     if (op.attrs.flag(Attr::async)) return Role::sender;
-    if (fills_channel(op) || for_gathers_.contains(&op)) return Role::producer;
+    if (fills_channel(op)) return op.operands.back()->op->attrs.get<Role>(Attr::from);
+    if (for_gathers_.contains(&op)) return Role::producer;
     switch (op.code) {
       case OpCode::producer_acquire:
       case OpCode::producer_commit:
@@ -57,6 +59,7 @@ class Owners {
         if (op.attrs.get<Schedule>(Attr::schedule) != Schedule::dynamic_persistent)
           return Role::any;
         return has_producer_ ? Role::producer : Role::consumer;
+      case OpCode::await_previous_grid:
       case OpCode::enter_block: return Role::any;
       default: break;
     }

@@ -148,11 +148,6 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   for (Op* op : work) at.take(*op);
 
   at.add(OpCode::continue_);
-
-  // The next launch on the stream shares the counter, so it may not start early.
-  for (Op* op : all_ops(loop.region())) {
-    if (is_dynamic && op->code == OpCode::launch_next_grid) op->erase();
-  }
   return schedule;
 }
 

@@ -16,7 +16,8 @@ bool switches_maps(const Region& role) {
 
 int threads_of(const Op& role, const Kernel& kernel, const Plan& plan) {
   if (role.attrs.get<Role>(Attr::role) == Role::consumer) return plan.threads;
-  if (role.attrs.get<Role>(Attr::role) != Role::producer) return kWarp;
+  if (role.attrs.get<Role>(Attr::role) != Role::producer)
+    return contains(role.region(), OpCode::tma_load) ? 1 : kWarp;
   if (copies_by_thread(role.region())) return plan.copying_threads();
   // It takes a warp to copy a tensor map out of shared memory.
   return kernel.hints.maps_in_shared && switches_maps(role.region()) ? kWarp : 1;
