@@ -34,7 +34,10 @@ def notes_on(launches: list[Launch]) -> dict[str, object]:
     if mode.REHEARSAL or not launches:
         return {}
     name = "sm_{}{}".format(*torch.cuda.get_device_capability())
-    codes = [ct.inspect(*each, arch="sm_90a" if name == "sm_90" else name) for each in launches]
+    arch = "sm_90a" if name == "sm_90" else name
+    # A whole model makes hundreds of launches, of a few kinds.
+    kinds = {(kernel, kernel._describe(args)): (kernel, args) for kernel, args in launches}
+    codes = [ct.inspect(*each, arch=arch) for each in kinds.values()]
     notes: dict[str, object] = {"registers": max(code.registers for code in codes)}
     if spilled := sum(code.spilled_bytes for code in codes):
         notes["spilled bytes"] = spilled
