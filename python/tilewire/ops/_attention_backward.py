@@ -113,13 +113,21 @@ def key_gradients_kernel(
         weights = weights_of(scores, scale, statistic(statistics[0], at, tq))
         mean, gradients = statistic(statistics[1], at, tq), load(grad, (*at, 0), (tq, value_width))
         of_weights = ct.mma(values, gradients.transpose(), ct.zeros((tk, tq), ct.float32))
-        of_scores = (weights * (of_weights - mean)).astype(q.dtype)
+        # In this order, each stretch of arithmetic and the additions have a product beside them.
         of_values = ct.mma(weights.astype(q.dtype), gradients, of_values)
-        of_keys = ct.mma(of_scores, queries, of_keys)
+        of_scores = (weights * (of_weights - mean)).astype(q.dtype)
         if len(query_sums):
             part = ct.mma(of_scores.transpose(), keys, ct.zeros((tq, key_width), ct.float32))
-            sums = query_sums[0].tiled_view((1, 1, 1, tq * key_width))
-            sums.atomic_store_add((*at, 0), in_register_order(part).reshape(sums.tile_shape))
+        of_keys = ct.mma(of_scores, queries, of_keys)
+        if len(query_sums):
+            places = *at, positions(0, tq * key_width)
+            ct.atomic_add(
+                query_sums[0],
+                places,
+                in_register_order(part),
+                check_bounds=False,
+                memory_order=ct.MemoryOrder.RELAXED,
+            )
     store(grad_k, (*mine, 0), of_keys * (scale / LOG2_E))
     store(grad_v, (*mine, 0), of_values)
 
