@@ -50,6 +50,7 @@ nav:
       - debugging.md
   - Libraries:
       - ops.md
+      - llama.md
       - pytorch.md
       - torch-distributed.md
       - jax.md

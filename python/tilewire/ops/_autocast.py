@@ -30,7 +30,10 @@ def to_lower_precision(*names: str) -> Policy:
         # Another library's array cannot be cast, and its partners must keep its dtype.
         if chose or not all(map(is_torch_tensor, _items(list(operands.values())))):
             return {}
-        return {name: cast(value) for name, value in operands.items()}
+        changed = {name: cast(value) for name, value in operands.items()}
+        if given.get("constant_b") is True and changed["b"] is not given["b"]:
+            changed["constant_b"] = False  # The kernel before this call writes the cast.
+        return changed
 
     return policy
 

@@ -214,6 +214,10 @@ class Call:
             self.refuse(f"{name} must be True or False, not {type(value).__name__}", TypeError)
         return value
 
+    def is_constant(self, name: str, promise: object) -> bool:
+        """A promise does not cover the copy that `input` makes of a lazily negated tensor."""
+        return self.flag(name, promise) and not self._temporaries
+
     def expect_shape(self, name: str, array: Array, shape: tuple[int, ...]) -> None:
         if array.shape != shape:
             self.refuse(f"{name} must have the shape {shape}, not {array.shape}")

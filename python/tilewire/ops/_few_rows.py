@@ -11,7 +11,7 @@ weights while this one runs.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tilewire as ct
 from tilewire._core import Array
@@ -26,7 +26,7 @@ DEPTH = 128
 # So that `a` takes a quarter of the weights' room in a stage, and of their traffic through L2.
 COLUMNS_FOR_A_ROW = 4
 CPU_COLUMNS = 64
-HINTS = {"occupancy": 2, "num_worker_warps": 4, "num_ctas": 1}
+HINTS: dict[str, Any] = {"occupancy": 2, "num_worker_warps": 4, "num_ctas": 1}
 
 # Rows, columns of the result, chunks, and the depth of a chunk.
 Shape = tuple[int, int, int, int]

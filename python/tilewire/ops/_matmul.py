@@ -126,7 +126,7 @@ def matmul(
         call, others[: len(scales)], epilogue, others[len(scales) :], gating
     )
     is_flat = len(c.shape) == 2 and 0 < c.shape[0] <= _few_rows.MOST_ROWS
-    if call.flag("constant_b", constant_b) and is_flat and _few_rows.can_stream(call, x, w):
+    if call.is_constant("constant_b", constant_b) and is_flat and _few_rows.can_stream(call, x, w):
         _few_rows.multiply(call, x, w, c, 2 if gated else 1, finishing)
     else:
         multiply(call, x, w, c, precision, blocks, finishing)

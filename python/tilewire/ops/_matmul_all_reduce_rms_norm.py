@@ -100,7 +100,7 @@ def matmul_all_reduce_rms_norm(
     _products.check_operands(call, x, w, "exact")
     added = call.input_like("residual", residual, (*x.shape[:-1], w.shape[1]), x.dtype)
     options = describe_weight(call, "weight", weight, added), checked_eps(call, eps), 1.0
-    is_constant = call.flag("constant_b", constant_b)
+    is_constant = call.is_constant("constant_b", constant_b)
     (normed, y), (summed, total) = describe_pair(call, out, added, x.dtype)
 
     m, n = shape = as_rows(added.shape)

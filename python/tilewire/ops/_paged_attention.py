@@ -7,7 +7,7 @@ from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
-from tilewire.ops import _attention, _decoding, _views
+from tilewire.ops import _attention, _decoding, _tilings, _views
 from tilewire.ops._call import Call
 from tilewire.ops._decoding import Sequence
 from tilewire.ops._online_softmax import AttentionTile
@@ -17,6 +17,8 @@ INDEX_DTYPES = ct.int32, ct.int64
 SEQUENCES_IN_A_TILE = 128
 ENTRIES_IN_A_TILE = 256
 FEWEST_STEPS_IN_A_SHARE = 2  # since merging takes about as long as a step
+MOST_UNSPLIT_STEPS = 4  # Up to these, a second kernel takes longer than it saves.
+MOST_UNSPLIT_BLOCKS = 1024  # More would wait for each other's unequal lengths.
 # So that a sum of two positions fits int32.
 MOST_KEYS = 1 << 30
 
@@ -104,18 +106,21 @@ class PagedCache:
         block = (ct.bid(2) * ct.num_blocks(1) + ct.bid(1)) * ct.num_blocks(0) + ct.bid(0)
         blocks = ct.num_blocks(0) * ct.num_blocks(1) * ct.num_blocks(2)
         for number in range(block, self.lengths.shape[0], blocks):
-            (start, end), length = self.span(number), ct.gather(self.lengths, number)
-            ct.assert_(
-                start <= end and end <= self.tokens,
-                "paged_attention: q_offsets must not be negative, fall, or pass the tokens of q",
-            )
-            ct.assert_(
-                length >= 0 and length <= self.capacity,
-                "paged_attention: a length is negative, or more than its row of page_table holds",
-            )
-            sequence = self.sequence(number)
-            if sequence.tokens > 0:
-                self.check_pages(number, self.keys_seen(sequence, 0)[0], sequence.held, page)
+            self.check_sequence(number, page)
+
+    def check_sequence(self, number: Int, page: int) -> None:
+        (start, end), length = self.span(number), ct.gather(self.lengths, number)
+        ct.assert_(
+            start <= end and end <= self.tokens,
+            "paged_attention: q_offsets must not be negative, fall, or pass the tokens of q",
+        )
+        ct.assert_(
+            length >= 0 and length <= self.capacity,
+            "paged_attention: a length is negative, or more than its row of page_table holds",
+        )
+        sequence = self.sequence(number)
+        if sequence.tokens > 0:
+            self.check_pages(number, self.keys_seen(sequence, 0)[0], sequence.held, page)
 
     def check_pages(self, number: Int, first_key: Int, length: Int, page: int) -> None:
         end = ct.cdiv(length, page)
@@ -126,6 +131,30 @@ class PagedCache:
                 (entries >= end) | ((pages >= 0) & (pages < self.k.shape[0])),
                 "paged_attention: page_table names a page that k_pages does not have",
             )
+
+
+@ct.kernel(occupancy=_tilings.DECODING_BLOCKS_OF_AN_SM)
+def unsplit_kernel(
+    q: ct.Array,
+    cache: PagedCache,
+    out: ct.Array,
+    lse: tuple[ct.Array, ...],
+    scale: float,
+    tile: ct.Constant[AttentionTile],
+    packing: ct.Constant[_decoding.Packing],
+) -> None:
+    """A block has a sequence's one token, and a head of keys. One more checks that sequence."""
+    ct.grid_dependency_control_launch_dependents()
+    ct.grid_dependency_control_wait()
+    (number, head), (group, page) = ct.divmod(ct.bid(0), q.shape[2] // packing[0] + 1), packing
+    number, head = ct.astype(number, ct.int32), ct.astype(head, ct.int32)
+    if head == cache.k.shape[2]:
+        cache.check_sequence(number, page)
+        return
+    steps = 0, MOST_UNSPLIT_STEPS
+    sums = _decoding.sum_steps(q, cache, (number, head, 0), packing, steps, scale, tile)
+    place = cache.sequence(number).place(positions(0, tile[0])[:, None], head, group)
+    _decoding.write_result(out, lse, place, sums, scale)
 
 
 def paged_attention(
@@ -201,11 +230,17 @@ def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Arra
         return
     group, (sequences, entries) = heads // key_heads, cache.table.shape
     tile = _attention.choose_decoding_tile(call, q, cache.v, tokens * group // max(sequences, 1))
+    q, *arrays = (_views.with_axis(each, 0) for each in (q, *results))
+    is_short = min(entries * page, cache.window) <= MOST_UNSPLIT_STEPS * tile[1]
+    blocks = sequences * (key_heads + 1)
+    if is_short and not cache.offsets and group <= tile[0] and blocks <= MOST_UNSPLIT_BLOCKS:
+        args = q, cache, arrays[0], tuple(arrays[1:]), scale, tile, (group, page)
+        call.launch((blocks,), unsplit_kernel, *args, waits_itself=True)
+        return
     most_tiles = sequences + 1 + tokens * group // tile[0]
     most_steps = most_tiles * (1 + min(entries * page, cache.window + tile[0]) // tile[1])
     least = FEWEST_STEPS_IN_A_SHARE
     blocks = min(_decoding.blocks_for(call, key_heads, tile), -(-most_steps // least))
     _decoding.expect_countable(call, most_steps + least * blocks)
     rows = min(tokens * group if cache.offsets else group, tile[0])
-    arrays = (_views.with_axis(each, 0) for each in (q, *results))
-    _decoding.decode(call, cache, page, scale, tile, (key_heads, blocks), least, rows, *arrays)
+    _decoding.decode(call, cache, page, scale, tile, (key_heads, blocks), least, rows, q, *arrays)

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/analysis/effects.h"
 #include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/emit/emitter.h"
@@ -71,9 +72,17 @@ class BoxCopy {
   }
 
  private:
+  /// Such a load is made while the previous kernel runs, whose data it should leave in L2.
+  [[nodiscard]] bool runs_ahead() const {
+    const auto waits = [](const Op* role) {
+      return contains(role->region(), OpCode::await_previous_grid);
+    };
+    return !waits(out_.role) && waits(roles_of(out_.kernel)[0]);
+  }
+
   /// A call, up to the arguments that all loads have.
   [[nodiscard]] std::string load_call(int box) const {
-    if (!op_.attrs.flag(Attr::load_bit)) return "tma_load(";
+    if (!op_.attrs.flag(Attr::load_bit)) return runs_ahead() ? "tma_load<true>(" : "tma_load(";
     const Value* common = op_.operands.back();
     return format("{}.load(({} & {}) != 0, {}, ", out_.at(common->op->operands[0]), out_.at(common),
                   op_.attrs.get(Attr::load_bit), box);

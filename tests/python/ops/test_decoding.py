@@ -198,6 +198,14 @@ def test_bad_values_on_the_device_are_errors(device, argument, index, value, tex
         )
 
 
+def test_short_sequences_take_one_kernel_which_checks_them(device):
+    arrays = paged([5, 33], [1, 1], 16)[0]
+    assert list(kernels_of(ops.paged_attention, *arrays)) == ["unsplit_kernel"]
+    arrays[3][1, 2] = 8
+    with pytest.raises(RuntimeError, match="names a page that k_pages does not have"):
+        checked(device, lambda *x: ops.paged_attention(*x, return_lse=True), *arrays)
+
+
 @pytest.mark.parametrize(
     ("change", "text"),
     [

@@ -54,7 +54,11 @@ def test_weights_are_loaded_ahead_only_if_they_are_constant():
     (code,) = compiled(ops.matmul, a, b, constant_b=True).values()
     ops_checks.assert_takes_the_fast_paths(code)
     producer, others = code.source.split("// The producer")[1].split("// The sender")
-    assert "tma_load" in producer and "await_previous_grid" not in producer
+    assert (
+        "tma_load" in producer
+        and "evict_first" in code.ptx
+        and "await_previous_grid" not in producer
+    )
     assert others.index("await_previous_grid") < others.index("tma_load")
     assert 2 * (code.shared_bytes + 1024) <= 228 * 1024
     assert "few_rows_matmul_kernel" not in compiled(ops.matmul, a, b)

@@ -66,15 +66,21 @@ TILEWIRE_DEVICE void prefetch_map(const TensorMap* map) {
 }
 
 /// sm_90: TMA moves the map's box whose first element is `at`, innermost axis first.
-template <int kRank>
+template <bool kEvictFirst = false, int kRank>
 TILEWIRE_DEVICE void tma_load(u32 destination, const TensorMap* map, const i32 (&at)[kRank],
                               u32 barrier) {
-#define TILEWIRE_LOAD(rank, list, ...)                                                   \
-  if constexpr (kRank == rank)                                                           \
-  asm volatile("cp.async.bulk.tensor." #rank                                             \
-               "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" list \
-               "}], [%2];" ::"r"(destination),                                           \
-               "l"(map), "r"(barrier), __VA_ARGS__                                       \
+#define TILEWIRE_COPY(rank) \
+  "cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define TILEWIRE_LOAD(rank, list, ...)                                                            \
+  if constexpr (kRank == rank && kEvictFirst)                                                     \
+    asm volatile(                                                                                 \
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy; " TILEWIRE_COPY( \
+            rank) ".L2::cache_hint [%0], [%1, {" list "}], [%2], policy; }" ::"r"(destination),   \
+        "l"(map), "r"(barrier), __VA_ARGS__                                                       \
+        : "memory");                                                                              \
+  else if constexpr (kRank == rank)                                                               \
+  asm volatile(TILEWIRE_COPY(rank) " [%0], [%1, {" list "}], [%2];" ::"r"(destination), "l"(map), \
+               "r"(barrier), __VA_ARGS__                                                          \
                : "memory")
   TILEWIRE_LOAD(1, "%3", "r"(at[0]));
   TILEWIRE_LOAD(2, "%3, %4", "r"(at[0]), "r"(at[1]));
@@ -83,6 +89,7 @@ TILEWIRE_DEVICE void tma_load(u32 destination, const TensorMap* map, const i32 (
   TILEWIRE_LOAD(5, "%3, %4, %5, %6, %7", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
                 "r"(at[4]));
 #undef TILEWIRE_LOAD
+#undef TILEWIRE_COPY
 }
 
 template <int kRank>

@@ -24,7 +24,7 @@ inline void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
 inline void fence_async_global() {}
 inline void prefetch_map(const TensorMap*) {}
 
-template <int kRank>
+template <bool kEvictFirst = false, int kRank>
 void tma_load(u32 destination, const TensorMap* map, const i32 (&at)[kRank], u32 barrier) {
   host_gpu::tma_load(destination, map, at, kRank, barrier);
 }
