@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "errors.h"
 #include "support/format.h"
 
 namespace nb = nanobind;
@@ -50,8 +51,6 @@ runtime::ArrayOptions array_options(nb::handle rule, const char* field) {
   throw Error(ErrorKind::argument_type, message);
 }
 
-std::string class_of(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
-
 bool is_symmetric_array(nb::handle value) {
   // The GIL guards it. An import may release that, which the guard of an initialiser must not see.
   static PyObject* type = nullptr;
@@ -93,7 +92,7 @@ Binder::Binder(nb::handle kernel, const Signature& signature, nb::handle values,
   if (!PyTuple_Check(values.ptr())) {
     refuse(format("A kernel's arguments must be a tuple, not {}", class_of(values)));
   }
-  const std::size_t count = PyTuple_GET_SIZE(values.ptr());
+  const std::size_t count = Py_SIZE(values.ptr());
   if (count != signature.rules.size()) {
     refuse(format("{}({}) takes {} argument{}, but was given {}", signature.function,
                   join(signature.names), signature.rules.size(),
@@ -102,7 +101,7 @@ Binder::Binder(nb::handle kernel, const Signature& signature, nb::handle values,
   if (describe) descriptions = nb::list();
   for (std::size_t i = 0; i < count; ++i) {
     try {
-      const nb::object bound = bind(PyTuple_GET_ITEM(values.ptr(), i), signature.rules[i], 0);
+      const nb::object bound = bind(PyTuple_GetItem(values.ptr(), i), signature.rules[i], 0);
       if (describe) descriptions.attr("append")(bound);
     } catch (...) {
       rethrow_about(
@@ -181,7 +180,7 @@ nb::object Binder::bind_constant(nb::handle value) {
   } else if (PyLong_CheckExact(object) && nb::try_cast(value, integer)) {
     add(kInteger, integer);
   } else if (PyFloat_CheckExact(object)) {
-    add(kFloat, std::bit_cast<std::int64_t>(PyFloat_AS_DOUBLE(object)));
+    add(kFloat, std::bit_cast<std::int64_t>(PyFloat_AsDouble(object)));
   } else {
     add_numbered(value);
   }
@@ -197,7 +196,7 @@ nb::object Binder::bind_number(nb::handle value, const Rule& rule) {
     bits = object == Py_True;
   } else if (PyFloat_Check(object)) {
     dtype = DType::float32;
-    bits = std::bit_cast<std::uint32_t>(static_cast<float>(PyFloat_AS_DOUBLE(object)));
+    bits = std::bit_cast<std::uint32_t>(static_cast<float>(PyFloat_AsDouble(object)));
   } else {
     int overflow = 0;
     const std::int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -217,7 +216,7 @@ nb::object Binder::bind_number(nb::handle value, const Rule& rule) {
 
 nb::object Binder::bind_items(nb::handle tuple, const Rule& rule, int depth) {
   if (depth == kMaxNesting) refuse(format("it is nested more than {} deep", kMaxNesting));
-  const std::size_t count = PyTuple_GET_SIZE(tuple.ptr());
+  const std::size_t count = Py_SIZE(tuple.ptr());
   if (rule.has_items && !rule.repeats && count != rule.items.size()) {
     refuse(format("it is annotated as a tuple of {} items, but has {}", rule.items.size(), count));
   }
@@ -227,7 +226,7 @@ nb::object Binder::bind_items(nb::handle tuple, const Rule& rule, int depth) {
   for (std::size_t i = 0; i < count; ++i) {
     const Rule& item_rule = rule.has_items ? rule.items[rule.repeats ? 0 : i] : rule;
     try {
-      const nb::object item = bind(PyTuple_GET_ITEM(tuple.ptr(), i), item_rule, depth + 1);
+      const nb::object item = bind(PyTuple_GetItem(tuple.ptr(), i), item_rule, depth + 1);
       if (describe_) items.attr("append")(item);
     } catch (...) {
       rethrow_about(format("item {}: ", i));

@@ -27,7 +27,7 @@ struct OpHandle {
 
 Operand literal(nb::handle number) {
   if (PyBool_Check(number.ptr())) return Operand::loose_bool(number.is(nb::bool_(true)));
-  if (PyFloat_Check(number.ptr())) return Operand::loose_float(PyFloat_AS_DOUBLE(number.ptr()));
+  if (PyFloat_Check(number.ptr())) return Operand::loose_float(PyFloat_AsDouble(number.ptr()));
   if (std::int64_t small = 0; nb::try_cast(number, small)) return Operand::loose_integer(small);
   if (std::uint64_t large = 0; nb::try_cast(number, large)) return Operand::loose_integer(large);
   throw Error(ErrorKind::value, "This constant does not fit any integer dtype");

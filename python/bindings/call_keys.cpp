@@ -38,7 +38,7 @@ class CallKey {
     } else if (PyLong_CheckExact(object) && nb::try_cast(value, integer)) {
       words_.insert(words_.end(), {kInteger, integer});
     } else if (PyFloat_CheckExact(object)) {
-      words_.insert(words_.end(), {kFloat, std::bit_cast<std::int64_t>(PyFloat_AS_DOUBLE(object))});
+      words_.insert(words_.end(), {kFloat, std::bit_cast<std::int64_t>(PyFloat_AsDouble(object))});
     } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
       words_.insert(words_.end(), {PyTuple_CheckExact(object) ? kTuple : kList, Py_SIZE(object)});
       for (const nb::handle item : value) {

@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "errors.h"
 #include "runtime/worlds.h"
 #include "support/format.h"
 
@@ -19,8 +20,7 @@ nb::object dispatcher_of(nb::handle kernel) {
     nb::raise_python_error();
   PyErr_Clear();
   throw Error(ErrorKind::argument_type,
-              format("Expected a function decorated with @ct.kernel, not {}",
-                     Py_TYPE(kernel.ptr())->tp_name));
+              format("Expected a function decorated with @ct.kernel, not {}", class_of(kernel)));
 }
 
 Dispatch::Dispatch(nb::handle kernel, nb::handle values)

@@ -6,6 +6,11 @@
 
 namespace tilewire::python {
 
+/// The name of its type, for a message.
+inline std::string class_of(nanobind::handle value) {
+  return nanobind::str(value.type().attr("__name__")).c_str();
+}
+
 /// The `tilewire._errors.Location` of a source span, or None.
 nanobind::object to_python(const Location& location);
 

@@ -27,19 +27,19 @@ using runtime::Variant;
 
 ir::Grid read_grid(nb::handle given) {
   if (!PyTuple_Check(given.ptr())) {
-    throw Error(ErrorKind::argument_type, format("The grid must be a tuple of integers, not {}",
-                                                 Py_TYPE(given.ptr())->tp_name));
+    throw Error(ErrorKind::argument_type,
+                format("The grid must be a tuple of integers, not {}", class_of(given)));
   }
-  const Py_ssize_t rank = PyTuple_GET_SIZE(given.ptr());
+  const Py_ssize_t rank = Py_SIZE(given.ptr());
   if (rank > 3) {
     throw Error(ErrorKind::argument_value, format("A grid has at most 3 axes, not {}", rank));
   }
   ir::Grid grid{1, 1, 1};
   for (Py_ssize_t axis = 0; axis < rank; ++axis) {
-    const nb::handle item = PyTuple_GET_ITEM(given.ptr(), axis);
+    const nb::handle item = PyTuple_GetItem(given.ptr(), axis);
     if (!PyIndex_Check(item.ptr())) {
-      throw Error(ErrorKind::argument_type, format("Axis {} of the grid must be an integer, not {}",
-                                                   axis, Py_TYPE(item.ptr())->tp_name));
+      throw Error(ErrorKind::argument_type,
+                  format("Axis {} of the grid must be an integer, not {}", axis, class_of(item)));
     }
     const Py_ssize_t extent = PyNumber_AsSsize_t(item.ptr(), nullptr);  // saturates
     if (extent == -1 && PyErr_Occurred()) nb::raise_python_error();
