@@ -98,9 +98,9 @@ def generate(world, config, weights, dtype, prompts, count, **sampling):
     decoder = Decoder(world, config, weights, dtype, list(map(len, prompts)), count, **sampling)
     step = functools.partial(decoder.read, prompts)
     for i in range(count):
+        if i == 1:
+            step = decoder.step
+        if i == 2:  # By now every kernel of a step is compiled, and its workspace is there.
+            step = graph.captured(world, decoder.step)
         step()
         yield decoder.last[0].numpy().tolist()
-        if i == 0:
-            step = decoder.step
-        if i == 1:  # By now every kernel of a step is compiled, and its workspace is there.
-            step = graph.captured(world, decoder.step)
