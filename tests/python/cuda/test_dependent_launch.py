@@ -44,6 +44,23 @@ def test_an_operation_waits_for_its_input(gpu, name):
         assert_exact(result, reference(wide(values), wide(weights)), BF16)
 
 
+def test_the_transfers_of_a_channel_wait_too():
+    @ct.kernel
+    def copy_gathered(x, out):
+        ct.grid_dependency_control_wait()
+        ct.store(out, (ct.bid(0), 0), x.load((ct.bid(0), 0), (128, 128)))
+
+    def main(world):
+        out = np.zeros((256, 128), BF16)
+        given = world.gathered(np.zeros((128, 128), BF16)), out
+        return None if world.my_pe else ct.inspect(copy_gathered, given).source
+
+    raw_cuda.require_nvrtc()
+    source = ct.comm.run(main, 2, "cpu")[0]
+    assert source.count("await_previous_grid") == 1
+    assert source.index("await_previous_grid") < source.index(".epoch")
+
+
 def test_a_wait_that_opens_a_kernel_changes_nothing_else():
     @ct.kernel
     def multiply(a, b, c, waits: ct.Constant[bool]):

@@ -25,7 +25,8 @@ bool ties_roles(const Op* op) {
 std::vector<OpCode> lift_first_wait(Kernel& kernel) {
   std::vector<OpCode> lifted;
   for (const auto& op : kernel.body->ops) {
-    if (op->has(kPure)) continue;
+    // The launch's transfers have been moved to the top, and they must wait too.
+    if (op->has(kPure) || holds_transfers(*op)) continue;
     if (!is_wait(op.get()) && op->code != OpCode::launch_next_grid) break;
     lifted.push_back(op->code);
     if (op->code == OpCode::launch_next_grid) continue;
