@@ -6,8 +6,8 @@ target_link_libraries(tilewire_tests PRIVATE tilewire GTest::gmock_main)
 add_test(NAME tilewire_tests COMMAND tilewire_tests)
 set_source_files_properties(cpp/text_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             IR_TEXT_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/ir_text")
-set_source_files_properties(cpp/aliasing_test.cpp cpp/api_world_test.cpp PROPERTIES
-                            COMPILE_DEFINITIONS STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
+set_source_files_properties(cpp/aliasing_test.cpp cpp/api_channels_test.cpp cpp/api_world_test.cpp
+                            PROPERTIES COMPILE_DEFINITIONS STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
 # For clang-tidy's database only: the benchmark builds this against the installed package.
 add_library(bench_compare OBJECT EXCLUDE_FROM_ALL ../bench/cpp/compare.cpp)

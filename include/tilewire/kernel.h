@@ -7,6 +7,7 @@
 #include <string>
 #include <variant>
 
+#include "tilewire/channels.h"
 #include "tilewire/error.h"
 #include "tilewire/tile.h"
 #include "tilewire/world.h"
@@ -17,9 +18,23 @@ namespace api {
 class KernelCode;
 
 /// How a kernel's function takes a parameter. The last three are compile-time constants.
-enum class Takes : std::uint8_t { scalar, array, long_array, list, team, integer, real, dtype };
+enum class Takes : std::uint8_t {
+  scalar,
+  array,
+  long_array,
+  list,
+  team,
+  gathered,
+  scattered_sum,
+  queue,
+  counters,
+  integer,
+  real,
+  dtype
+};
 using Parameter =
-    std::variant<Tile, Array, LongArray, ArrayList, KernelTeam, std::int64_t, double, DType>;
+    std::variant<Tile, Array, LongArray, ArrayList, KernelTeam, comm::Gathered, comm::ScatteredSum,
+                 comm::Queue, comm::Counters, std::int64_t, double, DType>;
 
 template <class T>
 using HeldAs = std::conditional_t<std::is_integral_v<T>, std::int64_t,
@@ -45,7 +60,8 @@ class Argument {
     std::int64_t integer;
     double real;
   };
-  using Value = std::variant<Scalar, DType, ArrayRef, std::span<const ArrayRef>, const Team*>;
+  using Value =
+      std::variant<Scalar, DType, ArrayRef, std::span<const ArrayRef>, const Team*, const Channel*>;
 
   template <Number T>
   Argument(T number)
@@ -58,6 +74,7 @@ class Argument {
       : value_(ArrayRef(values)) {}
   Argument(const std::vector<ArrayRef>& list) : value_(std::span(list)) {}
   Argument(const Team& team) : value_(&team) {}
+  Argument(const Channel& channel) : value_(&channel) {}
 
   [[nodiscard]] const Value& value() const { return value_; }
 
@@ -98,8 +115,9 @@ struct KernelOptions {
 /// threads may launch one. Every call throws `Error`.
 class Kernel {
  public:
-  /// `function` takes `Array`, `LongArray`, `ArrayList`, `KernelTeam` and, for a run-time scalar,
-  /// `Tile`. A plain number or a `DType` is a constant, for each value of which it runs anew.
+  /// `function` takes `Array`, `LongArray`, `ArrayList`, `KernelTeam`, channels and, for a run-time
+  /// scalar, `Tile`. A plain number or a `DType` is a constant, for each value of which it runs
+  /// anew.
   template <class Function>
   Kernel(std::string name, Function function, KernelOptions options = {},
          Line line = Line::current())

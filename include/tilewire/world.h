@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,9 +17,14 @@ namespace comm {
 class World;
 struct Team;
 }  // namespace comm
-namespace api {
-struct Worlds;
+namespace runtime {
+class Workspace;
 }
+namespace api {
+struct MadeChannel;
+struct Worlds;
+enum class Takes : std::uint8_t;
+}  // namespace api
 
 /// This PE's copy of an array that every member of a team has. The memory is reclaimed at a later
 /// collective allocation, once every member has dropped its copies of this object.
@@ -64,6 +70,53 @@ class SymmetricArray : public ArrayRef {
   std::shared_ptr<const void> memory_;
 };
 
+/// The argument for a kernel's parameter of channels.h. It does not keep a shard alive.
+class Channel {
+ public:
+  [[nodiscard]] const api::MadeChannel& made() const { return *made_; }
+
+ private:
+  friend class Team;
+
+  explicit Channel(std::shared_ptr<const api::MadeChannel> made) : made_(std::move(made)) {}
+
+  std::shared_ptr<const api::MadeChannel> made_;
+};
+
+class SumChannel : public Channel {
+ public:
+  /// The number of tiles of all owners: the grid for `tile_order`.
+  [[nodiscard]] std::int64_t tiles() const;
+
+ private:
+  friend class Team;
+
+  explicit SumChannel(Channel channel) : Channel(std::move(channel)) {}
+};
+
+struct SumOptions {
+  /// `tile_order` finishes so many rows of every owner before it begins the next.
+  std::optional<std::int64_t> round_rows{};
+  std::string name{};
+};
+
+struct MessageArray {
+  Shape shape;
+  DType dtype;
+};
+
+struct QueueOptions {
+  /// There is room for so many messages. It must be given.
+  std::int64_t slots = 0;
+  /// The calls of `send` or `forward` that make up a message.
+  std::int64_t writers = 1;
+  /// The calls of `release` that free its slot.
+  std::int64_t readers = 1;
+  /// Messages go to the member so many places on.
+  std::int64_t shift = 1;
+  std::string name{};
+};
+
 /// One PE's handle on evenly spaced PEs of its world. It belongs to that PE's thread, and can be a
 /// kernel's argument. Every member makes the collective calls in the same order.
 class Team {
@@ -96,6 +149,21 @@ class Team {
     return allocate(shape, dtype, [&](const SymmetricArray& made) { made.copy_from(values); });
   }
 
+  // Channels. Two of one kind in one launch need different names.
+
+  /// The members' shards, as one matrix.
+  [[nodiscard]] Channel gathered(const ArrayRef& shard, const std::string& name = "") const;
+  /// A matrix that the blocks store.
+  [[nodiscard]] Channel gathered(const Shape& shape, DType dtype,
+                                 const std::string& name = "") const;
+  /// Sums, for each member, a matrix of `shape` from every member. The parts travel in `dtype`, a
+  /// `tile` at a time.
+  [[nodiscard]] SumChannel scattered_sum(const Shape& shape, DType dtype, const Shape& tile,
+                                         const SumOptions& options = {}) const;
+  [[nodiscard]] Channel queue(const std::vector<MessageArray>& arrays,
+                              const QueueOptions& options) const;
+  [[nodiscard]] Channel counters(std::int64_t count, const std::string& name = "") const;
+
  protected:
   Team(std::shared_ptr<comm::World> world, std::shared_ptr<const comm::Team> team)
       : world_(std::move(world)), team_(std::move(team)) {}
@@ -103,13 +171,21 @@ class Team {
  private:
   friend api::Worlds;
 
+  using Workspaces =
+      std::map<std::pair<api::Takes, std::string>, std::shared_ptr<runtime::Workspace>>;
+
   /// Throws unless the calling thread is this handle's PE.
   [[nodiscard]] const comm::Team& own() const;
   SymmetricArray allocate(const Shape& shape, DType dtype,
-                          const std::function<void(const SymmetricArray&)>& fill) const;
+                          const std::function<void(const SymmetricArray&)>& fill,
+                          const std::string& purpose = "") const;
+  template <class Make>
+  Channel channel(api::Takes kind, const std::string& name, const Make& make,
+                  const std::optional<ArrayRef>& shard = std::nullopt) const;
 
   std::shared_ptr<comm::World> world_;
   std::shared_ptr<const comm::Team> team_;
+  std::shared_ptr<Workspaces> workspaces_ = std::make_shared<Workspaces>();  // copies share them
 };
 
 /// The team of all PEs.

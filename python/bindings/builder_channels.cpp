@@ -15,9 +15,6 @@ void bind_builder_channels(nb::module_& module, nb::class_<Builder>& builder) {
   nb::class_<Queue>(module, "Queue")
       .def(nb::init<ChannelEnd, Operands, Operand, Operand, Operand>());
   nb::class_<Counters>(module, "Counters").def(nb::init<ChannelEnd, Operand>());
-  module.def("channel_state_words", &channel_state_words);
-  module.def("gathered_flags", &gathered_flags);
-  module.def("gathered_piece", &gathered_piece);
 
   using nb::overload_cast;
   using tilewire::ir::Shape;

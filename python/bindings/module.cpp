@@ -7,6 +7,7 @@ void bind_builder(nanobind::module_& module);
 void bind_arrays(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_world(nanobind::module_& module);
+void bind_channels(nanobind::module_& module);
 void bind_processes(nanobind::module_& module);
 void bind_nvshmem(nanobind::module_& module);
 void bind_environment(nanobind::module_& module);
@@ -27,6 +28,7 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_launch(module);
   bind_world(module);
+  bind_channels(module);
   bind_processes(module);
   bind_nvshmem(module);
   bind_environment(module);

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "api/channels.h"
 #include "api/kernel_code.h"
 #include "runtime/aliasing.h"
 #include "runtime/kernel_file.h"
@@ -27,10 +28,12 @@ std::string missing_fact(const ir::ArrayFacts& needed, const ir::ArrayFacts& giv
   return "";
 }
 
-/// What the parameter needs and the argument that has just been bound lacks; empty if it fits.
-std::string misfit(const ExportedVariant& exported, std::size_t i,
-                   const runtime::ArraySignature& signature, runtime::Arguments& bound) {
+/// Returns what parameter `i` needs and `given` lacks; empty if it fits.
+std::string bind_parameter(const ExportedVariant& exported, std::size_t i, const Argument& given,
+                           runtime::Arguments& bound) {
   const ir::Type& type = exported.kernel.body->argument(i)->type;
+  const runtime::ArraySignature signature =
+      api::bind(bound, given, type.kind, type.index_dtype, type.dtype);
   if (type.is_tile()) return "";
   if (type.is_team())
     return bound.values()[i].team->size == type.members ? ""
@@ -57,6 +60,45 @@ int fact_count(const ExportedVariant& exported) {
   return count;
 }
 
+/// The parameters that one argument of a launch stands for.
+struct Group {
+  std::string name;
+  std::size_t first;
+  std::size_t count;
+};
+
+/// Only the fields of a channel have names of the form "channel.field".
+std::vector<Group> groups_of(const ir::Kernel& kernel) {
+  std::vector<Group> groups;
+  for (std::size_t i = 0; i < kernel.body->arguments.size(); ++i) {
+    const std::string& name = kernel.body->argument(i)->name;
+    const std::size_t dot = name.find('.');
+    if (dot == std::string::npos || name.ends_with(".team"))
+      groups.push_back({name.substr(0, dot), i, 0});
+    if (!groups.empty()) ++groups.back().count;
+  }
+  return groups;
+}
+
+/// As `bind_parameter`.
+std::string bind_channel(const ExportedVariant& exported, const Group& group, const Argument& given,
+                         runtime::Arguments& bound) {
+  const auto* channel = std::get_if<const Channel*>(&given.value());
+  if (channel == nullptr) throw Error(ErrorKind::argument_type, "it must be a channel");
+  const std::vector<api::ChannelField> fields = api::fields_of((*channel)->made());
+  const auto parameters =
+      std::span(exported.kernel.body->arguments).subspan(group.first, group.count);
+  const auto is_for = [](const api::ChannelField& field, const auto& parameter) {
+    return parameter->name.ends_with(field.name);
+  };
+  if (!std::ranges::equal(fields, parameters, is_for)) return "another kind of channel";
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const std::string lack = bind_parameter(exported, group.first + i, fields[i].value, bound);
+    if (!lack.empty()) return format("{} in its {}", lack, fields[i].name);
+  }
+  return "";
+}
+
 class ExportedKernel final : public api::KernelCode {
  public:
   explicit ExportedKernel(std::vector<ExportedVariant> variants) : exported_(std::move(variants)) {
@@ -66,6 +108,7 @@ class ExportedKernel final : public api::KernelCode {
                        std::ranges::count_if(exported.kernel.aliasing, &ir::Alias::group));
     });
     for (const ExportedVariant& exported : exported_) {
+      groups_.push_back(groups_of(exported.kernel));
       alias_finders_.emplace_back(exported.kernel);
       network_uses_.emplace_back(exported.kernel);
     }
@@ -76,26 +119,26 @@ class ExportedKernel final : public api::KernelCode {
       std::optional<runtime::Arguments>& bound) override {
     std::optional<Error> refusal;
     // The first that fits but for the way in which the arrays overlap.
-    const ExportedVariant* to_recompile = nullptr;
+    std::optional<std::size_t> to_recompile;
     ir::Aliasing new_aliasing;
     std::optional<cuda::Target> new_target;
     for (std::size_t i = 0; i < exported_.size(); ++i) {
       const ExportedVariant& exported = exported_[i];
       // The last is the most general, so its reason is the one to give.
-      refusal = bind(exported, given, setting.n_pes, bound.emplace());
+      refusal = bind(i, given, setting.n_pes, bound.emplace());
       if (refusal) continue;
       ir::Aliasing aliasing = alias_finders_[i](*bound);
       const std::optional<cuda::Target> target = network_uses_[i].narrow(setting.target, *bound);
       if (runtime::covers(exported.kernel.aliasing, aliasing))
         return variant_of(exported, exported.kernel.aliasing, target);
-      if (to_recompile != nullptr) continue;
-      to_recompile = &exported;
+      if (to_recompile) continue;
+      to_recompile = i;
       new_aliasing = std::move(aliasing);
       new_target = target;
     }
-    if (to_recompile == nullptr) throw Error(*refusal);
+    if (!to_recompile) throw Error(*refusal);
     bind(*to_recompile, given, setting.n_pes, bound.emplace());
-    return variant_of(*to_recompile, new_aliasing, new_target);
+    return variant_of(exported_[*to_recompile], new_aliasing, new_target);
   }
 
  private:
@@ -106,15 +149,16 @@ class ExportedKernel final : public api::KernelCode {
     std::shared_ptr<const runtime::Variant> variant;
   };
 
-  static std::optional<Error> bind(const ExportedVariant& exported, std::span<const Argument> given,
-                                   int n_pes, runtime::Arguments& bound) {
+  std::optional<Error> bind(std::size_t variant, std::span<const Argument> given, int n_pes,
+                            runtime::Arguments& bound) const {
+    const ExportedVariant& exported = exported_[variant];
     const ir::Kernel& kernel = exported.kernel;
-    const auto& parameters = kernel.body->arguments;
-    if (given.size() != parameters.size()) {
-      const auto name_of = [](const auto& parameter) { return parameter->name; };
+    const std::vector<Group>& groups = groups_[variant];
+    if (given.size() != groups.size()) {
+      const auto name_of = [](const Group& group) { return group.name; };
       return Error(ErrorKind::argument_type,
                    format("{}({}) takes {} arguments, not {}", kernel.name,
-                          join(parameters, ", ", name_of), parameters.size(), given.size()));
+                          join(groups, ", ", name_of), groups.size(), given.size()));
     }
     if (kernel.n_pes != 0 && kernel.n_pes != n_pes) {
       return Error(
@@ -123,17 +167,17 @@ class ExportedKernel final : public api::KernelCode {
                  n_pes == 0 ? "this thread is no PE" : format("this one has {}", n_pes)));
     }
     for (std::size_t i = 0; i < given.size(); ++i) {
-      const ir::Type& type = parameters[i]->type;
       std::optional<Error> error;
       try {
-        const std::string lack =
-            misfit(exported, i, api::bind(bound, given[i], type.kind, type.index_dtype, type.dtype),
-                   bound);
+        const Group& group = groups[i];
+        const std::string lack = group.count == 1
+                                     ? bind_parameter(exported, group.first, given[i], bound)
+                                     : bind_channel(exported, group, given[i], bound);
         if (!lack.empty()) error.emplace(ErrorKind::argument_value, "it was exported for " + lack);
       } catch (const Error& thrown) {
         error = thrown;
       }
-      if (error) return api::about_argument(*error, parameters[i]->name, kernel.name);
+      if (error) return api::about_argument(*error, groups[i].name, kernel.name);
     }
     return std::nullopt;
   }
@@ -153,7 +197,8 @@ class ExportedKernel final : public api::KernelCode {
   }
 
   std::vector<ExportedVariant> exported_;
-  std::vector<runtime::AliasFinder> alias_finders_;  // one for each of those
+  std::vector<std::vector<Group>> groups_;           // for each of those
+  std::vector<runtime::AliasFinder> alias_finders_;  // likewise
   std::vector<runtime::NetworkUse> network_uses_;    // likewise
   std::mutex mutex_;
   std::vector<Made> made_;

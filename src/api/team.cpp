@@ -97,15 +97,16 @@ std::pair<Team, Team> Team::split_2d(int x) const {
 }
 
 SymmetricArray Team::allocate(const Shape& shape, DType dtype,
-                              const std::function<void(const SymmetricArray&)>& fill) const {
+                              const std::function<void(const SymmetricArray&)>& fill,
+                              const std::string& purpose) const {
   const comm::Team& team = own();
   const auto at = [&](void* data, std::shared_ptr<const void> memory) {
     return SymmetricArray({data, dtype, shape, device()}, world_, team.pe, std::move(memory));
   };
   const std::size_t bytes = at(nullptr, nullptr).size() * byte_width(dtype);
   const auto allocation = world_->heap(team.pe).allocate(
-      team, format("an allocation of shape ({}) and dtype {}", join(shape), name(dtype)), bytes,
-      [&](std::byte* memory) { fill(at(memory, nullptr)); });
+      team, format("an allocation of shape ({}) and dtype {}{}", join(shape), name(dtype), purpose),
+      bytes, [&](std::byte* memory) { fill(at(memory, nullptr)); });
   return at(allocation->data, allocation);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "api/channels.h"
 #include "api/kernel_code.h"
 #include "api/trace.h"
 #include "runtime/aliasing.h"
@@ -22,6 +23,9 @@ struct Described {
   ir::Type type;
   ir::ArrayFacts facts;
   std::optional<Parameter> constant;
+  /// Of a channel.
+  std::vector<api::ChannelField> fields;
+  std::vector<Described> described_fields;
 };
 
 Parameter constant_of(const Argument& given, Takes takes) {
@@ -47,8 +51,25 @@ Described bind_constant(runtime::Arguments& bound, const Argument& given, Takes 
   return {.constant = value};
 }
 
+Described bind(runtime::Arguments& bound, const Argument& given, Takes takes);
+
+Described bind_channel(runtime::Arguments& bound, const Argument& given, Takes kind) {
+  const auto* channel = std::get_if<const Channel*>(&given.value());
+  if (channel == nullptr || (*channel)->made().kind != kind) {
+    throw Error(ErrorKind::argument_type,
+                format("it must be a channel from Team::{}", api::maker_of(kind)));
+  }
+  Described described{.fields = api::fields_of((*channel)->made())};
+  bound.add_to_key(-2);
+  bound.add_to_key(std::ssize(described.fields));
+  for (const api::ChannelField& field : described.fields)
+    described.described_fields.push_back(bind(bound, field.value, field.takes));
+  return described;
+}
+
 Described bind(runtime::Arguments& bound, const Argument& given, Takes takes) {
   if (takes >= Takes::integer) return bind_constant(bound, given, takes);
+  if (takes >= Takes::gathered) return bind_channel(bound, given, takes);
   ir::Type type;
   type.kind = takes == Takes::scalar ? Kind::tile
               : takes == Takes::list ? Kind::list
@@ -140,6 +161,29 @@ class TracedKernel final : public api::KernelCode {
     std::map<std::pair<ir::Aliasing, bool>, std::shared_ptr<const runtime::Variant>> variants;
   };
 
+  [[nodiscard]] Parameter add_parameter(const std::string& name, Takes takes,
+                                        const Described& described) const {
+    using api::Trace;
+    if (described.constant) return *described.constant;
+    if (!described.fields.empty()) {
+      std::vector<Parameter> fields;
+      for (const api::ChannelField& field : described.fields) {
+        fields.push_back(add_parameter(format("{}.{}", name, field.name), field.takes,
+                                       described.described_fields[fields.size()]));
+      }
+      return api::open_channel(takes, fields, line_);
+    }
+    const api::Operand operand =
+        Trace::at(line_).add_parameter(described.type, name, described.facts);
+    switch (takes) {
+      case Takes::array: return Trace::wrap<Array>(operand);
+      case Takes::long_array: return Trace::wrap<LongArray>(operand);
+      case Takes::list: return Trace::wrap<ArrayList>(operand);
+      case Takes::team: return Trace::wrap<KernelTeam>(operand);
+      default: return Trace::wrap(operand);
+    }
+  }
+
   [[nodiscard]] ir::Kernel trace(const std::vector<Described>& described, int n_pes) const {
     using api::Trace;
     Trace trace(name_,
@@ -149,21 +193,9 @@ class TracedKernel final : public api::KernelCode {
                 n_pes);
     try {
       std::vector<Parameter> parameters;
-      for (std::size_t i = 0; i < described.size(); ++i) {
-        const auto& [type, facts, constant] = described[i];
-        if (constant) {
-          parameters.push_back(*constant);
-          continue;
-        }
-        const api::Operand operand = Trace::at(line_).add_parameter(type, options_.names[i], facts);
-        switch (takes_[i]) {
-          case Takes::array: parameters.emplace_back(Trace::wrap<Array>(operand)); break;
-          case Takes::long_array: parameters.emplace_back(Trace::wrap<LongArray>(operand)); break;
-          case Takes::list: parameters.emplace_back(Trace::wrap<ArrayList>(operand)); break;
-          case Takes::team: parameters.emplace_back(Trace::wrap<KernelTeam>(operand)); break;
-          default: parameters.emplace_back(Trace::wrap(operand));
-        }
-      }
+      parameters.reserve(described.size());
+      for (std::size_t i = 0; i < described.size(); ++i)
+        parameters.push_back(add_parameter(options_.names[i], takes_[i], described[i]));
       Trace::at(line_);
       body_(parameters);
       return Trace::at(line_).finish();

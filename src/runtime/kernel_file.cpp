@@ -48,6 +48,7 @@ class Reader {
   void operator()(Fields&... each) {
     (take(each), ...);
   }
+  [[nodiscard]] bool has_more() const { return !in_.rest().empty(); }
 
  private:
   void take(std::string& text) { text = in_.text(); }
@@ -120,7 +121,9 @@ ExportedVariant::Compiled decode_program(std::string_view bytes, const ir::Kerne
   cuda::Target target;
   const auto program = std::make_shared<cuda::Program>();
   const auto interface = std::make_shared<Interface>();
-  Reader{bytes}(target, *program, *interface);
+  Reader read(bytes);
+  read(target, *program, *interface);
+  if (read.has_more()) read(interface->fills_sms);  // A kernel with no transfers may lack it.
   for (const auto& parameter : kernel.body->arguments)
     interface->parameters.push_back(parameter->type);
   program->interface = interface;
@@ -173,7 +176,7 @@ std::string encode_kernel_file(const std::vector<ExportedVariant>& variants) {
         stored.emplace_back(StoredVariant{ir::to_text(variant.kernel), variant.static_axes});
     for (const auto& [target, program] : variant.compiled) {
       Writer write;
-      write(target, *program, *program->interface);
+      write(target, *program, *program->interface, program->interface->fills_sms);
       one.programs.push_back({.bytes = std::move(write.bytes)});
     }
   }

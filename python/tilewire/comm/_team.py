@@ -12,14 +12,14 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tilewire import _core
+from tilewire._core import Workspace
 from tilewire._dtypes import DType
 from tilewire._errors import CommError
 from tilewire._interop import dtype_of, is_torch_tensor, row_major_strides
 from tilewire._language.channels import Counters, Gathered, Queue, ScatteredSum
 from tilewire._strided_array import element_bytes
 from tilewire.comm._array import RegisteredTensor, SymmetricArray, to_host
-from tilewire.comm._channels import ChannelMaker, at_least
-from tilewire.comm._workspace import Workspace
+from tilewire.comm._channels import ChannelMaker
 
 if TYPE_CHECKING:
     from tilewire.comm._streams import Stream
@@ -39,10 +39,17 @@ def _extents(shape: Any) -> tuple[int, ...]:
     return extents
 
 
-def _matrix(name: str, shape: Any) -> tuple[int, int]:
-    if len(extents := _extents(shape)) != 2:
-        raise ValueError(f"{name} must be (rows, columns), not {extents}")
-    return extents[0], extents[1]
+def _integer(name: str, value: Any) -> int:
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if abs(number := operator.index(value)) > sys.maxsize:
+        raise OverflowError(f"{name} is {number}, which does not fit 64 bits")
+    return number
+
+
+def _channel_shape(name: str, shape: Any) -> list[int]:
+    extents = shape if isinstance(shape, Iterable) else [shape]
+    return [_integer(f"An extent of {name}", extent) for extent in extents]
 
 
 class Team:
@@ -165,13 +172,18 @@ class Team:
         return self._allocate(packed.shape, dtype_of(packed.dtype), values=packed.ctypes.data)
 
     def _allocate(
-        self, shape: Any, dtype: DType, zeroed: bool = False, values: int | None = None
+        self,
+        shape: Any,
+        dtype: DType,
+        zeroed: bool = False,
+        values: int | None = None,
+        purpose: str = "",
     ) -> SymmetricArray:
         extents, width = _extents(shape), element_bytes(dtype)
         if math.prod(max(extent, 1) for extent in extents) * width > sys.maxsize // 2:
             raise MemoryError(f"No memory can hold an array of shape {extents}")
         # The PEs must agree on this text. They are free to fill their copies differently.
-        call = f"an allocation of shape {extents} and dtype {dtype}"
+        call = f"an allocation of shape {extents} and dtype {dtype}{purpose}"
         layout = _core.Array(0, dtype, extents, row_major_strides(extents), None, False)
         size = math.prod(extents) * width
         return self._wrap(self._own().allocate(call, layout, size, zeroed, values))
@@ -205,7 +217,9 @@ class Team:
         maker = self._channel_maker("gathered", name)
         if dtype is None:
             return maker.gathered(shard)
-        return maker.gathered_from_blocks(_matrix("The shape", shard), dtype_of(dtype))
+        if _core.read_array(shard) is not None:
+            raise TypeError("gathered takes a dtype only with a shape; a shard has its own")
+        return maker.gathered_from_blocks(_channel_shape("the shape", shard), dtype_of(dtype))
 
     def scattered_sum(
         self,
@@ -221,11 +235,11 @@ class Team:
         The parts travel in `dtype`, a `tile` at a time. With `round_rows`, `tile_order` finishes
         so many rows of every owner before it begins the next.
         """
-        rows, columns = (at_least(1, "A tile's extent", n) for n in _matrix("The tile", tile))
-        if round_rows is not None:
-            round_rows = at_least(1, "round_rows", round_rows)
         return self._channel_maker("scattered_sum", name).scattered_sum(
-            _matrix("The shape", shape), dtype_of(dtype), (rows, columns), round_rows
+            _channel_shape("the shape", shape),
+            dtype_of(dtype),
+            _channel_shape("the tile", tile),
+            None if round_rows is None else _integer("round_rows", round_rows),
         )
 
     def queue(
@@ -245,16 +259,16 @@ class Team:
         if not arrays or not all(isinstance(x, tuple) and len(x) == 2 for x in arrays):
             raise TypeError(f"queue needs a (shape, dtype) for each array of a message: {arrays}")
         return self._channel_maker("queue", name).queue(
-            [(_extents(shape), dtype_of(dtype)) for shape, dtype in arrays],
-            at_least(1, "slots", slots),
-            at_least(1, "writers", writers),
-            at_least(1, "readers", readers),
-            operator.index(shift),
+            [(_channel_shape("a message", shape), dtype_of(dtype)) for shape, dtype in arrays],
+            _integer("slots", slots),
+            _integer("writers", writers),
+            _integer("readers", readers),
+            _integer("shift", shift),
         )
 
     def counters(self, count: int, *, name: str = "") -> Counters:
         """Collective: so many flags on each member, which count from zero in every launch."""
-        return self._channel_maker("counters", name).counters(at_least(0, "count", count))
+        return self._channel_maker("counters", name).counters(_integer("count", count))
 
     def _channel_maker(self, kind: str, name: str) -> ChannelMaker:
         def grow(shape: tuple[int, ...], dtype: DType, zeroed: bool) -> SymmetricArray:
@@ -264,9 +278,8 @@ class Team:
                     f"{kind}: the channel must grow, which a CUDA graph cannot capture; make the "
                     "same call once before the capture"
                 )
-            return self._allocate(shape, dtype, zeroed)
+            return self._allocate(shape, dtype, zeroed, purpose=f" for {kind}(name={name!r})")
 
-        self._own()
         return ChannelMaker(self, self._workspaces[kind, name], grow)
 
     def _wrap(self, array: _core.Array) -> SymmetricArray:

@@ -4,82 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
+from channel_checks import (
+    TILE,
+    copy_gathered,
+    gather_each,
+    grid_for,
+    numbers,
+    pass_each,
+    pass_on,
+    sum_each,
+    sum_parts,
+)
 from world_checks import run
 
 import tilewire as ct
 from tilewire.comm import CommError, RaceError
-
-ZERO = ct.PaddingMode.ZERO
-TILE = 32, 64
-
-
-def numbers(seed, *shape):
-    return np.random.default_rng(seed).integers(-99, 99, shape).astype(np.float32)
-
-
-def grid_for(shape, tile=TILE):
-    return (-(-shape[0] // tile[0]) * -(-shape[1] // tile[1]),)
-
-
-@ct.kernel
-def copy_gathered(x, out):
-    at = x.tile_order(out, TILE)
-    ct.store(out, at, x.load(at, TILE))
-
-
-@ct.kernel
-def sum_parts(x, sums, out):
-    owner, row, column = at = sums.tile_order()
-    part = ct.load(x, at, (1, *TILE), padding_mode=ZERO).reshape(TILE)
-    if owner != sums.team.my_pe:
-        sums.add(at, part)
-    else:
-        ct.store(out, (row, column), sums.total((row, column), part))
-
-
-@ct.kernel
-def pass_on(x, queue, out):
-    """Block n sends row n, and receives the message of the block before."""
-    n, count = ct.bid(0), x.shape[0]
-    if n > 0:
-        slot = queue.receive(n - 1)
-        ct.store(out, (n - 1, 0), ct.load(queue.buffers[0], (slot, 0), (1, 64)))
-        queue.release(n - 1)
-    if n < count:
-        queue.send(n, ct.load(x, (n, 0), (1, 64)).reshape((64,)))
-
-
-def gather_each(team, shapes):
-    wholes = [numbers(i, team.n_pes, *shape) for i, shape in enumerate(shapes)]
-    shards = [team.array(whole[team.my_pe]) for whole in wholes]
-    outs = [team.zeros((team.n_pes * rows, width), ct.float32) for rows, width in shapes]
-    for shard, out in zip(shards, outs, strict=True):
-        ct.launch(team.stream, grid_for(out.shape), copy_gathered, (team.gathered(shard), out))
-    for whole, out in zip(wholes, outs, strict=True):
-        np.testing.assert_array_equal(out.numpy(), whole.reshape(out.shape))
-
-
-def sum_each(team, shapes, round_rows=None):
-    parts = [numbers(i, team.n_pes, team.n_pes, *shape) for i, shape in enumerate(shapes)]
-    mine = [team.array(part[team.my_pe]) for part in parts]
-    outs = [team.zeros(shape, ct.float32) for shape in shapes]
-    for x, out in zip(mine, outs, strict=True):
-        sums = team.scattered_sum(out.shape, ct.float32, TILE, round_rows=round_rows)
-        ct.launch(team.stream, (sums.tiles,), sum_parts, (x, sums, out))
-    for part, out in zip(parts, outs, strict=True):
-        np.testing.assert_array_equal(out.numpy(), part[:, team.my_pe].sum(0))
-
-
-def pass_each(team, counts, shift=1):
-    rows = [numbers(i, team.n_pes, count, 64) for i, (count, _) in enumerate(counts)]
-    mine = [team.array(each[team.my_pe]) for each in rows]
-    outs = [team.zeros(each.shape, ct.float32) for each in mine]
-    for x, out, (count, slots) in zip(mine, outs, counts, strict=True):
-        queue = team.queue((64, ct.float32), slots=slots, shift=shift)
-        ct.launch(team.stream, (count + 1,), pass_on, (x, queue, out))
-    for each, out in zip(rows, outs, strict=True):
-        np.testing.assert_array_equal(out.numpy(), each[(team.my_pe - shift) % team.n_pes])
-
 
 # Whole panels, a few rows, no rows, no columns, rows that straddle panels, and misaligned rows.
 SHAPES = [(256, 72), (3, 200), (0, 8), (5, 0), (150, 64), (33, 67)]
@@ -112,6 +51,39 @@ def test_a_team_has_channels_of_its_own(device):
             pass_each(team, [(3, 2)])
 
     run(device, main, 4)
+
+
+def test_channels_replay_in_a_graph_between_launches_of_other_shapes(gpu):
+    def main(world):
+        me, parts = world.my_pe, world.zeros((2, 8, 64), ct.float32)
+        outs = [world.zeros((rows, 64), ct.float32) for rows in (16, 8, 8)]
+
+        def launch():
+            sums = world.scattered_sum((8, 64), ct.float32, TILE)
+            queue = world.queue((64, ct.float32), slots=2)
+            ct.launch(world.stream, (1,), copy_gathered, (world.gathered(parts[0]), outs[0]))
+            ct.launch(world.stream, (sums.tiles,), sum_parts, (parts, sums, outs[1]))
+            ct.launch(world.stream, (9,), pass_on, (parts[1], queue, outs[2]))
+
+        with gpu.capture(world.stream), pytest.raises(CommError, match="once before the capture"):
+            launch()
+        launch()
+        world.synchronize()
+        with gpu.capture(world.stream) as replay:
+            launch()
+        world.barrier()
+        for seed in range(3):
+            values = numbers(seed, 2, 2, 8, 64)
+            parts.copy_from(values[me])
+            replay()
+            expected = values[:, 0].reshape(16, 64), values[:, me].sum(0), values[1 - me, 1]
+            for out, wanted in zip(outs, expected, strict=True):
+                np.testing.assert_array_equal(out.numpy(), wanted)
+            if seed == 0:  # The graph keeps the memory that the workspace outgrows.
+                gather_each(world, [(40, 64)])
+                world.gathered((5000, 64), ct.float32)
+
+    run(gpu, main, timeout=30)
 
 
 @pytest.mark.parametrize("n_pes", [1, 2, 3, 5, 8])
@@ -275,6 +247,11 @@ def test_members_that_disagree_are_told(device):
         run(device, main, timeout=10)
 
 
+def test_members_whose_channels_grow_differently_are_told():
+    with pytest.raises(CommError, match=r"counters\(name='0'\), but PE 1 .* counters\(name='1'\)"):
+        ct.comm.run(lambda world: world.counters(1, name=str(world.my_pe)), 2, "cpu")
+
+
 @ct.kernel
 def add_gathered(x, y, out):
     ct.store(out, (0, 0), x.load((0, 0), TILE) + y.load((0, 0), TILE))
@@ -314,6 +291,10 @@ def test_a_channel_outlives_the_growth_of_its_workspace(device):
         (lambda x, s, q: s.total((1, 0), ct.zeros(TILE, s.dtype)), RuntimeError, "lies outside"),
         (lambda x, s, q: s.add((0, 0, 0), ct.zeros(TILE, s.dtype)), RuntimeError, "its own part"),
         (lambda x, s, q: q.send(0, ct.zeros(TILE, ct.int32)), ct.TileTypeError, "have 1 axes"),
+        (lambda x, s, q: q.send(0, ct.ones((8,), x.dtype)), ct.TileTypeError, "carries int32"),
+        (lambda x, s, q: s.tile_order(1), RuntimeError, "no tile of that number"),
+        (lambda x, s, q: x.tile_order(x.buffer, (8, 4), 2), RuntimeError, "no tile of that number"),
+        (lambda x, s, q: x.tile_order(q.buffers[0], TILE), RuntimeError, "has fewer rows"),
         (lambda x, s, q: q.receive(-1), RuntimeError, "numbered from 0"),
         (
             lambda x, s, q: ct.comm.transfers(1, lambda i: q.release(ct.bid(0))),
@@ -353,6 +334,11 @@ def test_a_misuse_names_its_cause_and_line(use, error, message):
         (lambda w: w.gathered((1, 1 << 24), ct.int8), ValueError, "at most 16777215 columns"),
         (lambda w: w.scattered_sum((3,), ct.int8, TILE), ValueError, r"\(rows, columns\)"),
         (lambda w: w.queue((8, ct.int8), slots=0), ValueError, "slots must be at least 1"),
+        (lambda w: w.gathered(np.zeros((3, 3)), ct.int8), TypeError, "a shard has its own"),
+        (lambda w: w.gathered((3, 3), ct.float4_e2m1fn), ValueError, "send its bytes"),
+        (lambda w: w.scattered_sum(TILE, ct.int8, (3, 4)), ValueError, "powers of two"),
+        (lambda w: w.queue((8, ct.int8), slots=1.5), TypeError, "slots must be an integer"),
+        (lambda w: w.queue(((1 << 30,) * 3, ct.int8), slots=1), MemoryError, "No memory"),
         (lambda w: w.queue(slots=1), TypeError, r"a \(shape, dtype\)"),
         (lambda w: w.counters(1 << 40), ValueError, "at most 536870912 flags"),
         (lambda w: w.emulate_link().__enter__(), CommError, "share one GPU"),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from example_sizes import SMALL
 from folders import JOBS, TESTS
-from job_checks import BECAUSE, FAULTS, GPU_SUITE, assert_tests_pass, broad
+from job_checks import BECAUSE, FAULTS, GPU_SUITE, assert_channels_pass, assert_tests_pass, broad
 from launchers import find_program, open_mpi, run_together, slurm_tasks, torchrun
 from world_checks import wait_for
 
@@ -46,6 +46,10 @@ def test_the_examples_are_right_on_two_processes(gpu, launcher, names):
 )
 def test_the_communication_tests_pass(gpu, launcher, tests, pytestconfig):
     assert_tests_pass(pytestconfig, launcher, TESTS / tests)
+
+
+def test_channels_join_two_processes(gpu):
+    assert_channels_pass(open_mpi, "cuda", "handles")
 
 
 def test_a_killed_process_leaves_nothing_behind(gpu):

@@ -6,7 +6,7 @@ import sys
 import pytest
 from cpp_programs import assert_right_on_four_pes, example
 from folders import JOBS
-from job_checks import FAULTS, SUITE, SUITE_BYTES_ON_LINK, assert_suite_passed
+from job_checks import FAULTS, SUITE, SUITE_BYTES_ON_LINK, assert_channels_pass, assert_suite_passed
 from launchers import build_library, mpich, open_mpi, run_together, slurm, torchrun
 
 import tilewire as ct
@@ -125,3 +125,11 @@ def test_a_job_that_cannot_work_is_refused(monkeypatch, variables, kind, text):
         monkeypatch.setenv(name, value)
     with pytest.raises(kind, match=text):
         ct.comm.run(print, device="cpu")
+
+
+def test_channels_join_the_processes_of_one_host():
+    assert_channels_pass(open_mpi, "cpu", "shared memory")
+
+
+def test_channels_cross_hosts(hosts):
+    assert_channels_pass(open_mpi, "cpu", "MPI", hosts, processes=4)

@@ -29,3 +29,9 @@ def assert_tests_pass(config, launcher, *selection, hosts=None):
     ending = launcher([GPU_SUITE, "tests", choice, *selection], hosts, processes=PES)
     assert ending.status == 0, ending.output
     assert len(re.findall(r"\d passed", ending.output)) == PES, ending.output
+
+
+def assert_channels_pass(launcher, device, transport, hosts=None, processes=2):
+    ending = launcher([JOBS / "channels.py", device, transport], hosts, processes=processes)
+    assert ending.status == 0, ending.output
+    assert ending.output.count("is right") == processes, ending.output

@@ -49,6 +49,7 @@ class Gathering : public ChannelProtocol {
   /// This member's rows, and then a row of tiles from each of the others in turn.
   [[nodiscard]] Operands tile_order(const Scalar& number, const Scalar& rows,
                                     const Scalar& columns) const {
+    require_tile_number(number, rows * columns);
     const auto first_of = [&](const Scalar& member) { return member * rows / members; };
     const Scalar each = rows / members;
     const Scalar is_own = number < each * columns;
@@ -105,7 +106,7 @@ class Gathering : public ChannelProtocol {
     const auto window = [&](const Operand& array) {
       return slice(builder, slice(builder, array, 0, top, bottom), 1, left, right);
     };
-    const Operand converted = convert(builder, tile, channel_.buffer.dtype());
+    const Operand converted = converted_for(channel_.buffer, tile);
     wait(begun(), all_begun());
     defer();
     build::store(builder, channel_.buffer, Tiling{shape}, {row, column}, converted);
@@ -170,6 +171,8 @@ Operands tile_order(Builder& builder, const Gathered& channel, const Operand& re
   require_array(result);
   if (result.rank() != 2) fail_type("The result must be a matrix, but is {}", describe(result));
   const Gathering gathering(builder, channel);
+  gathering.require(gathering.extent(channel.buffer, 0) <= gathering.extent(result, 0),
+                    "the result has fewer rows than the gathered matrix");
   return gathering.tile_order(gathering.scalar(number, "the tile's number"),
                               cdiv(gathering.extent(channel.buffer, 0), shape[0]),
                               cdiv(gathering.extent(result, 1), shape[1]));

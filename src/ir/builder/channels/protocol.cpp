@@ -7,7 +7,7 @@ namespace {
 
 // The words of a channel's state. Those in pairs have one for each parity of the epoch.
 constexpr int kBegun = 0;
-constexpr int kFlagsUsed = 32;  // a cache line away from what peers poll
+constexpr int kFlagsUsed = 32;   // a cache line away from what peers poll
 constexpr int kSignatures = 64;  // a pair for each member, since one may be a launch ahead
 
 int first_flag(int members) { return kSignatures + 2 * members; }
@@ -66,6 +66,20 @@ void ChannelProtocol::defer() const { builder.mark()->attrs.set({Attr::async, tr
 
 void ChannelProtocol::require(const Scalar& condition, const std::string& message) const {
   assert_that(builder, condition, message);
+}
+
+void ChannelProtocol::require_tile_number(const Scalar& number, const Scalar& tiles) const {
+  require(
+      (0 <= number) & (number < tiles),
+      "tile_order has no tile of that number; the grid needs a block for each tile, and no more");
+}
+
+Operand ChannelProtocol::converted_for(const Operand& buffer, const Operand& tile) const {
+  if (is_float(tile.dtype()) && !is_float(buffer.dtype())) {
+    fail_type("This channel carries {}, so convert the {} with astype", name(buffer.dtype()),
+              describe(tile));
+  }
+  return convert(builder, tile, buffer.dtype());
 }
 
 Scalar ChannelProtocol::scalar(const Operand& x, std::string_view role) const {

@@ -34,6 +34,10 @@ class ChannelProtocol {
   /// Makes the operation that was built last `async`.
   void defer() const;
   void require(const Scalar& condition, const std::string& message) const;
+  /// For `tile_order`, which has no answer past the last of its `tiles`.
+  void require_tile_number(const Scalar& number, const Scalar& tiles) const;
+  /// `tile` in the dtype of `buffer`. It may be rounded, but not from a float to an integer.
+  [[nodiscard]] Operand converted_for(const Operand& buffer, const Operand& tile) const;
 
   [[nodiscard]] Scalar scalar(const Operand& x, std::string_view role = "an index") const;
   [[nodiscard]] Scalar extent(const Operand& array, int axis) const;

@@ -29,7 +29,7 @@ class Queueing : public ChannelProtocol {
                   describe(tiles[i]));
       }
       if (!index.empty()) require_index(index, tiles[i].rank(), "that of a tile of the message");
-      converted.push_back(expand_dims(builder, convert(builder, tiles[i], buffer.dtype()), 0));
+      converted.push_back(expand_dims(builder, converted_for(buffer, tiles[i]), 0));
     }
     put([&](std::size_t i, const Operand& theirs) {
       Operands at(theirs.rank(), Operand::loose_integer(0));
@@ -45,7 +45,8 @@ class Queueing : public ChannelProtocol {
     require((0 <= part) & (part < parts), "the part is not below the queue's writers");
     for (std::size_t i = 0; i < arrays.size(); ++i) {
       const Operand& buffer = channel_.buffers[i];
-      if (!arrays[i].type.is_array() || arrays[i].dtype() != buffer.dtype() || arrays[i].rank() != buffer.rank() || buffer.rank() < 2) {
+      if (!arrays[i].type.is_array() || arrays[i].dtype() != buffer.dtype() ||
+          arrays[i].rank() != buffer.rank() || buffer.rank() < 2) {
         fail_type("To forward, a queue needs messages with an axis, and an array like its {}: {}",
                   describe(buffer), describe(arrays[i]));
       }

@@ -22,6 +22,7 @@ class Summing : public ChannelProtocol {
   /// In each round, the other owners' tiles and then this member's. Where an owner has few rows, a
   /// band takes several, which share their reads of a GEMM's weights.
   [[nodiscard]] Operands tile_order(const Scalar& number) const {
+    require_tile_number(number, rows_ * columns_ * members);
     const Scalar round = scalar(channel_.round);
     const Scalar top = number / (round * columns_ * members) * round;
     const Scalar within = number - top * columns_ * members;
@@ -38,8 +39,7 @@ class Summing : public ChannelProtocol {
     check(row, column, tile);
     require(owner != me, "an owner does not add its own part, but gives it to total()");
     const Shape shape{1, tile.shape()[0], tile.shape()[1]};
-    const Operand sent =
-        with_shape(builder, convert(builder, tile, channel_.buffer.dtype()), shape);
+    const Operand sent = with_shape(builder, converted_for(channel_.buffer, tile), shape);
     wait(begun(), all_begun());
     defer();
     store(builder, on(owner, channel_.buffer), Tiling{shape},
