@@ -7,18 +7,16 @@ Most have derivatives. The gradients are of the sum of every PE's loss, as in
 import _tilewire_backend
 from tilewire.torch._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.torch._attention import attention, paged_attention
-from tilewire.torch._communicating import (
-    all_gather,
+from tilewire.torch._communicating import all_gather, all_reduce, all_to_all, reduce_scatter
+from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
+from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
+from tilewire.torch._products import (
     all_gather_matmul,
-    all_reduce,
-    all_to_all,
+    grouped_matmul,
+    matmul,
     matmul_all_reduce,
     matmul_reduce_scatter,
-    reduce_scatter,
 )
-from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
-from tilewire.torch._local import grouped_matmul, matmul
-from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.torch._ring_attention import ring_attention
 from tilewire.torch._rows import layer_norm, rms_norm, softmax
 from tilewire.torch._styles import ColwiseParallel, RowwiseParallel

@@ -12,9 +12,8 @@ from tilewire import ops
 from tilewire._language.teams import WORLD
 from tilewire.comm import Team
 from tilewire.ops._autocast import POLICIES, Policy
-from tilewire.torch import _local
 from tilewire.torch._derivatives import NOTHING, Derivatives, product_rule
-from tilewire.torch._local import like_first, outer_products, product_dtype
+from tilewire.torch._local import like_first, matmul_op, outer_products, product_dtype
 from tilewire.torch._registration import TEAM, define, numbers_of, team_numbered
 
 
@@ -44,6 +43,18 @@ def _rows(x: Tensor, count: int) -> Tensor:
 
 def _product(a: Tensor, b: Tensor, rows: int) -> Tensor:
     return a.new_empty((rows, *a.shape[1:-1], b.shape[1]), dtype=product_dtype(a))
+
+
+def fake_all_gather_matmul(a: Tensor, b: Tensor, _team: int, pes: int) -> Tensor:
+    return _product(a, b, a.shape[0] * pes)
+
+
+def fake_matmul_reduce_scatter(a: Tensor, b: Tensor, _team: int, pes: int) -> Tensor:
+    return _product(a, b, a.shape[0] // pes)
+
+
+def fake_matmul_all_reduce(a: Tensor, b: Tensor, *_: int) -> Tensor:
+    return _product(a, b, a.shape[0])
 
 
 def _of_a_sum(adjoint: Callable[..., Tensor]) -> Derivatives:
@@ -112,14 +123,14 @@ _uneven_all_to_all = define_joint(
 def gather_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
     """The gathered rows are gathered again, which is cheaper than keeping them."""
     return (
-        _matmul_reduce_scatter(grad, b.T, *team) if wanted[0] else None,
+        matmul_reduce_scatter_op(grad, b.T, *team) if wanted[0] else None,
         outer_products(all_gather_op(a, *team), grad) if wanted[1] else None,
     )
 
 
 def scatter_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: int) -> Any:
     if not wanted[1]:
-        return _all_gather_matmul(grad, b.T, *team) if wanted[0] else None, None
+        return all_gather_matmul_op(grad, b.T, *team) if wanted[0] else None, None
     if not wanted[0]:
         return None, outer_products(a, all_gather_op(grad, *team))
     of_a, gathered = _all_gather_matmul_with_rows(grad, b.T, *team)
@@ -128,15 +139,15 @@ def scatter_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, *team: in
 
 def local_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> Any:
     return (
-        _local.matmul(grad, b.T) if wanted[0] else None,
+        matmul_op(grad, b.T) if wanted[0] else None,
         outer_products(a, grad) if wanted[1] else None,
     )
 
 
-_all_gather_matmul = define_joint(
+all_gather_matmul_op = define_joint(
     "all_gather_matmul",
     "Tensor a, Tensor b",
-    lambda a, b, _, pes: _product(a, b, a.shape[0] * pes),
+    fake_all_gather_matmul,
     Derivatives(gather_gradients),
 )
 
@@ -153,7 +164,7 @@ def _gradients_with_rows(grads: Any, wanted: Any, a: Tensor, b: Tensor, *team: i
 
 def _tangents_with_rows(_: Any, tangents: Any, a: Tensor, b: Tensor, *team: int) -> Any:
     of_a = torch.zeros_like(a) if tangents[0] is None else tangents[0]
-    return product_rule(_all_gather_matmul, tangents, a, b, *team), all_gather_op(of_a, *team)
+    return product_rule(all_gather_matmul_op, tangents, a, b, *team), all_gather_op(of_a, *team)
 
 
 _all_gather_matmul_with_rows = define_joint(
@@ -165,16 +176,16 @@ _all_gather_matmul_with_rows = define_joint(
     results="(Tensor, Tensor)",
     autocast=POLICIES["all_gather_matmul"],
 )
-_matmul_reduce_scatter = define_joint(
+matmul_reduce_scatter_op = define_joint(
     "matmul_reduce_scatter",
     "Tensor a, Tensor b",
-    lambda a, b, _, pes: _product(a, b, a.shape[0] // pes),
+    fake_matmul_reduce_scatter,
     Derivatives(scatter_gradients),
 )
 matmul_all_reduce_op = define_joint(
     "matmul_all_reduce",
     "Tensor a, Tensor b",
-    lambda a, b, *_: _product(a, b, a.shape[0]),
+    fake_matmul_all_reduce,
     Derivatives(
         lambda grad, wanted, a, b, *team: local_gradients(
             all_reduce_op(grad, "sum", *team), wanted, a, b
@@ -210,18 +221,3 @@ def all_to_all(
         return _all_to_all(x, number, pes)
     rows = pes * x.shape[0] if max_rows is None else max_rows
     return _uneven_all_to_all(x, counts, rows, number, pes)
-
-
-def all_gather_matmul(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
-    """`tilewire.ops.all_gather_matmul`, with gradients."""
-    return _all_gather_matmul(a, b, *numbers_of("all_gather_matmul", team))
-
-
-def matmul_reduce_scatter(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
-    """`tilewire.ops.matmul_reduce_scatter`, with gradients."""
-    return _matmul_reduce_scatter(a, b, *numbers_of("matmul_reduce_scatter", team))
-
-
-def matmul_all_reduce(a: Tensor, b: Tensor, *, team: Any = WORLD) -> Tensor:
-    """`tilewire.ops.matmul_all_reduce`, with gradients."""
-    return matmul_all_reduce_op(a, b, *numbers_of("matmul_all_reduce", team))

@@ -35,10 +35,10 @@ def product_dtype(a: Tensor) -> torch.dtype:
 
 def outer_products(a: Tensor, b: Tensor) -> Tensor:
     """The sum over all rows of a row of `a` times that of `b`: the gradient of a weight."""
-    return _matmul(a.flatten(0, -2).T, b.flatten(0, -2))
+    return matmul_op(a.flatten(0, -2).T, b.flatten(0, -2))
 
 
-def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
+def fake_matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=product_dtype(a))
 
@@ -49,38 +49,39 @@ def _matmul_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor) -> tuple[
         w, grad = b[:, None], grad[..., None]
     if a.ndim == 1:
         x, grad = a[None], grad[..., None, :]
-    of_a = _matmul(grad, w.mT).sum_to_size(x.shape).reshape(a.shape) if wanted[0] else None
+    of_a = matmul_op(grad, w.mT).sum_to_size(x.shape).reshape(a.shape) if wanted[0] else None
     if not wanted[1]:
         return of_a, None
-    of_b = outer_products(x, grad) if w.ndim == 2 else _matmul(x.mT, grad).sum_to_size(w.shape)
+    of_b = outer_products(x, grad) if w.ndim == 2 else matmul_op(x.mT, grad).sum_to_size(w.shape)
     return of_a, of_b.reshape(b.shape)
 
 
-def _zeros_for_groups(a: Tensor, b: Tensor, _offsets: Tensor) -> Tensor:
+def fake_grouped_matmul(a: Tensor, b: Tensor, _offsets: Tensor) -> Tensor:
+    """Zeros, so that it also serves as the result."""
     return a.new_zeros((*a.shape[:1], *b.shape[2:]), dtype=product_dtype(a))
 
 
 def _grouped_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets: Tensor) -> Any:
     return (
-        _grouped_matmul(grad, b.mT, offsets) if wanted[0] else None,
+        grouped_matmul_op(grad, b.mT, offsets) if wanted[0] else None,
         _grouped_outer_products(a, grad, offsets) if wanted[1] else None,
     )
 
 
 def _outer_gradients(grad: Tensor, wanted: Any, a: Tensor, b: Tensor, offsets: Tensor) -> Any:
     return (
-        _grouped_matmul(b, grad.mT, offsets) if wanted[0] else None,
-        _grouped_matmul(a, grad, offsets) if wanted[1] else None,
+        grouped_matmul_op(b, grad.mT, offsets) if wanted[0] else None,
+        grouped_matmul_op(a, grad, offsets) if wanted[1] else None,
     )
 
 
-_matmul = define(
-    "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, _fake_matmul, Derivatives(_matmul_gradients)
+matmul_op = define(
+    "matmul(Tensor a, Tensor b) -> Tensor", ops.matmul, fake_matmul, Derivatives(_matmul_gradients)
 )
-_grouped_matmul = define(
+grouped_matmul_op = define(
     "grouped_matmul(Tensor a, Tensor b, Tensor offsets) -> Tensor",
-    lambda *args: ops.grouped_matmul(*args, out=_zeros_for_groups(*args)),
-    _zeros_for_groups,
+    lambda *args: ops.grouped_matmul(*args, out=fake_grouped_matmul(*args)),
+    fake_grouped_matmul,
     Derivatives(_grouped_gradients),
 )
 _grouped_outer_products = define(
@@ -89,13 +90,3 @@ _grouped_outer_products = define(
     lambda a, b, offsets: a.new_empty((offsets.shape[0], a.shape[1], b.shape[1])),
     Derivatives(_outer_gradients),
 )
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`tilewire.ops.matmul`, with gradients."""
-    return _matmul(a, b)
-
-
-def grouped_matmul(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
-    """`tilewire.ops.grouped_matmul`, with gradients. Rows past the last offset are zero."""
-    return _grouped_matmul(a, b, offsets)

@@ -145,6 +145,20 @@ _moe = define_joint(
 )
 
 
+def _with_scales(*args: Any, team: Team) -> Any:
+    names = "max_rows", "dispatch_dtype", "gate_up_scales", "down_scales"
+    return ops.moe(*args[:6], **dict(zip(names, args[6:], strict=True)), team=team)
+
+
+_scaled_moe = define_joint(
+    "scaled_moe",
+    f"{_LAYER}, Tensor? gate_up_scales, Tensor? down_scales",
+    like_first,
+    run=_with_scales,
+    autocast=POLICIES["moe"],
+)
+
+
 # ---- The halves
 
 
@@ -231,11 +245,15 @@ def moe(
     *,
     max_rows: int | None = None,
     dispatch_dtype: torch.dtype | None = None,
+    gate_up_scales: Tensor | None = None,
+    down_scales: Tensor | None = None,
     team: Any = WORLD,
 ) -> Tensor:
-    """`tilewire.ops.moe`, with gradients."""
-    tensors = x, expert_ids, expert_weights, gate_up, down
-    return _moe(*tensors, max_tokens, max_rows, dispatch_dtype, *numbers_of("moe", team))
+    """`tilewire.ops.moe`. It has gradients unless it has scales."""
+    args = x, expert_ids, expert_weights, gate_up, down, max_tokens, max_rows, dispatch_dtype
+    if gate_up_scales is None and down_scales is None:
+        return _moe(*args, *numbers_of("moe", team))
+    return _scaled_moe(*args, gate_up_scales, down_scales, *numbers_of("moe", team))
 
 
 def moe_dispatch(

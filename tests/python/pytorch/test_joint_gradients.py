@@ -28,12 +28,20 @@ def prepare(request):
         torch.compiler.reset()
 
 
-@pytest.mark.parametrize(("causal", "queries"), [(True, 37), (False, 5)])
-def test_ring_attention(prepare, causal, queries):
+@pytest.mark.parametrize(
+    ("causal", "order", "queries", "keys"),
+    [
+        (True, "contiguous", 37, 37),
+        (False, "contiguous", 5, 37),
+        (True, "zigzag", 38, 38),
+    ],
+)
+def test_ring_attention(prepare, causal, order, queries, keys):
     rows = 2, 4, PES * queries
-    inputs = noise(1, *rows, 16), noise(2, 2, 2, PES * 37, 16), noise(3, 2, 2, PES * 37, 24)
+    inputs = noise(1, *rows, 16), noise(2, 2, 2, PES * keys, 16), noise(3, 2, 2, PES * keys, 24)
     grads = noise(4, *rows, 24), noise(5, *rows)
-    ours = prepare(lambda *heads: tt.ring_attention(*heads, causal, scale=0.3, return_lse=True))
+    options = {"scale": 0.3, "order": order, "return_lse": True}
+    ours = prepare(lambda *heads: tt.ring_attention(*heads, causal, **options))
 
     def plain(q, k, v):
         scores = 0.3 * q @ k.repeat_interleave(2, 1).mT
@@ -42,12 +50,14 @@ def test_ring_attention(prepare, causal, queries):
         return scores.softmax(3) @ v.repeat_interleave(2, 1), scores.logsumexp(3)
 
     def part(tensors, pe):
-        return [x.chunk(PES, 2)[pe] for x in tensors]
+        chosen = (pe, -1 - pe) if order == "zigzag" else (pe,)
+        return [torch.cat([x.chunk(len(chosen) * PES, 2)[i] for i in chosen], 2) for x in tensors]
 
     def main(world):
-        return gradients(ours, part(inputs, world.my_pe), part(grads, world.my_pe))
+        mine = part(inputs, world.my_pe)
+        return [*ours(*mine), *gradients(ours, mine, part(grads, world.my_pe))]
 
-    whole = gradients(plain, inputs, grads)
+    whole = *plain(*inputs), *gradients(plain, inputs, grads)
     expected = [part(whole, pe) for pe in range(PES)]
     found = ct.comm.run(main, PES, "cpu", timeout=200)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
