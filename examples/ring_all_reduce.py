@@ -21,7 +21,8 @@ def ring_all_reduce(chunks, inbox, flags):
     for step in range(2 * (n - 1)):
         place = (step, column)
         # The neighbour has read what the last launch put there: news of it has come round since.
-        ct.comm.put(inbox, place, tile, pe=(me + 1) % n, signal=(flags, place))
+        ct.comm.put(inbox, place, tile, pe=(me + 1) % n)
+        ct.comm.signal(flags, place, pe=(me + 1) % n, value=epoch, op="set")
         ct.comm.wait(flags, place, epoch)
         tile = ct.load(inbox, place, (1, TILE))
         row = (me - step - 1) % n

@@ -69,8 +69,7 @@ template <class T>
 struct Work {
   tw::Grid grid;
   Pair<std::vector<tw::Argument>> arguments;
-  /// All that the kernels write. The first is the result.
-  std::vector<tw::SymmetricArray> written;
+  tw::SymmetricArray result;
   std::function<bool(const std::vector<T>&)> is_right;
 };
 
@@ -130,12 +129,11 @@ class Comparison {
   template <class T>
   std::vector<T> checked_result(const tw::World& world, const Work<T>& work, int side) const {
     settle(world);
-    for (const tw::SymmetricArray& array : work.written)
-      fill<T>(array, [](std::size_t) { return NAN; });
+    fill<T>(work.result, [](std::size_t) { return NAN; });
     settle(world);
     kernels_[side].launch(world.stream(), work.grid, work.arguments[side]);
     settle(world);
-    std::vector<T> result = work.written.front().template to_vector<T>();
+    std::vector<T> result = work.result.template to_vector<T>();
     const auto is_poison = [](float value) { return std::isnan(value); };
     if (std::ranges::any_of(result, is_poison) || !work.is_right(result))
       throw std::runtime_error(std::string("The ") + kLanguages[side] +
@@ -166,7 +164,7 @@ void time_remote_add(const tw::World& world, Comparison& comparison, std::int64_
   };
   comparison.hold<float>(world, {.grid = (length + tile - 1) / tile,
                                  .arguments = {{{a, b, sums, tile}, {a, b, sums}}},
-                                 .written = {sums},
+                                 .result = sums,
                                  .is_right = is_right});
 }
 
@@ -174,14 +172,12 @@ void time_all_gather_matmul(const tw::World& world, Comparison& comparison, std:
                             std::int64_t n, std::int64_t k) {
   constexpr tw::DType kDtype = tw::DType::bfloat16;
   constexpr int kSamples = 2048;
-  if (rows % kTileM != 0) throw std::invalid_argument("A PE's rows must be whole panels");
   const int me = world.my_pe();
-  const std::int64_t m = world.n_pes() * rows, panels = m / kTileM;
+  const std::int64_t m = world.n_pes() * rows;
   const auto shard = noise_array<Bfloat16>(world, 2 * me, {rows, k}, kDtype);
   const auto b = noise_array<Bfloat16>(world, 2 * me + 1, {k, n}, kDtype);
-  // Within a sample a PE may refill `a` while another still reads it, but with the same bytes.
-  const auto a = world.empty({m, k}, kDtype), c = world.empty({m, n}, kDtype);
-  const auto arrived = world.zeros({panels}, tw::DType::int32);
+  const auto c = world.empty({m, n}, kDtype);
+  const tw::Channel a = world.gathered(shard);
 
   const auto is_right = [&](const std::vector<Bfloat16>& found) {
     for (int sample = 0; sample < kSamples; ++sample) {
@@ -197,10 +193,10 @@ void time_all_gather_matmul(const tw::World& world, Comparison& comparison, std:
     }
     return true;
   };
-  const std::vector<tw::Argument> arguments = {shard, b, c, a, arrived};
-  comparison.hold<Bfloat16>(world, {.grid = panels * (1 + (n + kTileN - 1) / kTileN),
+  const std::vector<tw::Argument> arguments = {a, b, c};
+  comparison.hold<Bfloat16>(world, {.grid = blocks_for(c),
                                     .arguments = {arguments, arguments},
-                                    .written = {c, a},
+                                    .result = c,
                                     .is_right = is_right});
 }
 

@@ -143,11 +143,10 @@ def link_time() -> Row:
         _core.linker_version()
     except RuntimeError as error:
         raise Unavailable(str(error)) from None
-    shapes = (256, 512), (512, 512), (512, 512), (512, 512)
-    arrays = [torch.zeros(shape, dtype=torch.bfloat16) for shape in shapes]
-    args = *arrays, torch.zeros(4, dtype=torch.int32)
+    shard, b, c = (torch.zeros((rows, 512), dtype=torch.bfloat16) for rows in (256, 512, 512))
 
     def compile_linked(world: ct.comm.World) -> None:
+        args = world.gathered(shard), b, c
         if world.my_pe == 0 and b"nvshmem" not in ct.inspect(all_gather_matmul, args).cubin:
             raise AssertionError("the kernel was not linked with NVSHMEM")
 

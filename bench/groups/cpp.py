@@ -11,7 +11,7 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tilewire as ct
@@ -28,8 +28,8 @@ LENGTH = 2**25
 MOST_COST = 1.02
 ROUNDS = 80  # of two samples, each of about 15 ms on an H100
 
-# The shape and dtype of an argument. An export depends on no extent, only on the rows' alignment.
-Example = tuple[tuple[int, ...], ct.DType]
+# Makes arguments like a launch's. An export depends on no extent, only on the rows' alignment.
+Examples = Callable[[ct.comm.World], tuple[object, ...]]
 
 
 def _run(*words: object, **variables: str) -> subprocess.CompletedProcess[str]:
@@ -74,18 +74,16 @@ def _architecture() -> str:
     return "sm_90a" if sm == 90 else f"sm_{sm}"
 
 
-def _export(kernel: ct.kernel, examples: Sequence[Example], file: Path, arch: str) -> None:
+def _export(kernel: ct.kernel, examples: Examples, file: Path, arch: str) -> None:
     def main(world: ct.comm.World) -> None:
-        args = tuple(world.empty(*example) for example in examples)
+        args = examples(world)
         if world.my_pe == 0:
             ct.export(kernel, args, file, [] if arch == "cpu" else [arch])
 
     ct.comm.run(main, n_pes=PES, device="cpu")
 
 
-def measure(
-    kernel: ct.kernel, examples: Sequence[Example], work: Sequence[object], launches: int
-) -> Row:
+def measure(kernel: ct.kernel, examples: Examples, work: Sequence[object], launches: int) -> Row:
     """`work` names the C++ kernel and its sizes. A sample is so many `launches` in a row."""
     program, arch = built_program(), _architecture()
     file = program.with_name("python.tw")
@@ -110,12 +108,20 @@ def measure(
 
 def remote_add() -> Row:
     work = "remote_add", 2 * TILE + 16 if REHEARSAL else LENGTH, TILE
-    return measure(add_and_send, 3 * [((8,), ct.float32)], work, launches=25)
+
+    def examples(world: ct.comm.World) -> tuple[object, ...]:
+        return tuple(world.empty(8, ct.float32) for _ in range(3))
+
+    return measure(add_and_send, examples, work, launches=25)
 
 
 def fused() -> Row:
     work = "all_gather_matmul", TILE_M if REHEARSAL else ROWS_OF_A_PE, sized(N), sized(K)
-    examples = [*4 * [((8, 8), ct.bfloat16)], ((PES,), ct.int32)]
+
+    def examples(world: ct.comm.World) -> tuple[object, ...]:
+        shard, b, c = (world.empty((8, 8), ct.bfloat16) for _ in range(3))
+        return world.gathered(shard), b, c
+
     return measure(all_gather_matmul, examples, work, launches=10)
 
 

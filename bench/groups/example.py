@@ -10,7 +10,7 @@ from bench.case import Case, Contender, close_to
 from bench.mode import REHEARSAL, sized
 from bench.row import Comparison, Row
 from bench.tensors import empty, noise, product
-from examples.all_gather_matmul import TILE_K, TILE_M, TILE_N, all_gather_matmul
+from examples.all_gather_matmul import TILE_K, TILE_M, TILE_N, launch
 
 PES, ROWS_OF_A_PE, N, K = 4, 2048, 3584, 4096
 MOST_COST_OF_TRACING = 1.05
@@ -27,11 +27,10 @@ def fused() -> Row:
             empty(m, n),
             empty(m, n),
         )
-        args = shard, b, c, world.empty((m, k), a.dtype), world.zeros(m // TILE_M, ct.int32)
         tiles = kernels.matmul_grid(c, TILE_M, TILE_N)
 
         def ours() -> torch.Tensor:
-            ct.launch(world.stream, (m // TILE_M + tiles[0],), all_gather_matmul, args)
+            launch(world, shard, b, c)
             return c
 
         tiling = TILE_M, TILE_N, TILE_K, 8

@@ -5,8 +5,7 @@
 #include "gather_product.h"
 
 int main(int argc, char** argv) {
-  const tw::Kernel kernel("all_gather_matmul", all_gather_matmul,
-                          {.names = {"shard", "b", "c", "a", "arrived"}});
+  const tw::Kernel kernel("all_gather_matmul", all_gather_matmul, {.names = {"a", "b", "c"}});
   return run_example(argc > 1 ? argv[1] : nullptr,
                      [&](const tw::World& world) { check_gather_product(world, kernel); });
 }

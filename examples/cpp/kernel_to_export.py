@@ -12,8 +12,8 @@ kernel = runpy.run_path(str(Path(__file__).parents[1] / "all_gather_matmul.py"))
 
 def main(world: ct.comm.World) -> None:
     # Extents do not matter, but dtypes do, and that rows start at multiples of 16 bytes.
-    shard, b, a = (world.empty((8, 8), ct.bfloat16) for _ in range(3))
-    world.prepare(kernel, (shard, b, world.empty((8, 8), ct.float32), a, world.zeros(4, ct.int32)))
+    shard, b = (world.empty((8, 8), ct.bfloat16) for _ in range(2))
+    world.prepare(kernel, (world.gathered(shard), b, world.empty((8, 8), ct.float32)))
 
 
 ct.comm.run(main, n_pes=4, device="cpu")

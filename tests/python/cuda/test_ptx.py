@@ -69,8 +69,8 @@ def test_the_all_gather_gemm_uses_tma_and_wgmma():
     kernel = runpy.run_path(str(EXAMPLES / "all_gather_matmul.py"))["all_gather_matmul"]
 
     def main(world):
-        matrices = [world.empty((256, 256), ct.float16) for _ in range(4)]
-        return ct.inspect(kernel, (*matrices, world.zeros((4,), ct.int32)), arch="sm_90a")
+        shard, b, c = (world.empty((256, 256), ct.float16) for _ in range(3))
+        return ct.inspect(kernel, (world.gathered(shard), b, c), arch="sm_90a")
 
     assert_fast_on_hopper(ct.comm.run(main, n_pes=2, device="cpu")[0])
 

@@ -9,7 +9,7 @@ import pytest
 import raw_cuda
 from example_sizes import SMALL
 from folders import TESTS
-from job_checks import GPU_SUITE, assert_tests_pass, broad
+from job_checks import GPU_SUITE, assert_channels_pass, assert_tests_pass, broad
 from launchers import open_mpi
 from ops_checks import BF16
 from pe_checks import right_neighbour
@@ -52,7 +52,10 @@ def symbols_of(cubin, folder):
 
 def test_a_linked_gemm_keeps_its_pipeline(unmapped, tmp_path):
     a, b, c = (np.zeros(shape, BF16) for shape in [(256, 512), (512, 512), (512, 512)])
-    found = inspected(all_gather_matmul, a, b, c, c.copy(), np.zeros(4, np.int32))
+    raw_cuda.require_nvrtc()
+    found, _ = ct.comm.run(
+        lambda world: ct.inspect(all_gather_matmul, (world.gathered(a), b, c)), 2, "cpu"
+    )
     assert "StagedTile" in found.source
     assert found.lowered_ir.count("tma_load") == 2 and "wgmma" in found.lowered_ir
     # ptxas names serialised products and an ignored setmaxnreg by these numbers.
@@ -174,6 +177,10 @@ def test_the_examples_are_right(gpu, unmapped, names):
     ending = open_mpi([GPU_SUITE, "examples", *names], processes=2)
     assert ending.status == 0, ending.output
     assert len(re.findall(r"PE \d on cuda.*?right", ending.output)) == 2 * len(names)
+
+
+def test_channels_cross_the_network(gpu, unmapped):
+    assert_channels_pass(open_mpi, "cuda", "NVSHMEM")
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ def test_matmul_uses_hopper():
 
 def test_all_gather_matmul_uses_hopper():
     def main(world):
-        matrices = [world.zeros((256, 256), ct.float16) for _ in range(4)]
-        args = *matrices, world.zeros((2,), ct.int32)
+        shard, b, c = (world.zeros((256, 256), ct.float16) for _ in range(3))
+        args = world.gathered(shard), b, c
         return ct.inspect(fused.all_gather_matmul, args) if world.my_pe == 0 else None
 
     assert_uses_hopper(ct.comm.run(main, n_pes=4, device="cpu")[0])

@@ -37,7 +37,7 @@ class TestExample:
 
 def test_an_example_is_right_across_hosts(hosts):
     assert_right_on_four_pes(open_mpi(["cpu"], hosts, program=example("all_gather_matmul")))
-    assert hosts.bytes_on_link() > 8 * 128 * 136 * 2  # the panels that change hosts
+    assert hosts.bytes_on_link() > 8 * 130 * 136 * 2  # the shards that change hosts
 
 
 def test_an_exported_kernel_runs_without_nvrtc(device, tmp_path):
@@ -103,3 +103,10 @@ def test_the_first_format_still_runs_on_a_gpu(gpu, tmp_path):
         pytest.skip("the file holds real cubins")
     program = build(JOBS / "stored_kernels.cpp", tmp_path / "program")
     assert_right_on_four_pes(run(program, ROOT / "tests/stored/kernels-1.tw"), "cuda")
+
+
+def test_every_kind_of_channel_runs_on_a_gpu(gpu, tmp_path):
+    program = build(JOBS / "channels.cpp", tmp_path / "program")
+    ending = run(program, ROOT / "tests/stored/kernels-1-channels.tw")
+    assert ending.status == 0, ending.output
+    assert ending.output.count("wrong: []") == 4, ending.output

@@ -3,7 +3,7 @@
 # The GPU emulator runs a thread at a time. These still end in a partial tile.
 SMALL = {
     "remote_add": ["--length=5003"],
-    "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],
+    "all_gather_matmul": ["--rows", "130", "3", "-n=264", "-k=136"],
     "all_gather_swiglu": ["--rows", "130", "3", "-n=72", "-k=136"],
     "matmul_reduce_scatter": ["--rows", "130", "3", "-n=264", "-k=72"],
     "ring_attention": ["--heads=1", "--tiles", "2", "1"],

@@ -15,7 +15,7 @@ import tilewire as ct
 TESTS = Path(__file__).parents[2]
 EXAMPLES = {
     "remote_add": [],
-    "all_gather_matmul": ["--panels=1", "-n=264", "-k=136"],
+    "all_gather_matmul": ["--rows", "130", "3", "-n=264", "-k=136"],
     "all_reduce_rms_norm": ["--rows=5"],
 }
 LARGE = 1 << 20  # elements: more than a mailbox holds, or a value of torch's store
