@@ -43,6 +43,7 @@ nav:
       - compatibility.md
       - command-line.md
   - Communication:
+      - channels.md
       - communication.md
       - nvshmem.md
       - cluster.md

@@ -173,7 +173,9 @@ def test_ring_attention(device, pes, heads, length, widths, causal, dtype):
 
 @pytest.mark.parametrize(("pes", "half"), cases([(3, 35)], [(1, 8), (2, 128), (4, 150)]))
 def test_ring_attention_in_zigzag_order(device, pes, half):
-    q, k, v = (noise(i, 1, heads, 2 * pes * half, 64, dtype=BF16) for i, heads in enumerate((2, 1, 1)))
+    q, k, v = (
+        noise(i, 1, heads, 2 * pes * half, 64, dtype=BF16) for i, heads in enumerate((2, 1, 1))
+    )
     parts = np.arange(2 * pes * half).reshape(2 * pes, half)
     positions = [np.concatenate([parts[pe], parts[-1 - pe]]) for pe in range(pes)]
 

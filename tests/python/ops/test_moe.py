@@ -95,7 +95,9 @@ def test_weights_of_8_bits_take_block_scales(device):
         )
 
     mine = (np.split(x, 2) for x in (gate_up[0], down[0], gate_up[1], down[1]))
-    for out, x, *choices in zip(on_each_pe(device, main, xs, ids, weights, *mine), xs, ids, weights):
+    for out, x, *choices in zip(
+        on_each_pe(device, main, xs, ids, weights, *mine), xs, ids, weights
+    ):
         expected = layer(in_blocks(x, 1)[2], *choices, gate_up[2], down[2])
         # What is left is the hidden rows' rounding to 8 bits.
         assert np.linalg.norm(wide(out) - expected) < 0.04 * np.linalg.norm(expected)

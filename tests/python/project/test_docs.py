@@ -31,7 +31,8 @@ def blocks(page, language="python"):
 
 FIRST = {page: blocks(page)[0] for page in ["README.md", *(f"docs/{name}.md" for name in COMPLETE)]}
 TUTORIAL = {f"step {i}": program for i, program in enumerate(blocks("docs/tutorial.md"), 1)}
-PROGRAMS = FIRST | TUTORIAL | {"a torch operator": blocks("docs/pytorch.md")[2]}
+CHANNELS = {f"channel {i}": program for i, program in enumerate(blocks("docs/channels.md"), 1)}
+PROGRAMS = FIRST | TUTORIAL | CHANNELS | {"a torch operator": blocks("docs/pytorch.md")[2]}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -50,10 +51,16 @@ def test_a_complete_program_runs(name, tmp_path, monkeypatch, capsys):
         assert promised in printed
 
 
-@pytest.mark.parametrize("deleted, error", [("wait", "RaceError"), ("signal", "DeadlockError")])
-def test_the_tutorials_bugs_are_found(deleted, error, tmp_path):
+@pytest.mark.parametrize(
+    ("right", "wrong", "error"),
+    [
+        ("queue.receive(block)", "block", "RaceError"),
+        ("queue.send(block, total)", "", "DeadlockError"),
+    ],
+)
+def test_the_tutorials_bugs_are_found(right, wrong, error, tmp_path):
     program = tmp_path / "program.py"
-    program.write_text(re.sub(rf".*ct\.comm\.{deleted}\(.*\n", "", TUTORIAL["step 2"]))
+    program.write_text(TUTORIAL["step 2"].replace(right, wrong))
     command = [sys.executable, "-m", "tilewire", "run", "--check", program]
     assert error in subprocess.run(command, capture_output=True, text=True).stderr
 

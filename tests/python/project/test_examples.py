@@ -36,7 +36,9 @@ def test_example_passes_the_checker(example, seed, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("n_pes", range(1, 9))
-@pytest.mark.parametrize("example", ["all_gather_swiglu", "matmul_reduce_scatter", "ring_attention"])
+@pytest.mark.parametrize(
+    "example", ["all_gather_swiglu", "matmul_reduce_scatter", "ring_attention"]
+)
 def test_channels_pass_the_checker_while_the_shapes_change(example, n_pes, monkeypatch, capsys):
     monkeypatch.setattr(ct.comm, "run", functools.partial(ct.comm.run, check=True))
     monkeypatch.setattr(sys, "argv", [example, "--device=cpu", f"--pes={n_pes}", *SMALL[example]])
