@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from tilewire.torch import _communicating as joint
 from tilewire.torch import _local
 from tilewire.torch._registration import define, numbers_of
 
-Scale = Tensor | float | None
+Scale: TypeAlias = Tensor | float | None
 _OPERANDS = "Tensor a, Tensor b"
 _SCALES = "Tensor? scale_a, Tensor? scale_b"
 

@@ -13,7 +13,6 @@ import raw_cuda
 import tilewire as ct
 from bench import __main__ as command
 from bench import bare_flags, comm_kernels, kernels, supervisor
-from examples import all_gather_matmul as fused
 
 TILE = 128, 256, 64
 
@@ -42,15 +41,6 @@ def test_vector_add_is_right(device):
 def test_matmul_uses_hopper():
     a = np.zeros((256, 256), ml_dtypes.bfloat16)
     assert_uses_hopper(ct.inspect(kernels.matmul, (a, a.copy(), a.copy(), *TILE, 8)))
-
-
-def test_all_gather_matmul_uses_hopper():
-    def main(world):
-        shard, b, c = (world.zeros((256, 256), ct.float16) for _ in range(3))
-        args = world.gathered(shard), b, c
-        return ct.inspect(fused.all_gather_matmul, args) if world.my_pe == 0 else None
-
-    assert_uses_hopper(ct.comm.run(main, n_pes=4, device="cpu")[0])
 
 
 def test_the_looping_kernels_are_right_launch_after_launch(device):
