@@ -1,7 +1,11 @@
 // Channels between PEs through the public API, on the CPU.
 
+#include <fstream>
+
 #include "channel_programs.h"
 #include "cpu_harness.h"
+#include "cuda/launch/interface.h"
+#include "runtime/kernel_file.h"
 
 namespace tilewire::channel_programs {
 namespace {
@@ -31,6 +35,17 @@ TEST(Channels, ServeStoredKernels) {
   run_checked(2, [&](const World& world) {
     for (const int share : {8, 136}) EXPECT_EQ(wrong_kernels(world, kernels, share), "");
   });
+}
+
+TEST(Channels, AStoredCubinStillFillsTheSmsForItsTransfers) {
+  std::vector<runtime::ExportedVariant> variants = runtime::read_kernel_file(kStored);
+  const auto program = std::make_shared<cuda::Program>();
+  program->interface = std::make_shared<cuda::Interface>(cuda::Interface{.fills_sms = true});
+  variants[0].compiled.push_back({{}, program});
+  const std::string path = testing::TempDir() + "/channels-" + std::to_string(getpid()) + ".tw";
+  std::ofstream(path, std::ios::binary) << runtime::encode_kernel_file(variants);
+  EXPECT_TRUE(runtime::read_kernel_file(path)[0].compiled.at(0).program->interface->fills_sms);
+  std::filesystem::remove(path);
 }
 
 TEST(Channels, KeepTheirMemoryWhenTheWorkspaceGrows) {
