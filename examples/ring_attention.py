@@ -1,8 +1,7 @@
 """Attention over a sequence that is split among the PEs, whose keys and values go round a ring.
 
-In each step a block attends from a tile of queries to the keys that its PE holds then, and passes
-its share of those on. A second queue, from the PE to itself, takes its sums to the next step. Each
-PE has a multiple of 128 positions; `ops.ring_attention` takes any.
+A block attends from a tile of queries to one PE's keys after another. Meanwhile it passes on its
+share of a later head's. Each PE has a multiple of 128 positions; `ops.ring_attention` takes any.
 """
 
 import argparse
@@ -13,50 +12,45 @@ import numpy as np
 import tilewire as ct
 
 T, D = 128, 128  # the positions of a tile, and a head's width
+AHEAD = 2  # the heads by which the keys travel ahead
 SCALE = math.log2(math.e) / math.sqrt(D)
 
 
 @ct.kernel
-def ring_attention(q, k, v, out, ring, sums):
-    tile, head, step = ct.bid(0), ct.bid(1), ct.bid(2)
-    tiles, heads, last = ct.num_blocks(0), ct.num_blocks(1), ct.comm.n_pes() - 1
-    at, message = head, step * heads + head
-    total, weight = ct.zeros((T, D), ct.float32), ct.zeros((T,), ct.float32)
-    top = weight - math.inf
-    if step > 0:
-        at, (k, v) = ring.receive(message - heads), ring.buffers
-        slot = sums.receive((message - heads) * tiles + tile)
-        total = ct.load(sums.buffers[0], (slot, 0, 0), (1, T, D)).reshape((T, D))
-        weight = ct.load(sums.buffers[1], (slot, 0), (1, T)).reshape((T,))
-        top = ct.load(sums.buffers[2], (slot, 0), (1, T)).reshape((T,))
-    if step < last:
-        ring.forward(message, (k, v), at, part=tile)
+def ring_attention(q, k, v, out, ring):
+    tile, head, hops = ct.bid(0), ct.bid(1) - AHEAD, ct.comm.n_pes() - 1
+    if hops > 0 and head + AHEAD < q.shape[0]:
+        ring.forward((head + AHEAD) * hops, (k, v), head + AHEAD, part=tile)
+        for message in range((head + AHEAD) * hops + 1, (head + AHEAD + 1) * hops):
+            ring.relay(message, message - 1, part=tile)
+    if head < 0:
+        return
     queries = ct.load(q, (head, tile, 0), (1, T, D)).reshape((T, D))
-    for j in range(tiles):
-        keys = ct.load(k, (at, j, 0), (1, T, D)).reshape((T, D))
-        scores = ct.mma(queries, keys.transpose(), ct.zeros((T, T), ct.float32))
-        earlier, top = top, ct.maximum(top, ct.max(scores, 1) * SCALE)
-        fade, p = ct.exp2(earlier - top), ct.exp2(scores * SCALE - top[:, None], flush_to_zero=True)
-        values = ct.load(v, (at, j, 0), (1, T, D)).reshape((T, D))
-        total = ct.mma(p.astype(v.dtype), values, total * fade[:, None])
-        weight = weight * fade + ct.sum(p, 1)
-    if step < last:
-        sums.send(message * tiles + tile, (total, weight, top))
-    else:
-        ct.store(out, (head, tile, 0), (total * (1 / weight)[:, None]).astype(out.dtype)[None])
-    if step > 0:
-        ring.release(message - heads)
-        sums.release((message - heads) * tiles + tile)
+    total, weight = ct.zeros((T, D), ct.float32), ct.zeros((T,), ct.float32)
+    top, at = weight - math.inf, head
+    for hop in range(-1, hops):
+        if hop >= 0:
+            at, (k, v) = ring.receive(head * hops + hop), ring.buffers
+        for j in range(ct.num_blocks(0)):
+            keys = ct.load(k, (at, j, 0), (1, T, D)).reshape((T, D))
+            scores = ct.mma(queries, keys.transpose(), ct.zeros((T, T), ct.float32))
+            earlier, top = top, ct.maximum(top, ct.max(scores, 1) * SCALE)
+            fade = ct.exp2(earlier - top, flush_to_zero=True)
+            p = ct.exp2(scores * SCALE - top[:, None], flush_to_zero=True)
+            values = ct.load(v, (at, j, 0), (1, T, D)).reshape((T, D))
+            total = ct.mma(p.astype(v.dtype), values, total * fade[:, None])
+            weight = weight * fade + ct.sum(p, 1)
+    ct.store(out, (head, tile, 0), (total * (1 / weight)[:, None]).astype(out.dtype)[None])
+    for hop in range(hops):  # The relays are readers too, but the last hop has none.
+        ring.release(head * hops + hop, 1 + (hop == hops - 1))
 
 
 def launch(world, q, k, v, out):
-    """The arrays are (head, position, width). Each queue has room for two steps."""
-    heads, tiles = q.shape[0], q.shape[1] // T
-    keys = k.shape[1:], k.dtype
-    ring = world.queue(keys, keys, slots=2 * heads, writers=tiles, readers=tiles)
-    running = ((T, D), ct.float32), (T, ct.float32), (T, ct.float32)
-    sums = world.queue(*running, slots=2 * heads * tiles, shift=0, name="sums")
-    ct.launch(world.stream, (tiles, heads, world.n_pes), ring_attention, (q, k, v, out, ring, sums))
+    """The arrays are (head, position, width). A message is one PE's keys and values of a head."""
+    heads, tiles, keys = q.shape[0], q.shape[1] // T, (k.shape[1:], k.dtype)
+    slots = (2 * AHEAD + 1) * world.n_pes
+    ring = world.queue(keys, keys, slots=slots, writers=tiles, readers=2 * tiles)
+    ct.launch(world.stream, (tiles, AHEAD + heads), ring_attention, (q, k, v, out, ring))
 
 
 def main(world, heads, lengths):

@@ -88,6 +88,8 @@ class Queue : public KernelChannel {
   /// Sends each `array[at]`, or with several writers, the `part`-th share of its rows.
   void forward(const TileLike& message, const std::vector<Array>& arrays, const Tile& at,
                const Tile& part = 0) const;
+  /// Forwards that part of the message `received` once it has come, and counts as its reader.
+  void relay(const TileLike& message, const Tile& received, const Tile& part = 0) const;
   /// Waits until all of the message has come, and gives its slot in the `buffers`.
   Tile receive(const TileLike& message) const;  // NOLINT(modernize-use-nodiscard): it also waits
   /// Says, for so many `readers`, that this block is done with a message that it received.

@@ -35,6 +35,7 @@ void bind_builder_channels(nb::module_& module, nb::class_<Builder>& builder) {
       .def("total", &total)
       .def("send", &tilewire::ir::build::send)
       .def("forward", &forward)
+      .def("relay", &relay)
       .def("receive", &receive)
       .def("release", &release);
 }

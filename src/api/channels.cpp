@@ -118,6 +118,10 @@ void Queue::forward(const TileLike& message, const std::vector<Array>& arrays, c
               Channels::operands(arrays), at, part);
 }
 
+void Queue::relay(const TileLike& message, const Tile& received, const Tile& part) const {
+  apply<void>(message.line, build::relay, Channels::built(*this), message, received, part);
+}
+
 Tile Queue::receive(const TileLike& message) const {
   return apply(message.line, build::receive, Channels::built(*this), message);
 }

@@ -1,6 +1,7 @@
 #include "cuda/plan_search.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "cuda/analysis/effects.h"
@@ -43,18 +44,28 @@ Program with_more_resident(const Program& program, const Lowered& lowered, const
   return next.spilled_bytes == 0 ? next : program;
 }
 
-/// ptxas counts the spills of all roles together. Those of the warps that only issue transfers cost
-/// nothing, and no leaner plan for the tiles would mend them.
-bool only_transfers_spill(const Program& program, const Lowered& lowered, const Plan& plan,
-                          const Build& build) {
-  if (!plan.transfer_roles || losses(program).first) return false;
-  Lowered without{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes,
-                  lowered.remarks};
-  for (ir::Op* role : roles_of(without.kernel)) {
+bool consumers_fit(const Lowered& lowered, const Plan& plan, const Build& build) {
+  Lowered alone{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes, lowered.remarks};
+  for (ir::Op* role : roles_of(alone.kernel)) {
     if (role->attrs.get<ir::Role>(ir::Attr::role) == ir::Role::consumer) continue;
     while (role->region().ops.size() > 1) (*std::prev(role->region().ops.end(), 2))->erase();
   }
-  return build(without, plan).spilled_bytes <= kHarmlessSpill;
+  return losses(build(alone, plan)) <= std::pair{false, kHarmlessSpill};
+}
+
+/// ptxas counts the spills of all roles together. Those of the warps that only issue transfers cost
+/// little, and no leaner plan for the tiles would mend them. So those warps get the registers that
+/// the consumers, compiled alone, can spare.
+std::optional<Program> build_beside_transfers(const ir::Kernel& kernel, const Lowered& first,
+                                              const Plan& plan, const Build& build,
+                                              const PassObserver& observe) {
+  if (!plan.transfer_roles || roles_of(first.kernel)[0]->attrs.get(ir::Attr::registers) == 0)
+    return std::nullopt;
+  Plan roomy = plan;
+  roomy.roomy_producer = true;
+  if (const Lowered lowered = lower(kernel, roomy, observe); consumers_fit(lowered, roomy, build))
+    return build(lowered, roomy);
+  return consumers_fit(first, plan, build) ? std::optional(build(first, plan)) : std::nullopt;
 }
 
 Program noting_spills(Program program, const ir::Kernel& kernel) {
@@ -71,6 +82,7 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
                    const Build& build, const PassObserver& observe) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
+  if (auto program = build_beside_transfers(kernel, first, plan, build, observe)) return *program;
   Program best = build(first, plan);
   if (best.binary.ptx.size() > kLongestPtx ||
       (best.interface->calls_nvshmem && plan.target.network == Network::called))
@@ -87,10 +99,6 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
       continue;
     }
     Program next = build(lowered, leaner);
-    if (leaner.roomy_producer && losses(next) != std::pair{false, 0}) {
-      if (only_transfers_spill(next, lowered, leaner, build)) return next;
-      if (only_transfers_spill(best, first, plan, build)) return best;
-    }
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
     if (!leaner.remark.empty()) best.remarks.push_back({kernel.location, leaner.remark});

@@ -85,7 +85,8 @@ class Expansion {
 };
 
 bool is_among(const Op& op, NativeMulticasts native) {
-  if (op.code == OpCode::signal) return native != NativeMulticasts::none;
+  if (op.code == OpCode::signal || op.code == OpCode::copy_array)
+    return native != NativeMulticasts::none;
   const bool moves_tile = op.code == OpCode::load || op.code == OpCode::store;
   return native == NativeMulticasts::tiles && moves_tile && !op.attrs.flag(Attr::order);
 }

@@ -5,6 +5,15 @@
 /// Arrays in global memory, and the windows of them that tiles load and store.
 namespace tilewire::device {
 
+/// The bytes from an address to each of its copies. By default there is one, the address itself.
+struct Displacements {
+  const i64* table = nullptr;
+  i32 count = 1;
+  i32 stride = 0;
+
+  TILEWIRE_DEVICE i64 operator[](i32 i) const { return table != nullptr ? table[i * stride] : 0; }
+};
+
 template <class T, int kRank, class Index>
 struct Array {
   T* data;

@@ -37,6 +37,8 @@ class Multicast {
                             i32 stride = 1)
       : Multicast(site, pointer.copies.offsets, kPes, start, stride) {}
 
+  TILEWIRE_DEVICE Displacements displacements() const { return {offsets_, kMembers, stride_}; }
+
   /// Comes between accesses through this and those through a copy's own address.
   TILEWIRE_DEVICE void fence() const {
     if constexpr (kFabric == Fabric::switched) {

@@ -174,6 +174,12 @@ class Queue(Channel):
         builder().forward(self._built(), expect.tile(message, "message"), sources, *places)
 
     @builtin
+    def relay(self, message: Scalar, received: Scalar, part: Scalar = 0) -> None:
+        """Forwards that part of the message `received` once it has come, and is its reader."""
+        places = expect.tile(received, "received"), expect.tile(part, "part")
+        builder().relay(self._built(), expect.tile(message, "message"), *places)
+
+    @builtin
     def receive(self, message: Scalar) -> Tile:
         """Waits until all of the message has come, and gives its slot in the `buffers`."""
         return Tile(builder().receive(self._built(), expect.tile(message, "message")))

@@ -34,8 +34,8 @@ def all_gather_matmul_kernel(
     tiles = ct.cdiv(c.shape[0], tile[0]) * ct.cdiv(c.shape[1], tile[1])
     if len(kept) and ct.bid(0) >= tiles:
         row = ct.bid(0) - tiles
-        for column in range(ct.cdiv(a.shape[1], KEPT_TILE[1])):
-            store(kept[0], (row, column), a.load((row, column), KEPT_TILE))
+        for j in range(ct.cdiv(a.shape[1], KEPT_TILE[1])):
+            store(kept[0], (row, j), a.load((row, j), KEPT_TILE))
         return
     row, column = a.tile_order(c, tile)
 

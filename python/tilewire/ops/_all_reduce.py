@@ -18,7 +18,7 @@ from tilewire.ops._call import HALVES, Place
 from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_jobs
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import has_view, reading, writing
-from tilewire.ops._tiles import ONCE, Int, load, ring_peer, store, sum_dtype
+from tilewire.ops._tiles import ONCE, Int, load, ring_peer, store
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
 
@@ -78,32 +78,6 @@ def stage_in_two_shots(
     )
 
 
-def stage_in_one_shot(
-    x: ct.Array, out: ct.Array, inbox: ct.Array, how: direct.How, team: Any
-) -> None:
-    """`inbox` has two rows for each member, which a block's jobs take in turn."""
-    (op, tile, _), pes = how, team.n_pes
-    ct.comm.barrier(team=team)
-    for job in range(ct.bid(0), ct.int32(ct.cdiv(x.shape[0], tile)), ct.num_blocks(0)):
-        first = job // ct.num_blocks(0) % 2 * pes
-        everyone = ct.comm.multicast(inbox, team=team)
-        store(everyone, (ct.bid(0), first + team.my_pe, 0), load(x, (job,), (tile,)))
-        ct.comm.barrier(team=team)
-        rows = inbox.slice(1, first, first + pes)
-        store(out, (job,), combined(rows, (ct.bid(0),), tile, op, team))
-
-
-def reduce_tiles(x: ct.Array, out: ct.Array, how: direct.How, team: Any) -> None:
-    op, tile, _ = how
-    for job in range(ct.bid(0), ct.int32(ct.cdiv(x.shape[0], tile)), ct.num_blocks(0)):
-        mine = load(x, (job,), (tile,))
-        if op == "avg":  # A sum in 16 bits could overflow where the mean does not.
-            total = ct.comm.all_reduce(mine.astype(sum_dtype(x.dtype)), team=team) / team.n_pes
-        else:
-            total = ct.comm.all_reduce(mine, op, team=team)
-        store(out, (job,), total)
-
-
 @ct.kernel
 def two_shot_kernel(
     x: Long, out: Long, inbox: ct.Array, how: ct.Constant[direct.How], signature: int, team: Any
@@ -115,31 +89,23 @@ def two_shot_kernel(
 def direct_kernel(
     x: Long,
     out: Long,
-    inboxes: tuple[ct.Array, ...],
+    inbox: ct.Array,
     ballot: direct.Ballot,
     are_symmetric: ct.Constant[tuple[bool, bool]],
     how: ct.Constant[direct.How],
-    otherwise: ct.Constant[tuple[str, direct.How]],
+    otherwise: ct.Constant[direct.How | None],
     team: Any,
 ) -> None:
     """Takes the best way that is open to all members. Each compiles those that are open to it."""
     share_x, share_out = direct.compare(ballot, team)
-    algorithm, staging = otherwise
     if are_symmetric[0] and are_symmetric[1] and share_x and share_out:
         direct.reduce_between_symmetric(x, out, how, team)
     elif are_symmetric[0] and share_x:
-        if len(inboxes):
-            direct.reduce_and_fetch(x, out, inboxes[0], how, team)
-        else:
-            direct.reduce_and_gather(x, out, how, team)
-    elif algorithm == "direct":
+        direct.reduce_and_fetch(x, out, inbox, how, team)
+    elif otherwise is None:
         ct.assert_(share_x, DISAGREEMENT)
-    elif algorithm == "lamport":
-        reduce_tiles(x, out, staging, team)
-    elif algorithm == "one_shot":
-        stage_in_one_shot(x, out, inboxes[0], staging, team)
     else:
-        stage_in_two_shots(x, out, inboxes[0], staging, ct.int32(ballot[0]), team)
+        stage_in_two_shots(x, out, inbox, otherwise, ct.int32(ballot[0]), team)
 
 
 def all_reduce(
@@ -225,29 +191,23 @@ def _reduce_directly(
     max_sms: int | None,
 ) -> None:
     """Only the kernel learns the others' places, so the grid and the buffers ignore them."""
-    pes, length, staged = call.n_pes, math.prod(x.shape), choose_algorithm(call, x, op)
+    pes, length, in_switch = call.n_pes, math.prod(x.shape), _switch_can_add(call, x, op)
     if insists and length and places[0] is None:
         call.refuse(
             'algorithm="direct" needs an x that is symmetric, with evenly spaced elements',
             CommError,
         )
-    if staged == "lamport":
-        job = tile = _joint_tilings.reduced_tile(length, x.dtype)
-    elif staged == "one_shot":
-        job = tile = _joint_tilings.exchange_tile(length, x.dtype, pes)
-    else:
-        job = pes * (tile := _joint_tilings.share_tile(-(-length // pes), x.dtype, pes))
-    blocks = call.blocks(min(-(-length // job), _joint_tilings.EXCHANGE_BLOCKS), max_sms)
+    tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
+    blocks = call.blocks(min(-(-length // (pes * tile)), _joint_tilings.EXCHANGE_BLOCKS), max_sms)
     piece = _joint_tilings.direct_tile(length, x.dtype, pes, blocks)
     call.must_agree(x.shape, x.dtype, op, blocks, insists)
     ways = (
         (places[0] is not None, places[1] is not None),
-        (op, piece, _switch_can_add(call, x, op)),
-        ("direct" if insists else staged, (op, tile, staged == "multimem")),
+        (op, piece, in_switch),
+        None if insists else (op, tile, in_switch),
     )
     source = reading(call, x, (length,))
     with writing(call, out, (length,)) as target:
-        shape = blocks, 2 * pes if staged == "one_shot" else pes + 1, max(tile, piece)
-        inboxes = () if staged == "lamport" else tuple(call.buffers((shape, x.dtype)))
+        (inbox,) = call.buffers(((blocks, pes + 1, max(tile, piece)), x.dtype))
         ballot = direct.ballot_of(call.signature, source, target, places)
-        call.launch((blocks,), direct_kernel, source, target, inboxes, ballot, *ways, call.team)
+        call.launch((blocks,), direct_kernel, source, target, inbox, ballot, *ways, call.team)

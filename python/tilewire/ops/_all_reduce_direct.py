@@ -51,20 +51,8 @@ def reduce_between_symmetric(x: ct.Array, out: ct.Array, how: How, team: Any) ->
     ct.comm.barrier(team=team)
 
 
-def reduce_and_gather(x: ct.Array, out: ct.Array, how: How, team: Any) -> None:
-    """For a small `x`, and any `out`. The results travel in a tile collective."""
-    tile, rows = how[1], ct.comm.pe_rows(team=team)
-    ct.comm.barrier(team=team)
-    for job in _jobs(x, tile, team):
-        total = _combined(x, job * team.n_pes + team.my_pe, how, team)
-        gathered = ct.comm.all_gather(total, team=team).reshape((rows * tile,))
-        start = ct.int64(job) * team.n_pes * tile
-        store(out.slice(0, start, min(start + team.n_pes * tile, out.shape[0])), (0,), gathered)
-    ct.comm.barrier(team=team)  # Until then a member may be reading this `x`.
-
-
 def reduce_and_fetch(x: ct.Array, out: ct.Array, outbox: ct.Array, how: How, team: Any) -> None:
-    """For a large `x`, and any `out`. `outbox` is (block, turn, element), with 2 turns or more."""
+    """For any `out`. `outbox` is (block, turn, element), with 2 turns or more."""
     tile, pieces = how[1], ct.cdiv(x.shape[0], how[1])
     ct.comm.barrier(team=team)
     for job in _jobs(x, tile, team):

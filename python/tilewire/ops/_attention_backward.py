@@ -110,12 +110,14 @@ def key_gradients_kernel(
         if (j + 1) * tk > seen_by_all or (i + 1) * tq > q.shape[2]:
             seen = is_seen(positions(i, tq)[None, :], positions(j, tk)[:, None], q, k, causal)
             scores = ct.where(seen, scores, -math.inf)
-        weights = weights_of(scores, scale, statistic(statistics[0], at, tq))
-        mean, gradients = statistic(statistics[1], at, tq), load(grad, (*at, 0), (tq, value_width))
+        # Rounded at once, they take half the registers.
+        weights = weights_of(scores, scale, statistic(statistics[0], at, tq)).astype(q.dtype)
+        gradients = load(grad, (*at, 0), (tq, value_width))
         of_weights = ct.mma(values, gradients.transpose(), ct.zeros((tk, tq), ct.float32))
         # In this order, each stretch of arithmetic and the additions have a product beside them.
-        of_values = ct.mma(weights.astype(q.dtype), gradients, of_values)
-        of_scores = (weights * (of_weights - mean)).astype(q.dtype)
+        of_values = ct.mma(weights, gradients, of_values)
+        centred = of_weights - statistic(statistics[1], at, tq)
+        of_scores = (weights.astype(ct.float32) * centred).astype(q.dtype)
         if len(query_sums):
             part = ct.mma(of_scores.transpose(), keys, ct.zeros((tq, key_width), ct.float32))
         of_keys = ct.mma(of_scores, queries, of_keys)

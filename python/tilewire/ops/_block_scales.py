@@ -71,8 +71,12 @@ def describe(
 def for_rows(call: Call, scales: BlockScales, rows: tuple[int, ...]) -> BlockScales:
     """For an `a` whose axes before K take the shape `rows`."""
     return tuple(
-        (reading(call, of_a, (*rows, of_a.shape[-1])) if isinstance(of_a, Array) else of_a, *rest)
-        for of_a, *rest in scales
+        (
+            reading(call, of_a, (*rows, of_a.shape[-1])) if isinstance(of_a, Array) else of_a,
+            of_b,
+            sharing,
+        )
+        for of_a, of_b, sharing in scales
     )
 
 

@@ -34,10 +34,14 @@ LONGEST_ROW = 16384
 FEWEST_OWN_ROWS = 64
 MOST_ROWS_IN_ONE_SHOT = 128
 # An all-reduce finishes its rows in rounds, so that sums go out while the next are computed.
-MOST_ROUNDS = 4
-FEWEST_WAVES_OF_A_ROUND = 2  # of one owner's tiles
+MOST_ROUNDS = 8
+FEWEST_WAVES_OF_A_ROUND = 1  # of one owner's tiles
+WAVES_OF_A_TRIP = 2  # from the start of an owner's tile until every member has it
 
-FORWARDED_KEYS = 128  # by one call, in a ring
+# A ring's keys travel in parts, each of which one block passes on.
+FORWARDED_KEYS = 128
+MOST_PARTS = 128
+RING_SLOTS = 3  # for each head of keys
 
 MOE_JOBS = 64  # From this many on, a job has several tokens.
 MOE_LAG = 16  # the jobs by which a block that reads follows the one that wrote
@@ -103,6 +107,11 @@ def round_rows(rows: int, tile_rows: int, tiles: int, workers: int) -> int:
     """For an all-reduce in which an owner has so many `rows` and `tiles`."""
     rounds = min(max(tiles // (FEWEST_WAVES_OF_A_ROUND * workers), 1), MOST_ROUNDS)
     return max(-(-rows // (rounds * tile_rows)), 1) * tile_rows
+
+
+def ring_parts(length: int, group: int) -> int:
+    """For a head of keys that so many heads of queries share."""
+    return max(min(group * -(-length // FORWARDED_KEYS), MOST_PARTS), 1)
 
 
 def shared_row_tile(width: int) -> int:

@@ -52,22 +52,26 @@ def matmul_all_reduce_kernel(
     sums: ct.comm.ScatteredSum,
     totals: ct.comm.Gathered,
     c: ct.Array,
+    lag: int,
     config: ct.Constant[GemmConfig],
     epilogue: Epilogue,
 ) -> None:
-    """An owner gives its totals to every member, whose last blocks finish them."""
+    """An owner gives its totals to every member. Each block also finishes one of those.
+
+    That is a tile of an earlier round, `lag` blocks behind, so that it has come by then.
+    """
     (a, b, scales, scaling), (tm, tn) = factors, config[:2]
     rows = sums.shape[0] // tm
-    if ct.bid(0) >= sums.tiles:
-        # In the order of the rounds.
-        number, across = ct.bid(0) - sums.tiles, ct.cdiv(c.shape[1], tn)
+    if ct.bid(0) >= lag:
+        number, across = ct.bid(0) - lag, ct.cdiv(c.shape[1], tn)
         turn, owner = ct.divmod(number // across, sums.team.n_pes)
         row, width = owner * rows + turn, min(tn, COLLECTED_COLUMNS)
         first = number % across * (tn // width)
         if row * tm < c.shape[0]:
-            for column in range(first, min(first + tn // width, ct.cdiv(c.shape[1], width))):
-                total = totals.load((row, column), (tm, width)).astype(sum_dtype(sums.dtype))
-                store(c, (row, column), finish(total, (row, column), epilogue))
+            for j in range(first, min(first + tn // width, ct.cdiv(c.shape[1], width))):
+                total = totals.load((row, j), (tm, width)).astype(sum_dtype(sums.dtype))
+                store(c, (row, j), finish(total, (row, j), epilogue))
+    if ct.bid(0) >= sums.tiles:
         return
     owner, row, column = sums.tile_order()
     at = owner * rows + row, column
@@ -225,5 +229,7 @@ def _launch(
     in_a_round = _joint_tilings.round_rows(own, tm, rows * -(-n // tn), workers)
     sums = call.channels().scattered_sum((rows * tm, n), wire, tile, in_a_round)
     totals = call.channels(SECOND).gathered_from_blocks((m, n), wire)
-    args = factors, sums, totals, c, config, epilogue
-    call.launch((2 * sums.tiles,), matmul_all_reduce_kernel, *args)
+    in_flight = _joint_tilings.WAVES_OF_A_TRIP * workers
+    lag = min(pes * (in_a_round // tm) * -(-n // tn) + in_flight, sums.tiles)
+    arrays = factors, sums, totals, c
+    call.launch((lag + sums.tiles,), matmul_all_reduce_kernel, *arrays, lag, config, epilogue)

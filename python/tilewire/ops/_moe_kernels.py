@@ -154,13 +154,13 @@ def dispatch_kernel(
         numbers, count = numbered((targets >= 0) & (targets < rows.shape[0]), token % tile[0])
         if count == 0:
             continue
-        scale = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
+        factor = ct.comm.get(scales[0], (token,), (), pe, team=team) if len(scales) else 1
         if len(row_scales):
-            ct.scatter(row_scales[0], targets, scale, mask=numbers > 0)
+            ct.scatter(row_scales[0], targets, factor, mask=numbers > 0)
         for j in range(ct.cdiv(rows.shape[1], tile[1])):
             row = load(ct.comm.peer(staged, pe, team=team), (token, j), tile[1:2])
             if rows.dtype != staged.dtype:
-                row = (row.astype(ct.float32) * scale).astype(rows.dtype)
+                row = (row.astype(ct.float32) * factor).astype(rows.dtype)
             for i in range(1, count + 1):
                 store(rows, (pick(targets, numbers == i), j), row, ONCE)
 

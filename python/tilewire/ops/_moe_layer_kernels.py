@@ -45,7 +45,7 @@ class Plan:
 
 
 def stage_of(expert: Int, experts: Int) -> ct.Tile:
-    number = ct.int32(0)
+    number: ct.Tile = ct.int32(0)
     for halvings in ct.static_iter(range(1, STAGES)):
         number = number + ct.where(expert >= max(experts >> (halvings + 1), 1), 1, 0)
     return number
@@ -126,7 +126,7 @@ def quantise_blocks_kernel(
     for row in range(ct.bid(1), ct.cdiv(rows, QUANTISED_ROWS), ct.num_blocks(1)):
         at = row, ct.bid(0)
         values = load(x.slice(0, 0, rows), at, (QUANTISED_ROWS, SCALE_BLOCK)).astype(ct.float32)
-        factor = largest(out.dtype) / max(ct.max(abs(values), 1, keepdims=True), 2.0**-100)
+        factor = largest(out.dtype) / ct.maximum(ct.max(abs(values), 1, keepdims=True), 2.0**-100)
         if ct.bid(0) * SCALE_BLOCK < x.shape[1]:  # The scales have padding.
             store(out, at, values * factor)
         store(scales, at, 1 / factor)

@@ -56,10 +56,11 @@ def product(
     total = ct.zeros((tm, tn), sum_dtype(b.dtype))
     steps = range(ct.cdiv(b.shape[-2], tk)) if steps is None else steps
 
-    def rows_of(k: Int) -> ct.Tile:
+    def rows_of(k: Int) -> Any:
+        source: Any = a
         if ct.static_eval(not isinstance(a, ct.Array)):
-            return a(k)
-        rows = a.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
+            return source(k)
+        rows = source.tiled_view(shape, padding_mode=ZERO, traversal_steps=(*ones, 1, tk))
         return rows.load((*a_at, k)).reshape((tm, tk))
 
     def scales_of(k: Int) -> tuple[Any, ...]:

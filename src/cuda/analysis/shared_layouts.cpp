@@ -88,7 +88,11 @@ std::optional<std::string> obstacle_to_boxes(const Op& access, const passes::Ali
   if (alignment.row_alignment(access) < kVectorBytes) {
     return "its rows are not known to start at multiples of 16 bytes";
   }
-  return obstacle_to_boxes(passes::accessed_tile(access)->type, *axis);
+  const Type& tile = passes::accessed_tile(access)->type;
+  // Only a product's operand needs whole groups of rows.
+  if (access.attrs.flag(Attr::prefetch) && Boxes(tile, *axis).row_bytes == kBankBytes)
+    return std::nullopt;
+  return obstacle_to_boxes(tile, *axis);
 }
 
 std::optional<std::string> obstacle_to_boxes(const Type& tile, std::size_t axis) {

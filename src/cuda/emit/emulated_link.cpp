@@ -65,6 +65,10 @@ bool is_remote(const Emitter& out, const Op& op, std::size_t at = 0) {
   return touches_array(op) && out.origins.of(op.operands[at]).remote;
 }
 
+void fetch(Emitter& out, const Op& op, std::size_t at = 0) {
+  hold(out, format("fetch({}, {})", out.at(op.operands[at]), crossing_bytes(out, op, at)));
+}
+
 /// What one member sends, at the least.
 std::int64_t collective_bytes(const Op& op, int members) {
   if (op.results.empty()) return 4;
@@ -89,15 +93,14 @@ void emulate_link_before(Emitter& out, const Op& op) {
     return hold(out, "drain()");
   }
   if (op.code == OpCode::quiet) return call(out, "drain()");
-  if (op.code == OpCode::copy_array && is_remote(out, op, 1))
-    hold(out, format("fetch({})", crossing_bytes(out, op, 1)));
+  if (op.code == OpCode::copy_array && is_remote(out, op, 1)) fetch(out, op, 1);
   if (!is_remote(out, op) || op.code == OpCode::bulk_copy) return;
   if (op.code == OpCode::signal) {
     return call(out, format("stamp<{}>({}, {})", multicast_of(op.operands[0]) != nullptr,
                             out.at(op.operands[0]), flag_of(out, op)));
   }
-  if (op.has(kNeedsWorld)) return hold(out, "fetch(8)");
-  if (!op.has(kWrites)) return hold(out, format("fetch({})", crossing_bytes(out, op)));
+  if (op.has(kNeedsWorld)) return hold(out, format("fetch({}, 8)", out.at(op.operands[0])));
+  if (!op.has(kWrites)) return fetch(out, op);
   if (op.attrs.flag(Attr::part)) return;
   call(out, format("send({})", crossing_bytes(out, op)));
   // A peer may be polling an integer that an atomic writes, with no wait that could linger.
@@ -116,7 +119,7 @@ void emulate_link_after(Emitter& out, const Op& op) {
   // Where TMA has turned the tile down, the load and the store that follow are charged.
   const std::size_t source = 1 + op.operands[0]->type.rank;
   out.code.open("if ({})", out.at(op.result()));
-  if (is_remote(out, op, source)) hold(out, format("fetch({})", crossing_bytes(out, op, source)));
+  if (is_remote(out, op, source)) fetch(out, op, source);
   if (is_remote(out, op)) call(out, format("send({})", crossing_bytes(out, op)));
   out.code.close();
 }

@@ -177,10 +177,14 @@ class KernelWriter {
     for (const Op* role : std::span(roles_).subspan(1)) {
       const auto first = role->attrs.get(Attr::first_thread);
       const auto threads = role->attrs.get(Attr::threads);
+      // With `else`, what a later role needs takes none of an earlier one's registers.
+      const char* test = role == roles_[1] ? "if" : "else if";
       if (threads == 1 && out_.plan.target.chip().elect) {
-        code.open("if (warp_start == {} && elect_lane())", first);
+        code.open("{} (warp_start == {} && elect_lane())", test, first);
+      } else if (role->attrs.get<Role>(Attr::role) != Role::producer) {
+        code.open("{} (warp_start == {})", test, first);
       } else {
-        code.open("if (thread_index() - {} < {})", first, threads);
+        code.open("{} (thread_index() - {} < {})", test, first, threads);
       }
       run_role(*role);
       code.close();

@@ -202,6 +202,14 @@ void bulk_copy(Emitter& out, const Op& op) {
                     place(op.operands.begin() + 1 + rank), out.may_write(op.operands[0])));
 }
 
+void copy_array(Emitter& out, const Op& op) {
+  const std::string all = out.through_multicast(op.operands[0]);
+  out.code.line("if (all_lanes({})) {}.copy({}, {});", out.may_write(op.operands[0]),
+                out.at(op.operands.back()),
+                all.empty() ? "Displacements{}" : all + "displacements()",
+                out.list({op.operands.begin(), op.operands.end() - 1}));
+}
+
 }  // namespace
 
 bool emit_tma(Emitter& out, const Op& op) {
@@ -212,11 +220,7 @@ bool emit_tma(Emitter& out, const Op& op) {
     case OpCode::copier: declare_copier(out, op); break;
     case OpCode::bulk_copy: bulk_copy(out, op); break;
     case OpCode::dma: declare_dma(out, op); break;
-    case OpCode::copy_array:
-      out.code.line("if (all_lanes({})) {}.copy({});", out.may_write(op.operands[0]),
-                    out.at(op.operands.back()),
-                    out.list({op.operands.begin(), op.operands.end() - 1}));
-      break;
+    case OpCode::copy_array: copy_array(out, op); break;
     case OpCode::cluster_peer: declare_cluster_peer(out, op); break;
     case OpCode::common_loads: common_loads(out, op); break;
     case OpCode::await_cluster_peer:

@@ -60,6 +60,7 @@ void check_multicast_use(OpCode code, const Values& operands) {
     case OpCode::strided_view:
     case OpCode::misalignment:
     case OpCode::store:
+    case OpCode::copy_array:
     case OpCode::scatter:
     case OpCode::atomic:
     case OpCode::signal: return;

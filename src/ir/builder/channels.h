@@ -31,7 +31,7 @@ struct Gathered {
 /// The flags of a gathered matrix of so many rows.
 std::int64_t gathered_flags(std::int64_t rows);
 /// The `piece` for a shard, where `workers` SMs share the work of sending it.
-std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int members, int workers);
+std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int workers);
 
 /// Each kind's `open_channel` comes once, at the start of the kernel.
 void open_channel(Builder& builder, const Gathered& channel);
@@ -76,6 +76,9 @@ void send(Builder& builder, const Queue& channel, const Operand& message, const 
 /// Sends the `part`-th of `writers` shares of the rows of `arrays[i][at]`.
 void forward(Builder& builder, const Queue& channel, const Operand& message, const Operands& arrays,
              const Operand& at, const Operand& part);
+/// Forwards that part of the message `received` once it has come, and counts as its reader.
+void relay(Builder& builder, const Queue& channel, const Operand& message, const Operand& received,
+           const Operand& part);
 /// Gives the slot.
 Operand receive(Builder& builder, const Queue& channel, const Operand& message);
 /// It counts for so many `readers`.

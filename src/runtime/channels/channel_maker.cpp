@@ -68,7 +68,7 @@ ChannelFields ChannelMaker::gathered(const ArrayView& shard) const {
   const std::int64_t flags = flags_of_gathered(whole.shape[0]);
   ChannelFields fields = make("gathered", {&whole, 1}, flags, {});
   fields.numbers.push_back(static_cast<std::int32_t>(
-      ir::build::gathered_piece(own[0], own[1] * byte_width(shard.dtype), team_.size, workers)));
+      ir::build::gathered_piece(own[0], own[1] * byte_width(shard.dtype), workers)));
   return fields;
 }
 
@@ -109,7 +109,7 @@ ChannelFields ChannelMaker::queue(std::vector<ArrayLayout> arrays, std::int64_t 
     array.shape.insert(array.shape.begin(), slots);
   }
   const std::int64_t places = (shift % team_.size + team_.size) % team_.size;
-  return make("queue", arrays, 2 * slots, {writers, readers, places});
+  return make("queue", arrays, slots * (writers + 2), {writers, readers, places});
 }
 
 ChannelFields ChannelMaker::counters(std::int64_t count) const {

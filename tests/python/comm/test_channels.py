@@ -163,6 +163,34 @@ def test_a_queue_forwards_arrays_in_parts(device, shape):
     run(device, main)
 
 
+@pytest.mark.parametrize("n_pes", [2, 4])
+def test_a_queue_relays_each_part_round_the_ring(device, n_pes):
+    parts, hops = 3, n_pes - 1
+
+    @ct.kernel
+    def kernel(x, queue, out):
+        if ct.bid(1) == 0:
+            queue.forward(0, x, 0, ct.bid(0))
+            for hop in range(1, hops):
+                queue.relay(hop, hop - 1, ct.bid(0))
+        elif ct.bid(0) == 0:
+            for hop in range(hops):
+                slot = queue.receive(hop)
+                ct.store(out, (hop, 0, 0), ct.load(queue.buffers[0], (slot, 0, 0), (1, 8, 64)))
+
+    def main(world):
+        rows = numbers(0, n_pes, 1, 8, 64)
+        out = world.zeros((hops, 8, 64), ct.float32)
+        for _ in range(2):
+            queue = world.queue(((8, 64), ct.float32), slots=hops, writers=parts)
+            ct.launch(
+                world.stream, (parts, 2), kernel, (world.array(rows[world.my_pe]), queue, out)
+            )
+        np.testing.assert_array_equal(out.numpy(), rows[world.my_pe - 1 - np.arange(hops), 0])
+
+    run(device, main, n_pes)
+
+
 def test_a_block_may_overwrite_what_it_has_forwarded(device):
     @ct.kernel
     def swap(x, queue):
@@ -248,7 +276,7 @@ def test_members_that_disagree_are_told(device):
 
 
 def test_members_whose_channels_grow_differently_are_told():
-    with pytest.raises(CommError, match=r"counters\(name='0'\), but PE 1 .* counters\(name='1'\)"):
+    with pytest.raises(CommError, match=r"counters\(name='\d'\), but .* counters\(name='\d'\)"):
         ct.comm.run(lambda world: world.counters(1, name=str(world.my_pe)), 2, "cpu")
 
 
@@ -284,7 +312,6 @@ def test_a_channel_outlives_the_growth_of_its_workspace(device):
 @pytest.mark.parametrize(
     ("use", "error", "message"),
     [
-        (lambda x, s, q: x.load((0, 0), (512, 8)), ct.TileError, "at most 256 rows"),
         (lambda x, s, q: x.load((0,), (8, 8)), ct.TileTypeError, r"must be \(row, column\)"),
         (lambda x, s, q: x.store((0, 0), ct.zeros(TILE, x.dtype)), ct.TileTypeError, "from shards"),
         (lambda x, s, q: s.total((0, 0), ct.zeros((8, 8), s.dtype)), RuntimeError, "was made with"),

@@ -93,7 +93,7 @@ def test_a_shared_x_is_not_staged(monkeypatch, name):
         return mark
 
     monkeypatch.setattr(_all_reduce_direct, "reduce_between_symmetric", marking(1))
-    monkeypatch.setattr(_all_reduce_direct, "reduce_and_gather", marking(2))
+    monkeypatch.setattr(_all_reduce_direct, "reduce_and_fetch", marking(2))
     monkeypatch.setattr(
         _all_reduce, "direct_kernel", ct.kernel(_all_reduce.direct_kernel._function)
     )

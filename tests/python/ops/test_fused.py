@@ -15,6 +15,7 @@ from ops_checks import (
     wide,
 )
 
+import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _joint_tilings
 
@@ -186,6 +187,19 @@ def test_ring_attention_in_zigzag_order(device, pes, half):
     expected = ops_checks.attention(q, k, v, True)[0]
     for result, at in zip(results, positions):
         assert_close(result, expected[:, :, at], BF16, roundings=3)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("pes", "heads"), [(4, 1), (6, 2), (3, 7)])
+def test_a_ring_reuses_its_slots_in_any_order_of_blocks(pes, heads, causal):
+    q, k, v = (noise(i, 1, count * heads, pes * 130, 16) for i, count in enumerate((2, 1, 1)))
+
+    def main(world):
+        mine = (world.array(np.split(x, pes, axis=2)[world.my_pe]) for x in (q, k, v))
+        return ops.ring_attention(*mine, causal).numpy()
+
+    out = np.concatenate(ct.comm.run(main, pes, "cpu", check=True, seed=pes), axis=2)
+    assert_close(out, ops_checks.attention(q, k, v, causal)[0], np.float32, roundings=3)
 
 
 @pytest.mark.broad

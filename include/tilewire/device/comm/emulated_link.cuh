@@ -18,11 +18,19 @@ class LinkEmulator {
     if (bytes > 0) occupy(&link_.clocks->sent, bytes);
   }
 
-  /// Returns once bytes that this PE asks for now would have come.
-  TILEWIRE_DEVICE void fetch(i64 bytes) const {
+  /// Returns once bytes of `array` that this PE asks for now would have come. They queue behind
+  /// what their owner sends.
+  template <class Source>
+  TILEWIRE_DEVICE void fetch(const Source& array, i64 bytes) const {
     if (bytes <= 0) return;
-    occupy(&link_.clocks->fetched, bytes);
-    linger(read(&link_.clocks->fetched) + link_.latency_ns);
+    u64 done = occupy(&link_.clocks->fetched, bytes);
+#pragma unroll 1
+    for (int pe = 0; pe < kPes; ++pe) {
+      if (array.displacement == 0 || array.peer_offsets[pe] != array.displacement) continue;
+      const u64 sent = occupy(&clocks_of(pe)->sent, bytes);
+      done = sent > done ? sent : done;
+    }
+    linger(done + link_.latency_ns);
   }
 
   /// Returns once all that this PE has sent would have arrived.
@@ -38,9 +46,7 @@ class LinkEmulator {
     for (int pe = 0; pe < kPes; ++pe) {
       const i64 offset = flags.peer_offsets[pe];
       if (offset == 0 || offset == kAbsent || (!kToAll && offset != flags.displacement)) continue;
-      auto* theirs = reinterpret_cast<LinkClocks*>(reinterpret_cast<char*>(link_.clocks) +
-                                                   link_.copies.offsets[pe]);
-      raise(stamp_of(theirs, static_cast<const char*>(flag) - flags.displacement + offset),
+      raise(stamp_of(clocks_of(pe), static_cast<const char*>(flag) - flags.displacement + offset),
             (sent > now ? sent : now) + link_.latency_ns);
     }
   }
@@ -60,10 +66,16 @@ class LinkEmulator {
     return &clocks->stamps[(word ^ word / LinkClocks::kStamps * 2053) % LinkClocks::kStamps];
   }
 
-  TILEWIRE_DEVICE void occupy(u64* clock, i64 bytes) const {
+  TILEWIRE_DEVICE LinkClocks* clocks_of(int pe) const {
+    return reinterpret_cast<LinkClocks*>(reinterpret_cast<char*>(link_.clocks) +
+                                         link_.copies.offsets[pe]);
+  }
+
+  /// Gives the time at which those bytes have passed.
+  TILEWIRE_DEVICE u64 occupy(u64* clock, i64 bytes) const {
     raise(clock, now_ns());
     const auto ns = static_cast<u64>(static_cast<float>(bytes) * link_.ns_per_byte) + 1;
-    atomic_word<Atomic::add, Order::relaxed, Scope::device>(clock, ns);
+    return atomic_word<Atomic::add, Order::relaxed, Scope::device>(clock, ns) + ns;
   }
 
   TILEWIRE_DEVICE static void raise(u64* time, u64 least) {

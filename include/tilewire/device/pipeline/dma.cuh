@@ -18,22 +18,25 @@ class Dma {
     for (u32 stage = 0; stage < kStages; ++stage) mbarrier_init(barrier(stage), 1);
   }
 
-  /// The warp's earlier accesses come before the copy, and its later ones after.
+  /// The warp's earlier accesses come before the copy, and its later ones after. What it has loaded
+  /// once, it stores to all the `copies` of `to`.
   template <class T, int kRank, class Index>
-  TILEWIRE_DEVICE void copy(const Array<T, kRank, Index>& to, const Array<T, kRank, Index>& from) {
+  TILEWIRE_DEVICE void copy(Displacements copies, const Array<T, kRank, Index>& to,
+                            const Array<T, kRank, Index>& from) {
     fence();
-    copy_axis<0>(to, from, to.data, from.data);
+    copy_axis<0>(copies, to, from, to.data, from.data);
     await_stores();
     fence();
   }
 
   /// The same for the rows of a matrix that `chosen` names. Those that it lacks are skipped.
   template <class T, class Index, class ChosenIndex>
-  TILEWIRE_DEVICE void copy(const Array<T, 2, Index>& to, const Array<T, 2, Index>& from,
+  TILEWIRE_DEVICE void copy(Displacements copies, const Array<T, 2, Index>& to,
+                            const Array<T, 2, Index>& from,
                             const Array<i32, 1, ChosenIndex>& chosen) {
     if (from.shape[0] == 0) return;
     fence();
-    copy_rows(rows_of(to.data, to.strides[0]), rows_of(from.data, from.strides[0]),
+    copy_rows(copies, rows_of(to.data, to.strides[0]), rows_of(from.data, from.strides[0]),
               static_cast<i32>(chosen.shape[0]), from.shape[1] * i64{sizeof(T)}, [&](i32 i) {
                 const i32 row = load(chosen.address(i));
                 return row < from.shape[0] ? row : -1;
@@ -65,19 +68,19 @@ class Dma {
   }
 
   template <int kAxis, class T, int kRank, class Index>
-  TILEWIRE_DEVICE void copy_axis(const Array<T, kRank, Index>& to,
+  TILEWIRE_DEVICE void copy_axis(Displacements copies, const Array<T, kRank, Index>& to,
                                  const Array<T, kRank, Index>& from, T* target, T* source) {
     if constexpr (kAxis + 2 < kRank) {
 #pragma unroll 1
       for (Index i = 0; i < from.shape[kAxis]; ++i) {
-        copy_axis<kAxis + 1>(to, from, target + i64{i} * to.strides[kAxis],
+        copy_axis<kAxis + 1>(copies, to, from, target + i64{i} * to.strides[kAxis],
                              source + i64{i} * from.strides[kAxis]);
       }
     } else {
       const Index width = from.shape[kRank - 1];
       const i32 rows = kRank > 1 ? static_cast<i32>(from.shape[kAxis]) : 1;
       const bool is_one_run = to.strides[kAxis] == width && from.strides[kAxis] == width;
-      copy_rows(rows_of(target, to.strides[kAxis]), rows_of(source, from.strides[kAxis]),
+      copy_rows(copies, rows_of(target, to.strides[kAxis]), rows_of(source, from.strides[kAxis]),
                 is_one_run ? 1 : rows, i64{sizeof(T)} * width * (is_one_run ? rows : 1),
                 [](i32 i) { return i; });
     }
@@ -85,13 +88,23 @@ class Dma {
 
   /// `row_at(i)` is the i-th of `count` rows to copy, or negative for none.
   template <class RowAt>
-  TILEWIRE_DEVICE void copy_rows(Rows to, Rows from, i32 count, i64 row_bytes, RowAt row_at) {
+  TILEWIRE_DEVICE void copy_rows(Displacements copies, Rows to, Rows from, i32 count, i64 row_bytes,
+                                 RowAt row_at) {
+    const auto to_each = [&, source = from.first](i64 at, auto write) {
+#pragma unroll 1
+      for (i32 i = 0; i < copies.count; ++i) {
+        char* target = to.first + copies[i];
+        if (target != source || to.pitch != from.pitch) write(target + at);
+      }
+    };
     const i64 whole = row_bytes / kVector * kVector;
     if (const i64 at = whole + Warp::thread(); at < row_bytes) {
 #pragma unroll 1
       for (i32 i = 0; i < count; ++i) {
-        if (const i32 row = row_at(i); row >= 0)
-          store(to.first + row * to.pitch + at, load(from.first + row * from.pitch + at));
+        const i32 row = row_at(i);
+        if (row < 0) continue;
+        const char byte = load(from.first + row * from.pitch + at);
+        to_each(row * to.pitch + at, [&](char* target) { store(target, byte); });
       }
     }
     if (whole == 0) return;
@@ -126,7 +139,9 @@ class Dma {
       } else {
         const auto await = [&](u32) { mbarrier_wait(barrier(stored_), stored_ / kStages % 2); };
         move(to, stored_, await, [&](u32 buffer, i32 row, u32 bytes) {
-          if (row >= 0) bulk_store(to.first + row * to.pitch + to.done, buffer, bytes);
+          if (row < 0) return;
+          to_each(row * to.pitch + to.done,
+                  [&](char* target) { bulk_store(target, buffer, bytes); });
         });
         commit_stores();
         ++stored_;

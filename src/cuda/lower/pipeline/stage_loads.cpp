@@ -50,6 +50,7 @@ class Stager {
     const auto operands = feeding_products(
         [](const Op& op) { return op.code == OpCode::convert || op.code == OpCode::bitcast; });
     ingredients_ = feeding_products([](const Op& op) { return op.has(kElementwise); });
+    prefetch_vectors();
     std::vector<std::vector<StagedLoad>> groups;
     for (Op* op : ops_) {
       if (op->code != OpCode::load && op->code != OpCode::gather) continue;
@@ -83,6 +84,26 @@ class Stager {
       }
     }
     return tiles;
+  }
+
+  /// A vector that is spread over a factor, such as attention's statistics, would be awaited
+  /// between two products. Where `prefetch_loads` has no registers for it, the producer brings it.
+  void prefetch_vectors() {
+    constexpr int kRegistersOfAVector = 16;
+    if (plan_.most_registers() - plan_.registers >= kRegistersOfAVector) return;
+    const auto spread = feeding_products(
+        [](const Op& op) { return op.has(kElementwise) || op.code == OpCode::broadcast; });
+    for (Op* op : ops_) {
+      const Op* loop = op->code == OpCode::load ? passes::loop_around(*op) : nullptr;
+      if (loop == nullptr || !contains(loop->region(), OpCode::wgmma) ||
+          !spread.contains(op->result()) || ingredients_.contains(op->result())) {
+        continue;
+      }
+      const Type& tile = op->result()->type;
+      if (!is_single(op->result()) && tile.size() == tile.shape.back() &&
+          !obstacle_to_tma(*op, alignment_, plan_.target))
+        op->attrs.set({Attr::prefetch, true});
+    }
   }
 
   Obstacle examine(StagedLoad& staged) {

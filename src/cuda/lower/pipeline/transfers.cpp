@@ -7,6 +7,7 @@
 #include "cuda/lower/rewriting.h"
 #include "passes/alignment.h"
 #include "passes/copies.h"
+#include "passes/multicast.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -88,6 +89,13 @@ void lower_transfers(Kernel& kernel, const Plan& plan, Remarks& remarks) {
     Op& drawing = draw_iterations(**loop);
     if (!keeps_from_role) give_to_role(drawing);
   }
+
+  // What TMA does not copy to all members, the threads do.
+  for (Op* op : all_ops(*kernel.body)) {
+    if (op->code == OpCode::copy && multicast_of(op->operands[0]) != nullptr)
+      passes::expand_copy(*op);
+  }
+  passes::expand_multicasts(kernel, plan.target.native_ops().multicasts);
 
   std::erase(copies, std::vector<Op*>());
   for (const std::vector<Op*>& of_one_role : copies) {

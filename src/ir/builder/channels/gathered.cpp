@@ -10,8 +10,6 @@ namespace tilewire::ir::build {
 namespace {
 
 constexpr int kPanel = 128;
-/// Where each member has a multiple of so many rows, no tile holds those of two.
-constexpr int kTallestTile = 256;
 
 class Gathering : public ChannelProtocol {
  public:
@@ -27,21 +25,15 @@ class Gathering : public ChannelProtocol {
     const Operand& shard = *channel_.shard;
     const Scalar own = rows_ / members;
     const Scalar piece = scalar(channel_.piece);
-    const Scalar pieces = cdiv(own, piece);
-    const Scalar targets =
-        reads_in_place() ? select(own % kTallestTile == 0, members - 1, members) : members;
-    // Each member's first panel goes to all the others before any of its second does.
-    transfers(builder, pieces * targets, [&](const Operand& number) {
-      const auto [part, step] = in_bands(scalar(number), pieces, targets, kPanel / piece);
-      const Scalar target = (me + 1 + step) % members;
-      const Scalar first = part * piece;
+    transfers(builder, cdiv(own, piece), [&](const Operand& number) {
+      const Scalar first = scalar(number) * piece;
       const Scalar last = min(first + piece, own);
       wait(begun(), all_begun());
       copy_array(builder,
-                 slice(builder, on(target, channel_.buffer), 0, me * own + first, me * own + last),
+                 slice(builder, on_all(channel_.buffer), 0, me * own + first, me * own + last),
                  slice(builder, shard, 0, first, last));
       for_panels(me * own + first, me * own + last, [&](const Scalar& panel, const Scalar& rows) {
-        signal(target, flag(panel), rows);
+        signal(std::nullopt, flag(panel), rows);
       });
     });
   }
@@ -111,11 +103,8 @@ class Gathering : public ChannelProtocol {
     defer();
     build::store(builder, channel_.buffer, Tiling{shape}, {row, column}, converted);
     defer();
-    for_range(builder, 1, members, [&](const Scalar& step) {
-      copy_array(builder, window(on((me + step) % members, channel_.buffer)),
-                 window(channel_.buffer));
-      defer();
-    });
+    copy_array(builder, window(on_all(channel_.buffer)), window(channel_.buffer));
+    defer();
     for_panels(top, bottom, [&](const Scalar& panel, const Scalar& rows) {
       signal(std::nullopt, flag(panel), rows * (right - left));
       defer();
@@ -153,12 +142,14 @@ void require_matrix(const Shape& shape) {
 
 std::int64_t gathered_flags(std::int64_t rows) { return (rows + kPanel - 1) / kPanel; }
 
-std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int members, int workers) {
-  // Each piece costs some microseconds of waits and a fence, in which its SM sends nothing.
+std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int workers) {
+  // Each piece costs some microseconds of waits and a fence, in which its SM sends nothing. But the
+  // pieces that are under way together also arrive together.
   constexpr std::int64_t kLeastBytes = 8 << 10;
-  constexpr std::int64_t kMostBytes = 128 << 10;
+  constexpr std::int64_t kMostBytes = 32 << 10;
+  constexpr int kRounds = 4;
   const std::int64_t bytes =
-      std::clamp(rows * row_bytes * members / std::max(workers, 1), kLeastBytes, kMostBytes);
+      std::clamp(rows * row_bytes / kRounds / std::max(workers, 1), kLeastBytes, kMostBytes);
   const std::int64_t fitting = bytes / std::max<std::int64_t>(row_bytes, 1);
   return std::bit_floor(std::clamp<std::uint32_t>(fitting, 1, kPanel));
 }
@@ -182,10 +173,6 @@ Operand load_gathered(Builder& builder, const Gathered& channel, const Operands&
                       const Shape& shape) {
   require_matrix(shape);
   require_index(index, 2, "(row, column)");
-  if (shape[0] > kTallestTile) {
-    fail(ErrorKind::unsupported, "A tile of a gathered matrix has at most {} rows, not {}",
-         kTallestTile, shape[0]);
-  }
   const Gathering gathering(builder, channel);
   return gathering.load(gathering.scalar(index[0]), index[1], shape);
 }

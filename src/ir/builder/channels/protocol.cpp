@@ -28,7 +28,7 @@ void ChannelProtocol::open(const Scalar& flags) const {
   transfers(builder, Operand::loose_integer(1), [&](const Operand&) {
     const Scalar turn = epoch() & 1;
     const Scalar signature = scalar(end_.signature);
-    write(multicast(builder, end_.state, end_.team), me * 2 + turn + kSignatures, signature);
+    write(on_all(end_.state), me * 2 + turn + kSignatures, signature);
     signal(std::nullopt, begun(), 1);
     write(end_.state, turn + kFlagsUsed, flags);
     const Scalar stale = read(1 - turn + kFlagsUsed);
@@ -56,10 +56,8 @@ void ChannelProtocol::wait(const Scalar& word, const Scalar& count) const {
 }
 
 void ChannelProtocol::signal(const std::optional<Scalar>& member, const Scalar& word,
-                             const Scalar& count) const {
-  build::signal(builder, Combine::add,
-                member ? on(*member, end_.state) : multicast(builder, end_.state, end_.team),
-                {word}, count);
+                             const Scalar& count, Combine how) const {
+  build::signal(builder, how, member ? on(*member, end_.state) : on_all(end_.state), {word}, count);
 }
 
 void ChannelProtocol::defer() const { builder.mark()->attrs.set({Attr::async, true}); }
@@ -92,6 +90,10 @@ Scalar ChannelProtocol::extent(const Operand& array, int axis) const {
 
 Operand ChannelProtocol::on(const Scalar& member, const Operand& array) const {
   return peer(builder, array, member, end_.team);
+}
+
+Operand ChannelProtocol::on_all(const Operand& array) const {
+  return multicast(builder, array, end_.team);
 }
 
 Scalar ChannelProtocol::read(const Scalar& word) const {

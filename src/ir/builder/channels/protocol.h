@@ -30,7 +30,8 @@ class ChannelProtocol {
 
   void wait(const Scalar& word, const Scalar& count) const;
   /// With no `member`, it signals all.
-  void signal(const std::optional<Scalar>& member, const Scalar& word, const Scalar& count) const;
+  void signal(const std::optional<Scalar>& member, const Scalar& word, const Scalar& count,
+              Combine how = Combine::add) const;
   /// Makes the operation that was built last `async`.
   void defer() const;
   void require(const Scalar& condition, const std::string& message) const;
@@ -42,6 +43,7 @@ class ChannelProtocol {
   [[nodiscard]] Scalar scalar(const Operand& x, std::string_view role = "an index") const;
   [[nodiscard]] Scalar extent(const Operand& array, int axis) const;
   [[nodiscard]] Operand on(const Scalar& member, const Operand& array) const;
+  [[nodiscard]] Operand on_all(const Operand& array) const;
 
   Builder& builder;
   const int members;

@@ -2,7 +2,7 @@
 #include "ir/builder/fail.h"
 
 // Message n has slot n % slots. The receiver counts the parts that have come to each slot, and the
-// sender the readers that are done with it.
+// sender the readers that are done with it. For `relay`, each part also has a flag of its own.
 namespace tilewire::ir::build {
 namespace {
 
@@ -16,7 +16,7 @@ class Queueing : public ChannelProtocol {
         slot_(message_ % slots_),
         earlier_(message_ / slots_) {}
 
-  void open() const { ChannelProtocol::open(slots_ * 2); }
+  void open() const { ChannelProtocol::open(slots_ * (scalar(channel_.writers) + 2)); }
 
   void send(const Operands& tiles, const Operands& index) const {
     require_one_for_each_buffer(tiles, "tiles");
@@ -37,12 +37,13 @@ class Queueing : public ChannelProtocol {
       std::ranges::copy(index, at.begin() + 1);
       store(builder, theirs, Tiling{converted[i].shape()}, at, converted[i]);
     });
+    count_part();
   }
 
   void forward(const Operands& arrays, const Scalar& at, const Scalar& part) const {
     require_one_for_each_buffer(arrays, "arrays");
     const Scalar parts = scalar(channel_.writers);
-    require((0 <= part) & (part < parts), "the part is not below the queue's writers");
+    require_part(part);
     for (std::size_t i = 0; i < arrays.size(); ++i) {
       const Operand& buffer = channel_.buffers[i];
       if (!arrays[i].type.is_array() || arrays[i].dtype() != buffer.dtype() ||
@@ -65,6 +66,19 @@ class Queueing : public ChannelProtocol {
       };
       copy_array(builder, part_of(theirs, slot_), part_of(arrays[i], at));
     });
+    // In this order, since the slot may have its next message as soon as this one is whole.
+    signal(target(), came(part), message_ + 1, Combine::set);
+    defer();
+    count_part();
+  }
+
+  void relay(const Queueing& received, const Scalar& part) const {
+    require_part(part);
+    received.require_number();
+    wait(received.came(part), received.message_ + 1);
+    defer();
+    forward(channel_.buffers, received.slot_, part);
+    received.release(Operand::loose_integer(1));
   }
 
   [[nodiscard]] Operand receive() const {
@@ -81,6 +95,15 @@ class Queueing : public ChannelProtocol {
  private:
   [[nodiscard]] Scalar filled() const { return flag(slot_ * 2); }
   [[nodiscard]] Scalar freed() const { return flag(slot_ * 2 + 1); }
+  [[nodiscard]] Scalar came(const Scalar& part) const {
+    return flag(slots_ * 2 + slot_ * scalar(channel_.writers) + part);
+  }
+  [[nodiscard]] Scalar target() const { return (me + scalar(channel_.shift)) % members; }
+
+  void require_part(const Scalar& part) const {
+    require((0 <= part) & (part < scalar(channel_.writers)),
+            "the part is not below the queue's writers");
+  }
 
   void require_number() const { require(0 <= message_, "messages are numbered from 0"); }
 
@@ -93,16 +116,18 @@ class Queueing : public ChannelProtocol {
   /// `write` builds the one operation that writes to the receiver's copy of buffer i.
   void put(const std::function<void(std::size_t, const Operand&)>& write) const {
     require_number();
-    const Scalar target = (me + scalar(channel_.shift)) % members;
     const Scalar is_first = earlier_ == 0;
     wait(select(is_first, begun(), freed()),
          select(is_first, all_begun(), earlier_ * scalar(channel_.readers)));
     defer();
     for (std::size_t i = 0; i < channel_.buffers.size(); ++i) {
-      write(i, on(target, channel_.buffers[i]));
+      write(i, on(target(), channel_.buffers[i]));
       defer();
     }
-    signal(target, filled(), 1);
+  }
+
+  void count_part() const {
+    signal(target(), filled(), 1);
     defer();
   }
 
@@ -128,6 +153,12 @@ void forward(Builder& builder, const Queue& channel, const Operand& message, con
              const Operand& at, const Operand& part) {
   const Queueing queueing(builder, channel, message);
   queueing.forward(arrays, queueing.scalar(at), queueing.scalar(part, "the part"));
+}
+
+void relay(Builder& builder, const Queue& channel, const Operand& message, const Operand& received,
+           const Operand& part) {
+  const Queueing queueing(builder, channel, message);
+  queueing.relay({builder, channel, received}, queueing.scalar(part, "the part"));
 }
 
 Operand receive(Builder& builder, const Queue& channel, const Operand& message) {
