@@ -33,4 +33,17 @@ inline void move_behind(ir::Op& place, const std::vector<ir::Op*>& ops) {
   }
 }
 
+/// `x` without that axis, whose elements are combined by the binary operation `how`.
+inline ir::Value* reduce_along(ir::Cursor& at, ir::Value* x, std::size_t axis, ir::OpCode how) {
+  ir::Type type = x->type;
+  type.shape.erase(type.shape.begin() + static_cast<std::ptrdiff_t>(axis));
+  ir::Op& reduce = at.add(ir::OpCode::reduce, {x}, {type}, {{ir::Attr::axis, axis}});
+  ir::Region& region = reduce.add_region();
+  const ir::Type scalar = ir::Type::scalar(type.dtype);
+  const ir::Values pair{region.add_argument(scalar), region.add_argument(scalar)};
+  ir::Cursor inside = ir::Cursor::at_end(region, at.location());
+  inside.add(ir::OpCode::yield, {inside.value(how, pair, scalar)});
+  return reduce.result();
+}
+
 }  // namespace tilewire::cuda

@@ -77,3 +77,31 @@ def test_wide_attention(device, heads):
     device.run((2,), wide_attention, *arguments)
     weights = np.exp(product(q, k.swapaxes(1, 2)) * 512**-0.5)
     np.testing.assert_allclose(out, product(weights / weights.sum(2, keepdims=True), v), atol=2e-3)
+
+
+@ct.kernel
+def weigh_rows(weights, rows, out):
+    total = ct.mma(
+        ct.load(weights, (0, 0), (1, 128)),
+        ct.load(rows, (0, 0), (128, 64)),
+        ct.load(out, (0, 0), (1, 64)),
+    )
+    ct.store(out, (0, 0), total)
+
+
+def one_row():
+    return [small_integers(x, np.float32, 1) for x in [(1, 128), (128, 64), (1, 64)]]
+
+
+def test_a_lone_product_of_one_row_stays_in_registers():
+    raw_cuda.require_nvrtc()
+    found = ct.inspect(weigh_rows, tuple(one_row()))
+    assert "scalar_mma" not in found.lowered_ir
+    assert found.shared_bytes < 128 * 64
+
+
+def test_a_product_of_one_row(device):
+    weights, rows, out = one_row()
+    expected = out + weights @ rows
+    device.run((1,), weigh_rows, weights, rows, out)
+    np.testing.assert_array_equal(out, expected)

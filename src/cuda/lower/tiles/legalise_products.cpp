@@ -4,6 +4,8 @@
 #include "cuda/analysis/product_layouts.h"
 #include "cuda/analysis/shared_layouts.h"
 #include "cuda/lower/passes.h"
+#include "cuda/lower/rewriting.h"
+#include "passes/flow.h"
 #include "support/format.h"
 
 namespace tilewire::cuda {
@@ -17,11 +19,17 @@ class Legaliser {
       : at_(Cursor::before(product)),
         plan_(plan),
         attrs_(product.attrs),
-        unit_(unit_for(product.operands[0]->type, product.operands[2]->type, plan).op) {}
+        unit_(unit_for(product.operands[0]->type, product.operands[2]->type, plan).op),
+        is_in_loop_(passes::loop_around(product) != nullptr) {}
 
   Value* multiply(Value* a, Value* b, Value* acc) {
     if (acc->type.dtype == DType::float16) {
       return convert(multiply(a, b, convert(acc, DType::float32)), DType::float16);
+    }
+    // One row reuses no element of `b`, so that gains from shared memory only as a pipeline.
+    if (unit_ == OpCode::scalar_mma && !is_in_loop_ && a->type.shape.size() == 2 &&
+        a->type.shape[0] == 1 && b->type.shape[0] > 1 && is_float(acc->type.dtype)) {
+      return weigh_rows(a, b, acc);
     }
     const bool eight_bit_floats = is_float(a->type.dtype) && byte_width(a->type.dtype) == 1;
     if (eight_bit_floats && unit_ == OpCode::warp_mma) {
@@ -41,6 +49,18 @@ class Legaliser {
   }
 
  private:
+  Value* weigh_rows(Value* weights, Value* rows, Value* acc) {
+    const DType dtype = acc->type.dtype;
+    const Type all = rows->type.with_dtype(dtype);
+    const auto wide = [&](Value* x) { return x->type.dtype == dtype ? x : convert(x, dtype); };
+    Value* column =
+        at_.value(OpCode::reshape, {wide(weights)}, Type::tile(dtype, {all.shape[0], 1}));
+    Value* terms =
+        at_.value(OpCode::mul, {at_.value(OpCode::broadcast, {column}, all), wide(rows)}, all);
+    Value* sums = reduce_along(at_, terms, 0, OpCode::add);
+    return at_.value(OpCode::add, {acc, at_.value(OpCode::reshape, {sums}, acc->type)}, acc->type);
+  }
+
   Value* split(Value* a, Value* b, Value* acc) {
     constexpr std::int64_t kShallowest = 32;  // keeps the unit that was chosen
     const std::size_t last = a->type.shape.size() - 1;
@@ -88,6 +108,7 @@ class Legaliser {
   const Plan& plan_;
   Attributes attrs_;
   OpCode unit_;
+  bool is_in_loop_;
 };
 
 /// A product is unrolled, and ptxas takes minutes and gigabytes over a larger one.

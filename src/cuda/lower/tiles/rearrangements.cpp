@@ -1,5 +1,6 @@
 #include "cuda/analysis/element_bits.h"
 #include "cuda/lower/passes.h"
+#include "cuda/lower/rewriting.h"
 
 namespace tilewire::cuda {
 namespace {
@@ -109,17 +110,7 @@ class Expander {
   }
 
   /// ORs along an axis.
-  Value* merge(Value* x, std::size_t axis) {
-    Type type = x->type;
-    type.shape.erase(type.shape.begin() + static_cast<std::ptrdiff_t>(axis));
-    Op& reduce = at_.add(OpCode::reduce, {x}, {type}, {{Attr::axis, axis}});
-    Region& region = reduce.add_region();
-    const Type scalar = Type::scalar(type.dtype);
-    const Values pair{region.add_argument(scalar), region.add_argument(scalar)};
-    Cursor inside = Cursor::at_end(region, op_.location);
-    inside.add(OpCode::yield, {inside.value(OpCode::bit_or, pair, scalar)});
-    return reduce.result();
-  }
+  Value* merge(Value* x, std::size_t axis) { return reduce_along(at_, x, axis, OpCode::bit_or); }
 
   Value* recast(Value* x, DType dtype) {
     if (x->type.dtype == DType::bool_ || dtype == DType::bool_) return convert(x, dtype);
