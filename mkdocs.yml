@@ -51,6 +51,7 @@ nav:
       - debugging.md
   - Libraries:
       - ops.md
+      - llama.md
       - pytorch.md
       - torch-distributed.md
       - jax.md

@@ -30,7 +30,10 @@ def to_lower_precision(*names: str) -> Policy:
         # Another library's array cannot be cast, and its partners must keep its dtype.
         if chose or not all(map(is_torch_tensor, _items(list(operands.values())))):
             return {}
-        return {name: cast(value) for name, value in operands.items()}
+        changed = {name: cast(value) for name, value in operands.items()}
+        if given.get("constant_b") is True and changed["b"] is not given["b"]:
+            changed["constant_b"] = False  # The kernel before this call writes the cast.
+        return changed
 
     return policy
 
@@ -86,6 +89,8 @@ POLICIES: dict[str, Policy] = {
     "attention": to_lower_precision("q", "k", "v"),
     "ring_attention": to_lower_precision("q", "k", "v"),
     "paged_attention": to_lower_precision("q", "k_pages", "v_pages"),
+    "sharded_paged_attention": to_lower_precision("q", "k_pages", "v_pages"),
+    "matmul_all_reduce_rms_norm": to_lower_precision("a", "b", "residual"),
     "moe": to_lower_precision("x", "gate_up", "down"),
     "softmax": _to_float32_like("softmax.int"),
     "layer_norm": _to_float32_like("layer_norm"),

@@ -8,6 +8,7 @@ import _tilewire_backend
 from tilewire.torch._all_reduce_rms_norm import all_reduce_rms_norm
 from tilewire.torch._attention import attention, paged_attention
 from tilewire.torch._communicating import all_gather, all_reduce, all_to_all, reduce_scatter
+from tilewire.torch._decoding import matmul_all_reduce_rms_norm, sharded_paged_attention
 from tilewire.torch._linear import ColumnParallelLinear, RowParallelLinear
 from tilewire.torch._moe import Dispatched, moe, moe_combine, moe_dispatch
 from tilewire.torch._products import (
@@ -37,6 +38,7 @@ __all__ = [
     "layer_norm",
     "matmul",
     "matmul_all_reduce",
+    "matmul_all_reduce_rms_norm",
     "matmul_reduce_scatter",
     "moe",
     "moe_combine",
@@ -45,6 +47,7 @@ __all__ = [
     "reduce_scatter",
     "ring_attention",
     "rms_norm",
+    "sharded_paged_attention",
     "softmax",
 ]
 
