@@ -10,8 +10,6 @@ namespace tilewire::ir::build {
 namespace {
 
 constexpr int kPanel = 128;
-/// Where each member has a multiple of so many rows, no tile holds those of two.
-constexpr int kTallestTile = 256;
 
 class Gathering : public ChannelProtocol {
  public:
@@ -27,21 +25,15 @@ class Gathering : public ChannelProtocol {
     const Operand& shard = *channel_.shard;
     const Scalar own = rows_ / members;
     const Scalar piece = scalar(channel_.piece);
-    const Scalar pieces = cdiv(own, piece);
-    const Scalar targets =
-        reads_in_place() ? select(own % kTallestTile == 0, members - 1, members) : members;
-    // Each member's first panel goes to all the others before any of its second does.
-    transfers(builder, pieces * targets, [&](const Operand& number) {
-      const auto [part, step] = in_bands(scalar(number), pieces, targets, kPanel / piece);
-      const Scalar target = (me + 1 + step) % members;
-      const Scalar first = part * piece;
+    transfers(builder, cdiv(own, piece), [&](const Operand& number) {
+      const Scalar first = scalar(number) * piece;
       const Scalar last = min(first + piece, own);
       wait(begun(), all_begun());
       copy_array(builder,
-                 slice(builder, on(target, channel_.buffer), 0, me * own + first, me * own + last),
+                 slice(builder, on_all(channel_.buffer), 0, me * own + first, me * own + last),
                  slice(builder, shard, 0, first, last));
       for_panels(me * own + first, me * own + last, [&](const Scalar& panel, const Scalar& rows) {
-        signal(target, flag(panel), rows);
+        signal(std::nullopt, flag(panel), rows);
       });
     });
   }
@@ -49,6 +41,7 @@ class Gathering : public ChannelProtocol {
   /// This member's rows, and then a row of tiles from each of the others in turn.
   [[nodiscard]] Operands tile_order(const Scalar& number, const Scalar& rows,
                                     const Scalar& columns) const {
+    require_tile_number(number, rows * columns);
     const auto first_of = [&](const Scalar& member) { return member * rows / members; };
     const Scalar each = rows / members;
     const Scalar is_own = number < each * columns;
@@ -105,16 +98,13 @@ class Gathering : public ChannelProtocol {
     const auto window = [&](const Operand& array) {
       return slice(builder, slice(builder, array, 0, top, bottom), 1, left, right);
     };
-    const Operand converted = convert(builder, tile, channel_.buffer.dtype());
+    const Operand converted = converted_for(channel_.buffer, tile);
     wait(begun(), all_begun());
     defer();
     build::store(builder, channel_.buffer, Tiling{shape}, {row, column}, converted);
     defer();
-    for_range(builder, 1, members, [&](const Scalar& step) {
-      copy_array(builder, window(on((me + step) % members, channel_.buffer)),
-                 window(channel_.buffer));
-      defer();
-    });
+    copy_array(builder, window(on_all(channel_.buffer)), window(channel_.buffer));
+    defer();
     for_panels(top, bottom, [&](const Scalar& panel, const Scalar& rows) {
       signal(std::nullopt, flag(panel), rows * (right - left));
       defer();
@@ -152,12 +142,14 @@ void require_matrix(const Shape& shape) {
 
 std::int64_t gathered_flags(std::int64_t rows) { return (rows + kPanel - 1) / kPanel; }
 
-std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int members, int workers) {
-  // Each piece costs some microseconds of waits and a fence, in which its SM sends nothing.
+std::int64_t gathered_piece(std::int64_t rows, std::int64_t row_bytes, int workers) {
+  // Each piece costs some microseconds of waits and a fence, in which its SM sends nothing. But the
+  // pieces that are under way together also arrive together.
   constexpr std::int64_t kLeastBytes = 8 << 10;
-  constexpr std::int64_t kMostBytes = 128 << 10;
+  constexpr std::int64_t kMostBytes = 32 << 10;
+  constexpr int kRounds = 4;
   const std::int64_t bytes =
-      std::clamp(rows * row_bytes * members / std::max(workers, 1), kLeastBytes, kMostBytes);
+      std::clamp(rows * row_bytes / kRounds / std::max(workers, 1), kLeastBytes, kMostBytes);
   const std::int64_t fitting = bytes / std::max<std::int64_t>(row_bytes, 1);
   return std::bit_floor(std::clamp<std::uint32_t>(fitting, 1, kPanel));
 }
@@ -170,6 +162,8 @@ Operands tile_order(Builder& builder, const Gathered& channel, const Operand& re
   require_array(result);
   if (result.rank() != 2) fail_type("The result must be a matrix, but is {}", describe(result));
   const Gathering gathering(builder, channel);
+  gathering.require(gathering.extent(channel.buffer, 0) <= gathering.extent(result, 0),
+                    "the result has fewer rows than the gathered matrix");
   return gathering.tile_order(gathering.scalar(number, "the tile's number"),
                               cdiv(gathering.extent(channel.buffer, 0), shape[0]),
                               cdiv(gathering.extent(result, 1), shape[1]));
@@ -179,10 +173,6 @@ Operand load_gathered(Builder& builder, const Gathered& channel, const Operands&
                       const Shape& shape) {
   require_matrix(shape);
   require_index(index, 2, "(row, column)");
-  if (shape[0] > kTallestTile) {
-    fail(ErrorKind::unsupported, "A tile of a gathered matrix has at most {} rows, not {}",
-         kTallestTile, shape[0]);
-  }
   const Gathering gathering(builder, channel);
   return gathering.load(gathering.scalar(index[0]), index[1], shape);
 }

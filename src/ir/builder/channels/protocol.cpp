@@ -7,7 +7,7 @@ namespace {
 
 // The words of a channel's state. Those in pairs have one for each parity of the epoch.
 constexpr int kBegun = 0;
-constexpr int kFlagsUsed = 32;  // a cache line away from what peers poll
+constexpr int kFlagsUsed = 32;   // a cache line away from what peers poll
 constexpr int kSignatures = 64;  // a pair for each member, since one may be a launch ahead
 
 int first_flag(int members) { return kSignatures + 2 * members; }
@@ -28,7 +28,7 @@ void ChannelProtocol::open(const Scalar& flags) const {
   transfers(builder, Operand::loose_integer(1), [&](const Operand&) {
     const Scalar turn = epoch() & 1;
     const Scalar signature = scalar(end_.signature);
-    write(multicast(builder, end_.state, end_.team), me * 2 + turn + kSignatures, signature);
+    write(on_all(end_.state), me * 2 + turn + kSignatures, signature);
     signal(std::nullopt, begun(), 1);
     write(end_.state, turn + kFlagsUsed, flags);
     const Scalar stale = read(1 - turn + kFlagsUsed);
@@ -56,16 +56,28 @@ void ChannelProtocol::wait(const Scalar& word, const Scalar& count) const {
 }
 
 void ChannelProtocol::signal(const std::optional<Scalar>& member, const Scalar& word,
-                             const Scalar& count) const {
-  build::signal(builder, Combine::add,
-                member ? on(*member, end_.state) : multicast(builder, end_.state, end_.team),
-                {word}, count);
+                             const Scalar& count, Combine how) const {
+  build::signal(builder, how, member ? on(*member, end_.state) : on_all(end_.state), {word}, count);
 }
 
 void ChannelProtocol::defer() const { builder.mark()->attrs.set({Attr::async, true}); }
 
 void ChannelProtocol::require(const Scalar& condition, const std::string& message) const {
   assert_that(builder, condition, message);
+}
+
+void ChannelProtocol::require_tile_number(const Scalar& number, const Scalar& tiles) const {
+  require(
+      (0 <= number) & (number < tiles),
+      "tile_order has no tile of that number; the grid needs a block for each tile, and no more");
+}
+
+Operand ChannelProtocol::converted_for(const Operand& buffer, const Operand& tile) const {
+  if (is_float(tile.dtype()) && !is_float(buffer.dtype())) {
+    fail_type("This channel carries {}, so convert the {} with astype", name(buffer.dtype()),
+              describe(tile));
+  }
+  return convert(builder, tile, buffer.dtype());
 }
 
 Scalar ChannelProtocol::scalar(const Operand& x, std::string_view role) const {
@@ -78,6 +90,10 @@ Scalar ChannelProtocol::extent(const Operand& array, int axis) const {
 
 Operand ChannelProtocol::on(const Scalar& member, const Operand& array) const {
   return peer(builder, array, member, end_.team);
+}
+
+Operand ChannelProtocol::on_all(const Operand& array) const {
+  return multicast(builder, array, end_.team);
 }
 
 Scalar ChannelProtocol::read(const Scalar& word) const {

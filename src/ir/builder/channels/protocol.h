@@ -30,14 +30,20 @@ class ChannelProtocol {
 
   void wait(const Scalar& word, const Scalar& count) const;
   /// With no `member`, it signals all.
-  void signal(const std::optional<Scalar>& member, const Scalar& word, const Scalar& count) const;
+  void signal(const std::optional<Scalar>& member, const Scalar& word, const Scalar& count,
+              Combine how = Combine::add) const;
   /// Makes the operation that was built last `async`.
   void defer() const;
   void require(const Scalar& condition, const std::string& message) const;
+  /// For `tile_order`, which has no answer past the last of its `tiles`.
+  void require_tile_number(const Scalar& number, const Scalar& tiles) const;
+  /// `tile` in the dtype of `buffer`. It may be rounded, but not from a float to an integer.
+  [[nodiscard]] Operand converted_for(const Operand& buffer, const Operand& tile) const;
 
   [[nodiscard]] Scalar scalar(const Operand& x, std::string_view role = "an index") const;
   [[nodiscard]] Scalar extent(const Operand& array, int axis) const;
   [[nodiscard]] Operand on(const Scalar& member, const Operand& array) const;
+  [[nodiscard]] Operand on_all(const Operand& array) const;
 
   Builder& builder;
   const int members;
