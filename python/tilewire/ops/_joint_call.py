@@ -105,8 +105,9 @@ class JointCall(Call):
 
     def zeroed_words(self, count: int) -> Array:
         """For a kernel that holds a collective, and so runs alone, and that leaves them zero."""
-        words = self.team._workspaces[ZEROS].state(1, count, self._allocate)
-        return words._view(0, (count,), (1,))
+        return self.team._workspaces[ZEROS].buffers(
+            [((count,), ct.int32)], lambda shape, dtype, _: self._allocate(shape, dtype, True)
+        )[0]
 
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
         # Plans point into the workspace, and so may this call's earlier launches. Its old memory is
