@@ -60,6 +60,10 @@ void bind_channels(nb::module_& module) {
   nb::class_<Workspace>(module, "Workspace")
       .def(nb::init<>())
       .def_prop_ro("size", &Workspace::size)
+      .def("state",
+           [](Workspace& self, int members, std::int64_t flags, const Allocate& allocate) {
+             return to_python(self.state(members, flags, from_python(allocate)));
+           })
       .def("buffers", [](Workspace& self, const Layouts& layouts, const Allocate& allocate) {
         return to_python(self.buffers(from_python(layouts), from_python(allocate)));
       });

@@ -47,7 +47,7 @@ MOE_JOBS = 64  # From this many on, a job has several tokens.
 MOE_LAG = 16  # the jobs by which a block that reads follows the one that wrote
 PUBLISHING_BLOCKS = 128
 PANEL_BYTES = 2 * KIB  # of a row of an expert layer's result
-COMBINED_TOKENS = 16
+COMBINED_TOKENS = 8, 16  # beside one warpgroup, and two
 MOST_PUBLISHED = 16  # tokens, by one of those
 
 
@@ -129,9 +129,12 @@ def published_tokens(max_tokens: int) -> int:
 
 
 def combined_tile(
-    max_tokens: int, width: int, dtype: ct.DType, pes: int, on_gpu: bool
+    max_tokens: int, width: int, dtype: ct.DType, pes: int, product_rows: int | None
 ) -> tuple[tuple[int, int], int]:
-    """The tokens and columns that an expert layer sums at once, and the tokens of one job."""
+    """The tokens and columns that an expert layer sums at once, and the tokens of one job.
+
+    On a GPU, the `product_rows` of a tile decide how many threads share those sums.
+    """
     columns = min(max(power_of_two(width), 64), PANEL_BYTES // element_bytes(dtype))
-    tokens = COMBINED_TOKENS if on_gpu else 64
+    tokens = 64 if product_rows is None else COMBINED_TOKENS[product_rows > 64]
     return (tokens, columns), tokens * min(power_of_two(max_tokens * pes // (tokens * 256)), 4)

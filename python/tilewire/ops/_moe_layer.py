@@ -177,7 +177,8 @@ def _multiply_and_combine(
     config: Any,
 ) -> None:
     (pes, most), width = plan.holds.shape, out.shape[1]
-    tile, job_size = _joint_tilings.combined_tile(most, width, out.dtype, pes, call.on_gpu)
+    height = config[0] if call.on_gpu else None
+    tile, job_size = _joint_tilings.combined_tile(most, width, out.dtype, pes, height)
     panels, jobs = -(-width // tile[1]), -(-most // job_size)
     config = config[0], min(config[1], tile[1]), *config[2:]
     blocks = tile_rows * (tile[1] // config[1])
