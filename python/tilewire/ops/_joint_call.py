@@ -105,9 +105,8 @@ class JointCall(Call):
 
     def zeroed_words(self, count: int) -> Array:
         """For a kernel that holds a collective, and so runs alone, and that leaves them zero."""
-        return self.team._workspaces[ZEROS].buffers(
-            [((count,), ct.int32)], lambda shape, dtype, _: self._allocate(shape, dtype, True)
-        )[0]
+        words = self.team._workspaces[ZEROS].state(1, count, self._allocate)
+        return words._view(0, (count,), (1,))
 
     def _allocate(self, shape: Shape, dtype: ct.DType, zeroed: bool) -> Array:
         # Plans point into the workspace, and so may this call's earlier launches. Its old memory is
