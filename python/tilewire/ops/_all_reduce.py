@@ -15,7 +15,7 @@ from tilewire.ops import _all_reduce_direct as direct
 from tilewire.ops import _joint_tilings
 from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import HALVES, Place
-from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_jobs
+from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_first_job
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import has_view, reading, writing
 from tilewire.ops._tiles import ONCE, Int, load, ring_peer, store
@@ -34,34 +34,41 @@ def reduce_in_two_shots(
 ) -> None:
     """Calls `give(i, all_reduce(take(i)))` for i up to `count`. PE p combines each p-th piece.
 
-    `how` is the op, the length of a piece, and whether the switch is to add. `inbox` is (block,
-    row, element), with a row for each member and one for the result.
+    `how` is the op, the length of a piece, and whether the switch is to add. `inbox` is (slot,
+    row, element), with a row for each member and one for the result. The blocks share its slots.
     """
     op, tile, in_switch = how
-    me, pes, block = team.my_pe, team.n_pes, ct.bid(0)
-    jobs = my_jobs(ct.cdiv(count, pes), signature, team)
+    me, pes, total = team.my_pe, team.n_pes, ct.int32(ct.cdiv(count, team.n_pes))
+    first, blocks = my_first_job(signature, team), ct.num_blocks(0)
     ct.comm.barrier(team=team)
-    for job in jobs:
-        for step in range(pes):
-            pe = ring_peer(step, team)
-            if job * pes + pe < count:
+    for start in range(first, total, ct.int32(inbox.shape[0])):
+        jobs = range(start, min(start + ct.int32(inbox.shape[0]), total), blocks)
+        for job in jobs:
+            for step in range(pes):
+                pe, slot = ring_peer(step, team), job % inbox.shape[0]
+                if job * pes + pe < count:
+                    if in_switch:
+                        store(inbox, (slot, pe, 0), take(job * pes + pe))
+                    else:
+                        store(
+                            ct.comm.peer(inbox, pe, team=team), (slot, me, 0), take(job * pes + pe)
+                        )
+        ct.comm.barrier(team=team)
+        for job in jobs:
+            slot = job % inbox.shape[0]
+            if job * pes + me < count:
                 if in_switch:
-                    store(inbox, (block, pe, 0), take(job * pes + pe))
+                    everyone = ct.comm.multicast(inbox, team=team)
+                    store(everyone, (slot, me, 0), load(everyone, (slot, me, 0), (tile,)))
                 else:
-                    store(ct.comm.peer(inbox, pe, team=team), (block, me, 0), take(job * pes + pe))
+                    store(inbox, (slot, pes, 0), combined(inbox, (slot,), tile, op, team))
         ct.comm.barrier(team=team)
-        if job * pes + me < count:
-            if in_switch:
-                everyone = ct.comm.multicast(inbox, team=team)
-                store(everyone, (block, me, 0), load(everyone, (block, me, 0), (tile,)))
-            else:
-                store(inbox, (block, pes, 0), combined(inbox, (block,), tile, op, team))
-        ct.comm.barrier(team=team)
-        for step in range(pes):
-            pe = ring_peer(step, team)
-            if job * pes + pe < count:
-                source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
-                give(job * pes + pe, load(source, (block, pe if in_switch else pes, 0), (tile,)))
+        for job in jobs:
+            for step in range(pes):
+                pe, slot = ring_peer(step, team), job % inbox.shape[0]
+                if job * pes + pe < count:
+                    source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
+                    give(job * pes + pe, load(source, (slot, pe if in_switch else pes, 0), (tile,)))
 
 
 def stage_in_two_shots(
@@ -85,7 +92,7 @@ def two_shot_kernel(
     stage_in_two_shots(x, out, inbox, how, signature, team)
 
 
-@ct.kernel(occupancy=2)  # One block moves data while the other waits for its peers.
+@ct.kernel
 def direct_kernel(
     x: Long,
     out: Long,
@@ -165,18 +172,23 @@ def _place(call: JointCall, array: Array) -> Place:
     return call.place_of(array, call.team) if is_flat else None
 
 
+def _blocks_and_slots(call: JointCall, jobs: int, max_sms: int | None) -> tuple[int, int]:
+    """A second block on an SM costs more in fences than it hides."""
+    most = _joint_tilings.EXCHANGE_BLOCKS
+    blocks = call.blocks(min(jobs, most, call.workers if call.on_gpu else most), max_sms)
+    return blocks, blocks * min(max(-(-jobs // blocks), 1), _joint_tilings.MOST_JOBS_IN_A_TURN)
+
+
 def _reduce_shares(
     call: JointCall, x: Array, out: Array, op: str, algorithm: str, max_sms: int | None
 ) -> None:
     pes, length = call.n_pes, math.prod(x.shape)
     tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
-    blocks = call.blocks(
-        min(-(-length // (tile * pes)) + 1, _joint_tilings.EXCHANGE_BLOCKS), max_sms
-    )
+    blocks, slots = _blocks_and_slots(call, -(-length // (tile * pes)) + 1, max_sms)
     call.must_agree(x.shape, x.dtype, op, blocks, algorithm)
     source = reading(call, x, (length,))
     with writing(call, out, (length,)) as target:
-        (inbox,) = call.buffers(((blocks, pes + 1, tile), x.dtype))
+        (inbox,) = call.buffers(((slots, pes + 1, tile), x.dtype))
         options = (op, tile, algorithm == "multimem"), call.signature, call.team
         call.launch((blocks,), two_shot_kernel, source, target, inbox, *options)
 
@@ -198,7 +210,7 @@ def _reduce_directly(
             CommError,
         )
     tile = _joint_tilings.share_tile(-(-length // pes), x.dtype, pes)
-    blocks = call.blocks(min(-(-length // (pes * tile)), _joint_tilings.EXCHANGE_BLOCKS), max_sms)
+    blocks, slots = _blocks_and_slots(call, -(-length // (pes * tile)), max_sms)
     piece = _joint_tilings.direct_tile(length, x.dtype, pes, blocks)
     call.must_agree(x.shape, x.dtype, op, blocks, insists)
     ways = (
@@ -208,6 +220,6 @@ def _reduce_directly(
     )
     source = reading(call, x, (length,))
     with writing(call, out, (length,)) as target:
-        (inbox,) = call.buffers(((blocks, pes + 1, max(tile, piece)), x.dtype))
+        (inbox,) = call.buffers(((slots, pes + 1, max(tile, piece)), x.dtype))
         ballot = direct.ballot_of(call.signature, source, target, places)
         call.launch((blocks,), direct_kernel, source, target, inbox, ballot, *ways, call.team)

@@ -9,7 +9,7 @@ from tilewire._core import Array
 from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import Place
 from tilewire.ops._exchange import OPS
-from tilewire.ops._tiles import Int, load, positions, ring_peer, store, sum_dtype
+from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
 
 # The op, the length of a piece, and whether the switch is to add.
 How = tuple[str, int, bool]
@@ -52,18 +52,25 @@ def reduce_between_symmetric(x: ct.Array, out: ct.Array, how: How, team: Any) ->
 
 
 def reduce_and_fetch(x: ct.Array, out: ct.Array, outbox: ct.Array, how: How, team: Any) -> None:
-    """For any `out`. `outbox` is (block, turn, element), with 2 turns or more."""
-    tile, pieces = how[1], ct.cdiv(x.shape[0], how[1])
+    """For any `out`. `outbox` is (slot, turn, element), with 2 turns or more."""
+    tile, pieces, slots = how[1], ct.cdiv(x.shape[0], how[1]), ct.int32(outbox.shape[0])
+    me, pes, total = team.my_pe, team.n_pes, ct.int32(ct.cdiv(pieces, team.n_pes))
     ct.comm.barrier(team=team)
-    for job in _jobs(x, tile, team):
-        first, slot = job * team.n_pes, (ct.bid(0), job // ct.num_blocks(0) % 2, 0)
-        if first + team.my_pe < pieces:
-            store(outbox, slot, _combined(x, first + team.my_pe, how, team))
+    for start in range(ct.bid(0), total, slots):
+        jobs, turn = range(start, min(start + slots, total), ct.num_blocks(0)), start // slots % 2
+        for job in jobs:
+            if job * pes + me < pieces:
+                store(outbox, (job % slots, turn, 0), _combined(x, job * pes + me, how, team))
         ct.comm.barrier(team=team)
-        for step in range(team.n_pes):
-            pe = ring_peer(step, team)
-            if first + pe < pieces:
-                store(out, (first + pe,), load(ct.comm.peer(outbox, pe, team=team), slot, (tile,)))
+        for job in jobs:
+            at, last = (job % slots, turn, 0), ct.int32(min(pieces - job * pes, pes)) - 1
+            results = tuple(
+                load(ct.comm.peer(outbox, min(pe, last), team=team), at, (tile,))
+                for pe in ct.static_iter(range(pes))
+            )
+            for pe in ct.static_iter(range(pes)):
+                if job * pes + pe < pieces:
+                    store(out, (job * pes + pe,), results[pe])
 
 
 def _jobs(x: ct.Array, tile: int, team: Any) -> range:

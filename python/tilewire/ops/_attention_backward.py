@@ -17,8 +17,10 @@ from tilewire.ops import _attention, _reshaping, _tilings
 from tilewire.ops._call import Call
 from tilewire.ops._online_softmax import AttentionTile
 from tilewire.ops._tiles import LOG2_E, Index, load, positions, store
+from tilewire.scheduler import swizzle
 
 Pair = tuple[ct.Array, ct.Array]
+MIXED_BLOCKS = 256  # two waves
 
 
 @ct.kernel
@@ -92,8 +94,13 @@ def key_gradients_kernel(
 ) -> None:
     """`scale` includes log2(e). `query_sums` holds one array to add to, or none."""
     tq, tk, key_width, value_width = tile
-    # The first keys are seen by the most queries, so they go first.
-    batch, head, j = mine = ct.bid(2), ct.bid(1), ct.bid(0)
+    # Under a mask the first keys take longest. So those of several heads go first, and the launch
+    # ends with short blocks.
+    number, tiles = ct.bid(1) * ct.num_blocks(0) + ct.bid(0), ct.num_blocks(0)
+    head, j = swizzle(
+        number, ct.num_blocks(1), tiles, ct.cdiv(MIXED_BLOCKS, tiles) if causal else 1
+    )
+    batch, head, j = mine = ct.bid(2), head, j
     group, lead = q.shape[1] // k.shape[1], k.shape[2] - q.shape[2]
     first = max(j * tk - lead, 0) // tq if causal else 0
     count = ct.cdiv(q.shape[2], tq) - first

@@ -36,11 +36,15 @@ OPS = {
 DTYPES_OF_OP = {"avg": FLOATS, "and": INTEGERS, "or": INTEGERS, "xor": INTEGERS}
 
 
-def my_jobs(count: Int, signature: int, team: Any) -> range:
-    """Deals jobs round the blocks. Block 0 checks the call, and comes last in the deal."""
+def my_first_job(signature: int, team: Any) -> ct.Tile:
+    """Jobs are dealt round the blocks. Block 0 checks the call, and comes last in the deal."""
     if ct.bid(0) == 0:
         check_agreement(signature, team)
-    return range((ct.bid(0) - 1) % ct.num_blocks(0), ct.int32(count), ct.num_blocks(0))
+    return (ct.bid(0) - 1) % ct.num_blocks(0)
+
+
+def my_jobs(count: Int, signature: int, team: Any) -> range:
+    return range(my_first_job(signature, team), ct.int32(count), ct.num_blocks(0))
 
 
 def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Tile:

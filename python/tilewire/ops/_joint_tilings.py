@@ -16,7 +16,7 @@ KIB = 1 << 10
 SMALL_EXCHANGE_BYTES = 2048 * KIB
 SMALL_REDUCTION_BYTES = 16384 * KIB
 # Up to this, the one trip of a tile collective beats the barriers around reading arrays in place.
-MOST_INDIRECT_BYTES = 1024 * KIB
+MOST_INDIRECT_BYTES = 2048 * KIB
 
 # A block's tile is the first size until the blocks run out, and then the second.
 SMALL_TILE_BYTES = 2 * KIB, 8 * KIB
@@ -24,6 +24,7 @@ TILE_BYTES = 8 * KIB, 32 * KIB
 SHARE_TILE_BYTES = 16 * KIB
 DIRECT_BYTES_IN_FLIGHT = 64 * KIB
 REDUCING_BLOCKS = 32
+MOST_JOBS_IN_A_TURN = 4  # of a block of an all-reduce, between two barriers
 EXCHANGE_BLOCKS = 64
 UNEVEN_EXCHANGE_BLOCKS = 32
 ROW_BLOCKS = 64
@@ -47,7 +48,7 @@ MOE_JOBS = 64  # From this many on, a job has several tokens.
 MOE_LAG = 16  # the jobs by which a block that reads follows the one that wrote
 PUBLISHING_BLOCKS = 128
 PANEL_BYTES = 2 * KIB  # of a row of an expert layer's result
-COMBINED_TOKENS = 8, 16  # beside one warpgroup, and two
+COMBINED_TOKENS = 4, 8  # beside one warpgroup, and two
 MOST_PUBLISHED = 16  # tokens, by one of those
 
 
@@ -137,4 +138,4 @@ def combined_tile(
     """
     columns = min(max(power_of_two(width), 64), PANEL_BYTES // element_bytes(dtype))
     tokens = 64 if product_rows is None else COMBINED_TOKENS[product_rows > 64]
-    return (tokens, columns), tokens * min(power_of_two(max_tokens * pes // (tokens * 256)), 4)
+    return (tokens, columns), tokens * min(power_of_two(max_tokens * pes // (tokens * 256)), 8)

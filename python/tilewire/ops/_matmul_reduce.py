@@ -24,7 +24,7 @@ from tilewire.ops._tiles import saturated, store, sum_dtype
 
 # The operands, the block scales, and the other scales, which apply before the sum over the members.
 Factors = tuple[ct.Array, ct.Array, BlockScales, Epilogue]
-COLLECTED_COLUMNS = 128
+COLLECTED_COLUMNS = 64  # beside a product's sums
 
 
 @ct.kernel
@@ -62,22 +62,24 @@ def matmul_all_reduce_kernel(
     """
     (a, b, scales, scaling), (tm, tn) = factors, config[:2]
     rows = sums.shape[0] // tm
+    owner, row, column = sums.tile_order(min(ct.bid(0), sums.tiles - 1))
+    at = owner * rows + row, column
+    has_tile = (ct.bid(0) < sums.tiles) & (at[0] * tm < c.shape[0])
+    steps = range(ct.where(has_tile, ct.cdiv(b.shape[0], config[2]), 0))
+    part = product(a, (at[0] * tm,), b, at[1:], config, steps, scales=scales)
+    # Here the last block's signal is long gone, and this one's has yet to hold up any store.
     if ct.bid(0) >= lag:
         number, across = ct.bid(0) - lag, ct.cdiv(c.shape[1], tn)
-        turn, owner = ct.divmod(number // across, sums.team.n_pes)
-        row, width = owner * rows + turn, min(tn, COLLECTED_COLUMNS)
+        turn, theirs = ct.divmod(number // across, sums.team.n_pes)
+        i, width = theirs * rows + turn, min(tn, COLLECTED_COLUMNS)
         first = number % across * (tn // width)
-        if row * tm < c.shape[0]:
+        if i * tm < c.shape[0]:
             for j in range(first, min(first + tn // width, ct.cdiv(c.shape[1], width))):
-                total = totals.load((row, j), (tm, width)).astype(sum_dtype(sums.dtype))
-                store(c, (row, j), finish(total, (row, j), epilogue))
-    if ct.bid(0) >= sums.tiles:
+                total = totals.load((i, j), (tm, width)).astype(sum_dtype(sums.dtype))
+                store(c, (i, j), finish(total, (i, j), epilogue))
+    if not has_tile:
         return
-    owner, row, column = sums.tile_order()
-    at = owner * rows + row, column
-    if at[0] * tm >= c.shape[0]:
-        return
-    part = finish(product(a, (at[0] * tm,), b, at[1:], config, scales=scales), at, scaling)
+    part = finish(part, at, scaling)
     if owner != sums.team.my_pe:
         sums.add((owner, row, column), saturated(part, sums.dtype))
     else:

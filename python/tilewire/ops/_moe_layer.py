@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tilewire as ct
@@ -163,7 +164,8 @@ def _dispatch_and_multiply(
     gating, _ = _gates.describe(call, gate_up, True)
     arrays = mine, inbox, call.counters(STAGES), _gates.in_halves(gate_up), scales, hidden, plan
     blocks = tile_rows * -(-gate_up.shape[2] // config[1])
-    call.launch((blocks,), kernels.first_product_kernel, *arrays, config, gating)
+    is_ragged = gate_up.shape[1] % config[2] != 0
+    call.launch((blocks,), kernels.first_product_kernel, *arrays, config, gating, is_ragged)
 
 
 def _multiply_and_combine(
@@ -186,4 +188,13 @@ def _multiply_and_combine(
     (inbox,) = call.buffers(((pes, most, width), out.dtype))
     arrays = hidden, down, scales, rows, inbox, out, call.counters(panels * (1 + jobs)), plan
     grid = (panels * blocks + (panels + 2) * pes * jobs,)
-    call.launch(grid, kernels.second_product_kernel, *arrays, blocks, job_size, tile, config)
+    call.launch(
+        grid,
+        kernels.second_product_kernel,
+        *arrays,
+        blocks,
+        job_size,
+        tile,
+        math.gcd(width, 16),
+        config,
+    )

@@ -27,6 +27,7 @@ from tilewire.scheduler import swizzle
 STAGES = 4
 PLANNED_ELEMENTS = 2048  # of a tile of the plan
 QUANTISED_ROWS = 32
+TERMS = 4  # of a sum, whose loads are in flight together
 
 
 @dataclass(frozen=True)
@@ -164,8 +165,12 @@ def first_product_kernel(
     plan: Plan,
     config: ct.Constant[GemmConfig],
     gating: ct.Constant[Gating],
+    is_ragged: ct.Constant[bool],
 ) -> None:
-    """`mine` and `inbox` are tokens and, if those have 8 bits, their scales."""
+    """`mine` and `inbox` are tokens and, if those have 8 bits, their scales.
+
+    Unless K `is_ragged`, no bounds are checked: few warps gather here, and those would lag.
+    """
     team, (tm, tn, tk, _), groups = arrived.team, config, plan.counts.shape[1]
     most, columns = plan.holds.shape[1], ct.cdiv(hidden.shape[1], tn // 2)
 
@@ -186,12 +191,11 @@ def first_product_kernel(
     def multiply(where: Any) -> None:
         expert, start, end, number = where
         row, column = tile_of(number, end - start, columns, tm)
-        places = start + positions(row, tm)[:, None]
-        tokens = ct.gather(plan.tokens, places, mask=places < end, padding_value=-1)
+        tokens = ct.gather(plan.tokens, min(start + positions(row, tm)[:, None], end - 1))
         arrived.wait(stage_of(expert, gate_up.shape[0]), team.n_pes * groups)
 
         def rows(k: Int) -> ct.Tile:
-            tile = ct.gather(inbox[0], (tokens, positions(k, tk)[None, :]))
+            tile = ct.gather(inbox[0], (tokens, positions(k, tk)[None, :]), check_bounds=is_ragged)
             return tile if len(weight_scales) else tile.astype(gate_up.dtype)
 
         def row_scales(k: Int) -> ct.Tile:
@@ -208,21 +212,31 @@ def first_product_kernel(
     for_tiles(plan, ct.bid(0), ct.num_blocks(0), columns, multiply)
 
 
-def sum_of_rows(rows: ct.Array, plan: Plan, pe: Int, tokens: ct.Tile, columns: ct.Tile) -> Any:
-    """The weighted sums of the rows that tokens of `pe` have here, and whether they have any."""
+def rows_at(matrix: ct.Array, at: Any, columns: ct.Tile, vector: int) -> ct.Tile:
+    """Zeros for a negative last index. One test serves a `vector`, which divides the width."""
+    mask = (at[-1] >= 0) & (columns < matrix.shape[-1] // vector * vector)
+    return ct.gather(matrix, (*at, columns), mask=mask, check_bounds=False)
 
-    def term(place: Int) -> ct.Tile:
-        sources = ct.gather(plan.rows, (pe, tokens, place), padding_value=-1)
-        weights = ct.gather(plan.weights, (pe, tokens, place))
-        return ct.gather(rows, (sources, columns)).astype(weights.dtype) * weights
 
-    choices = positions(0, 64)[None, :]
-    has_row = ct.gather(plan.rows, (pe, tokens, choices), padding_value=-1) >= 0
-    total = ct.zeros((tokens.shape[0], columns.shape[1]), sum_dtype(rows.dtype))
-    # Two at a time, for more loads in flight.
-    for place in range(0, ct.max(ct.where(has_row, choices + 1, 0)), 2):
-        total = total + term(place) + term(place + 1)
-    return total, ct.gather(plan.rows, (pe, tokens, 0), padding_value=-1) >= 0
+def sum_of_rows(
+    rows: ct.Array, plan: Plan, at: tuple[Int, ct.Tile], columns: ct.Tile, vector: int
+) -> tuple[ct.Tile, ct.Tile]:
+    """The weighted sums of the rows that tokens of a PE have here, and whether they have any."""
+
+    def source(place: Int) -> ct.Tile:
+        return ct.gather(plan.rows, (*at, place), padding_value=-1)
+
+    total, place = ct.zeros((at[1].shape[0], columns.shape[1]), sum_dtype(rows.dtype)), 0
+    has_any, goes_on = source(0) >= 0, ct.bool_(True)
+    while goes_on:
+        places = tuple(place + i for i in ct.static_iter(range(TERMS)))
+        sources, later = tuple(source(i) for i in ct.static_iter(places)), source(place + TERMS)
+        weights = tuple(ct.gather(plan.weights, (*at, i)) for i in ct.static_iter(places))
+        terms = tuple(rows_at(rows, (i,), columns, vector) for i in ct.static_iter(sources))
+        for i in ct.static_iter(range(TERMS)):
+            total = total + terms[i].astype(total.dtype) * weights[i]
+        place, goes_on = place + TERMS, ct.max(later) >= 0
+    return total, has_any
 
 
 @ct.kernel
@@ -238,6 +252,7 @@ def second_product_kernel(
     blocks: int,
     job_size: int,
     tile: ct.Constant[Shape],
+    vector: ct.Constant[int],
     config: ct.Constant[GemmConfig],
 ) -> None:
     """A panel has so many `blocks` of products, and for each PE, jobs of `job_size` tokens.
@@ -277,15 +292,17 @@ def second_product_kernel(
         done.wait(counter, team.n_pes - 1)
     for i in range(job * job_size // tile[0], (job + 1) * job_size // tile[0]):
         tokens = positions(i, tile[0])[:, None]
-        total, has_any = sum_of_rows(rows, plan, home, tokens, columns)
+        total, has_any = sum_of_rows(rows, plan, (home, tokens), columns, vector)
         if home != me:
-            theirs = ct.comm.peer(inbox, home, team=team)
-            ct.scatter(theirs, (me, tokens, columns), total.astype(inbox.dtype), mask=has_any)
+            at_home = ct.comm.peer(inbox, home, team=team)
+            ct.scatter(at_home, (me, tokens, columns), total.astype(inbox.dtype), mask=has_any)
             continue
-        for later in range(1, team.n_pes):
-            pe = ring_peer(later, team)
-            senders = ct.where(ct.gather(plan.holds, (pe, tokens)) == 1, tokens, -1)
-            total = total + ct.gather(inbox, (pe, senders, columns)).astype(total.dtype)
+        for later in range(1, team.n_pes, TERMS - 1):
+            for each in ct.static_iter(range(min(TERMS, team.n_pes) - 1)):
+                pe = ring_peer(later + each, team)
+                holds = ct.gather(plan.holds, (pe, tokens), mask=later + each < team.n_pes)
+                theirs = rows_at(inbox, (pe, ct.where(holds == 1, tokens, -1)), columns, vector)
+                total = total + theirs.astype(total.dtype)
         ct.scatter(out, (tokens, columns), total.astype(out.dtype))
     if home != me:
         done.add(counter, home)

@@ -104,7 +104,7 @@ SPARE_REGISTERS = 40
 REGISTERS_OF_AN_SM = 1 << 16
 # A norm's backward pass: a block's warps, the most chunks of 16 bytes a thread that it holds, and
 # the blocks that then fit on an SM.
-NORM_BACKWARD_BLOCKS = [(4, 1, 6), (4, 2, 4), (4, 4, 2), (8, 6, 1)]
+NORM_BACKWARD_BLOCKS = [(4, 1, 6), (4, 2, 4), (4, 4, 2), (8, 6, 1), (16, 4, 1)]
 
 
 def power_of_two(least: int) -> int:

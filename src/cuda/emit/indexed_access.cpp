@@ -167,11 +167,18 @@ class IndexedAccess {
     code_.line("const u32 own = {};", applied(compose(offsets, layout_.threads), "thread"));
     open_vectors();
     code_.line("const bool active = {};", active_);
-    code_.line("const u32 bytes = active ? bytes_inside<{}>({}, {}.shape[{}]) : 0;",
-               byte_width(operand_->type.dtype), out_.at(op_.operands[1 + run_.axis]), array_,
-               run_.axis);
-    code_.line("copy_async({} + (own ^ {}), active ? {} : {}.data, bytes);", out_.at(operand_),
-               applied(compose(offsets, layout_.registers), "r"), address_, array_);
+    code_.line("const u32 bytes = active ? {} : 0;",
+               op_.attrs.flag(Attr::unchecked)
+                   ? "16"
+                   : format("bytes_inside<{}>({}, {}.shape[{}])", byte_width(operand_->type.dtype),
+                            out_.at(op_.operands[1 + run_.axis]), array_, run_.axis));
+    // What the thread's bits leave alone becomes part of the instruction.
+    const std::uint32_t mixed = reach(compose(offsets, layout_.threads));
+    code_.line("const u32 offset = {};", applied(compose(offsets, layout_.registers), "r"));
+    code_.line(
+        "copy_async({0} + (own ^ (offset & {1})) + (offset & ~{1}), active ? {2} : {3}.data, "
+        "bytes);",
+        out_.at(operand_), mixed, address_, array_);
     code_.close();
     code_.close();
   }

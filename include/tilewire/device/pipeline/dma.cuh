@@ -48,12 +48,10 @@ class Dma {
  private:
   enum : u32 { kStages = 4, kStageBytes = kBytes / kStages, kVector = 16 };
 
-  /// One end of a copy. A stage takes a piece of a row, or as many whole ones as fit.
+  /// One end of a copy.
   struct Rows {
     char* first;
     i64 pitch;
-    i32 next = 0;
-    i64 done = 0;  // bytes of that one
   };
 
   template <class T>
@@ -86,67 +84,65 @@ class Dma {
     }
   }
 
-  /// `row_at(i)` is the i-th of `count` rows to copy, or negative for none.
+  /// `row_at(i)` is the i-th of `count` rows to copy, or negative for none. Each lane takes a row.
   template <class RowAt>
   TILEWIRE_DEVICE void copy_rows(Displacements copies, Rows to, Rows from, i32 count, i64 row_bytes,
                                  RowAt row_at) {
-    const auto to_each = [&, source = from.first](i64 at, auto write) {
-#pragma unroll 1
-      for (i32 i = 0; i < copies.count; ++i) {
-        char* target = to.first + copies[i];
-        if (target != source || to.pitch != from.pitch) write(target + at);
-      }
-    };
     const i64 whole = row_bytes / kVector * kVector;
-    if (const i64 at = whole + Warp::thread(); at < row_bytes) {
 #pragma unroll 1
-      for (i32 i = 0; i < count; ++i) {
-        const i32 row = row_at(i);
-        if (row < 0) continue;
-        const char byte = load(from.first + row * from.pitch + at);
-        to_each(row * to.pitch + at, [&](char* target) { store(target, byte); });
-      }
-    }
-    if (whole == 0) return;
-
-    const i32 most_rows = whole < kStageBytes ? kStageBytes / static_cast<u32>(whole) : 1;
-    u32 loaded = stored_;
+    for (i32 first = 0; first < count; first += Warp::kSize) {
+      const u32 rows = count - first < i32{Warp::kSize} ? count - first : Warp::kSize;
+      const i32 row = Warp::thread() < rows ? row_at(first + Warp::thread()) : -1;
+      const char* source = from.first + (row > 0 ? row : 0) * from.pitch;
+      const auto to_each = [&, target = to.first + row * to.pitch](i64 at, auto write) {
 #pragma unroll 1
-    while (to.next < count) {
-      const bool loads = from.next < count && loaded - stored_ < kStages - 1;
-      const auto move = [&](Rows& end, u32 turn, auto before, auto issue) {
-        const i32 rows = count - end.next < most_rows ? count - end.next : most_rows;
-        const auto bytes =
-            static_cast<u32>(whole - end.done < kStageBytes ? whole - end.done : kStageBytes);
-        before(rows * bytes);
-#pragma unroll 1
-        for (i32 i = Warp::thread(); i < rows; i += Warp::kSize)
-          issue(stage(turn) + i * bytes, row_at(end.next + i), bytes);
-        sync_warp();
-        end.done = end.done + bytes < whole ? end.done + bytes : 0;
-        if (end.done == 0) end.next += rows;
+        for (i32 i = 0; i < copies.count && row >= 0; ++i) {
+          if (char* copy = target + copies[i]; copy != source) write(copy + at);
+        }
       };
-      if (loads) {
-        const u32 full = barrier(loaded);
-        const auto expect = [&](u32 bytes) {
-          await_store_sources<1>();  // The stage's last store is the newest but one, or older.
-          if (Warp::thread() == 0) mbarrier_arrive_expecting(full, bytes);
-          sync_warp();
-        };
-        move(from, loaded++, expect, [&](u32 buffer, i32 row, u32 bytes) {
-          bulk_load(buffer, from.first + (row > 0 ? row : 0) * from.pitch + from.done, bytes, full);
-        });
-      } else {
-        const auto await = [&](u32) { mbarrier_wait(barrier(stored_), stored_ / kStages % 2); };
-        move(to, stored_, await, [&](u32 buffer, i32 row, u32 bytes) {
-          if (row < 0) return;
-          to_each(row * to.pitch + to.done,
-                  [&](char* target) { bulk_store(target, buffer, bytes); });
-        });
+#pragma unroll 1
+      for (i64 at = whole; at < row_bytes && row >= 0; ++at)
+        to_each(at, [&](char* target) { store(target, load(source + at)); });
+      if (whole > 0) stream(source, rows, whole, to_each);
+    }
+  }
+
+  /// A stage takes a piece of one lane's row, or as many whole rows as fit. The warp shares its
+  /// scheduler with those that compute, so each instruction in this loop costs bandwidth.
+  template <class ToEach>
+  TILEWIRE_DEVICE void stream(const char* source, u32 rows, i64 row_bytes, ToEach to_each) {
+    constexpr u32 kAhead = kStages - 1;
+    const u32 lane = Warp::thread();
+    const auto pieces = static_cast<u32>((row_bytes + kStageBytes - 1) / kStageBytes);
+    const auto last = static_cast<u32>(row_bytes - i64{pieces - 1} * kStageBytes);
+    const u32 together = pieces > 1 ? 1 : kStageBytes / last;
+    const u32 steps = (rows + together - 1) / together * pieces;
+    const u32 start = lane < rows ? lane / together * pieces : steps;
+    const u32 offset = lane % together * last;
+    const u32 led = offset != 0 ? 0 : rows - lane < together ? rows - lane : together;
+#pragma unroll 1
+    for (u32 step = 0; step < steps + kAhead; ++step) {
+      if (step >= kAhead) {
+        const u32 turn = stored_ + step - kAhead;
+        mbarrier_wait(barrier(turn), turn / kStages % 2);
+        if (const u32 piece = step - kAhead - start; piece < pieces) {
+          to_each(i64{piece} * kStageBytes, [&](char* target) {
+            bulk_store(target, stage(turn) + offset, piece + 1 < pieces ? kStageBytes : last);
+          });
+        }
         commit_stores();
-        ++stored_;
+      }
+      if (step >= steps) continue;
+      await_store_sources<1>();  // The stage's last store is the newest but one, or older.
+      sync_warp();
+      if (const u32 piece = step - start; piece < pieces) {
+        const u32 turn = stored_ + step;
+        const u32 bytes = piece + 1 < pieces ? kStageBytes : last;
+        if (led != 0) mbarrier_arrive_expecting(barrier(turn), led * bytes);
+        bulk_load(stage(turn) + offset, source + i64{piece} * kStageBytes, bytes, barrier(turn));
       }
     }
+    stored_ += steps;
   }
 
   TILEWIRE_DEVICE u32 barrier(u32 turn) const { return barriers_ + 8 * (turn % kStages); }

@@ -144,6 +144,11 @@ class LoopScheduler {
       const Skew longer = with(each, skew);
       int registers = registers_;
       for (const Value* value : longer.crossing()) registers += registers_of(value);
+      // The other sums' left operands are made while this one's waits.
+      for (const Accumulation& other : accumulations_) {
+        const Op* product = other.ops.back();
+        if (!longer.second.contains(product)) registers += registers_of(product->operands[0]);
+      }
       if (registers > kTileRegisters) break;
       skew = longer;
     }

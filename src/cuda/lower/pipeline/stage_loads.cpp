@@ -277,8 +277,10 @@ class Stager {
       Values operands = group[i].load->operands;
       if (group[i].copy == OpCode::async_gather) operands.pop_back();
       operands.insert(operands.end(), {stage.result(i), channel});
-      at.add(group[i].copy, operands, {}, {{Attr::axis, group[i].axis}}).location =
-          group[i].load->location;
+      Op& copy = at.add(group[i].copy, operands, {}, {{Attr::axis, group[i].axis}});
+      copy.location = group[i].load->location;
+      if (copy.code == OpCode::async_gather)
+        copy.attrs.set({Attr::unchecked, group[i].load->attrs.flag(Attr::unchecked)});
     }
     at.add(OpCode::producer_commit, {channel});
     // Waiting here, not at the first use, keeps the loads before the block's later writes.

@@ -95,16 +95,14 @@ class Gathering : public ChannelProtocol {
     const Scalar right = min(left + shape[1], width_);
     require((0 <= top) & (top < bottom) & (0 <= left) & (left < right),
             "the tile lies outside the gathered matrix");
-    const auto window = [&](const Operand& array) {
-      return slice(builder, slice(builder, array, 0, top, bottom), 1, left, right);
-    };
     const Operand converted = converted_for(channel_.buffer, tile);
     wait(begun(), all_begun());
     defer();
-    build::store(builder, channel_.buffer, Tiling{shape}, {row, column}, converted);
-    defer();
-    copy_array(builder, window(on_all(channel_.buffer)), window(channel_.buffer));
-    defer();
+    for_range(builder, 1, members + 1, [&](const Scalar& step) {
+      build::store(builder, on((me + step) % members, channel_.buffer), Tiling{shape},
+                   {row, column}, converted);
+      defer();
+    });
     for_panels(top, bottom, [&](const Scalar& panel, const Scalar& rows) {
       signal(std::nullopt, flag(panel), rows * (right - left));
       defer();
