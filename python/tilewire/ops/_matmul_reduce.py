@@ -25,6 +25,7 @@ from tilewire.ops._tiles import saturated, store, sum_dtype
 # The operands, the block scales, and the other scales, which apply before the sum over the members.
 Factors = tuple[ct.Array, ct.Array, BlockScales, Epilogue]
 COLLECTED_COLUMNS = 64  # beside a product's sums
+PANEL_ROWS = 128  # of a gathered matrix, which a load awaits together
 
 
 @ct.kernel
@@ -229,6 +230,8 @@ def _launch(
     rows = -(-own // tm)
     workers = call.workers if call.on_gpu else 1
     in_a_round = _joint_tilings.round_rows(own, tm, rows * -(-n // tn), workers)
+    if tm < PANEL_ROWS:  # A panel could reach into a later round, whose blocks have not started.
+        in_a_round = rows * tm
     sums = call.channels().scattered_sum((rows * tm, n), wire, tile, in_a_round)
     totals = call.channels(SECOND).gathered_from_blocks((m, n), wire)
     in_flight = _joint_tilings.WAVES_OF_A_TRIP * workers

@@ -17,7 +17,7 @@ from ops_checks import (
 
 import tilewire as ct
 from tilewire import ops
-from tilewire.ops import _joint_tilings
+from tilewire.ops import _joint_tilings, _tilings
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,11 @@ def test_matmul_then_reduce(device, scatters, rows, depths, n, dtype):
 def test_an_all_reduce_finishes_its_rows_in_rounds(device, monkeypatch, rows, n):
     monkeypatch.setattr(_joint_tilings, "round_rows", lambda rows, tile_rows, *_: tile_rows)
     test_matmul_then_reduce(device, False, (rows,), (8, 24), n, BF16)
+
+
+def test_an_all_reduce_in_short_tiles_waits_for_no_later_round(device, monkeypatch):
+    monkeypatch.setattr(_tilings, "product_tile", lambda *_: (32, 32, 32))
+    test_matmul_then_reduce(device, False, (132,), (8,) * 4, 600, np.float32)
 
 
 @pytest.mark.parametrize("m", cases([140], [6]))
