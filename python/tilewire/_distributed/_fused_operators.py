@@ -16,6 +16,7 @@ from torch.distributed.distributed_c10d import _resolve_process_group
 from tilewire import ops
 from tilewire.comm import Team
 from tilewire.ops._bias import adding_bias
+from tilewire.ops._matmul_reduce import reduce_linear
 
 _library = torch.library.Library("tilewire", "FRAGMENT")
 
@@ -55,14 +56,9 @@ def _fake_gather(pes: int, a: Tensor, b: Tensor, _bias: Any, _axis: int, keeps: 
     return a.new_empty((rows, b.shape[1])), a.new_empty(shape if keeps else 0)
 
 
-def _summed(bias: Tensor | None, team: Team) -> dict[str, Any]:
-    """Each rank would have added its own before the sum, and the epilogue comes after that."""
-    return adding_bias(None if bias is None else ops.all_reduce(bias, team=team))
-
-
 def _scatter(team: Team, a: Tensor, b: Tensor, bias: Any, rows: list[int], axis: int) -> Any:
     x = _moved(a.unflatten(0, rows), team.n_pes, axis, 0)
-    return ops.matmul_reduce_scatter(x, b, team=team, **_summed(bias, team))
+    return reduce_linear(x, b, bias, True, team=team)
 
 
 def _fake_scatter(pes: int, a: Tensor, b: Tensor, _bias: Any, rows: list[int], axis: int) -> Any:
@@ -87,6 +83,6 @@ matmul_reduce_scatter = _define(
 )
 matmul_all_reduce = _define(
     f"fused_matmul_all_reduce({_PRODUCT}, str group) -> Tensor",
-    lambda team, a, b, bias: ops.matmul_all_reduce(a, b, team=team, **_summed(bias, team)),
+    lambda team, a, b, bias: reduce_linear(a, b, bias, False, team=team),
     lambda _pes, a, b, _bias: a.new_empty((a.shape[0], b.shape[1])),
 )

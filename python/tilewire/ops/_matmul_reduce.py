@@ -19,13 +19,22 @@ from tilewire.ops._block_scales import BlockScales
 from tilewire.ops._call import FLOATS
 from tilewire.ops._joint_call import SECOND, JointCall
 from tilewire.ops._products import Epilogue, GemmConfig, finish, product
+from tilewire.ops._replay import with_plan_cache
 from tilewire.ops._reshaping import as_rows, reading, writing
-from tilewire.ops._tiles import saturated, store, sum_dtype
+from tilewire.ops._tiles import Index, load, saturated, store, sum_dtype
 
-# The operands, the block scales, and the other scales, which apply before the sum over the members.
-Factors = tuple[ct.Array, ct.Array, BlockScales, Epilogue]
+# What applies before the sum over the members: the scales of whole rows and columns, and any bias.
+Scaling = tuple[Epilogue, tuple[ct.Array, ...]]
+Factors = tuple[ct.Array, ct.Array, BlockScales, Scaling]
 COLLECTED_COLUMNS = 64  # beside a product's sums
 PANEL_ROWS = 128  # of a gathered matrix, which a load awaits together
+
+
+def own_term(part: ct.Tile, at: Index, scaling: Scaling) -> ct.Tile:
+    part = finish(part, at, scaling[0])
+    for bias in ct.static_iter(scaling[1]):
+        part = part + load(bias, at[-1:], part.shape[-1:])
+    return part
 
 
 @ct.kernel
@@ -40,7 +49,7 @@ def matmul_reduce_scatter_kernel(
     a, b, scales, scaling = factors
     owner, row, column = at = sums.tile_order()
     part = product(a, (owner, row * config[0]), b, (column,), config, scales=scales)
-    part = finish(part, at, scaling)
+    part = own_term(part, at, scaling)
     if owner != sums.team.my_pe:
         sums.add(at, saturated(part, sums.dtype))
     else:
@@ -80,7 +89,7 @@ def matmul_all_reduce_kernel(
                 store(c, (i, j), finish(total, (i, j), epilogue))
     if not has_tile:
         return
-    part = finish(part, at, scaling)
+    part = own_term(part, at, scaling)
     if owner != sums.team.my_pe:
         sums.add((owner, row, column), saturated(part, sums.dtype))
     else:
@@ -107,11 +116,11 @@ def few_rows_kernel(
     column, row = ct.divmod(ct.bid(0) - 1, ct.cdiv(c.shape[0], height))
     if a.ndim == 3:
         parts = product(a, (0, row * height), b, (column,), config, matrices=owners, scales=scales)
-        parts = finish(parts.reshape((owners, height, -1)), (0, row, column), scaling)
+        parts = own_term(parts.reshape((owners, height, -1)), (0, row, column), scaling)
         total = ct.comm.reduce_scatter(parts.astype(wire), team=team)
     else:
         part = product(a, (row * height,), b, (column,), config, scales=scales)
-        part = finish(part, (row, column), scaling)
+        part = own_term(part, (row, column), scaling)
         total = ct.comm.all_reduce(part.astype(wire), team=team)
     store(c, (row, column), finish(total.astype(sum_dtype(wire)), (row, column), epilogue))
 
@@ -157,6 +166,14 @@ def matmul_all_reduce(
     return _multiply_and_reduce(call, a, b, *options, out, scatters=False)
 
 
+@with_plan_cache
+def reduce_linear(a: Any, b: Any, bias: Any, scatters: bool, team: Any) -> Any:
+    """Either of the two, of `a @ b + bias`. Each member has a bias of its own, or None."""
+    call = JointCall("matmul_reduce_scatter" if scatters else "matmul_all_reduce", team)
+    options = (None, None), "exact", None, (), None
+    return _multiply_and_reduce(call, a, b, *options, None, scatters, bias)
+
+
 def _multiply_and_reduce(
     call: JointCall,
     a: Any,
@@ -168,6 +185,7 @@ def _multiply_and_reduce(
     out_dtype: object,
     out: Any,
     scatters: bool,
+    bias: Any = None,
 ) -> Any:
     x, w = _products.describe_factors(call, a, b, precision)
     k, n = w.shape
@@ -175,6 +193,7 @@ def _multiply_and_reduce(
     blocks = _block_scales.describe(call, x, w, *scale_pair)
     scales = [] if blocks else _products.describe_scales(call, *scale_pair, (*x.shape[:-1], n))
     operands = _products.describe_operands(call, epilogue_args, shape)
+    biases = () if bias is None else (call.broadcast("bias", call.input("bias", bias), (n,)),)
     is_plain = not scales and not blocks and epilogue is None
     dtype = _products.result_dtype(call, x, out, out_dtype, is_plain)
     out, result = call.output(out, shape, dtype)
@@ -188,7 +207,8 @@ def _multiply_and_reduce(
     shape = as_rows(shape)
     rows = (call.n_pes, shape[0]) if scatters else shape[:1]
     scaling = _products.make_epilogue(call, _products.reshaped(call, scales, (*rows, n)), None, ())
-    factors = reading(call, x, (*rows, k)), w, _block_scales.for_rows(call, blocks, rows), scaling
+    blocks = _block_scales.for_rows(call, blocks, rows)
+    factors = reading(call, x, (*rows, k)), w, blocks, (scaling, biases)
     finishing = _products.make_epilogue(
         call, (), epilogue, _products.reshaped(call, operands, shape)
     )

@@ -18,6 +18,7 @@ from ops_checks import (
 import tilewire as ct
 from tilewire import ops
 from tilewire.ops import _joint_tilings, _tilings
+from tilewire.ops._matmul_reduce import reduce_linear
 
 
 @pytest.mark.parametrize(
@@ -95,6 +96,22 @@ def test_an_all_reduce_finishes_its_rows_in_rounds(device, monkeypatch, rows, n)
 def test_an_all_reduce_in_short_tiles_waits_for_no_later_round(device, monkeypatch):
     monkeypatch.setattr(_tilings, "product_tile", lambda *_: (32, 32, 32))
     test_matmul_then_reduce(device, False, (132,), (8,) * 4, 600, np.float32)
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("scatters", [True, False])
+@pytest.mark.parametrize("m", [6, 210])
+def test_only_some_members_need_have_a_bias(device, scatters, m):
+    a, b = integers(1, 3, m, 16, dtype=BF16), integers(2, 3, 16, 40, dtype=BF16)
+    biases = integers(3, 3, 40, dtype=BF16)
+
+    def main(world, a, b, bias):  # The third call is a replay.
+        own = bias if world.my_pe else None
+        return [reduce_linear(a, b, own, scatters, team=world) for _ in range(3)][-1]
+
+    total = (wide(a) @ wide(b)).sum(0) + wide(biases[1:]).sum(0)
+    for pe, result in enumerate(on_each_pe(device, main, a, b, biases)):
+        assert_exact(result, np.split(total, 3)[pe] if scatters else total, BF16)
 
 
 @pytest.mark.parametrize("m", cases([140], [6]))

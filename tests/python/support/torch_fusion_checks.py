@@ -29,7 +29,7 @@ def calls_of(action):
 
 def check_collectives_next_to_a_matmul(device):
     world, other, size = dist.group.WORLD, dist.new_group(backend="gloo"), dist.get_world_size()
-    linear = torch.nn.functional.linear
+    linear, is_first = torch.nn.functional.linear, dist.get_rank() == 0
 
     def step(x, w, bias):
         shared = functional.all_gather_tensor(x, 1, world)
@@ -39,7 +39,7 @@ def check_collectives_next_to_a_matmul(device):
             linear(shared, w, bias),
             functional.reduce_scatter_tensor(linear(x, w, bias), "sum", 1, world),
             functional.reduce_scatter_tensor(x[1] @ w.T, "sum", 0, world),
-            functional.all_reduce(linear(x, w.flip(0), bias), "sum", world),
+            functional.all_reduce(linear(x, w.flip(0), bias if is_first else None), "sum", world),
         )
         plain = (
             shared,
