@@ -15,6 +15,7 @@ from tilewire.ops._grouped_matmul import typical_group
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._moe import Routing
 from tilewire.ops._moe_layer_kernels import STAGES, Plan
+from tilewire.ops._products import GemmConfig
 from tilewire.ops._tiles import sum_dtype
 from tilewire.ops._tilings import SCALE_BLOCK
 
@@ -63,17 +64,15 @@ def moe(
         max_tokens, width, tokens.dtype, ids.shape[1], experts, wire, bool(first_scales), groups
     )
 
-    expected = max(min(max_tokens * ids.shape[1], routing.capacity), 1)
-    configs = [
-        _products.choose_config(
-            call,
-            first.dtype,
-            "exact",
-            typical_group(experts, expected, n, k),
-            block_scaled=bool(first_scales),
+    def config_for(rows: int, n: int, k: int) -> GemmConfig:
+        shape = typical_group(experts, rows, n, k)
+        return _products.choose_config(
+            call, first.dtype, "exact", shape, block_scaled=bool(first_scales)
         )
-        for n, k in [(2 * inner, width), (width, inner)]
-    ]
+
+    choices = max(max_tokens * ids.shape[1], 1)
+    expected = max(min(choices, routing.capacity), 1)
+    configs = config_for(expected, 2 * inner, width), config_for(expected, width, inner)
     # One table of tiles serves both products.
     tm = min(config[0] for config in configs)
     first_config, second_config = ((tm, *config[1:]) for config in configs)
@@ -86,7 +85,9 @@ def moe(
     _dispatch_and_multiply(call, plan, mine, first, first_scales, hidden, tile_rows, first_config)
     factor, *row_scales = _quantised(call, hidden, second.dtype, True, (plan.totals,))
     scales = tuple((*row_scales, *each) for each in second_scales)
-    _multiply_and_combine(call, plan, factor, second, scales, result, tile_rows, second_config)
+    # The members may differ in `max_rows` and in I, but must have the same jobs.
+    sizes = tile_rows, config_for(choices, width, width)[0], second_config
+    _multiply_and_combine(call, plan, factor, second, scales, result, *sizes)
     return call.result(out)
 
 
@@ -176,11 +177,14 @@ def _multiply_and_combine(
     scales: Any,
     out: Array,
     tile_rows: int,
+    agreed_height: int,
     config: Any,
 ) -> None:
     (pes, most), width = plan.holds.shape, out.shape[1]
-    height = config[0] if call.on_gpu else None
-    tile, job_size = _joint_tilings.combined_tile(most, width, out.dtype, pes, height)
+    (tile, _), (_, job_size) = (
+        _joint_tilings.combined_tile(most, width, out.dtype, pes, height if call.on_gpu else None)
+        for height in (min(config[0], agreed_height), agreed_height)
+    )
     panels, jobs = -(-width // tile[1]), -(-most // job_size)
     config = config[0], min(config[1], tile[1]), *config[2:]
     blocks = tile_rows * (tile[1] // config[1])

@@ -71,6 +71,22 @@ def test_matches_numpy(device, tokens, k, route, sizes, dtype, wire):
         assert first.tobytes() == second.tobytes()
 
 
+def test_members_may_differ_in_max_rows_and_in_their_experts_width(device):
+    tokens, inner, rooms = 256, (8, 256), (16, None)
+    xs, weights = noise(1, 2, tokens, 512, dtype=BF16), noise(2, 2, tokens, 2)
+    ids = np.ones((2, tokens, 2), np.int32)
+    ids[0, :9, 0] = 0
+    gate_up = [(noise(3, 1, 512, 2 * i) / 32).astype(BF16) for i in inner]
+    down = [noise(4, 1, i, 512, dtype=BF16) for i in inner]
+
+    def main(world, *arrays):
+        return ops.moe(*arrays, tokens, max_rows=rooms[world.my_pe])
+
+    results = on_each_pe(device, main, xs, ids, weights, gate_up, down)
+    for result, *mine in zip(results, xs, ids, weights):
+        assert_close(result, layer(*mine, [*gate_up[0], *gate_up[1]], [*down[0], *down[1]]), BF16, 8)
+
+
 def in_blocks(x, rows):
     """`x` in 8 bits, the scales of its blocks of so many rows x 128, and what those stand for."""
     blocks = wide(x).reshape(*x.shape[:-2], -1, rows, x.shape[-1] // 128, 128)
