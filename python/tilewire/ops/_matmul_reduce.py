@@ -16,7 +16,7 @@ from tilewire._language.teams import WORLD
 from tilewire.ops import _block_scales, _joint_tilings, _products, _tilings
 from tilewire.ops._agreement import check_agreement
 from tilewire.ops._block_scales import BlockScales
-from tilewire.ops._call import FLOATS
+from tilewire.ops._call import FLOAT8S, FLOATS
 from tilewire.ops._joint_call import SECOND, JointCall
 from tilewire.ops._products import Epilogue, GemmConfig, finish, product
 from tilewire.ops._replay import with_plan_cache
@@ -222,8 +222,10 @@ def _launch(
 ) -> None:
     a, b, blocks, _ = factors
     pes, (m, n), k, scatters = call.n_pes, c.shape, b.shape[0], len(a.shape) == 3
+    # With one block of K, block scales look like plain ones. The members' tiles must still agree.
+    block_scaled = bool(blocks) or (a.dtype in FLOAT8S and not call.on_gpu)
     choose_config = functools.partial(
-        _products.choose_config, call, a.dtype, precision, block_scaled=bool(blocks)
+        _products.choose_config, call, a.dtype, precision, block_scaled=block_scaled
     )
     if (
         m < _joint_tilings.FEWEST_OWN_ROWS

@@ -138,6 +138,29 @@ def test_block_scales(device, name, m):
 
 
 @pytest.mark.broad
+def test_block_scales_where_a_member_has_one_block(device):
+    a, b, of_a, of_b = (
+        [integers(k, *shape(k), dtype=dtype) for k in (128, 256)]
+        for shape, dtype in [
+            (lambda k: (140, k), E4M3),
+            (lambda k: (k, 272), E4M3),
+            (lambda k: (140, k // 128), np.float32),
+            (lambda k: (k // 128, 272), np.float32),
+        ]
+    )
+    total = sum(
+        wide(x) * s.repeat(128, 1) @ (wide(w) * t.repeat(128, 0))
+        for x, w, s, t in zip(a, b, of_a, of_b)
+    )
+
+    def main(world, a, b, scale_a, scale_b):
+        return ops.matmul_all_reduce(a, b, scale_a=scale_a, scale_b=scale_b, out_dtype=np.float32)
+
+    for result in on_each_pe(device, main, a, b, of_a, of_b):
+        assert_exact(result, total, np.float32)
+
+
+@pytest.mark.broad
 @pytest.mark.parametrize("m", [12, 210])
 @pytest.mark.parametrize(
     "name", ["all_gather_matmul", "matmul_reduce_scatter", "matmul_all_reduce"]

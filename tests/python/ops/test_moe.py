@@ -84,7 +84,9 @@ def test_members_may_differ_in_max_rows_and_in_their_experts_width(device):
 
     results = on_each_pe(device, main, xs, ids, weights, gate_up, down)
     for result, *mine in zip(results, xs, ids, weights):
-        assert_close(result, layer(*mine, [*gate_up[0], *gate_up[1]], [*down[0], *down[1]]), BF16, 8)
+        assert_close(
+            result, layer(*mine, [*gate_up[0], *gate_up[1]], [*down[0], *down[1]]), BF16, 8
+        )
 
 
 def in_blocks(x, rows):
