@@ -15,12 +15,20 @@ from tilewire.ops import _all_reduce_direct as direct
 from tilewire.ops import _joint_tilings
 from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import HALVES, Place
-from tilewire.ops._exchange import Long, combined, describe_terms, exchange, my_first_job
+from tilewire.ops._exchange import (
+    Long,
+    combined,
+    describe_terms,
+    exchange,
+    for_pieces,
+    my_first_job,
+)
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import has_view, reading, writing
-from tilewire.ops._tiles import ONCE, Int, load, ring_peer, store
+from tilewire.ops._tiles import ONCE, Int, load, store
 
 ALGORITHMS = "lamport", "one_shot", "two_shot", "multimem", "direct"
+WARPS = 8  # since a block has its SM to itself
 
 
 def reduce_in_two_shots(
@@ -31,44 +39,43 @@ def reduce_in_two_shots(
     how: tuple[str, int, bool],
     signature: int,
     team: Any,
+    together: int = 1,
 ) -> None:
     """Calls `give(i, all_reduce(take(i)))` for i up to `count`. PE p combines each p-th piece.
 
     `how` is the op, the length of a piece, and whether the switch is to add. `inbox` is (slot,
     row, element), with a row for each member and one for the result. The blocks share its slots.
+    So many members' pieces are loaded `together`.
     """
     op, tile, in_switch = how
     me, pes, total = team.my_pe, team.n_pes, ct.int32(ct.cdiv(count, team.n_pes))
-    first, blocks = my_first_job(signature, team), ct.num_blocks(0)
+    first, blocks, slots = my_first_job(signature, team), ct.num_blocks(0), ct.int32(inbox.shape[0])
+
+    def send(job: Int, pe: Int, piece: ct.Tile) -> None:
+        if in_switch:
+            store(inbox, (job % slots, pe, 0), piece)
+        else:
+            store(ct.comm.peer(inbox, pe, team=team), (job % slots, me, 0), piece)
+
+    def fetch(job: Int, pe: Int) -> ct.Tile:
+        source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
+        return load(source, (job % slots, pe if in_switch else pes, 0), (tile,))
+
     ct.comm.barrier(team=team)
-    for start in range(first, total, ct.int32(inbox.shape[0])):
-        jobs = range(start, min(start + ct.int32(inbox.shape[0]), total), blocks)
-        for job in jobs:
-            for step in range(pes):
-                pe, slot = ring_peer(step, team), job % inbox.shape[0]
-                if job * pes + pe < count:
-                    if in_switch:
-                        store(inbox, (slot, pe, 0), take(job * pes + pe))
-                    else:
-                        store(
-                            ct.comm.peer(inbox, pe, team=team), (slot, me, 0), take(job * pes + pe)
-                        )
+    for start in range(first, total, slots):
+        jobs = range(start, min(start + slots, total), blocks)
+        for_pieces(jobs, count, lambda job, pe: take(job * pes + pe), send, together, team)
         ct.comm.barrier(team=team)
         for job in jobs:
-            slot = job % inbox.shape[0]
             if job * pes + me < count:
+                slot = job % slots
                 if in_switch:
                     everyone = ct.comm.multicast(inbox, team=team)
                     store(everyone, (slot, me, 0), load(everyone, (slot, me, 0), (tile,)))
                 else:
-                    store(inbox, (slot, pes, 0), combined(inbox, (slot,), tile, op, team))
+                    store(inbox, (slot, pes, 0), combined(inbox, (slot,), tile, op, team, together))
         ct.comm.barrier(team=team)
-        for job in jobs:
-            for step in range(pes):
-                pe, slot = ring_peer(step, team), job % inbox.shape[0]
-                if job * pes + pe < count:
-                    source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
-                    give(job * pes + pe, load(source, (slot, pe if in_switch else pes, 0), (tile,)))
+        for_pieces(jobs, count, fetch, lambda job, pe, x: give(job * pes + pe, x), together, team)
 
 
 def stage_in_two_shots(
@@ -82,17 +89,18 @@ def stage_in_two_shots(
         how,
         signature,
         team,
+        min(team.n_pes, _joint_tilings.PIECES_IN_FLIGHT),
     )
 
 
-@ct.kernel
+@ct.kernel(num_worker_warps=WARPS)
 def two_shot_kernel(
     x: Long, out: Long, inbox: ct.Array, how: ct.Constant[direct.How], signature: int, team: Any
 ) -> None:
     stage_in_two_shots(x, out, inbox, how, signature, team)
 
 
-@ct.kernel
+@ct.kernel(num_worker_warps=WARPS)
 def direct_kernel(
     x: Long,
     out: Long,

@@ -8,7 +8,8 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import Place
-from tilewire.ops._exchange import OPS
+from tilewire.ops._exchange import OPS, for_pieces
+from tilewire.ops._joint_tilings import PIECES_IN_FLIGHT
 from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
 
 # The op, the length of a piece, and whether the switch is to add.
@@ -55,22 +56,24 @@ def reduce_and_fetch(x: ct.Array, out: ct.Array, outbox: ct.Array, how: How, tea
     """For any `out`. `outbox` is (slot, turn, element), with 2 turns or more."""
     tile, pieces, slots = how[1], ct.cdiv(x.shape[0], how[1]), ct.int32(outbox.shape[0])
     me, pes, total = team.my_pe, team.n_pes, ct.int32(ct.cdiv(pieces, team.n_pes))
+
+    def place(job: Int) -> tuple[Int, Int, int]:
+        return job % slots, job // slots % 2, 0
+
+    def fetch(job: Int, pe: Int) -> ct.Tile:
+        return load(ct.comm.peer(outbox, pe, team=team), place(job), (tile,))
+
+    def keep(job: Int, pe: Int, result: ct.Tile) -> None:
+        store(out, (job * pes + pe,), result)
+
     ct.comm.barrier(team=team)
     for start in range(ct.bid(0), total, slots):
-        jobs, turn = range(start, min(start + slots, total), ct.num_blocks(0)), start // slots % 2
+        jobs = range(start, min(start + slots, total), ct.num_blocks(0))
         for job in jobs:
             if job * pes + me < pieces:
-                store(outbox, (job % slots, turn, 0), _combined(x, job * pes + me, how, team))
+                store(outbox, place(job), _combined(x, job * pes + me, how, team))
         ct.comm.barrier(team=team)
-        for job in jobs:
-            at, last = (job % slots, turn, 0), ct.int32(min(pieces - job * pes, pes)) - 1
-            results = tuple(
-                load(ct.comm.peer(outbox, min(pe, last), team=team), at, (tile,))
-                for pe in ct.static_iter(range(pes))
-            )
-            for pe in ct.static_iter(range(pes)):
-                if job * pes + pe < pieces:
-                    store(out, (job * pes + pe,), results[pe])
+        for_pieces(jobs, pieces, fetch, keep, min(pes, PIECES_IN_FLIGHT), team)
 
 
 def _jobs(x: ct.Array, tile: int, team: Any) -> range:
@@ -84,9 +87,13 @@ def _combined(x: ct.Array, piece: Int, how: How, team: Any) -> ct.Tile:
     if in_switch:
         return load(ct.comm.multicast(x, team=team), (piece,), (tile,))
     combine: Any = ct.static_eval(OPS[op])
-    total = load(ct.comm.peer(x, 0, team=team), (piece,), (tile,)).astype(sum_dtype(x.dtype))
-    for pe in ct.static_iter(range(1, team.n_pes)):  # Unrolled, so that all loads are in flight.
-        term = load(ct.comm.peer(x, pe, team=team), (piece,), (tile,))
+    # Unrolled, so that all loads are in flight.
+    terms = tuple(
+        load(ct.comm.peer(x, pe, team=team), (piece,), (tile,))
+        for pe in ct.static_iter(range(team.n_pes))
+    )
+    total = terms[0].astype(sum_dtype(x.dtype))
+    for term in ct.static_iter(terms[1:]):
         total = combine(total, term.astype(total.dtype))
     if op == "avg":
         total = total / team.n_pes

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import tilewire as ct
@@ -47,11 +48,41 @@ def my_jobs(count: Int, signature: int, team: Any) -> range:
     return range(my_first_job(signature, team), ct.int32(count), ct.num_blocks(0))
 
 
-def combined(inbox: ct.Array, at: Index, tile: int, op: str, team: Any) -> ct.Tile:
-    """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does."""
+def for_pieces(
+    jobs: range,
+    count: Int,
+    fetch: Callable[[Int, Int], ct.Tile],
+    use: Callable[[Int, Int, ct.Tile], None],
+    together: int,
+    team: Any,
+) -> None:
+    """Calls `use(job, pe, fetch(job, pe))`. Of `count` pieces, each job has one for each member.
+
+    So many are fetched `together`, before the first is used.
+    """
+    for job in jobs:
+        pieces = ct.int32(min(count - job * team.n_pes, team.n_pes))
+        for first in range(0, pieces, together):
+            pes = tuple((team.my_pe + first + i) % pieces for i in ct.static_iter(range(together)))
+            tiles = tuple(fetch(job, pe) for pe in ct.static_iter(pes))
+            for i in ct.static_iter(range(together)):
+                if first + i < pieces:
+                    use(job, pes[i], tiles[i])
+
+
+def combined(
+    inbox: ct.Array, at: Index, tile: int, op: str, team: Any, together: int = 1
+) -> ct.Tile:
+    """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does.
+
+    The first so many are loaded `together`.
+    """
     combine: Any = ct.static_eval(OPS[op])
-    total = load(inbox, (*at, 0, 0), (tile,)).astype(sum_dtype(inbox.dtype))
-    for pe in range(1, team.n_pes):
+    rows = tuple(load(inbox, (*at, pe, 0), (tile,)) for pe in ct.static_iter(range(together)))
+    total = rows[0].astype(sum_dtype(inbox.dtype))
+    for row in ct.static_iter(rows[1:]):
+        total = combine(total, row.astype(total.dtype))
+    for pe in range(together, team.n_pes):
         total = combine(total, load(inbox, (*at, pe, 0), (tile,)).astype(total.dtype))
     if op == "avg":
         total = total / team.n_pes

@@ -23,6 +23,7 @@ SMALL_TILE_BYTES = 2 * KIB, 8 * KIB
 TILE_BYTES = 8 * KIB, 32 * KIB
 SHARE_TILE_BYTES = 16 * KIB
 DIRECT_BYTES_IN_FLIGHT = 64 * KIB
+PIECES_IN_FLIGHT = 4
 REDUCING_BLOCKS = 32
 MOST_JOBS_IN_A_TURN = 4  # of a block of an all-reduce, between two barriers
 EXCHANGE_BLOCKS = 64
@@ -35,7 +36,7 @@ LONGEST_ROW = 16384
 FEWEST_OWN_ROWS = 64
 MOST_ROWS_IN_ONE_SHOT = 128
 # An all-reduce finishes its rows in rounds, so that sums go out while the next are computed.
-MOST_ROUNDS = 8
+MOST_ROUNDS = 4
 FEWEST_WAVES_OF_A_ROUND = 1  # of one owner's tiles
 WAVES_OF_A_TRIP = 2  # from the start of an owner's tile until every member has it
 

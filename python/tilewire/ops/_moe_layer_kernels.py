@@ -27,7 +27,10 @@ from tilewire.scheduler import swizzle
 STAGES = 4
 PLANNED_ELEMENTS = 2048  # of a tile of the plan
 QUANTISED_ROWS = 32
+WARP_BYTES = 512  # a vector for each lane
 TERMS = 4  # of a sum, whose loads are in flight together
+
+Chunks = tuple[ct.Tile, ...]
 
 
 @dataclass(frozen=True)
@@ -212,31 +215,55 @@ def first_product_kernel(
     for_tiles(plan, ct.bid(0), ct.num_blocks(0), columns, multiply)
 
 
-def rows_at(matrix: ct.Array, at: Any, columns: ct.Tile, vector: int) -> ct.Tile:
+def chunks_of(panel: Int, tile: Shape, dtype: ct.DType) -> Chunks:
+    """A panel's columns, in chunks of a warp's width, so that each warp works on one token."""
+    width = min(tile[1], 8 * WARP_BYTES // dtype.bitwidth)
+    count = tile[1] // width
+    return tuple(positions(panel * count + i, width)[None, :] for i in ct.static_iter(range(count)))
+
+
+def rows_at(matrix: ct.Array, at: Any, columns: Chunks, vector: int) -> Chunks:
     """Zeros for a negative last index. One test serves a `vector`, which divides the width."""
-    mask = (at[-1] >= 0) & (columns < matrix.shape[-1] // vector * vector)
-    return ct.gather(matrix, (*at, columns), mask=mask, check_bounds=False)
+    width = matrix.shape[-1] // vector * vector
+    return tuple(
+        ct.gather(matrix, (*at, each), mask=(at[-1] >= 0) & (each < width), check_bounds=False)
+        for each in ct.static_iter(columns)
+    )
+
+
+def store_rows(matrix: ct.Array, at: Any, columns: Chunks, vector: int, rows: Chunks) -> None:
+    width = matrix.shape[-1] // vector * vector
+    for i in ct.static_iter(range(len(columns))):
+        mask, values = (at[-1] >= 0) & (columns[i] < width), rows[i].astype(matrix.dtype)
+        ct.scatter(matrix, (*at, columns[i]), values, mask=mask, check_bounds=False)
+
+
+def plus(total: Chunks, term: Chunks, weight: Any = 1) -> Chunks:
+    return tuple(
+        total[i] + term[i].astype(total[i].dtype) * weight for i in ct.static_iter(range(len(term)))
+    )
 
 
 def sum_of_rows(
-    rows: ct.Array, plan: Plan, at: tuple[Int, ct.Tile], columns: ct.Tile, vector: int
-) -> tuple[ct.Tile, ct.Tile]:
-    """The weighted sums of the rows that tokens of a PE have here, and whether they have any."""
-
-    def source(place: Int) -> ct.Tile:
-        return ct.gather(plan.rows, (*at, place), padding_value=-1)
-
-    total, place = ct.zeros((at[1].shape[0], columns.shape[1]), sum_dtype(rows.dtype)), 0
-    has_any, goes_on = source(0) >= 0, ct.bool_(True)
+    rows: ct.Array, plan: Plan, pe: Int, tokens: tuple[Int, int], columns: Chunks, vector: int
+) -> Chunks:
+    """The weighted sums of the rows that a tile of a PE's `tokens` has here."""
+    at, place, goes_on = (pe, positions(*tokens)[:, None]), 0, ct.bool_(True)
+    zeros = ct.zeros((tokens[1], columns[0].shape[1]), sum_dtype(rows.dtype))
+    total = tuple(zeros for _ in ct.static_iter(columns))
     while goes_on:
         places = tuple(place + i for i in ct.static_iter(range(TERMS)))
-        sources, later = tuple(source(i) for i in ct.static_iter(places)), source(place + TERMS)
+        sources = tuple(
+            ct.gather(plan.rows, (*at, i), padding_value=-1) for i in ct.static_iter(places)
+        )
         weights = tuple(ct.gather(plan.weights, (*at, i)) for i in ct.static_iter(places))
+        # Every warp reads this for all the tokens, and so needs no barrier.
+        later = ct.gather(plan.rows, (pe, positions(*tokens), place + TERMS), padding_value=-1)
         terms = tuple(rows_at(rows, (i,), columns, vector) for i in ct.static_iter(sources))
         for i in ct.static_iter(range(TERMS)):
-            total = total + terms[i].astype(total.dtype) * weights[i]
+            total = plus(total, terms[i], weights[i])
         place, goes_on = place + TERMS, ct.max(later) >= 0
-    return total, has_any
+    return total
 
 
 @ct.kernel
@@ -286,23 +313,33 @@ def second_product_kernel(
     panel = turn - ct.where(home == me, 2, 1)
     if not 0 <= panel < panels:
         return
-    columns, counter = positions(panel, tile[1])[None, :], panels + panel * jobs + job
+    columns, counter = chunks_of(panel, tile, rows.dtype), panels + panel * jobs + job
+    steps = range(job * job_size // tile[0], (job + 1) * job_size // tile[0])
     done.wait(panel, blocks)
-    if home == me:
-        done.wait(counter, team.n_pes - 1)
-    for i in range(job * job_size // tile[0], (job + 1) * job_size // tile[0]):
-        tokens = positions(i, tile[0])[:, None]
-        total, has_any = sum_of_rows(rows, plan, (home, tokens), columns, vector)
-        if home != me:
-            at_home = ct.comm.peer(inbox, home, team=team)
-            ct.scatter(at_home, (me, tokens, columns), total.astype(inbox.dtype), mask=has_any)
-            continue
-        for later in range(1, team.n_pes, TERMS - 1):
-            for each in ct.static_iter(range(min(TERMS, team.n_pes) - 1)):
-                pe = ring_peer(later + each, team)
-                holds = ct.gather(plan.holds, (pe, tokens), mask=later + each < team.n_pes)
-                theirs = rows_at(inbox, (pe, ct.where(holds == 1, tokens, -1)), columns, vector)
-                total = total + theirs.astype(total.dtype)
-        ct.scatter(out, (tokens, columns), total.astype(out.dtype))
     if home != me:
+        for i in steps:
+            tokens = positions(i, tile[0])[:, None]
+            has_any = ct.gather(plan.rows, (home, tokens, 0), padding_value=-1) >= 0
+            total = sum_of_rows(rows, plan, home, (i, tile[0]), columns, vector)
+            at = me, ct.where(has_any, tokens, -1)
+            store_rows(ct.comm.peer(inbox, home, team=team), at, columns, vector, total)
         done.add(counter, home)
+        return
+
+    done.wait(counter, team.n_pes - 1)
+    for i in steps:
+        tokens = positions(i, tile[0])[:, None]
+
+        def sent_by(later: Int, tokens: ct.Tile = tokens) -> Chunks:
+            pe = ring_peer(later, team)
+            holds = ct.gather(plan.holds, (pe, tokens), mask=later < team.n_pes)
+            return rows_at(inbox, (pe, ct.where(holds == 1, tokens, -1)), columns, vector)
+
+        total = sum_of_rows(rows, plan, me, (i, tile[0]), columns, vector)
+        for later in range(1, team.n_pes, TERMS):
+            terms = tuple(
+                sent_by(later + j) for j in ct.static_iter(range(min(TERMS, team.n_pes - 1)))
+            )
+            for term in ct.static_iter(terms):
+                total = plus(total, term)
+        store_rows(out, (ct.where(tokens < out.shape[0], tokens, -1),), columns, vector, total)

@@ -203,7 +203,7 @@ def _norm_backward(
         return tuple(map(call.result, results))
 
     (count, width), centres = _reshaping.as_rows(rows.shape), "bias" in vectors
-    plan = _tilings.norm_backward_chunks(call.on_gpu, rows.dtype, width)
+    plan = _tilings.norm_backward_chunks(call.on_gpu, rows.dtype, width, centres)
     tile, dtype = (plan.rows, plan.columns), sum_dtype(rows.dtype)
     tiles, strips = -(-count // plan.rows), -(-width // (plan.columns * plan.held))
     blocks = min(tiles, max(call.workers * (plan.occupancy or 1) // strips, 1))

@@ -104,7 +104,8 @@ SPARE_REGISTERS = 40
 REGISTERS_OF_AN_SM = 1 << 16
 # A norm's backward pass: a block's warps, the most chunks of 16 bytes a thread that it holds, and
 # the blocks that then fit on an SM.
-NORM_BACKWARD_BLOCKS = [(4, 1, 6), (4, 2, 4), (4, 4, 2), (8, 6, 1), (16, 4, 1)]
+NORM_BACKWARD_BLOCKS = [(4, 1, 6), (4, 2, 4), (4, 4, 2), (8, 6, 1)]
+WIDEST_RMS_BACKWARD_BLOCK = 16, 4, 1  # which has no registers for a bias's gradient too
 
 
 def power_of_two(least: int) -> int:
@@ -219,12 +220,13 @@ def bounded_row_chunks(width: int) -> RowChunks:
     return RowChunks(rows, elements // rows, held, 4, REGISTERS_OF_AN_SM // (threads * registers))
 
 
-def norm_backward_chunks(on_gpu: bool, dtype: ct.DType, width: int) -> RowChunks:
+def norm_backward_chunks(on_gpu: bool, dtype: ct.DType, width: int, centres: bool) -> RowChunks:
     """Where the chunks hold less than a row, blocks side by side take the rest."""
     if not on_gpu:
         return RowChunks(*row_tile(False, width, False, 2))
     vector = 16 // element_bytes(dtype)
-    for warps, most_held, occupancy in NORM_BACKWARD_BLOCKS:
+    blocks = NORM_BACKWARD_BLOCKS + ([] if centres else [WIDEST_RMS_BACKWARD_BLOCK])
+    for warps, most_held, occupancy in blocks:
         columns = min(power_of_two(width), 32 * warps * vector)
         if (held := -(-width // columns)) <= most_held:
             return RowChunks(32 * warps * vector // columns, columns, held, warps, occupancy)

@@ -34,12 +34,14 @@ class Dma {
   TILEWIRE_DEVICE void copy(Displacements copies, const Array<T, 2, Index>& to,
                             const Array<T, 2, Index>& from,
                             const Array<i32, 1, ChosenIndex>& chosen) {
-    if (from.shape[0] == 0) return;
+    const Index rows = shared_extent(to, from, 0);
+    if (rows == 0) return;
     fence();
     copy_rows(copies, rows_of(to.data, to.strides[0]), rows_of(from.data, from.strides[0]),
-              static_cast<i32>(chosen.shape[0]), from.shape[1] * i64{sizeof(T)}, [&](i32 i) {
+              static_cast<i32>(chosen.shape[0]), shared_extent(to, from, 1) * i64{sizeof(T)},
+              [&](i32 i) {
                 const i32 row = load(chosen.address(i));
-                return row < from.shape[0] ? row : -1;
+                return row < rows ? row : -1;
               });
     await_stores();
     fence();
@@ -59,6 +61,12 @@ class Dma {
     return {reinterpret_cast<char*>(first), stride * i64{sizeof(T)}};
   }
 
+  /// Shapes that differ fail an assertion, but in another warp, and perhaps later.
+  template <class Any>
+  TILEWIRE_DEVICE static auto shared_extent(const Any& to, const Any& from, int axis) {
+    return to.shape[axis] < from.shape[axis] ? to.shape[axis] : from.shape[axis];
+  }
+
   TILEWIRE_DEVICE static void fence() {
     sync_warp();
     fence_async_global();
@@ -70,13 +78,13 @@ class Dma {
                                  const Array<T, kRank, Index>& from, T* target, T* source) {
     if constexpr (kAxis + 2 < kRank) {
 #pragma unroll 1
-      for (Index i = 0; i < from.shape[kAxis]; ++i) {
+      for (Index i = 0; i < shared_extent(to, from, kAxis); ++i) {
         copy_axis<kAxis + 1>(copies, to, from, target + i64{i} * to.strides[kAxis],
                              source + i64{i} * from.strides[kAxis]);
       }
     } else {
-      const Index width = from.shape[kRank - 1];
-      const i32 rows = kRank > 1 ? static_cast<i32>(from.shape[kAxis]) : 1;
+      const Index width = shared_extent(to, from, kRank - 1);
+      const i32 rows = kRank > 1 ? static_cast<i32>(shared_extent(to, from, kAxis)) : 1;
       const bool is_one_run = to.strides[kAxis] == width && from.strides[kAxis] == width;
       copy_rows(copies, rows_of(target, to.strides[kAxis]), rows_of(source, from.strides[kAxis]),
                 is_one_run ? 1 : rows, i64{sizeof(T)} * width * (is_one_run ? rows : 1),

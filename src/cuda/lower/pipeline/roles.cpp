@@ -131,6 +131,8 @@ class Splitter {
     if (copies_.size() == 1) return;
 
     uses_ = passes::find_uses(*kernel_.body);
+    for (std::size_t i = 0; i < owners_.size(); ++i)
+      sender_fills_ |= owners_[i] == Role::sender && fills_channel(*copies_[Role::consumer][i]);
     for (std::size_t i = 0; i < owners_.size(); ++i) {
       for (const auto& [role, ops] : copies_) {
         if (owners_[i] != Role::any && owners_[i] != role) leave_out(i, role);
@@ -167,8 +169,11 @@ class Splitter {
     Op& own = *copies_[owners_[i]][i];
     Op& copy = *copies_[role][i];
     dropped_.push_back(&copy);
-    // What the producer has waited for or drawn, the others may not run ahead of.
-    if (owners_[i] == Role::producer && (awaits_flag(own) || own.code == OpCode::next_block))
+    // What the producer has waited for or drawn, the others may not run ahead of. The sender writes
+    // only behind the consumers, and telling it of a wait would hold the producer while it copies.
+    const bool follows = awaits_flag(own) &&
+                         (role != Role::sender || sender_fills_ || uses_.contains(copy.result()));
+    if (owners_[i] == Role::producer && (follows || own.code == OpCode::next_block))
       return hand_over(own, copy, add_channel(kernel_, owners_[i], role, own.location));
     for (std::size_t j = 0; j < copy.results.size(); ++j) {
       Op& placeholder = Cursor::before(copy).add(OpCode::undefined, {}, {copy.result(j)->type});
@@ -209,6 +214,7 @@ class Splitter {
   std::vector<Role> owners_;                 // in that order
   passes::Uses uses_;
   std::vector<Op*> dropped_;
+  bool sender_fills_ = false;  // as a second producer, in a dependent launch
   std::unordered_map<const Value*, Missing> missing_;  // by placeholder
 };
 

@@ -25,10 +25,11 @@ bool is_senders(const Op& op) {
          (reads_channel && op.operands[0]->op->attrs.get<Role>(Attr::to) == Role::sender);
 }
 
-/// Whether the consumers have nothing to do in `op`.
+/// Whether the consumers do nothing in `op` that the sender must follow.
 bool is_idle(const Op& op) {
   const auto works = [](const Op& inner) {
-    return !is_senders(inner) && (touches_array(inner) || passes::has_side_effect(inner));
+    return !is_senders(inner) && inner.code != OpCode::assert_ &&
+           (touches_array(inner) || passes::has_side_effect(inner));
   };
   return !works(op) && std::ranges::none_of(op.regions, [&](const auto& region) {
     return contains_if(*region, works);
