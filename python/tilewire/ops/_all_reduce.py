@@ -22,6 +22,7 @@ from tilewire.ops._exchange import (
     exchange,
     for_pieces,
     my_first_job,
+    rows_of,
 )
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import has_view, reading, writing
@@ -32,75 +33,77 @@ WARPS = 8  # since a block has its SM to itself
 
 
 def reduce_in_two_shots(
-    count: Int,
-    take: Callable[[Int], ct.Tile],
-    give: Callable[[Int, ct.Tile], None],
+    counts: tuple[Int, Int | None],
+    take: Callable[[Int, bool], ct.Tile],
+    give: Callable[[Int, ct.Tile, bool], None],
     inbox: ct.Array,
-    how: tuple[str, int, bool],
+    how: direct.How,
     signature: int,
     team: Any,
-    together: int = 1,
 ) -> None:
-    """Calls `give(i, all_reduce(take(i)))` for i up to `count`. PE p combines each p-th piece.
+    """Calls `give(i, all_reduce(take(i)))` for each piece i. PE p combines each p-th.
 
-    `how` is the op, the length of a piece, and whether the switch is to add. `inbox` is (slot,
-    row, element), with a row for each member and one for the result. The blocks share its slots.
-    So many members' pieces are loaded `together`.
+    `counts` and the calls' last argument are as in `for_pieces`. `inbox` is (slot, row, element),
+    with a row for each member and one for the result. The blocks share its slots. Its rows are
+    whole pieces, unless every piece is ragged.
     """
-    op, tile, in_switch = how
-    me, pes, total = team.my_pe, team.n_pes, ct.int32(ct.cdiv(count, team.n_pes))
-    first, blocks, slots = my_first_job(signature, team), ct.num_blocks(0), ct.int32(inbox.shape[0])
+    (op, tile, in_switch), me, pes = how, team.my_pe, team.n_pes
+    total, slots = ct.int32(ct.cdiv(counts[0], pes)), ct.int32(inbox.shape[0])
+    is_cut = counts[1] is None
 
-    def send(job: Int, pe: Int, piece: ct.Tile) -> None:
+    def send(job: Int, pe: Int, piece: ct.Tile, _: bool) -> None:
+        target = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
+        store(target, (job % slots, pe if in_switch else me, 0), piece, check_bounds=is_cut)
+
+    def reduce(slot: Int) -> None:
         if in_switch:
-            store(inbox, (job % slots, pe, 0), piece)
+            everyone = ct.comm.multicast(inbox, team=team)
+            store(everyone, (slot, me, 0), load(everyone, (slot, me, 0), (tile,)))
         else:
-            store(ct.comm.peer(inbox, pe, team=team), (job % slots, me, 0), piece)
+            together = 1 if is_cut else _joint_tilings.PIECES_IN_FLIGHT
+            result = combined(rows_of(inbox, (slot,), tile, is_cut), op, team, together)
+            store(inbox, (slot, pes, 0), result, check_bounds=is_cut)
 
-    def fetch(job: Int, pe: Int) -> ct.Tile:
+    def fetch(job: Int, pe: Int, _: bool) -> ct.Tile:
         source = inbox if in_switch else ct.comm.peer(inbox, pe, team=team)
-        return load(source, (job % slots, pe if in_switch else pes, 0), (tile,))
+        at = job % slots, pe if in_switch else pes, 0
+        return load(source, at, (tile,), check_bounds=is_cut)
 
+    first = my_first_job(signature, team)
     ct.comm.barrier(team=team)
     for start in range(first, total, slots):
-        jobs = range(start, min(start + slots, total), blocks)
-        for_pieces(jobs, count, lambda job, pe: take(job * pes + pe), send, together, team)
+        jobs = range(start, min(start + slots, total), ct.num_blocks(0))
+        for_pieces(jobs, counts, lambda job, pe, cut: take(job * pes + pe, cut), send, team)
         ct.comm.barrier(team=team)
         for job in jobs:
-            if job * pes + me < count:
-                slot = job % slots
-                if in_switch:
-                    everyone = ct.comm.multicast(inbox, team=team)
-                    store(everyone, (slot, me, 0), load(everyone, (slot, me, 0), (tile,)))
-                else:
-                    store(inbox, (slot, pes, 0), combined(inbox, (slot,), tile, op, team, together))
+            if job * pes + me < counts[0]:
+                reduce(job % slots)
         ct.comm.barrier(team=team)
-        for_pieces(jobs, count, fetch, lambda job, pe, x: give(job * pes + pe, x), together, team)
+        for_pieces(jobs, counts, fetch, lambda job, pe, x, cut: give(job * pes + pe, x, cut), team)
 
 
 def stage_in_two_shots(
     x: ct.Array, out: ct.Array, inbox: ct.Array, how: direct.How, signature: int, team: Any
 ) -> None:
     reduce_in_two_shots(
-        ct.cdiv(x.shape[0], how[1]),
-        lambda i: load(x, (i,), (how[1],), latency=ONCE),
-        lambda i, total: store(out, (i,), total, ONCE),
+        (ct.cdiv(x.shape[0], how[1]), x.shape[0] // how[1]),
+        lambda i, is_ragged: load(x, (i,), (how[1],), latency=ONCE, check_bounds=is_ragged),
+        lambda i, total, is_ragged: store(out, (i,), total, ONCE, is_ragged),
         inbox,
         how,
         signature,
         team,
-        min(team.n_pes, _joint_tilings.PIECES_IN_FLIGHT),
     )
 
 
-@ct.kernel(num_worker_warps=WARPS)
+@ct.kernel(num_worker_warps=WARPS, occupancy=1)
 def two_shot_kernel(
     x: Long, out: Long, inbox: ct.Array, how: ct.Constant[direct.How], signature: int, team: Any
 ) -> None:
     stage_in_two_shots(x, out, inbox, how, signature, team)
 
 
-@ct.kernel(num_worker_warps=WARPS)
+@ct.kernel(num_worker_warps=WARPS, occupancy=1)
 def direct_kernel(
     x: Long,
     out: Long,

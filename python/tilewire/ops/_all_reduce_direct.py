@@ -8,9 +8,8 @@ import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops._agreement import DISAGREEMENT
 from tilewire.ops._call import Place
-from tilewire.ops._exchange import OPS, for_pieces
-from tilewire.ops._joint_tilings import PIECES_IN_FLIGHT
-from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
+from tilewire.ops._exchange import combined, for_pieces
+from tilewire.ops._tiles import Int, load, positions, store
 
 # The op, the length of a piece, and whether the switch is to add.
 How = tuple[str, int, bool]
@@ -60,20 +59,21 @@ def reduce_and_fetch(x: ct.Array, out: ct.Array, outbox: ct.Array, how: How, tea
     def place(job: Int) -> tuple[Int, Int, int]:
         return job % slots, job // slots % 2, 0
 
-    def fetch(job: Int, pe: Int) -> ct.Tile:
-        return load(ct.comm.peer(outbox, pe, team=team), place(job), (tile,))
+    def fetch(job: Int, pe: Int, _: bool) -> ct.Tile:
+        return load(ct.comm.peer(outbox, pe, team=team), place(job), (tile,), check_bounds=False)
 
-    def keep(job: Int, pe: Int, result: ct.Tile) -> None:
-        store(out, (job * pes + pe,), result)
+    def keep(job: Int, pe: Int, result: ct.Tile, is_ragged: bool) -> None:
+        store(out, (job * pes + pe,), result, check_bounds=is_ragged)
 
     ct.comm.barrier(team=team)
     for start in range(ct.bid(0), total, slots):
         jobs = range(start, min(start + slots, total), ct.num_blocks(0))
         for job in jobs:
             if job * pes + me < pieces:
-                store(outbox, place(job), _combined(x, job * pes + me, how, team))
+                result = _combined(x, job * pes + me, how, team)
+                store(outbox, place(job), result, check_bounds=False)
         ct.comm.barrier(team=team)
-        for_pieces(jobs, pieces, fetch, keep, min(pes, PIECES_IN_FLIGHT), team)
+        for_pieces(jobs, (pieces, x.shape[0] // tile), fetch, keep, team)
 
 
 def _jobs(x: ct.Array, tile: int, team: Any) -> range:
@@ -86,15 +86,12 @@ def _combined(x: ct.Array, piece: Int, how: How, team: Any) -> ct.Tile:
     op, tile, in_switch = how
     if in_switch:
         return load(ct.comm.multicast(x, team=team), (piece,), (tile,))
-    combine: Any = ct.static_eval(OPS[op])
-    # Unrolled, so that all loads are in flight.
-    terms = tuple(
-        load(ct.comm.peer(x, pe, team=team), (piece,), (tile,))
-        for pe in ct.static_iter(range(team.n_pes))
-    )
-    total = terms[0].astype(sum_dtype(x.dtype))
-    for term in ct.static_iter(terms[1:]):
-        total = combine(total, term.astype(total.dtype))
-    if op == "avg":
-        total = total / team.n_pes
-    return total.astype(x.dtype)  # Integers wrap, where `store` would saturate them.
+
+    def terms(is_ragged: bool) -> Any:
+        return lambda pe: load(
+            ct.comm.peer(x, pe, team=team), (piece,), (tile,), check_bounds=is_ragged
+        )
+
+    if piece < x.shape[0] // tile:
+        return combined(terms(False), op, team, team.n_pes)
+    return combined(terms(True), op, team)

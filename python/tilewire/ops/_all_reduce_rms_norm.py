@@ -86,9 +86,9 @@ def many_rows_kernel(
     team: Any,
 ) -> None:
     reduce_in_two_shots(
-        x.shape[0],
-        lambda row: load(x, (row, 0), tile[1:2]),
-        lambda row, total: add_and_normalise(row, lambda _: total, norm, tile),
+        (x.shape[0], None),
+        lambda row, _: load(x, (row, 0), tile[1:2]),
+        lambda row, total, _: add_and_normalise(row, lambda _: total, norm, tile),
         inbox,
         ("sum", tile[1], in_switch),
         signature,

@@ -50,43 +50,52 @@ def my_jobs(count: Int, signature: int, team: Any) -> range:
 
 def for_pieces(
     jobs: range,
-    count: Int,
-    fetch: Callable[[Int, Int], ct.Tile],
-    use: Callable[[Int, Int, ct.Tile], None],
-    together: int,
+    counts: tuple[Int, Int | None],
+    fetch: Callable[[Int, Int, bool], ct.Tile],
+    use: Callable[[Int, Int, ct.Tile, bool], None],
     team: Any,
 ) -> None:
-    """Calls `use(job, pe, fetch(job, pe))`. Of `count` pieces, each job has one for each member.
+    """Calls `use(job, pe, fetch(job, pe, is_ragged), is_ragged)`, for each job and member.
 
-    So many are fetched `together`, before the first is used.
+    A job has a piece for each. `counts` is that of the pieces, and of those that no edge cuts, if
+    known. With no branch for an edge between them, the loads of several are in flight together.
     """
+    me, pes, together = team.my_pe, team.n_pes, min(team.n_pes, _joint_tilings.PIECES_IN_FLIGHT)
     for job in jobs:
-        pieces = ct.int32(min(count - job * team.n_pes, team.n_pes))
-        for first in range(0, pieces, together):
-            pes = tuple((team.my_pe + first + i) % pieces for i in ct.static_iter(range(together)))
-            tiles = tuple(fetch(job, pe) for pe in ct.static_iter(pes))
-            for i in ct.static_iter(range(together)):
-                if first + i < pieces:
-                    use(job, pes[i], tiles[i])
+        if counts[1] is not None and (job + 1) * pes <= counts[1]:
+            for first in range(0, pes, together):
+                members = tuple((me + first + i) % pes for i in ct.static_iter(range(together)))
+                tiles = tuple(fetch(job, pe, False) for pe in ct.static_iter(members))
+                for i in ct.static_iter(range(together)):
+                    if pes % together == 0 or first + i < pes:
+                        use(job, members[i], tiles[i], False)
+        else:
+            for step in range(pes):
+                pe = ring_peer(step, team)
+                if job * pes + pe < counts[0]:
+                    use(job, pe, fetch(job, pe, True), True)
 
 
-def combined(
-    inbox: ct.Array, at: Index, tile: int, op: str, team: Any, together: int = 1
-) -> ct.Tile:
-    """The members' rows of `inbox[at]`, combined in order as `ct.comm.all_reduce` does.
+def combined(term: Callable[[Int], ct.Tile], op: str, team: Any, together: int = 1) -> ct.Tile:
+    """Each member's `term`, combined in order as `ct.comm.all_reduce` does.
 
     The first so many are loaded `together`.
     """
     combine: Any = ct.static_eval(OPS[op])
-    rows = tuple(load(inbox, (*at, pe, 0), (tile,)) for pe in ct.static_iter(range(together)))
-    total = rows[0].astype(sum_dtype(inbox.dtype))
-    for row in ct.static_iter(rows[1:]):
-        total = combine(total, row.astype(total.dtype))
-    for pe in range(together, team.n_pes):
-        total = combine(total, load(inbox, (*at, pe, 0), (tile,)).astype(total.dtype))
+    terms = tuple(term(pe) for pe in ct.static_iter(range(min(together, team.n_pes))))
+    total = terms[0].astype(sum_dtype(terms[0].dtype))
+    for each in ct.static_iter(terms[1:]):
+        total = combine(total, each.astype(total.dtype))
+    for pe in range(len(terms), team.n_pes):
+        total = combine(total, term(pe).astype(total.dtype))
     if op == "avg":
         total = total / team.n_pes
-    return total.astype(inbox.dtype)  # Integers wrap, where `store` would saturate them.
+    return total.astype(terms[0].dtype)  # Integers wrap, where `store` would saturate them.
+
+
+def rows_of(inbox: ct.Array, at: Index, tile: int, is_ragged: bool = True) -> Any:
+    """For `combined`: the members' rows of `inbox[at]`."""
+    return lambda pe: load(inbox, (*at, pe, 0), (tile,), check_bounds=is_ragged)
 
 
 @ct.kernel
@@ -142,7 +151,7 @@ def exchange_kernel(
                 store(theirs, (*slot, team.my_pe, 0), load(x, (pe, job), (tile,)))
         ct.comm.barrier(team=team)
         if op is not None:
-            store(out, (job,), combined(inbox, slot, tile, op, team))
+            store(out, (job,), combined(rows_of(inbox, slot, tile), op, team))
         else:
             for sender in range(team.n_pes):
                 store(out, (sender, job), load(inbox, (*slot, sender, 0), (tile,)))

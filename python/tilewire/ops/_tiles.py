@@ -24,17 +24,28 @@ def load(
     shape: Shape,
     padding: ct.PaddingMode = ZERO,
     latency: int | None = None,
+    check_bounds: bool = True,
 ) -> ct.Tile:
     """A tile of the array's last axes. On the axes before those, `index` names one element."""
     ones = ct.static_eval((1,) * (array.ndim - len(shape)))
-    return ct.load(array, index, ones + shape, padding_mode=padding, latency=latency).reshape(shape)
+    return ct.load(
+        array, index, ones + shape, padding_mode=padding, latency=latency, check_bounds=check_bounds
+    ).reshape(shape)
 
 
-def store(array: ct.Array, index: Index, tile: ct.Tile, latency: int | None = None) -> None:
+def store(
+    array: ct.Array,
+    index: Index,
+    tile: ct.Tile,
+    latency: int | None = None,
+    check_bounds: bool = True,
+) -> None:
     """The reverse of `load`. The tile is `saturated` to the array's dtype."""
     ones = ct.static_eval((1,) * (array.ndim - tile.ndim))
     tile = saturated(tile, array.dtype)
-    ct.store(array, index, tile.reshape(ones + tile.shape), latency=latency)
+    ct.store(
+        array, index, tile.reshape(ones + tile.shape), latency=latency, check_bounds=check_bounds
+    )
 
 
 def unravel(number: Int, extents: tuple[Any, ...]) -> Index:
