@@ -12,7 +12,7 @@ import numpy as np
 import tilewire as ct
 
 T, D = 128, 128  # the positions of a tile, and a head's width
-AHEAD = 2  # the heads by which the keys travel ahead
+AHEAD = 1  # the heads by which the keys travel ahead
 SCALE = math.log2(math.e) / math.sqrt(D)
 
 

@@ -35,6 +35,8 @@ def block(column: Linear, row: Linear, x: Tensor, *weights: Tensor) -> Tensor:
     heads = column(functional.rms_norm(x, x.shape[1:]), qkv)
     heads = heads.unflatten(1, (-1, HEADS_IN_A_GROUP, HEAD_WIDTH)).split([4, 1, 1], 2)
     q, k, v = (each.flatten(1, 2).transpose(0, 1)[None] for each in heads)
+    if q.dtype == torch.float32:  # With shared heads, torch would hold all the scores.
+        k, v = (each.repeat_interleave(4, 1) for each in (k, v))
     seen = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     x = x + row(seen[0].transpose(0, 1).flatten(1), out)
     hidden = column(functional.rms_norm(x, x.shape[1:]), gate_up)

@@ -43,7 +43,10 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
              .ping_pong = !is_left_out("turns")};
   whole.registers = static_cast<int>(peak_of_live_tiles(kernel).bytes / whole.threads / 4) +
                     kRegistersBesideTiles;
-  whole.transfer_roles = whole.allows_transfer_roles() && !is_left_out("transfers") &&
+  // Without products, other CTAs hide a signal's fence, and more warps would make room for fewer.
+  const bool has_use =
+      contains(*kernel.body, OpCode::mma) || contains(*kernel.body, OpCode::copy_array);
+  whole.transfer_roles = has_use && whole.allows_transfer_roles() && !is_left_out("transfers") &&
                          contains_if(*kernel.body, [](const Op& op) {
                            return op.attrs.flag(Attr::async) || op.attrs.flag(Attr::transfers);
                          });
