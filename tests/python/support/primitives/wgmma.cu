@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(128)
   const auto bring = [&](const TensorMap* map, u32 tile, u32 mn, bool transposed) {
     const u32 rows = transposed ? depth : mn, row_bytes = transposed ? mn * element_bytes : 128;
     for (u32 byte = 0; byte < row_bytes; byte += swizzle) {
-      tma_load<2>(tile + byte * rows, map, {i32(byte / element_bytes), 0}, full);
+      tma_load(tile + byte * rows, map, {i32(byte / element_bytes), 0}, full);
     }
   };
   const auto describe = [&](u32 tile, u32 mn, bool transposed, u32 step) {
