@@ -27,7 +27,7 @@ test(u32* data, const __grid_constant__ TensorMap map, u32 which) {{
     wgmma_commit();
   }};
   const auto start_load = [&](u32 bytes) {{
-    if (thread == 0) mbarrier_arrive_expecting(full, bytes), tma_load<2>(tile, &map, {{}}, full);
+    if (thread == 0) mbarrier_arrive_expecting(full, bytes), tma_load<false, 2>(tile, &map, {{}}, full);
   }};
   if (thread == 0) mbarrier_init(full, 1);
   sync_threads(0, 256);
@@ -64,8 +64,8 @@ MISTAKES = {
     "spare registers": "if (warp < 4) grow_registers<256>();",
     "while other lanes": "if (thread % 2) sync_warp(); else shuffle_word(0, 0);",
     "before its mbarrier.init": "mbarrier_arrive(full + 8);",
-    "not on a multiple of 16 bytes": "tma_load<2>(tile, &map, {4, 0}, full);",
-    "address that 128 divides": "tma_load<2>(tile + 64, &map, {}, full);",
+    "not on a multiple of 16 bytes": "tma_load<false, 2>(tile, &map, {4, 0}, full);",
+    "address that 128 divides": "tma_load<false, 2>(tile + 64, &map, {}, full);",
     "no wait for a TMA load": "start_load(8192);",
     "may still read shared memory": "if (thread == 0) tma_store<2>(&map, {}, tile);",
 }
