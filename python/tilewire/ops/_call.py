@@ -77,6 +77,11 @@ def with_hints(kernel: ct.kernel, **hints: Any) -> ct.kernel:
     return kernel.replace_hints(**hints) if any(hints.values()) else kernel
 
 
+def _unnegated(value: Any) -> Any:
+    tensor = tensor_behind(value)
+    return value.resolve_neg() if tensor is not None and tensor.is_neg() else value
+
+
 @functools.cache
 def _waiting_first(kernel: ct.kernel) -> ct.kernel:
     """A twin that is safe in a dependent launch."""
@@ -197,10 +202,10 @@ class Call:
             self.refuse(f"{name} {lost}", RuntimeError)
 
     def shape_of(self, name: str, value: Any) -> tuple[int, ...]:
-        return self._describe(name, value).shape
+        return self._describe(name, _unnegated(value)).shape
 
     def dtype_of(self, name: str, value: Any) -> ct.DType:
-        return self._describe(name, value).dtype
+        return self._describe(name, _unnegated(value)).dtype
 
     def count(self, name: str, value: object, least: int = 0) -> int:
         if not isinstance(value, numbers.Integral) or isinstance(value, bool):

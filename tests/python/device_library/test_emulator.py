@@ -27,7 +27,8 @@ test(u32* data, const __grid_constant__ TensorMap map, u32 which) {{
     wgmma_commit();
   }};
   const auto start_load = [&](u32 bytes) {{
-    if (thread == 0) mbarrier_arrive_expecting(full, bytes), tma_load<false, 2>(tile, &map, {{}}, full);
+    if (thread == 0)
+      mbarrier_arrive_expecting(full, bytes), tma_load<false, 2>(tile, &map, {{}}, full);
   }};
   if (thread == 0) mbarrier_init(full, 1);
   sync_threads(0, 256);
