@@ -170,7 +170,8 @@ def test_rehearses_a_row_of_each_gpu_group_with_torch(run):
     groups = [name for name, group in command.GROUPS.items() if group.place == "gpu"]
     patterns = ["fp8", "128 groups", "128, causal", "norm, 32768", "user's", "launch", "2 PEs"]
     patterns += ["1024 x 4096 x 3584", "1 x 8192, 4", "128 tokens a PE, 4", "causal, 4"]
-    patterns += ["example's", "in C++", "deterministic", "15 x 1024", "moe, forward", "1B"]
+    patterns += ["example's all-gather + GEMM", "width 4096, 4", "0.7 of compute, 4"]
+    patterns += ["in C++", "deterministic", "15 x 1024", "moe, forward", "1B"]
     status, results = run(*groups, "--rehearse", *(f"-k={text}" for text in patterns))
     assert status == 0, results
     assert {row["group"] for row in results["rows"]} == set(groups)
