@@ -264,7 +264,8 @@ void copy_array(Builder& builder, const Operand& target, const Operand& source,
       multicast_of(source.value) != nullptr)
     fail_type("A transfer cannot copy {} to {}", describe(source), describe(target));
   if (target.type != source.type)
-    return copy_array(builder, with_long_indices(builder, target), with_long_indices(builder, source), rows);
+    return copy_array(builder, with_long_indices(builder, target),
+                      with_long_indices(builder, source), rows);
   if (!rows) {
     builder.add(OpCode::copy_array, {target, source});
     return;
