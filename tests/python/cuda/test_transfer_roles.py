@@ -7,7 +7,7 @@ import pytest
 import raw_cuda
 
 import tilewire as ct
-from examples import all_gather_swiglu, matmul_reduce_scatter
+from examples import all_gather_swiglu, matmul_reduce_scatter, ring_attention
 
 
 def half(*shape):
@@ -25,13 +25,28 @@ def summing(world):
     return matmul_reduce_scatter.matmul_reduce_scatter, arguments
 
 
-def inspected(make, *arguments):
+def relaying(world):
+    keys = (128, 128), ct.float16
+    ring = world.queue(keys, keys, slots=8, readers=2)
+    return ring_attention.ring_attention, (*(half(2, 128, 128) for _ in range(4)), ring)
+
+
+def counting(world):
+    @ct.kernel
+    def kernel(counters):
+        counters.add(0)
+        counters.wait(0, counters.team.n_pes)
+
+    return kernel, (world.counters(1),)
+
+
+def inspected(make, *arguments, n_pes=2):
     def main(world):
         launch = make(world, *arguments)
         return ct.inspect(*launch) if world.my_pe == 0 else None
 
     raw_cuda.require_nvrtc()
-    return ct.comm.run(main, 2, "cpu")[0]
+    return ct.comm.run(main, n_pes, "cpu")[0]
 
 
 @pytest.mark.parametrize(("make", "role"), [(gathering, "dma"), (summing, "sender")])
@@ -50,3 +65,15 @@ def test_rows_that_tma_cannot_copy_get_a_remark():
     found = inspected(gathering, 100)
     assert "role=dma" not in found.lowered_ir
     assert any("does not overlap" in remark.text for remark in found.remarks)
+
+
+def test_no_role_waits_for_the_sender_while_it_relays():
+    ir = inspected(relaying, n_pes=4).lowered_ir
+    # One gives it each block's id, and one says that the block has begun.
+    assert len(re.findall(r"channel from=producer to=sender", ir)) == 1
+    assert len(re.findall(r"channel from=consumer to=sender bytes=8 ", ir)) == 1
+    assert re.search(r"^      send ", ir[ir.index("role=consumer") :], re.MULTILINE)
+
+
+def test_a_kernel_with_no_product_or_copy_has_one_role():
+    assert inspected(counting).lowered_ir.count(" role=") == 1

@@ -80,6 +80,7 @@ def test_five_products_are_pipelined_on_hopper():
     (code,) = compiled(ops.attention_backward, *heads, lse, True, only="gradients").values()
     ops_checks.assert_takes_the_fast_paths(code)
     assert "add.v4.f32" in code.ptx and "convert_layout" not in code.lowered_ir
+    assert code.lowered_ir.count("tma_load %statistics") == 2
 
 
 def norm_gradients(grad, x, weight, eps, centres):

@@ -43,6 +43,11 @@ class Legaliser {
     if (in_pieces && a->type.shape[last] > 128) return split_depth(a, b, acc);
     if (tile_bytes(a->type) + tile_bytes(b->type) > plan_.max_operand_bytes)
       return split(a, b, acc);
+    // A thread then holds two sums, so the second may be half of the first at most.
+    constexpr int kMostRegisters = 64;
+    if (in_pieces && acc->type.size() > std::int64_t{kMostRegisters} * plan_.threads &&
+        plan_.threads > kWarpgroup)
+      return split_sum(a, b, acc);
     if (!in_pieces) return at_.value(OpCode::mma, {a, b, acc}, acc->type, attrs_);
     Value* piece = at_.value(OpCode::mma, {a, b, at_.constant(acc->type, 0)}, acc->type, attrs_);
     return at_.value(OpCode::add, {acc, piece}, acc->type);
@@ -64,7 +69,11 @@ class Legaliser {
   Value* split(Value* a, Value* b, Value* acc) {
     constexpr std::int64_t kShallowest = 32;  // keeps the unit that was chosen
     const std::size_t last = a->type.shape.size() - 1;
-    if (a->type.shape[last] > kShallowest) return split_depth(a, b, acc);
+    return a->type.shape[last] > kShallowest ? split_depth(a, b, acc) : split_sum(a, b, acc);
+  }
+
+  Value* split_sum(Value* a, Value* b, Value* acc) {
+    const std::size_t last = a->type.shape.size() - 1;
     const bool by_batch = last == 2 && acc->type.shape[0] > 1;
     const std::size_t axis = by_batch ? 0 : a->type.size() >= b->type.size() ? last - 1 : last;
     Values halves;
