@@ -171,6 +171,7 @@ def test_rehearses_a_row_of_each_gpu_group_with_torch(run):
     patterns = ["fp8", "128 groups", "128, causal", "norm, 32768", "user's", "launch", "2 PEs"]
     patterns += ["1024 x 4096 x 3584", "1 x 8192, 4", "128 tokens a PE, 4", "causal, 4"]
     patterns += ["example's all-gather + GEMM", "width 4096, 4", "0.7 of compute, 4"]
+    patterns += ["2048, 128 tokens a PE, in a graph, 4"]
     patterns += ["in C++", "deterministic", "15 x 1024", "moe, forward", "1B"]
     status, results = run(*groups, "--rehearse", *(f"-k={text}" for text in patterns))
     assert status == 0, results
