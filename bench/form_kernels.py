@@ -34,6 +34,16 @@ def grid_matmul(
 
 
 @ct.kernel
+def weigh_rows(weights: ct.Array, rows: ct.Array, out: ct.Array, count: Int, width: Int) -> None:
+    """Like the merge of attention's splits: a product that is too narrow for the tensor cores."""
+    at = ct.bid(0), 0, 0
+    left = ct.load(weights, at, (1, 1, count)).reshape((1, count))
+    right = ct.load(rows, at, (1, count, width)).reshape((count, width))
+    total = ct.mma(left, right, ct.zeros((1, width), ct.float32))
+    ct.store(out, at, total.reshape((1, 1, width)))
+
+
+@ct.kernel
 def wide_attention(
     q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array, heads: Int, keys: Int, width: Int
 ) -> None:

@@ -66,11 +66,24 @@ def row_major_tf32() -> Row:
     return measure((a, b), (128, 256, 32), cublas(a, b), form_kernels.as_tfloat32)
 
 
-def row_major_fp8() -> Row:
+def row_major_fp8(tile: Triple) -> Row:
     a, b = operands(CUBE, torch.float8_e4m3fn)
     one = torch.ones((), device=a.device)
     theirs = partial(torch._scaled_mm, a, b.T.contiguous().T, one, one, out_dtype=torch.bfloat16)
-    return measure((a, b), (128, 128, 128), Contender("torch._scaled_mm, K-major", theirs))
+    return measure((a, b), tile, Contender("torch._scaled_mm, K-major", theirs))
+
+
+def weighted_rows(count: int = 128, width: int = 64) -> Row:
+    batch = counted(4096)
+    weights, rows = (
+        noise(batch, *shape, dtype=torch.float32) for shape in [(1, count), (count, width)]
+    )
+    out = empty(batch, 1, width, dtype=torch.float32)
+    ours = launcher((batch,), form_kernels.weigh_rows, weights, rows, out, count, width, result=out)
+    case = Case(
+        ours, close_to(lambda: (weights.mT * rows).sum(1, True)), copy_of(rows.nbytes // 2, None)
+    )
+    return whole_gpu.measure(case).with_rate("TB/s", rows.nbytes / 1e12)
 
 
 def wide_attention(heads: int = 16, keys: int = 128, width: int = 512) -> Row:
@@ -124,7 +137,9 @@ ROWS: dict[str, Callable[[], Row]] = {
     "A transposed, 4096^3": transposed_left,
     "operands through a bitcast, 4096^3": bitcast,
     "row-major tf32, 4096^3": row_major_tf32,
-    "row-major fp8, 4096^3": row_major_fp8,
+    "row-major fp8, 4096^3": partial(row_major_fp8, (128, 128, 128)),
+    "row-major fp8, 4096^3, tiles of 128 x 256": partial(row_major_fp8, (128, 256, 128)),
+    "a product of one row in each block": weighted_rows,
     "a short kernel: rotary embedding of 32 tokens": rotation,
     "attention of width 512 for 16 heads": wide_attention,
     **{
