@@ -139,9 +139,9 @@ def all_reduce(
 
     `op` is "sum", "prod", "min" or "max"; for floats "avg"; for integers "and", "or" or "xor".
 
-    All PEs get the same bits. `algorithm` is chosen by size among "lamport", "one_shot", "two_shot"
-    and "multimem". But unless `x` is small it is "direct" where `x` is the same part of one
-    symmetric array on every PE, which is fastest if `out` is such an array too.
+    All PEs get the same bits. For a small `x`, `algorithm` is "lamport". Else it is "direct" where
+    `x` is the same part of one symmetric array on every PE, which is fastest if `out` is such an
+    array too, and "multimem" or "two_shot" where it is not. "one_shot" must be named.
     """
     call = JointCall("all_reduce", team)
     mine = describe_terms(call, x, op)
