@@ -28,6 +28,9 @@ class Place:
     def is_root(self) -> bool:
         return True
 
+    def seed(self) -> None:
+        """Gives the next row the same data in every run and in every process."""
+
     def recover(self, has_failed: bool) -> bool:
         """Tidies up after a row, and says whether this process can run another."""
         return True
@@ -44,6 +47,9 @@ class Gpu(Place):
             f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
             f"TILEWIRE_SYSTEM_SCOPE={os.getenv('TILEWIRE_SYSTEM_SCOPE')}"
         )
+
+    def seed(self) -> None:
+        needed("torch").manual_seed(0)
 
     def recover(self, has_failed: bool) -> bool:
         if mode.REHEARSAL:

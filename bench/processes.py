@@ -76,7 +76,6 @@ def measure_loop(make_case: MakeCase) -> Row:
 
 
 def _run(make_case: MakeCase, time_case: Callable[[ct.comm.World, Case], list[Timing]]) -> Row:
-    torch.manual_seed(0)  # Each process draws every PE's data.
     with ct.comm.init(mode.DEVICE, timeout=TIMEOUT_S) as world:
         case = make_case(world)
         notes = _warm_up(world, case)

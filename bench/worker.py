@@ -60,6 +60,7 @@ def work(job: Job, place: Place) -> None:
                 emit("name", group, name)
                 continue
             emit("begin", group, name)
+            place.seed()
             outcome = outcome_of(rows[name])
             emit("add", group, name, outcome)
             gc.collect()  # A graph that was destroyed during a later capture would spoil that.

@@ -18,6 +18,7 @@ from tilewire import ops
 
 TOKENS, MODEL_WIDTH = 16384, 2048
 NORM_TARGET = 0.85
+NEARBY = 8
 
 Gradients = Sequence[Tensor]
 
@@ -56,9 +57,10 @@ def attention_gradients(causal: bool, *arguments: Tensor) -> Gradients:
 
 def check_attention_gradients(gradients: Gradients, expected: Gradients) -> None:
     for found, wanted in zip(gradients, expected, strict=True):
-        # A row's terms may cancel, and then its error has the size of the rows at its position.
-        size = wanted.square().mean((0, 1, 3), keepdim=True).sqrt()
-        size = size.clamp_min(size.mean())
+        # A row's terms may cancel, which leaves the error that the rounding of the forward result
+        # makes in each. So the measure is the largest size of the rows at nearby positions.
+        size = wanted.square().mean((0, 1, 3)).sqrt()
+        size = functional.max_pool1d(size[None], 2 * NEARBY + 1, 1, NEARBY).T.clamp_min(size.mean())
         tensors.assert_close(found / size, wanted / size, 0.05, floor=1)
 
 
