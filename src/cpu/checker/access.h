@@ -81,6 +81,8 @@ struct Launch : Counted {
   std::uint32_t serial = 0;          // unique in the world
   std::shared_ptr<const Code> code;  // null on the host
   ir::Grid grid{1, 1, 1};
+  /// The transfers are numbered as further blocks, from this on.
+  std::int64_t first_transfer = 1;
   bool in_world = true;
   std::vector<NamedArray> arrays;
   Ref<Knowledge> at_start;

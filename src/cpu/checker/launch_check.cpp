@@ -42,6 +42,7 @@ class LaunchCheck final : public Monitor {
     const Ref<Launch> launch = history.begin_launch(context.pe);
     launch->code = std::move(code);
     launch->grid = context.grid;
+    launch->first_transfer = context.blocks();
     launch->in_world = context.world != nullptr;
     launch->arrays = std::move(arrays);
     number_ = history.hosts[context.pe].next_launch;
@@ -95,6 +96,7 @@ class LaunchCheck final : public Monitor {
       const std::lock_guard lock(history_.mutex);
       sync_tracker_.apply_predicate(probe, state_->threads[&probe.block]);
     }
+    if (site.code == OpCode::next_transfer) change_transfer(probe);
     const bool is_fence = site.code == OpCode::fence || site.code == OpCode::quiet;
     const bool bounds_block = site.code == OpCode::enter_block || site.code == OpCode::yield;
     if (!is_fence && !bounds_block && !site.is_collective()) return probe.proceed();
@@ -107,7 +109,7 @@ class LaunchCheck final : public Monitor {
     {
       const std::lock_guard lock(history_.mutex);
       Thread& thread = state_->threads[&probe.block];
-      if (site.code == OpCode::enter_block) start(thread, probe.block);
+      if (site.code == OpCode::enter_block) start(thread, probe.block.number);
       if (site.code == OpCode::yield) end(thread);
       if (site.code == OpCode::arrive) {
         const ir::Team team = probe.team();
@@ -124,9 +126,21 @@ class LaunchCheck final : public Monitor {
     return probe.proceed();
   }
 
-  void start(Thread& thread, const Block& block) const {
+  void start(Thread& thread, std::int64_t block) const {
     thread.restart(
-        {{.pe = context_.pe, .launch = number_, .block = block.number}, state_->launch->at_start});
+        {{.pe = context_.pe, .launch = number_, .block = block}, state_->launch->at_start});
+  }
+
+  /// Block 0 runs the transfers here, but on a GPU only flags order them. So each counts as a
+  /// block.
+  void change_transfer(const Probe& probe) {
+    const std::lock_guard lock(history_.mutex);
+    Thread& thread = state_->threads[&probe.block];
+    end(thread);
+    start(thread,
+          probe.site.operand_count == 0
+              ? probe.block.number
+              : state_->launch->first_transfer + probe.block.get<std::int32_t>(probe.operand(0)));
   }
 
   void pass_fence(Thread& thread) {

@@ -86,12 +86,18 @@ const char* verb_of(const Access& access) {
   return access.writes() ? "write" : "read";
 }
 
+bool is_by_transfer(const Access& access) {
+  return access.point.timestamp.block >= access.launch->first_transfer;
+}
+
 std::string describe(const Access& access) {
   const Launch& launch = *access.launch;
   const Timestamp& timestamp = access.point.timestamp;
   std::string who = launch.in_world ? format("PE {}, ", timestamp.pe) : "";
   if (access.site == nullptr) {
     who += access.writes() ? "copy_from() on the host" : "numpy() on the host";
+  } else if (is_by_transfer(access)) {
+    who += format("a transfer of kernel '{}'", launch.code->kernel_name);
   } else {
     const ir::Grid& grid = launch.grid;
     who += format("block ({}, {}, {}) of kernel '{}'", timestamp.block % grid[0],
@@ -194,6 +200,11 @@ std::string cure_for(const Access& a, const Access& b) {
   }
   if (a.site == nullptr || b.site == nullptr) {
     return "call world.barrier() between the other PE's launch and the copy";
+  }
+  if (a.launch == b.launch && (is_by_transfer(a) || is_by_transfer(b))) {
+    return "a transfer runs beside the blocks and the other transfers; give it its own elements, "
+           "or "
+           "add to a counter after the one access and wait for that before the other";
   }
   if (a.writes() != b.writes()) return a.writes() ? cure_for_read(b, a) : cure_for_read(a, b);
   if (std::string cure = cure_from_attempt(b, a); !cure.empty()) return cure;

@@ -437,6 +437,8 @@ class Lowering {
     }
 
     const Position begin = assembler_.label();
+    const bool makes_transfers = op.attrs.flag(Attr::transfers);
+    if (makes_transfers) mark_next_transfer(op, {arguments[0].slot});
     OpenLoop* const outer = std::exchange(loop_, &loop);
     const std::optional<Slot> outer_watch = watch_;
     if (holds_poll && !counted) watch_ = repeat_slots.back();
@@ -448,6 +450,14 @@ class Lowering {
     assembler_.set_target(assembler_.add(repeat, repeat_slots), begin);
     if (holds_poll) assembler_.mark(std::make_shared<Site>(Site{op.code, op.location}));
     land(loop.done);
+    if (makes_transfers) mark_next_transfer(op, {});
+  }
+
+  void mark_next_transfer(const Op& loop, const std::vector<Slot>& number) {
+    Site site{OpCode::next_transfer, loop.location};
+    site.operand_count = static_cast<int>(number.size());
+    assembler_.add(constant_step(Outcome::next), number);
+    assembler_.mark(std::make_shared<Site>(std::move(site)));
   }
 
   const passes::Origins origins_;

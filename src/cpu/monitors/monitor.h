@@ -17,6 +17,7 @@ enum class Steers : std::uint8_t { never, by_comparisons, freely };
 
 /// What a monitor needs to know of the operation behind an instruction. The start and the end of a
 /// block are `enter_block` and `yield`, and the jump of a loop that polls is `for_` or `loop`.
+/// `next_transfer` precedes each transfer, with its number, and follows the last, with no operand.
 struct Site {
   ir::OpCode code;
   Location location;

@@ -265,6 +265,35 @@ def test_the_checker_finds_a_slot_that_is_released_before_it_is_read():
         ct.comm.run(main, 2, "cpu", check=True)
 
 
+@ct.kernel
+def fill_and_read(x, out, filled, apart: ct.Constant[int], waits: ct.Constant[bool]):
+    def fill(i):
+        ct.store(x, i * apart, i + 1)
+        filled.add(0, ct.comm.my_pe())
+
+    ct.comm.transfers(2, fill)
+    if waits:
+        filled.wait(0, 2)
+    ct.store(out, 0, ct.load(x, 0, 2))
+
+
+def run_fill_and_read(apart, waits):
+    def main(world):
+        x, out = world.zeros(2, ct.int32), world.zeros(2, ct.int32)
+        ct.launch(None, (1,), fill_and_read, (x, out, world.counters(1), apart, waits))
+        return out.numpy().tolist()
+
+    return ct.comm.run(main, 1, "cpu", check=True)
+
+
+def test_for_the_checker_only_flags_order_a_transfer():
+    assert run_fill_and_read(1, True) == [[1, 2]]
+    with pytest.raises(RaceError, match=r"by PE 0, a transfer .*\n.* by PE 0, block \(0, 0, 0\)"):
+        run_fill_and_read(1, False)
+    with pytest.raises(RaceError, match=r"by PE 0, a transfer .*\n.* by PE 0, a transfer"):
+        run_fill_and_read(0, True)
+
+
 def test_members_that_disagree_are_told(device):
     def main(world):
         shard, out = world.zeros((8, 64), ct.float32), world.zeros((16, 64), ct.float32)
