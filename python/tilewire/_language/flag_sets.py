@@ -2,13 +2,45 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from typing import Any
 
 from tilewire._core import FlagTest
-from tilewire._dtypes import int32
+from tilewire._dtypes import int16, int32, uint16
+from tilewire._enums import MemoryOrder, MemoryScope
 from tilewire._language import comm, expect, memory, shapes
 from tilewire._language.tracing import builder, builtin, inlined
 from tilewire._language.values import Array, Scalar, Tile
+
+
+def _is_polled(flags: Array, ordering: str) -> bool:
+    """NVSHMEM also waits on 16 bits, which no signal can change."""
+    return ordering != "wrapping" and flags.dtype in (int16, uint16)
+
+
+@builtin
+def _passes(flags: Array, index: Any, value: Scalar, cmp: str) -> Tile:
+    seen = memory.load(
+        flags, index, (), memory_order=MemoryOrder.ACQUIRE, memory_scope=MemoryScope.SYS
+    )
+    passes: Tile = getattr(operator, cmp)(seen, value)
+    return passes
+
+
+@inlined
+def _poll(flags: Array, index: Any, value: Scalar, cmp: str) -> None:
+    while not _passes(flags, index, value, cmp):
+        pass
+
+
+def ask_flag(flags: Array, index: Any, value: Scalar, cmp: str, ordering: str, waits: bool) -> Any:
+    """A test gives whether the flag passes, and a wait on 32 or 64 bits the value that it saw."""
+    if _is_polled(flags, ordering):
+        return (_poll if waits else _passes)(flags, index, shapes.astype(value, flags.dtype), cmp)
+    ask = builder().wait if waits else builder().test
+    operands = flags._operand, expect.tiles(index, "index"), expect.tile(value, "value")
+    return Tile(ask(FlagTest(cmp, ordering), *operands))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +64,13 @@ class FlagSet:
     @builtin
     def _ask(self, i: Scalar, waits: bool) -> Tile:
         value = memory.load(self.value, (i,), ()) if isinstance(self.value, Array) else self.value
-        ask = builder().wait if waits else builder().test
-        test = FlagTest(self.cmp, self.ordering)
-        return Tile(
-            ask(test, self.flags._operand, expect.tiles(i, "index"), expect.tile(value, "value"))
-        )
+        answer: Tile = ask_flag(self.flags, i, value, self.cmp, self.ordering, waits)
+        return answer
 
     @builtin
     def _is_uniform(self) -> bool:
-        return self.skip is None and not isinstance(self.value, Array)
+        is_alike = self.skip is None and not isinstance(self.value, Array)
+        return is_alike and not _is_polled(self.flags, self.ordering)
 
     @builtin
     def _wait_any_of_all(self) -> Tile:

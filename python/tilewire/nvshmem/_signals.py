@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewire._core import FlagTest
 from tilewire._dtypes import int32, int64, uint32, uint64
 from tilewire._language import comm, expect, shapes
-from tilewire._language.flag_sets import flag_set, indices_for
-from tilewire._language.tracing import builder, builtin
+from tilewire._language.flag_sets import ask_flag, flag_set, indices_for
+from tilewire._language.tracing import builtin
 from tilewire._language.values import Array, Scalar, Tile
 from tilewire._language.whole_arrays import size_of
 from tilewire.nvshmem import _atomics
@@ -40,10 +39,8 @@ def signal_fetch(flag: Array) -> Tile:
 
 
 @builtin
-def _ask(cmp: ComparisonType, waits: bool, flag: Array, value: Tile, ordering: str) -> Tile:
-    ask = builder().wait if waits else builder().test
-    index = expect.tiles(first_of(flag, "flag"), "flag")
-    return Tile(ask(FlagTest(_short_name(cmp), ordering), flag._operand, index, value._operand))
+def _ask(cmp: ComparisonType, waits: bool, flag: Array, value: Tile, ordering: str) -> Any:
+    return ask_flag(flag, first_of(flag, "flag"), value, _short_name(cmp), ordering, waits)
 
 
 def _ask_one(waits: bool, flag: Array, cmp: Any, value: Scalar, ordering: str = "") -> Tile:
@@ -54,6 +51,8 @@ def _ask_one(waits: bool, flag: Array, cmp: Any, value: Scalar, ordering: str = 
 
 
 def signal_wait_until(flag: Array, cmp: Any, value: Scalar) -> Tile:
+    if expect.array(flag, "flag").dtype.bitwidth < 32:
+        expect.refuse(flag, "flag", "an array of 32- or 64-bit integers")
     return _ask_one(True, flag, cmp, value, "unsigned").astype(uint64)
 
 

@@ -69,8 +69,8 @@ def _transfer_calls() -> Iterator[Call]:
         ("put", "", "dst *src count pe", _transfers.put),
         ("get", "", "*dst src count pe", _transfers.get),
         ("put", "_signal", with_signal, _transfers.put_signal),
-        ("iput", "", "dst src dst_stride src_stride count pe", _transfers.iput),
-        ("iget", "", "dst src dst_stride src_stride count pe", _transfers.iget),
+        ("iput", "", "dst *src dst_stride src_stride count pe", _transfers.iput),
+        ("iget", "", "*dst src dst_stride src_stride count pe", _transfers.iget),
     ]:
         for nbi in [""] if verb.startswith("i") else ["", "_nbi"]:
             call = Call(verb + ending + nbi, parameters, lower, is_scoped=True)  # type: ignore[arg-type]

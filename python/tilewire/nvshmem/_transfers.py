@@ -49,21 +49,33 @@ def get(dst: Array | Tile, src: Array, pe: Tile, count: Tile | None = None) -> A
     return new.reshape(dst.shape)
 
 
-def _spaced(array: Array, name: str, stride: Scalar, count: Tile) -> Array:
+def _step_and_span(name: str, stride: Scalar, count: Tile) -> tuple[Tile, Tile]:
     step = scalar(stride, f"{name}_stride", int64)
     output.assert_(step > 0, f"{name}_stride is not positive")
-    span = arithmetic.maximum((count - 1) * step + 1, 0)
+    return step, arithmetic.maximum((count - 1) * step + 1, 0)
+
+
+def _spaced(array: Array, name: str, stride: Scalar, count: Tile) -> Array:
+    step, span = _step_and_span(name, stride, count)
     return run_of(contiguous(array, name, span), 0, count, stride=step)
 
 
-def _count_within(array: Array, name: str, stride: Scalar) -> Tile:
+def _spaced_in_tile(tile: Tile, name: str, stride: Scalar, count: Tile) -> tuple[Tile, Tile]:
+    """The flat tile, and each element's number in the transfer: `count` or more if it has none."""
+    step, span = _step_and_span(name, stride, count)
+    flat = flattened(tile, name, span)
+    place, step = shapes.arange(flat.shape[0], dtype=int64), arithmetic.maximum(step, 1)
+    return flat, arithmetic.where(place % step == 0, place // step, count)
+
+
+def _count_within(local: Array | Tile, name: str, stride: Scalar) -> Tile:
     step = arithmetic.maximum(scalar(stride, f"{name}_stride", int64), 1)
-    return (size_of(array) + step - 1) // step
+    return (size_of(local) + step - 1) // step
 
 
 def iput(
     dst: Array,
-    src: Array,
+    src: Array | Tile,
     dst_stride: Scalar,
     src_stride: Scalar,
     pe: Tile,
@@ -71,18 +83,26 @@ def iput(
 ) -> None:
     length = _count_within(src, "src", src_stride) if count is None else count
     remote = comm.peer(_spaced(dst, "dst", dst_stride, length), pe)
-    copy_in_tiles(remote, _spaced(src, "src", src_stride, length))
+    if isinstance(src, Tile):
+        flat, numbers = _spaced_in_tile(src, "src", src_stride, length)
+        memory.scatter(remote, numbers, shapes.bitcast(flat, dst.dtype))
+    else:
+        copy_in_tiles(remote, _spaced(src, "src", src_stride, length))
 
 
 def iget(
-    dst: Array,
+    dst: Array | Tile,
     src: Array,
     dst_stride: Scalar,
     src_stride: Scalar,
     pe: Tile,
     count: Tile | None = None,
-) -> Array:
+) -> Array | Tile:
     length = _count_within(dst, "dst", dst_stride) if count is None else count
     remote = comm.peer(_spaced(src, "src", src_stride, length), pe)
-    copy_in_tiles(_spaced(dst, "dst", dst_stride, length), remote)
-    return dst
+    if isinstance(dst, Array):
+        copy_in_tiles(_spaced(dst, "dst", dst_stride, length), remote)
+        return dst
+    old, numbers = _spaced_in_tile(dst, "dst", dst_stride, length)
+    new = shapes.bitcast(memory.gather(remote, numbers), dst.dtype)
+    return arithmetic.where(numbers < length, new, old).reshape(dst.shape)

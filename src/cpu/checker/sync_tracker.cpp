@@ -104,6 +104,19 @@ std::size_t seen_by(const Thread::Readings& readings, const std::byte* address,
   return found != readings.end() && found->second.flag == flag ? found->second.seen : 0;
 }
 
+/// A kernel's own comparison does not wrap, as a wait's does. One that is made in another width is
+/// taken to, which is right for values that are near each other.
+Condition comparison_at(const Site& site, std::int64_t bound, const FlagRead& flag_read) {
+  using enum ir::FlagOrdering;
+  const DType dtype = site.first.dtype;
+  const bool is_plain = is_integer(dtype) && byte_width(dtype) == flag_read.width;
+  return {.compare = site.attributes.get<Compare>(ir::Attr::compare),
+          .value = bound,
+          .ordering = !is_plain                  ? wrapping
+                      : is_signed_integer(dtype) ? as_signed
+                                                 : as_unsigned};
+}
+
 /// What the comparison `asked` of `value` tells of a flag read. Absent if it is of another value.
 std::optional<Condition> told_by_comparison(const FlagRead& flag_read, std::int64_t value,
                                             Condition asked) {
@@ -227,8 +240,7 @@ void SyncTracker::apply_predicate(const Probe& probe, Thread& thread) {
     const std::optional<Condition> told =
         site.code == OpCode::bit_and
             ? told_by_mask(flag_read, value, other)
-            : told_by_comparison(flag_read, value,
-                                 {site.attributes.get<Compare>(ir::Attr::compare), other});
+            : told_by_comparison(flag_read, value, comparison_at(site, other, flag_read));
     if (!told) continue;
     flag_read.was_tested = true;
     if (std::exchange(flag_read.told, told) != told) acquire(thread, flag_read, told);

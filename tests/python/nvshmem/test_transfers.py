@@ -72,6 +72,28 @@ def test_each_get_fills_what_it_should_and_no_more(device):
 
 
 @ct.kernel
+def strided_tiles(inbox, src, out):
+    pe, ones = right_neighbour(), ct.ones((16,), ct.int32)
+    nvshmem.iput_block(row(inbox, 0), ct.load(src, 0, 16), 2, 3, pe)
+    nvshmem.nvshmemx_int_iput_block(row(inbox, 1), ct.load(src, 0, 16), 5, 2, 3, pe)
+    ct.store(out, (0, 0), nvshmem.iget_block(ones, src, 3, 2, pe)[None, :])
+    ct.store(out, (1, 0), nvshmem.nvshmemx_int_iget_block(ones, src, 2, 5, 3, pe)[None, :])
+
+
+def test_a_strided_transfer_takes_a_tile(device):
+    @checked_on_each_pe(device, 2)
+    def main(world):
+        inbox, out = world.zeros((2, 16), ct.int32), world.zeros((2, 16), ct.int32)
+        launch(world, strided_tiles, inbox, world.array(values_of(world.my_pe, 16)), out)
+        world.barrier()
+        theirs, put, got = values_of(1 - world.my_pe, 16), np.zeros((2, 16)), np.ones((2, 16))
+        put[0, :12:2], put[1, :15:5] = theirs[::3], theirs[:6:2]
+        got[0, ::3], got[1, :6:2] = theirs[:12:2], theirs[:15:5]
+        assert_array_equal(inbox.numpy(), put)
+        assert_array_equal(out.numpy(), got)
+
+
+@ct.kernel
 def atomics(words, old):
     me, pe = nvshmem.my_pe(), right_neighbour()
     nvshmem.atomic_inc(row(words, 0), 0)

@@ -8,6 +8,7 @@ import pytest
 import raw_cuda
 from numpy.testing import assert_array_equal
 from pe_checks import PES, checked_on_each_pe, launch, right_neighbour, values_of
+from world_checks import run
 
 import tilewire as ct
 from bench.variant_kernels import gemm_behind_flags
@@ -57,21 +58,23 @@ def put_then_flag(inbox, mine, flag, out, fences: ct.Constant[bool]):
     ct.store(out, 0, ct.load(inbox, 0, 8))
 
 
-def run_put_then_flag(world, fences):
+def run_put_then_flag(world, fences, dtype):
     inbox, out = world.zeros(8, ct.int32), world.zeros(8, ct.int32)
-    far_above = world.array(np.full(1, 2**32 - 1, np.uint32))
+    far_above = world.array(np.full(1, np.iinfo(dtype).max, dtype))
     mine = world.array(values_of(world.my_pe, 8))
     launch(world, put_then_flag, inbox, mine, far_above, out, fences)
     assert_array_equal(out.numpy(), values_of(1 - world.my_pe, 8))
 
 
-def test_a_fence_orders_a_put_before_a_plain_flag(device):
-    checked_on_each_pe(device, 2)(lambda world: run_put_then_flag(world, True))
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_a_fence_orders_a_put_before_a_plain_flag(device, dtype):
+    checked_on_each_pe(device, 2)(lambda world: run_put_then_flag(world, True, dtype))
 
 
-def test_a_missing_fence_is_a_race():
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_a_missing_fence_is_a_race(dtype):
     with pytest.raises(ct.comm.RaceError, match="inbox"):
-        ct.comm.run(run_put_then_flag, 2, "cpu", (False,), check=True)
+        ct.comm.run(run_put_then_flag, 2, "cpu", (False, dtype), check=True)
 
 
 @ct.kernel
@@ -80,7 +83,7 @@ def compare_all(flags, out):
     ct.store(out, (i, j, cmp), nvshmem.test(flags.slice(0, i, i + 1), cmp, ct.load(flags, j, ())))
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.uint64])
 def test_flags_compare_as_plain_integers(device, dtype):
     values = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
 
@@ -117,6 +120,33 @@ def test_waits_and_tests_of_several_flags(device):
         launch(world, sets_of_flags, flags, wanted, status, indices, out)
         assert out.numpy().tolist() == [2, 1, NONE, 1, 0, 2, NONE, 1]
         assert indices.numpy()[:2].tolist() == [1, 3]
+
+
+@ct.kernel
+def short_flags(flags, indices, out, awaited):
+    me = nvshmem.my_pe()
+    for pe in range(nvshmem.n_pes()):
+        nvshmem.nvshmem_short_p(flags.slice(0, me, me + 1), -me - 1, pe)
+    ct.store(out, 0, nvshmem.wait_until_any(flags, None, ComparisonType.CMP_EQ, awaited))
+    nvshmem.nvshmem_short_wait_until_all(flags, flags.shape[0], None, ComparisonType.CMP_LT, 0)
+    ct.store(out, 1, nvshmem.test_some(flags, indices, None, ComparisonType.CMP_GE, -2))
+
+
+def run_short_flags(world, awaited):
+    indices, out = world.zeros(PES, ct.uint64), world.zeros(2, ct.uint64)
+    launch(world, short_flags, world.zeros(PES, ct.int16), indices, out, awaited)
+    return out.numpy().tolist(), indices.numpy()[:2].tolist()
+
+
+def test_waits_for_several_flags_of_16_bits(device):
+    @checked_on_each_pe(device)
+    def main(world):
+        assert run_short_flags(world, -3) == ([2, 2], [0, 1])
+
+
+def test_a_wait_for_16_bits_has_a_deadline(device):
+    with pytest.raises(ct.comm.CommError, match="test_waits.py"):
+        run(device, lambda world: run_short_flags(world, 5), timeout=0.3)
 
 
 def test_a_gemm_behind_a_wait_keeps_its_pipeline():
