@@ -88,6 +88,7 @@ void bind_builder_operations(nb::module_& module, nb::class_<build::Builder>& bu
       .def("my_pe", &build::my_pe, "team"_a.none())
       .def("peer", &build::peer, "array"_a, "pe"_a, "team"_a.none())
       .def("multicast", &build::multicast, "array"_a, "team"_a.none())
+      .def("multimem", &build::multimem, "array"_a, "bytes"_a)
       .def("signal", &build::signal)
       .def("wait", &build::wait)
       .def("wait_any", &build::wait_any)

@@ -148,7 +148,8 @@ Op* multicast_of(const Value* array) {
   while (op != nullptr && makes_view(*op)) {
     op = op->operands[0]->op;
   }
-  return op != nullptr && op->code == OpCode::multicast ? op : nullptr;
+  if (op == nullptr) return nullptr;
+  return op->code == OpCode::multicast || op->code == OpCode::multimem ? op : nullptr;
 }
 
 Kernel clone(const Kernel& kernel) {

@@ -123,7 +123,7 @@ int members_of(const Op& op, const Kernel& kernel);
 /// Whether its result is another way to address the same copy of its first operand.
 bool makes_view(const Op& op);
 
-/// The `multicast` that `array` is a view of; null if there is none.
+/// The `multicast` or `multimem` that `array` is a view of; null if there is none.
 Op* multicast_of(const Value* array);
 
 /// A place in a region at which operations are added, one after another, with no type checking.

@@ -146,6 +146,7 @@ class Rules : public GpuRules {
     const Type view = Type::array(array().dtype, out_[0].rank, out_[0].index_dtype);
     signature(append({array()}, 2 * view.rank, Type::scalar(view.index_dtype)), {view});
   }
+  void multimem() { signature({array(), Type::scalar(DType::int64)}, {array()}); }
   void misalignment() { signature({array()}, {kInt}); }
   void list_length() { signature({list()}, {kInt}); }
   void list_item() {

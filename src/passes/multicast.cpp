@@ -95,9 +95,10 @@ bool is_among(const Op& op, NativeMulticasts native) {
 
 void expand_multicasts(Kernel& kernel, NativeMulticasts native) {
   for (Op* op : all_ops(*kernel.body)) {
-    if (makes_view(*op) || op->operands.empty() || multicast_of(op->operands[0]) == nullptr)
-      continue;
-    if (!is_among(*op, native)) Expansion(*op, kernel).run();
+    if (makes_view(*op) || op->operands.empty()) continue;
+    const Op* view = multicast_of(op->operands[0]);
+    if (view != nullptr && view->code == OpCode::multicast && !is_among(*op, native))
+      Expansion(*op, kernel).run();
   }
 }
 

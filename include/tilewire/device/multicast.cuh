@@ -7,6 +7,25 @@
 
 namespace tilewire::device {
 
+/// All the copies behind a multicast address that lies `offset` bytes from this GPU's own copy, in
+/// which an access names its address. Elements have 32 or 64 bits, and the scope is the system.
+struct MulticastAddress {
+  i64 offset;
+
+  /// Comes between accesses through this and those through a copy's own address.
+  TILEWIRE_DEVICE void fence() const { fence_aliases(); }
+
+  template <Order kOrder, Scope, class T>
+  TILEWIRE_DEVICE void store(T* address, T value) const {
+    multimem_store<kOrder>(displaced(address, offset), pack(&value));
+  }
+
+  template <Reduction kHow, Order kOrder, Scope, class T>
+  TILEWIRE_DEVICE void update(T* address, T value) const {
+    multimem_update<kHow, T, kOrder>(displaced(address, offset), pack(&value));
+  }
+};
+
 /// All the copies of an allocation on the members of a team. An access names an address in this
 /// PE's copy. It is one multimem instruction where there is one, and otherwise a loop.
 template <int kMembers, Fabric kFabric = Fabric::peers>

@@ -11,11 +11,12 @@ from tilewire._dtypes import DType, float32, float64, int32, int64, uint32, uint
 from tilewire._enums import MemoryOrder, MemoryScope
 from tilewire._errors import TileTypeError
 from tilewire._language import atomics, expect, memory, shapes
-from tilewire._language.tracing import ArgumentError, builtin
+from tilewire._language.tracing import ArgumentError, builder, builtin
 from tilewire._language.values import Array, Index, Tile, TileLike
 
 _INTEGERS = int32, uint32, int64, uint64
 _NUMBERS = *_INTEGERS, float32, float64
+_DIGIT = 1 << 31
 _ORDERS = MemoryOrder.RELAXED, MemoryOrder.RELEASE
 
 
@@ -24,6 +25,9 @@ class MulticastArray:
     """A kernel's argument that stands for every rank's copy of a tensor. It takes only stores."""
 
     _copies: tuple[Any, ...]
+    # Behind an NVSwitch, only this rank's copy is given, with the bytes from it to the multicast
+    # address. Those come as two digits, since a number that no annotation widens is an int32.
+    _to_multicast: tuple[Any, ...] = ()
 
     @property
     def dtype(self) -> Any:
@@ -46,6 +50,10 @@ class MulticastArray:
         return self._copies[0].strides
 
 
+def with_multicast_address(own_copy: Any, bytes_away: int) -> MulticastArray:
+    return MulticastArray((own_copy,), divmod(bytes_away, _DIGIT))
+
+
 def multicast_array_from_torch_symmetric_memory(tensor: Any, group: str) -> MulticastArray:
     """For the host: all copies of a tensor from torch's `symm_mem.empty`, in the group so named."""
     import torch
@@ -62,6 +70,8 @@ def multicast_array_from_torch_symmetric_memory(tensor: Any, group: str) -> Mult
     own = _core.read_array(tensor)
     assert own is not None
     addresses = list(handle.buffer_ptrs)
+    if handle.multicast_ptr:
+        return with_multicast_address(tensor, handle.multicast_ptr - addresses[handle.rank])
     offset = own._address - addresses[handle.rank]
     # Each rank starts with its neighbour, so that they do not all crowd one link.
     peers = addresses[handle.rank + 1 :] + addresses[: handle.rank]
@@ -73,6 +83,11 @@ def multicast_array_from_torch_symmetric_memory(tensor: Any, group: str) -> Mult
 def _copies_of(array: object, dtypes: tuple[DType, ...]) -> tuple[Array, ...]:
     if isinstance(array, MulticastArray):
         copies = array._copies
+        if array._to_multicast:
+            high, low = (shapes.astype(digit, int64) for digit in array._to_multicast)
+            copies = (
+                Array(builder().multimem(copies[0]._operand, (high * _DIGIT + low)._operand)),
+            )
     elif isinstance(array, Array) and array._operand.is_multicast:
         copies = (array,)
     else:

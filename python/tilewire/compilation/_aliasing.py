@@ -12,6 +12,7 @@ from tilewire.compilation._constraints import (
     ConstantConstraint,
     DataclassConstraint,
     ListConstraint,
+    MulticastArrayConstraint,
     ParameterConstraint,
     TupleConstraint,
 )
@@ -32,6 +33,8 @@ def _groups_by_parameter(constraints: Iterable[ParameterConstraint]) -> Iterator
             yield from _groups_by_parameter(array.items)
         elif isinstance(array, DataclassConstraint):
             yield from _groups_by_parameter(array.fields)
+        elif isinstance(array, MulticastArrayConstraint):
+            yield from _groups_by_parameter([array.array])
         elif isinstance(array, ArrayConstraint):
             own = [object()] if array.may_alias_internally else []
             yield {*array.alias_groups, *own}

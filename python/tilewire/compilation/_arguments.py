@@ -22,6 +22,7 @@ from tilewire._frontend.arguments import (
 )
 from tilewire._interop import fields_of
 from tilewire._kernel import kernel as Kernel
+from tilewire._language.multicast_stores import MulticastArray
 from tilewire._signature import Rule, rule_for
 from tilewire.compilation._aliasing import groups_of
 from tilewire.compilation._constraints import (
@@ -98,7 +99,13 @@ def constraints_of(
             case TupleArgument(items):
                 return TupleConstraint(map(constrain, items, value))
             case DataclassArgument(cls, fields):
-                return DataclassConstraint(cls, map(constrain, fields, fields_of(value)))
+                parts = list(map(constrain, fields, fields_of(value)))
+                match parts:
+                    case [TupleConstraint(items=[*_, ArrayConstraint() as own]), _] if (
+                        cls is MulticastArray
+                    ):
+                        return MulticastArrayConstraint(own)
+                return DataclassConstraint(cls, parts)
         raise TypeError(f"No calling convention can pass a {type(value).__name__}")
 
     return list(map(constrain, descriptions, values))
@@ -142,10 +149,9 @@ def _array_argument(where: str, array: ArrayConstraint, wanted: ArrayAnnotation)
 
 def _argument(where: str, constraint: ParameterConstraint, rule: Rule) -> Argument:
     if isinstance(constraint, MulticastArrayConstraint):
-        raise TileUnsupportedFeatureError(
-            f"{where} is a multicast array, whose code depends on the number of ranks; export "
-            "the kernel for a tuple of their copies"
-        )
+        # The caller passes the multicast address itself.
+        array = TupleArgument((_argument(where, constraint.array, rule),))
+        return DataclassArgument(MulticastArray, (array, TupleArgument((ConstantArgument(0),) * 2)))
     if isinstance(constraint, TupleConstraint):
         items = constraint.items
         rules = (rule,) if rule.items is None else rule.items

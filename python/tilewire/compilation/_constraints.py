@@ -232,7 +232,7 @@ class DataclassConstraint:
 
 @dataclass(frozen=True)
 class MulticastArrayConstraint:
-    """A `ct.MulticastArray`. It has a symbol, but `export_kernel` refuses it."""
+    """A `ct.MulticastArray`. The exported kernel takes it as an array at its multicast address."""
 
     array: ArrayConstraint
 

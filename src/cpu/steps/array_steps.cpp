@@ -92,6 +92,9 @@ Step array_step(const ir::Op& op) {
     case OpCode::raw_memory: return make_raw_memory;
     case OpCode::strided_view: return strided_view_step(result);
     case OpCode::misalignment: return read_misalignment;
+    case OpCode::multimem:
+      throw Error(ErrorKind::unsupported, "only a GPU can store to a multicast address",
+                  op.location);
     case OpCode::list_length: return read_list_length;
     case OpCode::list_item: return read_list_item;
     default:

@@ -124,7 +124,7 @@ bool is_indexed(const Op& op) {
 
 bool moves_vectors(const Op& access, bool result_is_used, const Target& target) {
   if (access.code != OpCode::atomic) return access.code != OpCode::atomic_cas;
-  if (access.attrs.flag(Attr::network)) return false;
+  if (access.attrs.flag(Attr::network) || multicast_of(access.operands[0]) != nullptr) return false;
   const DType dtype = access.operands[0]->type.dtype;
   return !result_is_used && target.chip().vector_atomics && is_float(dtype) &&
          dtype != DType::float64 && access.attrs.get<Combine>(Attr::combine) == Combine::add &&

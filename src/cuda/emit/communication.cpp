@@ -24,6 +24,18 @@ void multicast(Emitter& out, const Op& op) {
                 out.interface.n_pes, team_arguments(out, op));
 }
 
+void multimem(Emitter& out, const Op& op) {
+  if (!out.plan.target.chip().multimem) {
+    throw Error(ErrorKind::unsupported,
+                format("{} has no multicast addresses", out.plan.target.architecture()),
+                op.location);
+  }
+  out.include("multicast.cuh");
+  out.define(op.result(), out.at(op.operands[0]));
+  out.code.line("const MulticastAddress {}_all{{{}}};", out.at(op.result()),
+                out.at(op.operands[1]));
+}
+
 /// A member of `device::Compare`.
 std::string comparison(const Op& op) {
   constexpr std::array kPrefixes{"", "s", "u"};
@@ -82,6 +94,7 @@ bool emit_communication(Emitter& out, const Op& op) {
                         operand(0), operand(1), team_arguments(out, op)));
       break;
     case OpCode::multicast: multicast(out, op); break;
+    case OpCode::multimem: multimem(out, op); break;
     case OpCode::signal:
     case OpCode::wait:
     case OpCode::test: use_flag(out, op); break;

@@ -51,6 +51,7 @@ class IndexedAccess {
 
   void run() {
     if (op_.code == OpCode::async_gather) return copy_to_shared();
+    if (multicast_of(op_.operands[0]) != nullptr) return update_all_copies();
     if (!vector_.empty()) return op_.code == OpCode::gather ? gather_vectors() : write_vectors();
     if (op_.code != OpCode::scatter) return out_.define_each(op_.result(), read_element());
     code_.line("{} {};", out_.each_register(operand_), write_element());
@@ -83,6 +84,19 @@ class IndexedAccess {
                   op_.code == OpCode::scatter
                       ? format("{}store({}, {})", out_.link, address_, out_.at(operand_))
                       : atomic_call());
+  }
+
+  void update_all_copies() {
+    const std::string all = out_.through_multicast(op_.operands[0]);
+    const auto how = op_.attrs.get<Combine>(Attr::combine);
+    const bool compares = how == Combine::min || how == Combine::max;
+    const std::string reduction =
+        how == Combine::add ? "sum"
+                            : format("{}{}", compares ? "" : "bit_", choice(op_, Attr::combine));
+    code_.line("{}fence();", all);
+    code_.line("{} if ({}) {}update<Reduction::{}, {}>({}, {});", out_.each_register(operand_),
+               active_, all, reduction, ordering(out_, op_), address_, out_.at(operand_));
+    code_.line("{}fence();", all);
   }
 
   /// Opens a loop in which `r` is the first register of vector `i`.

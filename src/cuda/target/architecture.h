@@ -38,6 +38,7 @@ struct Architecture {
   bool elect = false;
   bool stmatrix = false;
   bool vector_atomics = false;
+  bool multimem = false;
 };
 
 /// With `portable`, the row that has only what every GPU from sm_80 on has.

@@ -119,6 +119,10 @@ Operand multicast(Builder& builder, const Operand& array, const Team& team) {
   return view_of(builder, OpCode::multicast, with_team({array}, team));
 }
 
+Operand multimem(Builder& builder, const Operand& array, const Operand& bytes) {
+  return view_of(builder, OpCode::multimem, {array, bytes});
+}
+
 void signal(Builder& builder, Combine how, const Operand& flags, const Operands& index,
             const Operand& value) {
   if (how != Combine::add && how != Combine::set) fail_type("A signal can only add or set");

@@ -177,6 +177,9 @@ int n_pes(const Builder& builder, const Team& team = {});
 Operand my_pe(Builder& builder, const Team& team = {});
 Operand peer(Builder& builder, const Operand& array, const Operand& pe, const Team& team = {});
 Operand multicast(Builder& builder, const Operand& array, const Team& team = {});
+
+/// The copies behind a multicast address that another library has made, `bytes` from `array`'s.
+Operand multimem(Builder& builder, const Operand& array, const Operand& bytes);
 void signal(Builder& builder, Combine how, const Operand& flags, const Operands& index,
             const Operand& value);
 Operand wait(Builder& builder, FlagTest how, const Operand& flags, const Operands& index,

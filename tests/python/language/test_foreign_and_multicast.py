@@ -1,13 +1,17 @@
 """Foreign pointers, and cuTile's multicast stores."""
 
+import io
+
 import numpy as np
 import pytest
+import raw_cuda
 from cuda_kernels import product, small_integers
 from numpy.testing import assert_array_equal
 from pe_checks import PES, checked_on_each_pe, launch
 
 import tilewire as ct
 from tilewire import compilation
+from tilewire._language.multicast_stores import with_multicast_address
 
 
 @ct.kernel
@@ -89,17 +93,52 @@ def test_in_a_world_they_take_a_multicast_view(device):
         assert_array_equal(array.numpy(), after_all_ranks())
 
 
-def test_a_multicast_constraint_has_a_symbol_and_no_cubin():
+def signature_of_to_all():
     promises = {"stride_lower_bound_incl": 0, "alias_groups": (), "may_alias_internally": False}
     array = compilation.ArrayConstraint(ct.int32, 2, index_dtype=ct.int32, **promises)
-    signature = compilation.KernelSignature(
+    return compilation.KernelSignature(
         [compilation.MulticastArrayConstraint(array), compilation.ScalarConstraint(ct.int32)],
         compilation.CallingConvention.cutile_python_v3(),
     )
-    symbol = compilation.mangle_kernel_name("k", signature)
-    assert symbol == "k_Kt3_AmA2i32_3l0_Si32"
-    assert compilation.demangle_kernel_name(symbol)[1].parameters == signature.parameters
-    with pytest.raises(ct.TileUnsupportedFeatureError, match="multicast array"):
-        compilation.export_kernel(
-            to_all, [signature], "no", gpu_code="sm_90", output_format="cubin"
-        )
+
+
+def export(gpu_code):
+    raw_cuda.require_nvrtc()
+    options = {"gpu_code": gpu_code, "output_format": "cubin"}
+    return compilation.export_kernel(to_all, [signature_of_to_all()], io.BytesIO(), **options)[0]
+
+
+def test_a_multicast_constraint_is_exported_as_one_array():
+    kernel = export("sm_90")
+    assert kernel.symbol == "to_all_Kt3_AmA2i32_3l0_Si32"
+    parameters = compilation.demangle_kernel_name(kernel.symbol)[1].parameters
+    assert parameters == signature_of_to_all().parameters
+    assert kernel.source.count("const MulticastAddress") == 1
+
+
+def test_an_older_gpu_has_no_multicast_address():
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="sm_80 has no multicast"):
+        export("sm_80")
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int64, np.float32, np.float64])
+def test_behind_a_switch_each_is_one_instruction(dtype):
+    @ct.kernel
+    def kernel(array):
+        ct.multicast_store(array, 0, ct.ones(32, array.dtype), memory_order="RELEASE")
+        ct.multicast_atomic_store_add(array, 1, ct.ones(32, array.dtype))
+
+    raw_cuda.require_nvrtc()
+    array = with_multicast_address(np.zeros(64, dtype), 1 << 40)
+    ptx = ct.inspect(kernel, (array,)).ptx
+    assert (ptx.count("multimem.st.release.sys"), ptx.count("multimem.red.relaxed.sys")) == (1, 1)
+    assert "st.global" not in ptx.replace("sys.global", "")
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="only a GPU"):
+        ct.launch(None, (1,), kernel, (array,))
+
+
+def test_a_multicast_argument_gives_its_constraint():
+    array = ct.MulticastArray((np.zeros((5, 6), np.int32), np.zeros((5, 6), np.int32)))
+    convention = compilation.CallingConvention.cutile_python_v3()
+    signature = compilation.KernelSignature.from_kernel_args(to_all, (array, 0), convention)
+    assert isinstance(signature.parameters[0], compilation.MulticastArrayConstraint)

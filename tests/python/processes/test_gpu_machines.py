@@ -131,6 +131,38 @@ def test_arrays_leave_multicast_objects_to_other_libraries(program):
     assert output.count("some arrays have no multicast address") == 1, output
 
 
+def test_multicast_stores_go_through_the_switch(program):
+    path = program("""
+        from multicast_memory import MulticastMemory
+        from tilewire._language.multicast_stores import with_multicast_address
+
+        @ct.kernel
+        def update(array):
+            ramp = ct.arange(8, dtype=array.dtype)[None, :]
+            ct.multicast_store(array, (0, 0), ct.broadcast_to(ramp, (8, 8)))
+            ct.multicast_store(array, (0, 1), 9, memory_order=ct.MemoryOrder.RELEASE)
+            ct.multicast_atomic_store_add(array, (1, 0), ramp)
+            ct.multicast_atomic_store_max(array, (2, 0), 3 - ramp)
+            ct.multicast_atomic_store_min(array, (3, 0), 3 - ramp)
+            ct.multicast_atomic_store_and(array, (4, 0), ramp + 1)
+            ct.multicast_atomic_store_or(array, (5, 0), ramp + 1)
+            ct.multicast_atomic_store_xor(array, (6, 0), ramp + 1)
+
+        ramp = np.arange(6)
+        rows = [[0, 9, 2, 3, 4, 5], 2 * ramp, [3, 2, 2, 3, 4, 5], [0, 1, 1, 0, -1, -2]]
+        rows += [ramp & ramp + 1, ramp | ramp + 1, ramp ^ ramp + 1]
+        for dtype, theirs in (ct.int32, np.int32), (ct.int64, np.int64):
+            memory = MulticastMemory(3)
+            distance = memory.address - memory.copies[0]
+            array = with_multicast_address(memory.array(dtype, (7, 6)), distance)
+            ct.launch(0, (1,), update, (array,))
+            for device in range(3):
+                print((memory.read(device, theirs, (8, 6)) == [*rows, 0 * ramp]).all(), end=" ")
+    """)
+    switch = {"TILEWIRE_HOST_GPU_DEVICES": "3", "TILEWIRE_HOST_GPU_MULTICAST": "1"}
+    assert run_tasks(path, switch) == ["True " * 6]
+
+
 def test_nvshmem_that_cannot_start_leaves_the_process_alive(program):
     path = program("""
         for _ in range(2):

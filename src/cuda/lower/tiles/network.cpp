@@ -43,7 +43,7 @@ bool meets_peers(const Op& access) {
 void route_over_network(Kernel& kernel) {
   const passes::Origins origins(kernel);
   walk(*kernel.body, [&](Op& op) {
-    if (!touches_array(op)) return;
+    if (!touches_array(op) || multicast_of(op.operands[0]) != nullptr) return;
     const bool remote = origins.of(op.operands[0]).remote;
     if (remote) check_remote(op);
     if (remote || meets_peers(op)) op.attrs.set({Attr::network, true});
