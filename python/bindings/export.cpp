@@ -40,16 +40,20 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   target.switches_maps = target.launches_clusters = false;  // the user launches these
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
-  const cuda::Assembler assemble = [&](const std::string& source, const auto& options) {
+  const auto assemble = [&](const std::string& source, const cuda::Assembler::Options& options) {
     const nb::gil_scoped_release released;
     return runtime::assemble(source, with_debug_info(options, debug_info), settings, check_signals);
+  };
+
+  const auto start = [&](const std::string& source, const cuda::Assembler::Options& options) {
+    return runtime::start_assembling(source, with_debug_info(options, debug_info), settings);
   };
 
   std::vector<cuda::Program> programs;
   for (const auto& [symbol, original] : kernels) {
     ir::Kernel kernel = ir::clone(*original);
     passes::simplify(kernel, {.copies = true});
-    programs.push_back(cuda::compile(kernel, target, assemble, symbol));
+    programs.push_back(cuda::compile(kernel, target, {assemble, start}, symbol));
   }
   std::string cubin = programs.at(0).binary.cubin;
   if (programs.size() > 1) {

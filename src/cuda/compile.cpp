@@ -45,7 +45,17 @@ void read_report(Program& program, const Location& kernel) {
   }
 }
 
-Program build(const Lowered& lowered, const Plan& plan, const Assembler& assemble,
+Assembler::Options options_for(const Lowered& lowered, const Plan& plan,
+                               const Interface& interface) {
+  Assembler::Options options = compiler_options(plan.target, lowered.kernel.hints);
+  if (interface.calls_nvshmem) {
+    options.emplace_back(kLinkOption);
+    if (contains(*lowered.kernel.body, ir::OpCode::print)) options.emplace_back(kPrintsOption);
+  }
+  return options;
+}
+
+Program build(const Lowered& lowered, const Plan& plan, const Assembler& assembler,
               const std::string& entry) {
   Program program;
   program.entry = entry;
@@ -58,19 +68,26 @@ Program build(const Lowered& lowered, const Plan& plan, const Assembler& assembl
   program.shared_bytes = lowered.shared_bytes;
   program.schedule = lowered.schedule;
   program.interface = std::make_shared<Interface>(std::move(emitted.interface));
-  std::vector<std::string> options = compiler_options(plan.target, lowered.kernel.hints);
-  if (program.interface->calls_nvshmem) {
-    options.emplace_back(kLinkOption);
-    if (contains(*lowered.kernel.body, ir::OpCode::print)) options.emplace_back(kPrintsOption);
-  }
-  program.binary = assemble(emitted.code.with_directives(), options);
+  program.binary =
+      assembler.run(emitted.code.with_directives(), options_for(lowered, plan, *program.interface));
   read_report(program, lowered.kernel.location);
   return program;
 }
 
+Build build_with(const Assembler& assembler, const std::string& entry) {
+  return {[&](const Lowered& lowered, const Plan& plan) {
+            return build(lowered, plan, assembler, entry);
+          },
+          [&](const Lowered& lowered, const Plan& plan) {
+            const Emitted emitted = emit(lowered.kernel, plan, lowered.schedule, entry);
+            return assembler.start(emitted.code.with_directives(),
+                                   options_for(lowered, plan, emitted.interface));
+          }};
+}
+
 }  // namespace
 
-Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
+Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assembler,
                 const std::string& symbol, const PassObserver& observe) {
   if (target.sm < 80) {
     throw Error(ErrorKind::unsupported,
@@ -85,10 +102,18 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   ir::Kernel fitted = ir::clone(kernel);
   passes::reroll_loops(*fitted.body);
   fit_registers(fitted, remarks);
-  Program program =
-      search_plans(fitted, target, observe, [&](const Lowered& lowered, const Plan& plan) {
-        return build(lowered, plan, assemble, entry);
-      });
+  const Build build = build_with(assembler, entry);
+  Program program = search_plans(fitted, target, observe, build);
+  // So many bytes spill in every iteration, and the products cannot overlap the arithmetic either.
+  constexpr int kCostlySpill = 256;
+  if (Remarks further = remarks;
+      program.spilled_bytes >= kCostlySpill && halve_nearly_too_large(fitted, further)) {
+    Program halved = search_plans(fitted, target, observe, build);
+    if (halved.spilled_bytes <= kHarmlessSpill) {
+      program = std::move(halved);
+      remarks = std::move(further);
+    }
+  }
   std::ranges::copy(remarks.all(), std::back_inserter(program.remarks));
   return program;
 }

@@ -23,9 +23,17 @@ inline constexpr std::string_view kLinkOption = "-dlto";
 /// Beside that, if the kernel prints.
 inline constexpr std::string_view kPrintsOption = "-DTILEWIRE_PRINTS";
 
-/// Compiles `source` with `options`; its includes are `device_headers()`. Throws if that fails.
-using Assembler =
-    std::function<Binary(const std::string& source, const std::vector<std::string>& options)>;
+/// Keeps a compile going in the background until it is dropped. Null if none was started.
+using HeadStart = std::shared_ptr<void>;
+
+struct Assembler {
+  using Options = std::vector<std::string>;
+
+  /// Compiles `source` with `options`; its includes are `device_headers()`. Throws if that fails.
+  std::function<Binary(const std::string& source, const Options& options)> run;
+  /// For what `run` may be asked next. It starts nothing if that is cached, or no core is spare.
+  std::function<HeadStart(const std::string& source, const Options& options)> start;
+};
 
 /// Is shown the kernel after each pass, for every plan that is tried.
 using PassObserver = std::function<void(std::string_view pass, const ir::Kernel& kernel)>;
@@ -68,7 +76,7 @@ std::vector<std::string> compiler_options(const Target& target, const ir::Hints&
 
 /// Lowers a simplified kernel to CUDA C++ and assembles it. Needs no GPU. Without a `symbol`, the
 /// entry is named after the kernel.
-Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assemble,
+Program compile(const ir::Kernel& kernel, const Target& target, const Assembler& assembler,
                 const std::string& symbol = "", const PassObserver& observe = {});
 
 }  // namespace tilewire::cuda

@@ -12,8 +12,6 @@
 namespace tilewire::cuda {
 namespace {
 
-constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a software pipeline gains
-
 /// What ptxas had to give up: whether it serialised the products, then the bytes that it spilled.
 std::pair<bool, int> losses(const Program& program) {
   const std::string& log = program.binary.log;
@@ -40,17 +38,21 @@ Program with_more_resident(const Program& program, const Lowered& lowered, const
   Lowered bounded{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes,
                   lowered.remarks};
   bounded.kernel.hints.occupancy = kResidentThreads / plan.threads;
-  const Program next = build(bounded, plan);
+  const Program next = build.run(bounded, plan);
   return next.spilled_bytes == 0 ? next : program;
 }
 
-bool consumers_fit(const Lowered& lowered, const Plan& plan, const Build& build) {
+std::optional<Program> build_if_consumers_fit(const Lowered& lowered, const Plan& plan,
+                                              const Build& build) {
   Lowered alone{ir::clone(lowered.kernel), lowered.schedule, lowered.shared_bytes, lowered.remarks};
   for (ir::Op* role : roles_of(alone.kernel)) {
     if (role->attrs.get<ir::Role>(ir::Attr::role) == ir::Role::consumer) continue;
     while (role->region().ops.size() > 1) (*std::prev(role->region().ops.end(), 2))->erase();
   }
-  return losses(build(alone, plan)) <= std::pair{false, kHarmlessSpill};
+  const HeadStart trial = build.start(alone, plan);
+  const HeadStart whole = trial ? build.start(lowered, plan) : nullptr;
+  if (losses(build.run(alone, plan)) > std::pair{false, kHarmlessSpill}) return std::nullopt;
+  return build.run(lowered, plan);
 }
 
 /// ptxas counts the spills of all roles together. Those of the warps that only issue transfers cost
@@ -63,9 +65,9 @@ std::optional<Program> build_beside_transfers(const ir::Kernel& kernel, const Lo
     return std::nullopt;
   Plan roomy = plan;
   roomy.roomy_producer = true;
-  if (const Lowered lowered = lower(kernel, roomy, observe); consumers_fit(lowered, roomy, build))
-    return build(lowered, roomy);
-  return consumers_fit(first, plan, build) ? std::optional(build(first, plan)) : std::nullopt;
+  if (auto program = build_if_consumers_fit(lower(kernel, roomy, observe), roomy, build))
+    return program;
+  return build_if_consumers_fit(first, plan, build);
 }
 
 Program noting_spills(Program program, const ir::Kernel& kernel) {
@@ -77,28 +79,54 @@ Program noting_spills(Program program, const ir::Kernel& kernel) {
   return program;
 }
 
+/// Whether `leaner` may lose less than `best`, which was made by `plan` or a plan like it.
+bool may_improve(const Plan& leaner, const Plan& plan, const Program& best) {
+  if (leaner.skew != plan.skew && losses(best) <= std::pair{false, kHarmlessSpill}) return false;
+  return leaner.defer_waits ? losses(best) != std::pair{false, 0} : losses(best).first;
+}
+
+/// Absent if it does not fit shared memory, or is among those `tried`.
+std::optional<Lowered> lower_if_new(const ir::Kernel& kernel, const Plan& plan,
+                                    std::set<std::string>& tried, const PassObserver& observe) {
+  Lowered lowered = lower(kernel, plan, observe);
+  if (lowered.shared_bytes > plan.target.chip().shared_bytes ||
+      !tried.insert(ir::to_text(lowered.kernel)).second) {
+    return std::nullopt;
+  }
+  return lowered;
+}
+
+/// Lets spare cores compile the leaner plans side by side. That does not change which is taken.
+std::vector<HeadStart> start_leaner_plans(const ir::Kernel& kernel, const Plan& plan,
+                                          const Program& best, const Build& build) {
+  std::vector<HeadStart> started;
+  std::set<std::string> tried{best.lowered_ir};
+  for (const Plan& leaner : leaner_plans(kernel, plan)) {
+    if (!may_improve(leaner, plan, best)) continue;
+    const std::optional<Lowered> lowered = lower_if_new(kernel, leaner, tried, {});
+    if (lowered && !started.emplace_back(build.start(*lowered, leaner))) break;
+  }
+  return started;
+}
+
 /// Only ptxas knows whether the registers suffice, so leaner plans are tried until it is content.
 Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& plan,
                    const Build& build, const PassObserver& observe) {
   // Each attempt at a kernel this long takes many seconds.
   constexpr std::size_t kLongestPtx = 1 << 20;
   if (auto program = build_beside_transfers(kernel, first, plan, build, observe)) return *program;
-  Program best = build(first, plan);
+  Program best = build.run(first, plan);
   if (best.binary.ptx.size() > kLongestPtx ||
       (best.interface->calls_nvshmem && plan.target.network == Network::called))
     return noting_spills(std::move(best), kernel);
   if (losses(best) == std::pair{false, 0}) return with_more_resident(best, first, plan, build);
+  const std::vector<HeadStart> started = start_leaner_plans(kernel, plan, best, build);
   std::set<std::string> tried{best.lowered_ir};
   for (const Plan& leaner : leaner_plans(kernel, plan)) {
-    if (losses(best) == std::pair{false, 0}) break;
-    if (leaner.skew != plan.skew && losses(best) <= std::pair{false, kHarmlessSpill}) continue;
-    if (!leaner.defer_waits && !losses(best).first) continue;
-    const Lowered lowered = lower(kernel, leaner, observe);
-    if (lowered.shared_bytes > plan.target.chip().shared_bytes ||
-        !tried.insert(ir::to_text(lowered.kernel)).second) {
-      continue;
-    }
-    Program next = build(lowered, leaner);
+    if (!may_improve(leaner, plan, best)) continue;
+    const std::optional<Lowered> lowered = lower_if_new(kernel, leaner, tried, observe);
+    if (!lowered) continue;
+    Program next = build.run(*lowered, leaner);
     if (losses(next) >= losses(best)) continue;
     best = std::move(next);
     if (!leaner.remark.empty()) best.remarks.push_back({kernel.location, leaner.remark});

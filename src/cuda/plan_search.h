@@ -6,8 +6,14 @@
 
 namespace tilewire::cuda {
 
-/// Prints and assembles a lowered kernel.
-using Build = std::function<Program(const Lowered& lowered, const Plan& plan)>;
+/// Prints a lowered kernel, and gives it to the same member of an `Assembler`.
+struct Build {
+  std::function<Program(const Lowered& lowered, const Plan& plan)> run;
+  std::function<HeadStart(const Lowered& lowered, const Plan& plan)> start;
+};
+
+/// Bytes a thread, which cost less than a software pipeline gains.
+inline constexpr int kHarmlessSpill = 32;
 
 /// Takes the first plan whose shared memory fits, and then leaner ones while ptxas runs short of
 /// registers. Each step down leaves a remark.

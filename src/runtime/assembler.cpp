@@ -4,12 +4,14 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <exception>
 #include <future>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
 
+#include "cpu/schedule/thread_pool.h"
 #include "driver/library.h"
 #include "driver/search.h"
 #include "runtime/disk_cache.h"
@@ -110,6 +112,38 @@ void stop_waiting(Job& job) {
   ++jobs().abandoned;
 }
 
+std::shared_ptr<Job> make_job(const std::string& source, const std::vector<std::string>& options,
+                              const Settings& settings) {
+  std::optional<NvshmemLink> link;
+  if (std::ranges::count(options, cuda::kLinkOption) > 0) link.emplace(options);
+  std::string key =
+      format("{}{}{}\n\n{}", toolchain(), link ? link->key() : "", join(options, "\n"), source);
+  return std::shared_ptr<Job>(
+      new Job{std::move(key), source, options, link, DiskCache::open(settings)});
+}
+
+std::optional<cuda::Binary> stored_result(const Job& job) {
+  return job.cache ? job.cache->load(job.key) : std::nullopt;
+}
+
+/// Gives the like job that is under way, or else starts this one.
+std::shared_ptr<Job> start_waiting(std::shared_ptr<Job> job) {
+  const std::lock_guard lock(jobs().mutex);
+  if (const auto found = jobs().wanted.find(job->key); found != jobs().wanted.end()) {
+    job = found->second;
+  } else {
+    std::thread(run, job).detach();
+    jobs().wanted.emplace(job->key, job);
+  }
+  ++job->waiters;
+  return job;
+}
+
+bool has_spare_core() {
+  const std::lock_guard lock(jobs().mutex);
+  return std::ssize(jobs().wanted) < cpu::usable_cores();
+}
+
 }  // namespace
 
 void wait_for_abandoned_compiles() {
@@ -118,28 +152,11 @@ void wait_for_abandoned_compiles() {
 
 cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
                       const Settings& settings, const std::function<void()>& poll) {
-  std::optional<NvshmemLink> link;
-  if (std::ranges::count(options, cuda::kLinkOption) > 0) link.emplace(options);
-  const std::string key =
-      format("{}{}{}\n\n{}", toolchain(), link ? link->key() : "", join(options, "\n"), source);
-  const std::shared_ptr<const DiskCache> cache = DiskCache::open(settings);
-  if (cache) {
-    if (std::optional<cuda::Binary> stored = cache->load(key)) return std::move(*stored);
-  }
+  std::shared_ptr<Job> job = make_job(source, options, settings);
+  if (std::optional<cuda::Binary> stored = stored_result(*job)) return std::move(*stored);
 
   const Clock::time_point start = Clock::now();
-  std::shared_ptr<Job> job;
-  {
-    const std::lock_guard lock(jobs().mutex);
-    if (const auto found = jobs().wanted.find(key); found != jobs().wanted.end()) {
-      job = found->second;
-    } else {
-      job = std::shared_ptr<Job>(new Job{key, source, options, link, cache});
-      std::thread(run, job).detach();
-      jobs().wanted.emplace(key, job);
-    }
-    ++job->waiters;
-  }
+  job = start_waiting(job);
   const std::shared_ptr<void> leave(nullptr, [&](void*) { stop_waiting(*job); });
 
   const Seconds limit(settings.timeout_seconds.value_or(1e9));
@@ -152,6 +169,19 @@ cuda::Binary assemble(const std::string& source, const std::vector<std::string>&
                        limit.count()));
   }
   return job->result.get();
+}
+
+cuda::HeadStart start_assembling(const std::string& source, const std::vector<std::string>& options,
+                                 const Settings& settings) {
+  const std::shared_ptr<Job> job = make_job(source, options, settings);
+  if (!has_spare_core() || stored_result(*job)) return nullptr;
+  const std::shared_ptr<Job> started = start_waiting(job);
+  return {started.get(), [started](void*) {
+            stop_waiting(*started);
+            // Only after an error may NVRTC still be running when the program exits or forks. It
+            // began with the compile that was taken, so it has little left to do.
+            if (started->cancelled && std::uncaught_exceptions() == 0) started->result.wait();
+          }};
 }
 
 }  // namespace tilewire::runtime

@@ -15,6 +15,10 @@ namespace tilewire::runtime {
 cuda::Binary assemble(const std::string& source, const std::vector<std::string>& options,
                       const Settings& settings, const std::function<void()>& poll);
 
+/// Starts what `assemble` would wait for, unless it is cached or every core has a compile.
+cuda::HeadStart start_assembling(const std::string& source, const std::vector<std::string>& options,
+                                 const Settings& settings);
+
 /// To be called before the process exits, which would destroy the globals of NVRTC under a compile
 /// that timed out and has yet to notice.
 void wait_for_abandoned_compiles();

@@ -37,11 +37,14 @@ cuda::Program compile_for_gpu(const ir::Kernel& kernel, const cuda::Target& targ
   try {
     return cuda::compile(
         kernel, target,
-        [&](const std::string& source, const auto& options) {
-          last_source = source;
-          last_options = options;
-          return assemble(source, options, settings, poll);
-        },
+        {[&](const std::string& source, const auto& options) {
+           last_source = source;
+           last_options = options;
+           return assemble(source, options, settings, poll);
+         },
+         [&](const std::string& source, const auto& options) {
+           return start_assembling(source, options, settings);
+         }},
         "", [&](std::string_view pass, const ir::Kernel& after) { review(pass, after, settings); });
   } catch (const Error& error) {
     if (!is_failure_of_back_end(error.kind())) throw;

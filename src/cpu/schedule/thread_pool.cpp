@@ -20,14 +20,6 @@
 namespace tilewire::cpu {
 namespace {
 
-int usable_cores() {
-#ifdef __linux__
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 int choose_thread_count() {
   constexpr int kMostThreads = 1024;
   const char* setting = std::getenv("TILEWIRE_CPU_THREADS");
@@ -44,6 +36,14 @@ int choose_thread_count() {
 }
 
 }  // namespace
+
+int usable_cores() {
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
 
 int thread_count() {
   static const int count = choose_thread_count();

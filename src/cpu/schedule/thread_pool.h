@@ -2,8 +2,11 @@
 
 namespace tilewire::cpu {
 
-/// How many threads a launch may use, its caller included: the cores that the process may run on,
-/// or TILEWIRE_CPU_THREADS.
+/// Those that the process may run on.
+int usable_cores();
+
+/// How many threads a launch may use, its caller included: one for each core, or
+/// TILEWIRE_CPU_THREADS.
 int thread_count();
 
 /// Work that the process's spare threads may join. They start when first needed, and again in the

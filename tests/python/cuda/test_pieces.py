@@ -80,19 +80,21 @@ def test_results(device, kernel):
     assert c[SIZE, 0] == (kernel is counts_its_runs)
 
 
-def attention_arguments():
+def attention_arguments(width):
     rng = np.random.default_rng(0)
-    q, k, v = (rng.standard_normal((1, 300, 128)).astype(np.float16) for _ in range(3))
-    return q, k, v, np.zeros_like(q), 256, 128, 128, True
+    q, k, v = (rng.standard_normal((1, 300, width)).astype(np.float16) for _ in range(3))
+    return q, k, v, np.zeros_like(q), 256, 128, width, True
 
 
-def test_attention_is_cut_along_its_queries():
-    assert runs_in_pieces(attention, attention_arguments())
+@pytest.mark.parametrize("width", [64, 128])  # At 64 the tiles' bytes would just fit.
+def test_attention_is_cut_along_its_queries(width):
+    assert runs_in_pieces(attention, attention_arguments(width))
 
 
-def test_attention_in_pieces(device):
-    arguments = q, k, v, out, *_ = attention_arguments()
+@pytest.mark.parametrize("width", [64, 128])
+def test_attention_in_pieces(device, width):
+    arguments = q, k, v, out, *_ = attention_arguments(width)
     device.run((2, 1), attention, *arguments)
-    weights = np.exp(product(q[0], k[0].T) * 128**-0.5) * np.tri(300)
+    weights = np.exp(product(q[0], k[0].T) * width**-0.5) * np.tri(300)
     expected = product(weights / weights.sum(1, keepdims=True), v[0])
     np.testing.assert_allclose(out[0], expected, atol=4e-3)
