@@ -11,8 +11,9 @@ from torch.nn import functional
 import tilewire as ct
 from bench import mode
 from bench.tensors import empty, noise
+from examples.llama.config import Config
 from examples.llama.model import PAGE, Decoder
-from examples.llama.weights import Config, Layer, Weights
+from examples.llama.weights import Layer, Weights
 
 # Each of up to 64 sublayers rounds to bfloat16, in ours and in the reference.
 TOLERANCE = 0.25

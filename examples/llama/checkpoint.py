@@ -1,42 +1,72 @@
-"""Reads a model in the format of the Hugging Face hub."""
+"""Reads a model's files, in the format of the Hugging Face hub."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  # It teaches NumPy the bfloat16 of most checkpoints.
+import numpy as np
 from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from examples.llama.weights import Config
+from examples.llama.config import Config, parse
 
-FILES = ["config.json", "tokenizer.json", "model*.safetensors"]
+FILES = ["config.json", "generation_config.json", "tokenizer.json", "model*.safetensors*"]
 
 
-def load(name):
-    """Of a folder or a model on the hub: its `Config`, weights, tokenizer and tokens that stop."""
-    folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES))
-    settings = json.loads((folder / "config.json").read_text())
-    rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
-    if (
-        settings["model_type"] != "llama"
-        or rope.get("rope_type", rope.get("type", "default")) != "default"
-        or settings.get("hidden_act", "silu") != "silu"
-        or settings.get("attention_bias")
-        or settings.get("mlp_bias")
-    ):
-        raise ValueError(f"{name} is not a Llama with SiLU, no biases and unscaled positions")
-    config = Config(
-        settings["num_hidden_layers"],
-        settings["num_attention_heads"],
-        settings.get("num_key_value_heads") or settings["num_attention_heads"],
-        settings.get("head_dim") or settings["hidden_size"] // settings["num_attention_heads"],
-        float(rope.get("rope_theta", settings.get("rope_theta", 10000))),
-        settings["rms_norm_eps"],
-    )
-    weights = {}
-    for path in folder.glob("model*.safetensors"):
-        weights |= load_file(path)
+class Checkpoint(NamedTuple):
+    config: Config
+    arrays: dict[str, np.ndarray]
+    tokenizer: Tokenizer
+    stop_tokens: list[int]
+
+
+def load(name: str) -> Checkpoint:
+    """Of a folder, or a model on the hub."""
+    folder = Path(name) if Path(name).is_dir() else download(name)
+    config, settings = read(folder / "config.json", lambda path: (parse(s := json_in(path)), s))
+    tokenizer = read(folder / "tokenizer.json", lambda p: Tokenizer.from_buffer(p.read_bytes()))
+    # A fine-tuned model's tokenizer often keeps these from its training.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    arrays = {}
+    for shard in shards(folder):
+        arrays |= read(folder / shard, load_file)
+    if settings.get("tie_word_embeddings") and "model.embed_tokens.weight" in arrays:
+        arrays.setdefault("lm_head.weight", arrays["model.embed_tokens.weight"])
+    if (generation := folder / "generation_config.json").exists():
+        settings |= read(generation, json_in)  # Only this may name a chat model's end of turn.
     stop = settings.get("eos_token_id")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    return config, weights, tokenizer, stop if isinstance(stop, list) else [stop]
+    stop_tokens = [] if stop is None else [int(token) for token in np.ravel(stop)]
+    return Checkpoint(config, arrays, tokenizer, stop_tokens)
+
+
+def download(name: str) -> Path:
+    try:
+        return Path(snapshot_download(name, allow_patterns=FILES))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{name} is not a folder, and the hub did not give it: {error}") from error
+
+
+def shards(folder: Path) -> set[str]:
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists() or not index.exists():
+        return {"model.safetensors"}
+    return read(index, lambda path: set(json_in(path)["weight_map"].values()))
+
+
+def json_in(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    """Puts the file's name into the reader's errors."""
+    try:
+        return reader(path)
+    except KeyError as error:
+        raise ValueError(f"{path} has no {error}") from error
+    except (ValueError, SafetensorError) as error:
+        raise ValueError(f"{path}: {error}") from error

@@ -8,6 +8,7 @@ import numpy as np
 import tilewire as ct
 from examples.llama import graph, kernels
 from examples.llama.kernels import COLUMNS, launch
+from examples.llama.weights import words_of
 from tilewire import ops
 
 PAGE = 16
@@ -22,6 +23,7 @@ class Decoder:
 
     def __init__(self, world, config, weights, dtype, lengths, count, temperature=0.0, seed=0):
         self.world, self.config, self.weights, self.dtype = world, config, weights, dtype
+        self.first_word = words_of(world, len(weights.embeddings)).start
         self.sampling = float(temperature), seed
         ends = np.cumsum([0, *(-(-(length + count) // PAGE) for length in lengths)])
         self.pages = np.full((len(lengths), np.diff(ends).max()), -1, np.int32)
@@ -35,8 +37,7 @@ class Decoder:
         self.last = tuple(world.empty(len(lengths), ct.int32) for _ in range(3))
         self.rows = world.empty((len(lengths), weights.embeddings.shape[1]), dtype)
         self.best = world.empty((len(lengths), ct.cdiv(weights.head.shape[1], COLUMNS)), ct.int64)
-        rates = config.rope_theta ** -np.linspace(0, 1, config.head_width // 2, endpoint=False)
-        angles = np.outer(np.arange(max(lengths) + count), rates)
+        angles = np.outer(np.arange(max(lengths) + count), config.rope_frequencies())
         self.cos, self.sin = (world.array(f(angles).astype(np.float32)) for f in (np.cos, np.sin))
 
     def read(self, prompts):
@@ -84,7 +85,7 @@ class Decoder:
 
     def sample(self, x):
         logits = matmul(x, self.weights.head, out_dtype=ct.float32)
-        args = logits, self.world.my_pe * logits.shape[1], self.lengths, *self.sampling, self.best
+        args = logits, self.first_word, self.lengths, *self.sampling, self.best
         launch(self.world, self.best.shape, kernels.propose, *args)
         args = self.best, self.page_table, PAGE, self.lengths, *self.last
         launch(self.world, (len(x),), kernels.choose, *args)
@@ -95,7 +96,13 @@ def generate(world, config, weights, dtype, prompts, count, **sampling):
     """Yields `count` times a token for each prompt. Every PE gets the same."""
     if not prompts or not all(map(len, prompts)):
         raise ValueError("There must be a prompt, and each must have a token")
-    decoder = Decoder(world, config, weights, dtype, list(map(len, prompts)), count, **sampling)
+    lengths = list(map(len, prompts))
+    if max(lengths) + count > config.positions:
+        wanted = f"A prompt of {max(lengths)} tokens and {count} more"
+        raise ValueError(f"{wanted} exceed the model's {config.positions} positions")
+    if (highest := max(map(max, prompts))) >= len(weights.embeddings):
+        raise ValueError(f"Token {highest} is past the model's {len(weights.embeddings)} words")
+    decoder = Decoder(world, config, weights, dtype, lengths, count, **sampling)
     step = functools.partial(decoder.read, prompts)
     for i in range(count):
         if i == 1:

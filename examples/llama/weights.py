@@ -5,15 +5,7 @@ from typing import Any
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Config:
-    layers: int
-    heads: int
-    key_heads: int
-    head_width: int
-    rope_theta: float
-    eps: float
+import tilewire as ct
 
 
 @dataclass(frozen=True)
@@ -36,16 +28,31 @@ class Weights:
     head: Any
 
 
+def words_of(world: ct.comm.World, vocabulary: int) -> slice:
+    """This PE's. Symmetric arrays have one shape, so the last shares may overlap.
+
+    That does not bias sampling, since a word gets the same noise on every PE.
+    """
+    count = ct.cdiv(vocabulary, world.n_pes)
+    first = min(world.my_pe * count, vocabulary - count)
+    return slice(first, first + count)
+
+
 def share(world, config, checkpoint, dtype):
     """`checkpoint` maps the names that the transformers library uses to NumPy arrays."""
     if config.key_heads % world.n_pes:
-        raise ValueError(f"{config.key_heads} heads of keys cannot be split over {world.n_pes} PEs")
+        raise ValueError(f"{world.n_pes} PEs cannot split {config.key_heads} key-value heads")
+
+    def weight(name: str) -> np.ndarray:
+        if f"{name}.weight" not in checkpoint:
+            raise ValueError(f"The checkpoint has no {name}.weight")
+        return checkpoint[f"{name}.weight"]
 
     def whole(name):
-        return world.array(checkpoint[f"{name}.weight"].astype(dtype))
+        return world.array(weight(name).astype(dtype))
 
     def part(name, axis):
-        matrix = checkpoint[f"{name}.weight"]
+        matrix = weight(name)
         if matrix.shape[axis] % world.n_pes:
             raise ValueError(f"{name}: {matrix.shape[axis]} cannot be split over {world.n_pes} PEs")
         return np.split(matrix, world.n_pes, axis)[world.my_pe]
@@ -55,6 +62,9 @@ def share(world, config, checkpoint, dtype):
         return world.array(np.concatenate([part(name, axis) for name in names]).astype(dtype)).T
 
     names = [f"model.layers.{i}" for i in range(config.layers)]
+    for x, heads in ("q", config.heads), ("k", config.key_heads):
+        if (rows := len(weight(f"{names[0]}.self_attn.{x}_proj"))) != heads * config.head_width:
+            raise ValueError(f"{x}_proj has {rows} rows, not {heads} heads of {config.head_width}")
     norms = [*(whole(f"{name}.input_layernorm") for name in names), whole("model.norm")]
     layers = [
         Layer(
@@ -67,5 +77,6 @@ def share(world, config, checkpoint, dtype):
         )
         for name, next_norm in zip(names, norms[1:], strict=True)
     ]
-    head = joined(0, "lm_head" if "lm_head.weight" in checkpoint else "model.embed_tokens")
-    return Weights(whole("model.embed_tokens"), norms[0], layers, head)
+    embeddings = whole("model.embed_tokens")
+    head = weight("lm_head")[words_of(world, len(embeddings))]
+    return Weights(embeddings, norms[0], layers, world.array(head.astype(dtype)).T)

@@ -7,8 +7,9 @@ import pytest
 from ops_checks import BF16, noise, softmax
 
 import tilewire as ct
+from examples.llama.config import Config
 from examples.llama.model import Decoder, generate
-from examples.llama.weights import Config, share
+from examples.llama.weights import share, words_of
 
 
 def random_weights(config, width, inner, vocabulary, dtype):
@@ -74,23 +75,24 @@ def check_decoding(xp, device, pes, config, sizes, dtype, lengths, tolerance):
         model = world, config, share(world, config, weights, dtype), dtype
         decoder = Decoder(*model, lengths, count)
         logits = decoder.read(prompts).numpy(), decoder.step().numpy()
-        return logits, list(generate(*model, prompts, count))
+        return words_of(world, sizes[-1]), np.array(logits), list(generate(*model, prompts, count))
 
-    logits, tokens = zip(
+    words, logits, tokens = zip(
         *ct.comm.run(main, pes, device.comm, timeout=200, check=xp is np and not device.is_gpu)
     )
     assert all(each == tokens[0] for each in tokens)
     for row, (prompt, written) in enumerate(zip(prompts, np.transpose(tokens[0]).tolist())):
         expected = plain_logits(xp, config, weights, prompt + written[:-1])[-count:]
         error = tolerance * expected.std()
-        np.testing.assert_allclose(np.concatenate(logits, 2)[:, row], expected[:2], 0, error)
+        for mine, found in zip(words, logits):
+            np.testing.assert_allclose(found[:, row], expected[:2, mine], 0, error)
         assert (expected[range(count), written] >= expected.max(1) - 2 * error).all()
 
 
 def test_a_small_model_matches_numpy(device):
     dtype, tolerance = (np.float16, 0.02) if device.is_gpu else (np.float32, 1e-4)
     config = Config(2, 4, 2, 64, 100.0, 1e-5)
-    check_decoding(np, device, 2, config, (128, 256, 96), dtype, [14, 1, 3], tolerance)
+    check_decoding(np, device, 2, config, (128, 256, 97), dtype, [14, 1, 3], tolerance)
 
 
 def test_a_layer_of_llama_8b_matches_torch(device):
@@ -103,7 +105,7 @@ def test_a_layer_of_llama_8b_matches_torch(device):
 
 def test_samples_follow_the_softmax_and_the_seed():
     config, batch, temperature = Config(1, 2, 2, 16, 100.0, 1e-5), 2000, 0.3
-    weights = random_weights(config, 16, 16, 6, np.float32)
+    weights = random_weights(config, 16, 16, 5, np.float32)  # Both PEs hold the middle word.
 
     def main(world):
         model = world, config, share(world, config, weights, np.float32), np.float32, [[1]] * batch
@@ -113,7 +115,7 @@ def test_samples_follow_the_softmax_and_the_seed():
     assert first == again != other
     expected = softmax(plain_logits(np, config, weights, [1])[0] / temperature)
     assert expected.max() < 0.9, "a certain word would prove little"
-    np.testing.assert_allclose(np.bincount(first, minlength=6) / batch, expected, atol=0.035)
+    np.testing.assert_allclose(np.bincount(first, minlength=5) / batch, expected, atol=0.035)
 
 
 def test_a_real_model_writes_the_text_that_torch_does():
@@ -137,4 +139,4 @@ def test_a_real_model_writes_the_text_that_torch_does():
     tokens = model.generate(**prompts, max_new_tokens=count, do_sample=False)[:, -count:]
     expected = tokenizer.batch_decode(tokens, skip_special_tokens=True)
     assert all(len(set(text.split())) > 6 for text in expected), "repetition would prove little"
-    assert continuations(texts, tokens=count, pes=3, device="cpu") == expected
+    assert continuations(texts, tokens=count, device="cpu") == expected
