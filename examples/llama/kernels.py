@@ -67,7 +67,7 @@ def propose(logits, first_word, lengths, temperature, seed, best):
         draw = mixed(mixed(ct.uint32(seed)) + ct.uint32(sequence))
         draw = mixed(draw + ct.uint32(ct.load(lengths, (sequence,), ())))
         uniform = ((mixed(draw ^ mixed(words.astype(ct.uint32))) >> 9) + 0.5) / (1 << 23)
-        scores = scores / temperature - ct.log(-ct.log(uniform))
+        scores = scores - temperature * ct.log(-ct.log(uniform))
     bits = ct.bitcast(scores, ct.int32)
     ordered = ct.where(bits < 0, bits ^ 0x7FFFFFFF, bits).astype(ct.int64)
     keys = ct.where(columns < logits.shape[1], (ordered << 32) + (0x7FFFFFFF - words), LOWEST)

@@ -118,6 +118,17 @@ def test_samples_follow_the_softmax_and_the_seed():
     np.testing.assert_allclose(np.bincount(first, minlength=5) / batch, expected, atol=0.035)
 
 
+def test_a_tiny_temperature_takes_the_likeliest_word() -> None:
+    config = Config(1, 2, 2, 16, 100.0, 1e-5)
+    weights = random_weights(config, 16, 16, 64, np.float32)
+
+    def main(world: ct.comm.World) -> list[int]:
+        model = world, config, share(world, config, weights, np.float32), np.float32, [[1]]
+        return next(generate(*model, 1, temperature=1e-40))
+
+    assert ct.comm.run(main, 2, "cpu")[0] == [plain_logits(np, config, weights, [1]).argmax()]
+
+
 def test_a_real_model_writes_the_text_that_torch_does():
     transformers = pytest.importorskip("transformers", reason="needs the transformers library")
     torch = pytest.importorskip("torch", reason="needs PyTorch")
