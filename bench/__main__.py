@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import plot, supervisor
-from bench.groups import GROUPS
+from bench.groups import GROUPS, WIDEST_NAME
 from bench.report import Report
 
 
@@ -16,7 +16,8 @@ def parse_options(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
-        epilog="groups:\n" + "\n".join(f"  {name:<13}{g.subject}" for name, g in GROUPS.items()),
+        epilog="groups:\n"
+        + "\n".join(f"  {name:<{WIDEST_NAME}}  {g.subject}" for name, g in GROUPS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -49,11 +49,11 @@ def launcher_for(
     if place in ("cpu", "gpu"):
         # The rows with several PEs are defined on partitions of one GPU.
         yield Launcher([], {"CUDA_VISIBLE_DEVICES": first_gpu})
+    elif only_lists:
+        yield Launcher([], {"WORLD_SIZE": str(processes or GPUS_IN_A_REHEARSAL)})
     elif place == "mpi":
         _require_program(mpirun[0])
         yield Launcher([*mpirun, "-n", str(processes)], {})
-    elif only_lists:
-        yield Launcher([], {"WORLD_SIZE": str(processes or GPUS_IN_A_REHEARSAL)})
     else:
         if not find_spec("torch"):
             raise Unavailable("needs torch")

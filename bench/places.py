@@ -68,7 +68,7 @@ class Mpi(Place):
     def describe(self, must_run: bool) -> str:
         mpi = needed("mpi4py.MPI")
         self.rank = mpi.COMM_WORLD.rank
-        if mpi.COMM_WORLD.size == 1:
+        if mpi.COMM_WORLD.size == 1 and (must_run or mode.REHEARSAL):
             raise Unavailable("needs the mpirun of the MPI that mpi4py loads; see --mpirun")
         name, version = mpi.get_vendor()
         cores = mpi.COMM_WORLD.allgather(sorted(os.sched_getaffinity(0)))

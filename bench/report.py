@@ -7,6 +7,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from bench.groups import WIDEST_NAME
+
 FORMAT_VERSION = 2
 LINE = "  {:<36} {:>10} {:>7} {:>7}  {}"
 
@@ -71,7 +73,7 @@ class Report:
 
     def name(self, group: str, name: str) -> None:
         self.listed += 1
-        say(f"{group:<12}{name}")
+        say(f"{group:<{WIDEST_NAME}}  {name}")
 
     def add(self, group: str, name: str, outcome: dict[str, Any]) -> None:
         row = {"group": group, "name": name, **outcome}

@@ -45,3 +45,4 @@ GROUPS = {
     "heap": Group("cpu", "a symmetric allocation beside many others"),
     "mpi": Group("mpi", "two CPU processes, beside MPI and memcpy", (2,)),
 }
+WIDEST_NAME = max(map(len, GROUPS))
