@@ -48,6 +48,19 @@ def wide_attention(
     q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array, heads: Int, keys: Int, width: Int
 ) -> None:
     """Decoding with a latent cache: a few heads share keys and values that are each 512 wide."""
+    attend(q, k, v, out, (heads, keys, width), False)
+
+
+@ct.kernel
+def tall_attention(q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array) -> None:
+    """Its tiles fit the registers by their bytes, but not with all that a thread holds beside."""
+    attend(q, k, v, out, (256, 128, 64), True)
+
+
+def attend(
+    q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array, tile: tuple[int, int, int], causal: bool
+) -> None:
+    heads, keys, width = tile
     batch = ct.bid(0)
     queries = ct.load(q, (batch, 0, 0), (1, heads, width)).reshape((heads, width))
     peak = ct.full((heads, 1), -float("inf"), ct.float32)
@@ -57,6 +70,10 @@ def wide_attention(
         rows = ct.load(k, (batch, j, 0), (1, keys, width)).reshape((keys, width))
         scores = ct.mma(queries, ct.transpose(rows), ct.zeros((heads, keys), ct.float32))
         scores *= width**-0.5
+        if causal:
+            last = k.shape[1] - heads + ct.arange(heads, dtype=ct.int32)[:, None]
+            is_seen = j * keys + ct.arange(keys, dtype=ct.int32) <= last
+            scores = ct.where(is_seen, scores, -float("inf"))
         higher = ct.maximum(peak, ct.max(scores, 1, keepdims=True))
         weights, decay = ct.exp(scores - higher), ct.exp(peak - higher)
         mass = mass * decay + ct.sum(weights, 1, keepdims=True)
@@ -85,3 +102,12 @@ def rotate(q: ct.Array, k: ct.Array, sines: ct.Array, out: ct.Array, width: Int)
         imaginary = ct.load(x, (token, 1, 0), (1, 1, width))
         ct.store(out, (token, 2 * i, 0), real - imaginary * sine)
         ct.store(out, (token, 2 * i + 1, 0), imaginary + real * sine)
+
+
+@ct.kernel
+def count_one_by_one(words: ct.Array, counts: ct.Array) -> None:
+    """Like the sorting of tokens by expert: each step reads what the last one stored."""
+    ct.scatter(counts, ct.arange(32, dtype=ct.int32), 0)
+    for i in range(words.shape[0]):
+        word = ct.gather(words, i)
+        ct.scatter(counts, word, ct.gather(counts, word) + 1)

@@ -14,6 +14,7 @@ from bench.mode import counted, sized
 from bench.row import Row
 from bench.tensors import empty, noise, product
 from bench.whole_gpu import launcher
+from tilewire import ops
 
 Triple = tuple[int, int, int]
 LARGE, CUBE = (16384, 14336, 4096), (4096, 4096, 4096)
@@ -99,6 +100,25 @@ def wide_attention(heads: int = 16, keys: int = 128, width: int = 512) -> Row:
     return whole_gpu.measure(case).with_rate("TB/s", 2 * k.nbytes / 1e12)
 
 
+def tall_attention() -> Row:
+    batch, length = counted(4 * SMS), 128 * counted(16)
+    q, k, v = heads = [noise(1, batch, each, 64) for each in (256, length, length)]
+    out = torch.empty_like(q)
+    case = Case(
+        launcher((batch,), form_kernels.tall_attention, q[0], k[0], v[0], out[0], result=out),
+        close_to(lambda: tensors.attended(q, k, v, causal=True)),
+        Contender("ops.attention", partial(ops.attention, *heads, True)),
+    )
+    return whole_gpu.measure(case).with_rate("TFLOP/s", 4 * q.numel() * length / 1e12)
+
+
+def scalar_loop(steps: int = 256, kinds: int = 32) -> Row:
+    words, counts = noise(steps, dtype=torch.int32) % kinds, empty(kinds, dtype=torch.int32)
+    ours = launcher((1,), form_kernels.count_one_by_one, words, counts, result=counts)
+    expected = close_to(lambda: words.bincount(minlength=kinds), 0)
+    return whole_gpu.measure(Case(ours, expected, copy_of(words.nbytes, None)))
+
+
 def persistent_rms_norm(rows: int, width: int) -> Row:
     x = noise(sized((1 << 28) // width), width)
     y = torch.empty_like(x)
@@ -141,6 +161,8 @@ ROWS: dict[str, Callable[[], Row]] = {
     "row-major fp8, 4096^3, tiles of 128 x 256": partial(row_major_fp8, (128, 256, 128)),
     "a product of one row in each block": weighted_rows,
     "a short kernel: rotary embedding of 32 tokens": rotation,
+    "a scalar loop of 256 steps": scalar_loop,
+    "attention of width 64, tiles of 256 x 128": tall_attention,
     "attention of width 512 for 16 heads": wide_attention,
     **{
         f"persistent RMSNorm, tiles of {rows} x {width}": partial(persistent_rms_norm, rows, width)

@@ -176,9 +176,7 @@ bool emit_control(Emitter& out, const Op& op) {
       if (out.recomputes_addresses)
         out.code.line("const u32 thread = opaque(thread_index()) % {};", out.role_threads());
       break;
-    case OpCode::barrier:
-      out.code.line("sync_threads({}, {});", out.barrier_id(), out.role_threads());
-      break;
+    case OpCode::barrier: out.sync_role(); break;
     case OpCode::await_previous_grid:
     case OpCode::launch_next_grid: out.code.line("{}();", info(op.code).name); break;
     default: return false;

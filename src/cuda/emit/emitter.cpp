@@ -128,6 +128,12 @@ std::string Emitter::may_write(const Value* array) const {
   return origins.of(array).remote ? "!failed()" : "true";
 }
 
+void Emitter::sync_role() {
+  // A warp whose lanes are together passes its own barrier at no cost, unlike a named one.
+  if (role_threads() == kWarp) return code.line("sync_warp();");
+  code.line("sync_threads({}, {});", barrier_id(), role_threads());
+}
+
 void Emitter::region(const Region& region) {
   for (const auto& op : region.ops) {
     code.locate(op->location);

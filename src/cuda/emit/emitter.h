@@ -95,6 +95,8 @@ class Emitter {
   /// The condition under which a write to `array` may go ahead, or "true".
   [[nodiscard]] std::string may_write(const ir::Value* array) const;
 
+  /// A barrier among the threads of the role.
+  void sync_role();
   void region(const ir::Region& region);
   void include(std::string_view header) { headers.emplace(header); }
   void include_nvshmem(std::string_view header) {

@@ -21,8 +21,7 @@ void call(Emitter& out, const std::string& member) {
 /// For a call that every thread of the role must wait for.
 void hold(Emitter& out, const std::string& member) {
   call(out, member);
-  if (out.role_threads() > 1)
-    out.code.line("sync_threads({}, {});", out.barrier_id(), out.role_threads());
+  if (out.role_threads() > 1) out.sync_role();
 }
 
 /// The bytes that `op` moves in the array that is its operand `at`, whoever owns that.

@@ -143,7 +143,7 @@ class BoxCopy {
         "if ({0}.contains({1})) store_global({0}.address({1}), load_shared<{2}>({3} + {2} * i));",
         out_.at(array_), join(at), width, out_.at(buffer_));
     code_.close();
-    code_.line("sync_threads({}, {});", out_.barrier_id(), out_.role_threads());
+    out_.sync_role();
   }
 
   Emitter& out_;

@@ -7,7 +7,7 @@ import pytest
 import raw_cuda
 
 import tilewire as ct
-from bench.form_kernels import rotate
+from bench.form_kernels import count_one_by_one, rotate
 
 
 def arguments(width):
@@ -40,3 +40,15 @@ def test_a_load_stays_behind_a_store_to_the_same_memory(device):
     device.launch((3,), rotate, device.array(q), out, device.array(sines), out, 64)
     device.synchronize()
     np.testing.assert_array_equal(device.numpy(out)[:, 2:], rotated(rotated(q, sines), sines))
+
+
+def test_one_warp_needs_no_named_barrier():
+    raw_cuda.require_nvrtc()
+    found = ct.inspect(count_one_by_one, (np.zeros(9, np.int32), np.zeros(9, np.int32)))
+    assert "bar.warp.sync" in found.ptx and "bar.sync" not in found.ptx
+
+
+def test_each_step_of_a_scalar_loop_sees_the_last(device):
+    words, counts = np.random.default_rng(0).integers(4, size=99), np.zeros(4, np.int32)
+    device.run((1,), count_one_by_one, words, counts)
+    np.testing.assert_array_equal(counts, np.bincount(words))

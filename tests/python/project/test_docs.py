@@ -20,6 +20,7 @@ COMPLETE = [
     "nvshmem",
     "ops",
     "pytorch",
+    "scheduler",
     "torch-distributed",
     "tuning",
 ]
