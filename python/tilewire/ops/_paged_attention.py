@@ -210,9 +210,11 @@ def describe(
         call.refuse(f"a page must hold a position, but the shape of k_pages is {keys.shape}")
 
     table = call.input("page_table", page_table, INDEX_DTYPES, 2)
-    sequences, capacity = table.shape[0], table.shape[1] * page_size * (stripe[1] if stripe else 1)
-    if capacity > MOST_KEYS:
+    (sequences, entries), (member, members) = table.shape, stripe or (0, 1)
+    if (capacity := entries * members * page_size) > MOST_KEYS:
         call.refuse(f"a row of page_table holds {capacity} positions, and the limit is 2**30")
+    # The earlier members may have one more entry, whose pages come before this one's next.
+    capacity = min(capacity + member * page_size, MOST_KEYS)
     given = {"lengths": lengths} | ({} if q_offsets is None else {"q_offsets": q_offsets})
     vectors = [call.input(name, value, INDEX_DTYPES) for name, value in given.items()]
     for name, vector in zip(given, vectors, strict=True):

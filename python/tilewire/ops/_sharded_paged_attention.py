@@ -59,7 +59,8 @@ def sharded_paged_attention(
     queries, cache = _paged_attention.describe(call, *arrays, window, (call.my_pe, call.n_pes))
     factor = _attention.scale_of(call, scale, queries)
     results, (result, lse) = _attention.describe_results(call, queries, cache.v, out, True)
-    call.must_agree(queries.shape, result.shape, result.dtype, cache.k.shape[1], window, factor)
+    layout = cache.k.shape[1:3], cache.lengths.shape, None if window is None else int(window)
+    call.must_agree(queries.shape, result.shape, result.dtype, *layout, factor)
     _paged_attention.attend(call, queries, cache, factor, result, lse)
 
     tokens, heads, width = result.shape

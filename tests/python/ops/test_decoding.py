@@ -125,8 +125,8 @@ def test_prompts_beside_single_tokens(device, workers, window, count):
 def test_pages_that_are_spread_over_a_team(device, pes, page, window):
     counts = [1, 20, 1, 4]
     (q, *pages, table, lengths), out, lse = paged([400, 70, 0, 3], counts, page, window)
-    table = np.pad(table, [(0, 0), (0, -table.shape[1] % pes)], constant_values=-1)
-    tables = [table[:, pe::pes].copy() for pe in range(pes)]
+    # With no spare entry, some members' rows are shorter than others'.
+    tables = [table[:, pe:-1:pes].copy() for pe in range(pes)]
 
     def only_own(x):
         is_own = [np.isin(range(len(x)), own)[:, None, None, None] for own in tables]
@@ -149,6 +149,27 @@ def test_a_bad_page_on_one_member_is_an_error():
         ops.sharded_paged_attention(q, k, v, own, lengths)
 
     with pytest.raises(RuntimeError, match="names a page that k_pages does not have"):
+        ct.comm.run(main, 2, "cpu")
+
+
+def test_a_length_past_the_shorter_table_of_a_member_is_an_error():
+    q, k, v, table, lengths = paged([49], [1], 16)[0]
+
+    def main(world):
+        ops.sharded_paged_attention(q, k, v, table[:, world.my_pe : 3 : 2], lengths)
+
+    with pytest.raises(RuntimeError, match=r"PE 1.*more than its row of page_table holds"):
+        ct.comm.run(main, 2, "cpu")
+
+
+def test_members_that_differ_in_their_heads_of_keys_get_an_error():
+    q, k, v, table, lengths = paged([9], [1], 16)[0]
+
+    def main(world):
+        pages = (x[:, :, world.my_pe :] for x in (k, v))
+        ops.sharded_paged_attention(q, *pages, table, lengths)
+
+    with pytest.raises(RuntimeError, match="the PEs disagree"):
         ct.comm.run(main, 2, "cpu")
 
 
