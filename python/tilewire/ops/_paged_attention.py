@@ -19,6 +19,9 @@ ENTRIES_IN_A_TILE = 256
 FEWEST_STEPS_IN_A_SHARE = 2  # since merging takes about as long as a step
 MOST_UNSPLIT_STEPS = 4  # Up to these, a second kernel takes longer than it saves.
 MOST_UNSPLIT_BLOCKS = 1024  # More would wait for each other's unequal lengths.
+# With offsets, one sequence may have all the tokens. On the CPU a step's time goes into gathering
+# its keys, so spare rows cost far less than a pass over the keys for each token would.
+FEWEST_CPU_ROWS = 32
 # So that a sum of two positions fits int32.
 MOST_KEYS = 1 << 30
 
@@ -231,7 +234,10 @@ def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Arra
     if not tokens or not heads:
         return
     group, (sequences, entries) = heads // key_heads, cache.table.shape
-    tile = _attention.choose_decoding_tile(call, q, cache.v, tokens * group // max(sequences, 1))
+    typical_rows = tokens * group // max(sequences, 1)
+    if cache.offsets and not call.on_gpu:
+        typical_rows = max(typical_rows, min(tokens * group, FEWEST_CPU_ROWS))
+    tile = _attention.choose_decoding_tile(call, q, cache.v, typical_rows)
     q, *arrays = (_views.with_axis(each, 0) for each in (q, *results))
     is_short = min(entries * page, cache.window) <= MOST_UNSPLIT_STEPS * tile[1]
     blocks = sequences * (key_heads + 1)

@@ -184,6 +184,16 @@ def test_many_sequences_in_views_with_wide_indices(workers):
     assert_results(results, *expected, np.float32)
 
 
+def test_a_prompt_among_idle_sequences_is_not_taken_token_by_token():
+    counts = [64] + [0] * 99
+    arrays, out, _ = paged(counts, counts, 16, heads=(1, 1))
+    with recording() as calls:
+        result = ops.paged_attention.__wrapped__(*arrays, q_offsets=np.cumsum(counts))
+    assert_close(result, out, BF16, roundings=6)
+    *_, tile, _ = calls[0].launches[0].args
+    assert tile[0] >= 32
+
+
 def test_a_plan_serves_other_lengths():
     arrays, out, _ = paged([300, 20], [1, 1], 16)
     for lengths in [0, 0], [1, 2], [3, 4], [300, 20]:
