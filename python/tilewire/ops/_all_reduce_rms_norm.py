@@ -11,7 +11,7 @@ from tilewire._core import Array
 from tilewire._language.teams import WORLD
 from tilewire.ops import _joint_tilings
 from tilewire.ops._all_reduce import choose_algorithm, reduce_in_two_shots
-from tilewire.ops._call import FLOAT8S, FLOATS
+from tilewire.ops._call import FLOAT8S, FLOATS, as_number
 from tilewire.ops._exchange import my_jobs
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import as_rows, reading, writing
@@ -170,7 +170,7 @@ def reduce_and_normalise(
 
 
 def _describe_scale(call: JointCall, scale: Any) -> Any:
-    if isinstance(scale, int | float):
+    if as_number(scale) is not None:
         if not scale > 0:
             call.refuse(f"scale must be positive, not {scale!r}")
         return float(scale)

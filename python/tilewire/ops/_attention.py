@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, SupportsFloat
+from typing import Any
 
 import tilewire as ct
 from tilewire import _core
@@ -85,6 +85,7 @@ def attention(
     """
     call = Call("attention")
     queries, keys, values = describe_heads(call, q, k, v)
+    causal = is_causal(call, causal)
     expect_a_key_for_each_query(call, queries, keys, causal)
     factor = scale_of(call, scale, queries)
     results, filled = describe_results(call, queries, values, out, return_lse)
@@ -93,14 +94,14 @@ def attention(
     grid = ct.cdiv(length, tile[0]), heads, batch
     if _is_decoding(call, queries, keys, math.prod(grid)):
         tile = choose_decoding_tile(call, queries, values, length * heads // keys.shape[1])
-        cache = _decoding.DenseCache(keys, values, length, bool(causal))
+        cache = _decoding.DenseCache(keys, values, length, causal)
         by_token = (
             _views.permuted(each, (0, 2, 1, 3)[: len(each.shape)]) for each in (queries, *filled)
         )
         _decoding.decode_dense(call, cache, factor, tile, *by_token)
     else:
         arrays = queries, keys, values, filled[0], tuple(filled[1:])
-        call.launch(grid, attention_kernel, *arrays, factor, tile, bool(causal))
+        call.launch(grid, attention_kernel, *arrays, factor, tile, causal)
     return tuple(map(call.result, results)) if return_lse else call.result(results[0])
 
 
@@ -136,6 +137,12 @@ def expect_heads(call: Call, heads: int, key_heads: int, *widths: int) -> None:
             call.refuse(f"a head must be from 1 to {_tilings.WIDEST_HEAD} wide, not {each}")
 
 
+def is_causal(call: Call, causal: object) -> bool:
+    """A scale, a mask or an order in this argument's place must not pass for True."""
+    is_bit = isinstance(causal, int) and causal in (0, 1)
+    return bool(causal) if is_bit else call.flag("causal", causal)
+
+
 def expect_a_key_for_each_query(call: Call, q: Array, k: Array, causal: bool) -> None:
     if causal and k.shape[2] < q.shape[2]:
         call.refuse(
@@ -154,12 +161,10 @@ def describe_results(
 
 
 def scale_of(call: Call, scale: float | None, q: Array) -> float:
-    call.expect_no_derivative("scale", scale)
-    if scale is None:
-        scale = q.shape[-1] ** -0.5
-    if not isinstance(scale, SupportsFloat) or not LEAST_SCALE <= float(scale) <= MOST_SCALE:
+    number: float = q.shape[-1] ** -0.5 if scale is None else call.one_float("scale", scale)
+    if not LEAST_SCALE <= number <= MOST_SCALE:
         call.refuse(f"scale must be a positive number in the range of float32, not {scale!r}")
-    return float(scale) * LOG2_E
+    return number * LOG2_E
 
 
 def choose_tile(call: Call, q: Array, v: Array) -> AttentionTile:

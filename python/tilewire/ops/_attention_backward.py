@@ -207,6 +207,7 @@ def attention_backward(
     """
     call = Call("attention_backward")
     queries, keys, values = heads = _attention.describe_heads(call, q, k, v)
+    causal = _attention.is_causal(call, causal)
     _attention.expect_a_key_for_each_query(call, queries, keys, causal)
     factor, rows = _attention.scale_of(call, scale, queries), queries.shape[:3]
     shape = *rows, values.shape[3]
@@ -231,14 +232,14 @@ def attention_backward(
     args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths)
     call.launch(_grid(rows, height), statistics_kernel, *args)
 
-    args = statistics, sums, grad_k, grad_v, factor, (*of_keys, *widths), bool(causal)
+    args = statistics, sums, grad_k, grad_v, factor, (*of_keys, *widths), causal
     call.launch(_grid(keys.shape, of_keys[1]), key_gradients_kernel, gradients, *heads, *args)
     if adds:
         call.launch(
             _grid(rows, height), scale_sums_kernel, *sums, grad_q, factor, (height, widths[0])
         )
     else:
-        args = statistics, grad_q, factor, (*of_queries, *widths), bool(causal)
+        args = statistics, grad_q, factor, (*of_queries, *widths), causal
         call.launch(_grid(rows, of_queries[0]), query_gradients_kernel, gradients, *heads, *args)
     return tuple(map(call.result, results))
 

@@ -7,7 +7,7 @@ from typing import Any
 import tilewire as ct
 from tilewire._core import Array
 from tilewire.ops import _gates, _views
-from tilewire.ops._call import FLOAT8S, Call
+from tilewire.ops._call import FLOAT8S, Call, as_number
 from tilewire.ops._gates import UNGATED, Gating
 from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load
@@ -50,7 +50,7 @@ def describe(
 ) -> BlockScales:
     """Both scales if either is for blocks. Otherwise none: `describe_scales` then takes them."""
     shapes = [
-        () if value is None or isinstance(value, int | float) else call.shape_of(name, value)
+        () if value is None or as_number(value) is not None else call.shape_of(name, value)
         for name, value in [("scale_a", scale_a), ("scale_b", scale_b)]
     ]
     if not are_for_blocks(b, *shapes):
@@ -122,6 +122,6 @@ def fitted(
 
 
 def _read(call: Call, name: str, value: Any) -> Array | float:
-    if value is None or isinstance(value, int | float):
+    if value is None or as_number(value) is not None:
         return 1.0 if value is None else float(value)
     return call.input(name, value, [ct.float32])

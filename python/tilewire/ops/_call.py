@@ -11,12 +11,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, SupportsFloat
 
 import tilewire as ct
 from tilewire import _core
 from tilewire._core import Array
-from tilewire._interop import dtype_of, row_major_strides
+from tilewire._interop import dtype_of, is_instance, row_major_strides
 from tilewire._language.channels import Channel
 from tilewire._scratch import allocate
 from tilewire._strided_array import element_bytes, numpy_dtype
@@ -64,6 +64,15 @@ def current_stream(library: str, gpu: int, first: Any) -> int:
     if isinstance(first, SymmetricArray) and not first._world.closed:
         return first._world.stream(first._pe)
     return first._stream if isinstance(first, LocalArray) else 0
+
+
+def as_number(value: Any) -> int | float | None:
+    """Python's own number for one of any library, such as `x.max()` in NumPy; None for the rest."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else None
 
 
 def _either(names: Collection[object]) -> str:
@@ -215,9 +224,16 @@ class Call:
         return int(value)
 
     def flag(self, name: str, value: object) -> bool:
-        if not isinstance(value, bool):
+        if not isinstance(value, bool) and not is_instance(value, "numpy", "bool_"):
             self.refuse(f"{name} must be True or False, not {type(value).__name__}", TypeError)
-        return value
+        return bool(value)
+
+    def one_float(self, name: str, value: Any) -> float:
+        """A number, or the element of an array of one. Anything else is NaN, which no range has."""
+        self.expect_no_derivative(name, value)
+        if not isinstance(value, SupportsFloat) or math.prod(getattr(value, "shape", ())) != 1:
+            return math.nan
+        return float(value.item() if hasattr(value, "item") else value)
 
     def is_constant(self, name: str, promise: object) -> bool:
         """A promise does not cover the copy that `input` makes of a lazily negated tensor."""

@@ -65,11 +65,11 @@ def moe_dispatch(
     tokens, ids, weights = describe_tokens(call, x, expert_ids, expert_weights)
     wire = wire_dtype(call, dispatch_dtype, tokens)
     routing = new_routing(call, tokens, ids, experts_per_pe, max_tokens, max_rows)
-    layouts = [((routing.capacity, tokens.shape[1]), wire), ((experts_per_pe,), ct.int32)]
+    layouts = [((routing.capacity, tokens.shape[1]), wire), (routing.route.starts.shape, ct.int32)]
     if wire in FLOAT8S:
         layouts.append(((routing.capacity,), ct.float32))
     results, (rows, offsets, *scales) = zip(*(call.output(None, *x) for x in layouts), strict=True)
-    shape = call.n_pes, max_tokens, ids.shape[1]
+    shape = call.n_pes, routing.max_tokens, ids.shape[1]
     if is_given := places is not None:
         table = call.input_like("places", places, shape, ct.int32)
     else:
@@ -118,8 +118,8 @@ def wire_dtype(call: JointCall, asked: object, x: Array) -> ct.DType:
 def new_routing(
     call: JointCall, x: Array, ids: Array, experts: int, max_tokens: int, max_rows: int | None
 ) -> Routing:
-    call.count("the number of a PE's experts", experts, least=1)
-    if x.shape[0] > call.count("max_tokens", max_tokens):
+    experts = call.count("the number of a PE's experts", experts, least=1)
+    if x.shape[0] > (max_tokens := call.count("max_tokens", max_tokens)):
         call.refuse(f"x has {x.shape[0]} tokens, but max_tokens is {max_tokens}")
     capacity = call.n_pes * max_tokens * ids.shape[1]
     if max_rows is not None:

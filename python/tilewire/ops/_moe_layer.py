@@ -59,6 +59,7 @@ def moe(
     if first_scales and wire not in FLOAT8S:
         wire = first.dtype
     routing = _moe.new_routing(call, tokens, ids, experts, max_tokens, max_rows)
+    max_tokens = routing.max_tokens
     groups = max(min(call.workers // call.n_pes, max_tokens), 1) if call.on_gpu else 1
     call.must_agree(
         max_tokens, width, tokens.dtype, ids.shape[1], experts, wire, bool(first_scales), groups

@@ -11,7 +11,7 @@ from tilewire._core import Array
 from tilewire._frontend.elementwise import call_elementwise
 from tilewire.ops import _block_scales, _gates, _tilings, _views
 from tilewire.ops._block_scales import BlockScales
-from tilewire.ops._call import FLOAT8S, FLOATS, Call
+from tilewire.ops._call import FLOAT8S, FLOATS, Call, as_number
 from tilewire.ops._gates import GATED, UNGATED, Gating
 from tilewire.ops._reshaping import reading
 from tilewire.ops._tiles import ZERO, Index, Int, load, sum_dtype
@@ -213,10 +213,10 @@ def describe_operands(call: Call, values: Sequence[Any], shape: tuple[int, ...])
     """An epilogue's numbers as they are, and its arrays broadcast to `shape`."""
     if not isinstance(values, list | tuple):
         call.refuse(f"epilogue_args must be a tuple, not {type(values).__name__}", TypeError)
-    named = [(f"epilogue_args[{i}]", value) for i, value in enumerate(values)]
+    named = [(f"epilogue_args[{i}]", value, as_number(value)) for i, value in enumerate(values)]
     return [
-        x if isinstance(x, int | float) else call.broadcast(name, call.input(name, x), shape)
-        for name, x in named
+        call.broadcast(name, call.input(name, x), shape) if number is None else number
+        for name, x, number in named
     ]
 
 
@@ -228,7 +228,7 @@ def describe_scales(call: Call, scale_a: Any, scale_b: Any, shape: tuple[int, ..
     """Each is a number, or an array of one, or of one for each row of `a` or column of `b`."""
     scales: list[Any] = []
     for name, value, across in [("scale_a", scale_a, -1), ("scale_b", scale_b, -2)]:
-        if isinstance(value, int | float):
+        if as_number(value) is not None:
             scales.append(float(value))
         elif value is not None:
             scale = call.input(name, value, [ct.float32])

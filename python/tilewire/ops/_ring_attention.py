@@ -155,7 +155,7 @@ def ring_attention(
     batch, heads, length, _ = keys.shape
     if not isinstance(order, str) or order not in ORDERS:
         call.refuse(f"order must be one of {ORDERS}, not {order!r}")
-    mask = order if causal else None
+    mask = order if _attention.is_causal(call, causal) else None
     if causal and queries.shape[2] != length:
         call.refuse(
             f"a causal mask needs a key for each query: q is {queries.shape}, k {keys.shape}"

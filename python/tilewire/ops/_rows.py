@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsFloat
+from typing import Any
 
 import tilewire as ct
 from tilewire._core import Array
@@ -190,10 +190,9 @@ def describe_weight(call: Call, name: str, weight: Any, x: Array) -> tuple[Array
 
 
 def checked_eps(call: Call, eps: float) -> float:
-    call.expect_no_derivative("eps", eps)
-    if not isinstance(eps, SupportsFloat) or not eps >= 0:
+    if not (number := call.one_float("eps", eps)) >= 0:
         call.refuse(f"eps must be a number that is not negative, not {eps!r}")
-    return float(eps)
+    return number
 
 
 def _map_rows(

@@ -3,7 +3,7 @@
 import numpy as np
 import ops_checks
 import pytest
-from ops_checks import BF16, assert_close, assert_exact, integers, noise
+from ops_checks import BF16, E4M3, assert_close, assert_exact, integers, noise
 
 import tilewire as ct
 from tilewire import ops
@@ -40,6 +40,18 @@ def test_out_may_interleave_with_an_input():
     both, b = integers(1, 9, 32), integers(2, 16, 16)
     ops.matmul(both[:, :16], b, out=both[:, 16:])
     assert_exact(both[:, 16:], both[:, :16] @ b, np.float32)
+
+
+def test_numpy_scalars_are_numbers():
+    a, two = integers(1, 4, 4), np.float32(2)
+    shifted = {"epilogue": lambda tile, x: tile + x, "epilogue_args": [np.int16(1)]}
+    assert_exact(ops.matmul(a, a, scale_a=two, **shifted), 2 * a @ a + 1, np.float32)
+    b, blocks = np.ones((256, 256), E4M3), np.ones((2, 2), np.float32)
+    assert ops.matmul(b[:1], b, scale_a=two, scale_b=blocks)[0, 0] == 512
+    assert_exact(ops.rms_norm(a, None, np.float32([2])), ops.rms_norm(a, None, 2), np.float32)
+    assert ops.matmul(a, a, gated=np.True_).shape == (4, 2)
+    (normed, _), *_ = ct.comm.run(lambda _: ops.all_reduce_rms_norm(a, a, scale=two), 1, "cpu")
+    assert_close(normed, ops_checks.rms_norm(2 * a, 1, 1e-6) / 2, np.float32)
 
 
 def test_host_and_gpu_arrays_do_not_mix(gpu):
@@ -81,6 +93,10 @@ REFUSALS = [
     (lambda: ops.layer_norm(M, eps=-1), ValueError, "eps must be"),
     (lambda: ops.rms_norm(M, None, None), ValueError, "eps must be .* not None"),
     (lambda: ops.attention(H, H, H, scale="1"), ValueError, "scale must be .* not '1'"),
+    (lambda: ops.attention(H, H, H, scale=M[0]), ValueError, "scale must be .* not array"),
+    (lambda: ops.rms_norm(M, None, M[0]), ValueError, "eps must be .* not array"),
+    (lambda: ops.attention(H, H, H, 0.25), TypeError, "causal must be True or False, not float"),
+    (lambda: ops.attention(H, H, H, M > 0), TypeError, "causal must be .* not ndarray"),
     (lambda: ops.softmax(M, None), ValueError, "x has no axis None"),
     (lambda: ct.comm.run(print, 2.0), TypeError, "n_pes must be an integer"),
     (lambda: ct.comm.run(print, timeout=None), TypeError, "timeout must be a number"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from ops_checks import BF16, E4M3, assert_close, assert_exact, cases, noise, on_each_pe, wide
 
+import tilewire as ct
 from tilewire import ops
 
 EXPERTS = 3  # on each PE
@@ -69,6 +70,19 @@ def test_matches_numpy(device, tokens, k, route, sizes, dtype, wire):
         x = after_the_trip(x, wire).astype(dtype) if wire else x
         assert_close(first, layer(x, *choices, gate_up, down), dtype, roundings=8 + width // 100)
         assert first.tobytes() == second.tobytes()
+
+
+def test_sizes_may_be_numpy_integers():
+    x, ids, weights = noise(1, 5, 16), random_ids(2, 5, 2, 1), noise(3, 5, 2)
+    experts = noise(4, EXPERTS, 16, 16), noise(5, EXPERTS, 8, 16)
+
+    def main(_):
+        sent = ops.moe_dispatch(x, ids, weights, np.int8(EXPERTS), np.int32(300))
+        return sent.offsets[-1], ops.moe(x, ids, weights, *experts, np.int64(300))
+
+    ((rows, result),) = ct.comm.run(main, 1, "cpu")
+    assert rows == (ids >= 0).sum()
+    assert_close(result, layer(x, ids, weights, *experts), np.float32, roundings=8)
 
 
 def test_members_may_differ_in_max_rows_and_in_their_experts_width(device):
