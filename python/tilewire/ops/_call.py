@@ -277,10 +277,8 @@ class Call:
             self.refuse(f"{name} must be {dtype}, not {array.dtype}", TypeError)
         if 0 in shape:
             return out, array
-        if 0 in array.strides and any(
-            extent > 1 and stride == 0 for extent, stride in zip(shape, array.strides, strict=True)
-        ):
-            self.refuse(f"{name} is a broadcast view, whose elements share memory")
+        if _views.overlaps_itself(array):
+            self.refuse(f"{name} has elements that share memory, as those of a broadcast view do")
         for other, given in self._inputs if checks_overlap else ():
             if _views.overlap(array, given) and not (
                 other == may_be and _views.are_same(array, given)

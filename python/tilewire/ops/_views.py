@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewire._core import Array, may_overlap
+from tilewire._core import Array, may_overlap, may_overlap_itself
 from tilewire._strided_array import as_numpy, element_bytes
 
 
@@ -111,3 +111,18 @@ def overlap(a: Array, b: Array) -> bool:
 
     # That may be a guess. NumPy decides from addresses alone, so a GPU's will do.
     return bool(numpy.shares_memory(as_numpy(a, a), as_numpy(b, b)))
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Two elements at one address differ first along some axis, where one may be taken as 0."""
+    if not may_overlap_itself(array):
+        return False
+    shape, strides = array.shape, array.strides
+    return any(
+        overlap(
+            array._view(0, shape[axis + 1 :], strides[axis + 1 :]),
+            array._view(strides[axis], (extent - 1, *shape[axis + 1 :]), strides[axis:]),
+        )
+        for axis, extent in enumerate(shape)
+        if extent > 1
+    )

@@ -42,6 +42,17 @@ def test_out_may_interleave_with_an_input():
     assert_exact(both[:, 16:], both[:, :16] @ b, np.float32)
 
 
+@pytest.mark.parametrize("strides", [(1, 1), (2, 1), (-1, 2), (4, 2), (3, 2), (4, 3), (3, -4)])
+def test_out_is_refused_exactly_if_it_overlaps_itself(strides):
+    a, b = integers(1, 3, 5), integers(2, 5, 4)
+    out = np.lib.stride_tricks.as_strided(noise(3, 64)[32:], (3, 4), [4 * x for x in strides])
+    if len({i * strides[0] + j * strides[1] for i, j in np.ndindex(3, 4)}) == out.size:
+        assert_exact(ops.matmul(a, b, out=out), a @ b, np.float32)
+    else:
+        with pytest.raises(ValueError, match="matmul: out has elements that share memory"):
+            ops.matmul(a, b, out=out)
+
+
 def test_numpy_scalars_are_numbers():
     a, two = integers(1, 4, 4), np.float32(2)
     shifted = {"epilogue": lambda tile, x: tile + x, "epilogue_args": [np.int16(1)]}
