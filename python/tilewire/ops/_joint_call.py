@@ -47,6 +47,7 @@ class JointCall(Call):
         self.team._own()  # Another PE must not touch the workspace.
         self.my_pe, self.n_pes = self.team.my_pe, self.team.n_pes
         self.signature = 0
+        self._agreed: tuple[Hashable, ...] = ()
 
     def must_agree(self, *values: Hashable, name: str = "") -> None:
         """Names what must be equal on every member. The kernels compare `signature`.
@@ -58,7 +59,7 @@ class JointCall(Call):
             self.refuse(f"the arrays are on {here}, but this PE is on {there}")
         if self.library == "torch":
             keep_backward_on_this_thread(self.team.world)
-        self.signature = checksum(name or self.name, *values)
+        self.signature, self._agreed = checksum(name or self.name, *values), values
 
     @property
     def workers(self) -> int:
@@ -114,7 +115,9 @@ class JointCall(Call):
         self.team._outdate_plans()
         self.forbid_replay()
         self.refuse_capture()
-        return (self.team.zeros if zeroed else self.team.empty)(shape, dtype)
+        # The members compare this text, and an error quotes it where one has not come.
+        purpose = f" for ops.{self.name}, on whose sizes and options {self._agreed} all must agree"
+        return self.team._allocate(shape, dtype, zeroed, purpose=purpose)
 
     def refuse_capture(self) -> None:
         """Before an allocation."""

@@ -223,6 +223,7 @@ def _launch(
     a, b, blocks, _ = factors
     pes, (m, n), k, scatters = call.n_pes, c.shape, b.shape[0], len(a.shape) == 3
     # With one block of K, block scales look like plain ones. The members' tiles must still agree.
+    # On a GPU they do unless the precision is "fast", where plain scales need the widest tile.
     block_scaled = bool(blocks) or (a.dtype in FLOAT8S and not call.on_gpu)
     choose_config = functools.partial(
         _products.choose_config, call, a.dtype, precision, block_scaled=block_scaled

@@ -116,6 +116,22 @@ def test_members_that_differ_in_max_sms_get_an_error(device, algorithm):
         on_each_pe(device, main, noise(1, 2, 20_000))
 
 
+def test_a_member_that_alone_grows_the_workspace_names_its_operation():
+    def main(world):
+        ops.all_reduce(np.zeros((1 << 18) + world.my_pe, np.float32))
+
+    with pytest.raises(ct.comm.DeadlockError, match=r"for ops\.all_reduce, .*\(262145,\)"):
+        ct.comm.run(main, 2, "cpu")
+
+
+def test_members_that_grow_the_workspace_for_different_calls_are_shown_both():
+    def main(world):
+        ops.broadcast(np.zeros(5 + world.my_pe, np.float32), 0)
+
+    with pytest.raises(ct.comm.CommError, match=r"disagree(?=.*\(5,\))(?=.*\(6,\))"):
+        ct.comm.run(main, 2, "cpu")
+
+
 MISPLACED = {
     "another part": lambda a, b, pe: (a[64 * pe :][:64], b[:64]),
     "another array": lambda a, b, pe: ((a, b)[pe][:64], b[64:]),

@@ -139,6 +139,7 @@ def test_direct_refuses_a_plain_x():
 def test_members_that_disagree_get_an_error(device):
     def main(world):
         x = world.zeros(64, ct.float32)
+        ops.all_reduce(x, out=x)  # Otherwise the workspace's growth would tell, and not the kernel.
         return ops.all_reduce(x, ["sum", "max"][world.my_pe], out=x).numpy()
 
     with pytest.raises(RuntimeError, match="the PEs disagree"):

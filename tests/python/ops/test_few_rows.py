@@ -128,6 +128,7 @@ def test_refusals(change, text):
     def main(world):
         x = np.ones((2, 8), np.float32)
         given = {"a": x, "b": np.ones((8, 8), np.float32), "residual": x}
+        ops.matmul_all_reduce_rms_norm(**given)  # After this, only the kernel compares the calls.
         ops.matmul_all_reduce_rms_norm(**given | change(x, world.my_pe))
 
     with pytest.raises((TypeError, ValueError, RuntimeError), match=text):
