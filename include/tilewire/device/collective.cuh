@@ -208,6 +208,62 @@ class Collectives {
     collect<true, kExtents...>(site, team, Collective::all_to_all, result, rows);
   }
 
+  /// `all_gather`, or with `kScatters` `all_to_all`, for short rows among many members. The threads
+  /// form `kGroups` groups with a thread for each of a row's vectors, and group g holds only the
+  /// rows of members g, g + `kGroups` and so on. Every group passes the one row of an `all_gather`.
+  /// A member may call this where another calls one of those two.
+  template <bool kScatters, u32 kGroups, u32... kExtents, int kMembers, class T>
+  TILEWIRE_DEVICE void collect_in_groups(const Site& site, const Team<kMembers>& team, T* result,
+                                         const T* rows) {
+    constexpr u32 kSteps = (kMembers + kGroups - 1) / kGroups;
+    using Out = detail::Rows<T, Threads::kSize, kSteps, kExtents...>;
+    constexpr u32 kVectors = Out::kVectors;
+    static_assert(kGroups * kVectors <= Threads::kSize && kMembers * kVectors <= kPlainPlaces);
+    constexpr Wire kWire = wire_of(kMembers * kVectors);
+    constexpr u32 kTogether = detail::at_most(kSteps, 4);
+    const u32 thread = Threads::thread();
+    const u32 me = team.rank;
+    const auto member = [&](u32 step) {
+      return thread < kGroups * kVectors ? step * kGroups + thread / kVectors : kMembers;
+    };
+    detail::Rows<T, Threads::kSize, kScatters ? kSteps : 1, kExtents...> in;
+    in.read(rows);
+
+    auto round =
+        begin(site, team, Out::call(kScatters ? Collective::all_to_all : Collective::all_gather));
+    if constexpr (kWire != Wire::plain) round.announce();
+    round.template will_fill<kScatters>(me * kVectors, kVectors);
+    const Place mine(me * kVectors + thread % kVectors);
+    if constexpr (kScatters) {
+#pragma unroll
+      for (u32 step = 0; step < kSteps; ++step) {
+        if (member(step) < kMembers && member(step) != me)
+          round.template send<kWire>(member(step), mine, in.vectors[step]);
+      }
+    } else if (thread < kVectors) {
+      round.template broadcast<kWire>(mine, in.vectors[0], false);
+    }
+    if constexpr (kWire == Wire::plain) round.publish();
+
+    const u32 kept = !kScatters && round.template echoes<kWire>() ? kMembers : me;
+    Out out;
+#pragma unroll
+    for (u32 batch = 0; batch < kSteps; batch += kTogether) {
+      typename Out::Vector vectors[kTogether] = {};
+#pragma unroll
+      for (u32 j = 0; j < kTogether && batch + j < kSteps; ++j) {
+        if (member(batch + j) == me) vectors[j] = in.vectors[kScatters ? batch + j : 0];
+      }
+      round.template receive<kWire>(vectors, [&](u32 j) {
+        const u32 sender = member(batch + j);
+        return Place(thread, (batch + j) * kGroups * kVectors, sender < kMembers && sender != kept);
+      });
+#pragma unroll
+      for (u32 j = 0; j < kTogether && batch + j < kSteps; ++j) out.vectors[batch + j] = vectors[j];
+    }
+    out.write(result);
+  }
+
  private:
   enum class Arrival { none, announced, complete };
 
@@ -215,6 +271,10 @@ class Collectives {
     Slot slot;
     Arrival arrival = Arrival::none;
   };
+
+  TILEWIRE_DEVICE static constexpr Wire wire_of(u32 vectors) {
+    return kFabric == Fabric::network ? Wire::plain : wire_for(vectors);
+  }
 
   TILEWIRE_DEVICE State& state(const Membership& team) {
     return states_[kTeams == 1 ? 0 : team.number];
@@ -243,8 +303,7 @@ class Collectives {
   template <bool kScatters, u32 kSenders, int kMembers, class In, class Take>
   TILEWIRE_DEVICE void exchange_rows(const Site& site, const Team<kMembers>& team, Call call,
                                      const In& in, i32 first_sender, Take take) {
-    constexpr Wire kWire =
-        kFabric == Fabric::network ? Wire::plain : wire_for(kMembers * In::kVectors);
+    constexpr Wire kWire = wire_of(kMembers * In::kVectors);
     constexpr u32 kPart =
         detail::at_most(In::kVectors, 1U << detail::log2_floor(kPlainPlaces / kSenders));
     constexpr u32 kEach = detail::at_least_one(kPart / Threads::kSize);

@@ -22,6 +22,11 @@ void tile_collective(Emitter& out, const Op& op) {
   std::vector<std::string> options;
   if (op.code == OpCode::all_reduce || op.code == OpCode::reduce_scatter)
     options.push_back(reduction(op));
+  std::string_view method = op.code == OpCode::pe_broadcast ? "broadcast" : info(op.code).name;
+  if (const int groups = member_groups(op, out.plan.thread_bits()); groups > 1) {
+    method = "collect_in_groups";
+    options = {op.code == OpCode::all_to_all ? "true" : "false", std::to_string(groups)};
+  }
   for (const std::int64_t extent : row_shape(op)) options.push_back(std::to_string(extent));
   const bool rooted = op.code == OpCode::pe_broadcast;
   const std::string operand = out.registers(op.operands[0]);
@@ -30,9 +35,8 @@ void tile_collective(Emitter& out, const Op& op) {
   const bool gives_rows = op.code == OpCode::all_gather || op.code == OpCode::all_to_all;
   if (gives_rows && rows_for(members) != members)
     out.code.line("{} {} = {{}};", out.each_register(op.result()), out.at(op.result()));
-  out.code.line("collectives.{}<{}>({}, {}, {}, {}{});", rooted ? "broadcast" : info(op.code).name,
-                join(options), out.site(op), out.team(op), result, operand,
-                rooted ? ", " + out.at(op.operands[1]) : "");
+  out.code.line("collectives.{}<{}>({}, {}, {}, {}{});", method, join(options), out.site(op),
+                out.team(op), result, operand, rooted ? ", " + out.at(op.operands[1]) : "");
 }
 
 void claim_slot(Emitter& out, const Op& op) {

@@ -2,11 +2,15 @@
 
 import gc
 import os
+import sys
 import threading
 import time
 
 import numpy as np
 import pytest
+import raw_cuda
+from folders import JOBS
+from launchers import run_together
 from world_checks import pass_to_right, resident_bytes, run, signal_to, wait_for
 
 import tilewire as ct
@@ -32,6 +36,25 @@ def test_72_pes_run_collectives_in_rows_and_columns():
     for pe, sums in enumerate(ct.comm.run(main, 72, "cpu")):
         teams = grid, grid[pe // 8], grid[:, pe % 8]
         assert sums == [[(team + block).sum() for team in teams] for block in range(3)]
+
+
+def test_the_threads_share_out_many_members(gpu):
+    command = [sys.executable, JOBS / "many_members.py"]
+    (ending,) = run_together([command], [{"TILEWIRE_HOST_GPU_SMS": "88"}])
+    assert ending.output == "right\n"
+
+
+@pytest.mark.parametrize("n_pes", [32, 72])
+def test_short_rows_of_many_members_fit_the_registers(n_pes):
+    raw_cuda.require_nvrtc()
+
+    @ct.kernel
+    def kernel(x):
+        rows = ct.comm.all_gather(ct.load(x, (0, 0), (1, 64)).reshape((64,)))
+        ct.store(x, (0, 0), ct.comm.all_to_all(rows + 1))
+
+    found = ct.inspect(kernel, (np.zeros((n_pes, 64), np.int32),), n_pes=n_pes)
+    assert found.spilled_bytes == 0
 
 
 def test_a_thousand_worlds_leak_nothing(device):
