@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import datetime
 import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -15,11 +16,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from tilewire._distributed import _collectives as collectives
+from tilewire._distributed import _short_forms as short
 from tilewire._distributed import _transfers as transfers
 from tilewire._distributed._closing import await_closed, close_after
 from tilewire._distributed._cuda_streams import CudaStreams
-from tilewire._distributed._host_links import Link
 from tilewire._distributed._host_queue import HostQueue, HostWork
+from tilewire._distributed._host_transfers import HostTransfers
+from tilewire._distributed._joined_work import JoinedWork
+from tilewire._distributed._loopback import Loopback
 from tilewire._distributed._members import Members
 from tilewire._distributed._untraced import untraced
 from tilewire.comm import CommError, Team
@@ -27,11 +31,13 @@ from tilewire.comm._init import ProcessWorld
 from tilewire.comm._joining import uncaught_exception
 
 Tensors = list[Tensor]
+_T = TypeVar("_T")
 
 open_groups: list[Group] = []
 os.register_at_fork(after_in_child=open_groups.clear)
 
-_SUM, _FROM_ZERO = dist.AllreduceOptions(), dist.BroadcastOptions()
+_SUM, _SUM_AT_ZERO = dist.AllreduceOptions(), dist.ReduceOptions()
+_ROOT_ZERO = dist.BroadcastOptions()
 _DONE = HostWork([])
 _DONE.end()
 
@@ -49,7 +55,9 @@ class Group(dist.ProcessGroup):
         super().__init__(members.rank, len(members.ranks))
         self._members, self._host, self._queue = members, host, HostQueue()
         self.gpu_world, self._streams = gpu, CudaStreams()
-        self._links: dict[tuple[int, int], Link] = {}
+        self._host_transfers = HostTransfers(members, self._check_host)
+        self._loopback = Loopback(functools.partial(self._streams.submit, lane="loopback"))
+        self._coalesced: JoinedWork | None = None
         self._is_open = True
         self._name = self._description = ""
         open_groups.append(self)
@@ -82,28 +90,36 @@ class Group(dist.ProcessGroup):
 
     # ---- Collectives
 
+    @short.also(short.allreduce)
     def allreduce(self, tensors: Tensors, opts: Any = _SUM) -> Any:
-        (x,) = tensors
-        return self._run(opts, tensors, [], collectives.all_reduce, x, opts.reduceOp)
+        return self._run(opts, tensors, [], collectives.all_reduce, _only(tensors), opts.reduceOp)
 
-    def reduce(self, tensors: Tensors, opts: Any) -> Any:
-        (x,) = tensors
-        return self._run(opts, tensors, [], collectives.reduce, x, opts.reduceOp, opts.rootRank)
+    @short.also(short.reduce)
+    def reduce(self, tensors: Tensors, opts: Any = _SUM_AT_ZERO) -> Any:
+        x, root = _only(tensors), self._rank_of("root", opts.rootRank)
+        return self._run(opts, tensors, [], collectives.reduce, x, opts.reduceOp, root)
 
-    def broadcast(self, tensors: Tensors, opts: Any = _FROM_ZERO) -> Any:
-        (x,) = tensors
-        return self._run(opts, tensors, [], collectives.broadcast, x, opts.rootRank)
+    @short.also(short.broadcast)
+    def broadcast(self, tensors: Tensors, opts: Any = _ROOT_ZERO) -> Any:
+        x, root = _only(tensors), self._rank_of("root", opts.rootRank)
+        return self._run(opts, tensors, [], collectives.broadcast, x, root)
 
-    def allgather(self, outs: list[Tensors], tensors: Tensors, opts: Any = None) -> Any:
-        (parts,), (x,) = outs, tensors
-        return self._run(opts, parts, tensors, collectives.all_gather, parts, x)
+    @short.also(short.allgather)
+    def allgather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> Any:
+        parts, x = _only(output_tensors), _only(input_tensors)
+        return self._run(opts, parts, [x], collectives.all_gather, parts, x)
 
-    def all_gather_single(self, out: Tensor, x: Tensor, opts: Any = None) -> Any:
-        return self._run(opts, [out], [x], collectives.all_gather_single, out, x)
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
+        return self._run(opts, [output], [input], collectives.all_gather_single, output, input)
 
-    def reduce_scatter(self, outs: Tensors, tensors: list[Tensors], opts: Any = _SUM) -> Any:
-        (out,), (parts,) = outs, tensors
-        return self._run(opts, outs, parts, collectives.reduce_scatter, out, parts, opts.reduceOp)
+    @short.also(short.reduce_scatter)
+    def reduce_scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = _SUM
+    ) -> Any:
+        out, parts = _only(output_tensors), _only(input_tensors)
+        return self._run(opts, [out], parts, collectives.reduce_scatter, out, parts, opts.reduceOp)
 
     def reduce_scatter_single(self, out: Tensor, x: Tensor, opts: Any = _SUM) -> Any:
         return self._run(opts, [out], [x], collectives.reduce_scatter_single, out, x, opts.reduceOp)
@@ -112,20 +128,36 @@ class Group(dist.ProcessGroup):
         return self._run(opts, outs, tensors, collectives.all_to_all, outs, tensors)
 
     def all_to_all_single(
-        self, out: Tensor, x: Tensor, out_rows: list[int], rows: list[int], opts: Any = None
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: list[int],
+        input_split_sizes: list[int],
+        opts: Any = None,
+        timeout: object = None,
     ) -> Any:
-        return self._run(opts, [out], [x], collectives.all_to_all_single, out, x, out_rows, rows)
+        args = output, input, output_split_sizes, input_split_sizes
+        return self._run(opts, [output], [input], collectives.all_to_all_single, *args)
 
-    def gather(self, outs: list[Tensors], tensors: Tensors, opts: Any) -> Any:
-        parts, (x,) = outs[0] if outs else [], tensors
-        return self._run(opts, parts, tensors, collectives.gather, parts, x, opts.rootRank)
+    @short.also(short.gather)
+    def gather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = _ROOT_ZERO
+    ) -> Any:
+        parts, x = _only(output_tensors or [[]]), _only(input_tensors)
+        root = self._rank_of("root", opts.rootRank)
+        return self._run(opts, parts, [x], collectives.gather, parts, x, root)
 
-    def scatter(self, outs: Tensors, tensors: list[Tensors], opts: Any) -> Any:
-        (out,), parts = outs, tensors[0] if tensors else []
-        return self._run(opts, outs, parts, collectives.scatter, out, parts, opts.rootRank)
+    @short.also(short.scatter)
+    def scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = _ROOT_ZERO
+    ) -> Any:
+        out, parts = _only(output_tensors), _only(input_tensors or [[]])
+        root = self._rank_of("root", opts.rootRank)
+        return self._run(opts, [out], parts, collectives.scatter, out, parts, root)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = _SUM) -> Any:
-        calls = [(x, opts.reduceOp) for x in tensors]
+        # A tensor that is listed twice is reduced once, as by gloo.
+        calls = [(x, opts.reduceOp) for x in dict.fromkeys(tensors)]
         return self._run(opts, tensors, [], _each, collectives.all_reduce, calls)
 
     def allgather_coalesced(self, outs: list[Tensors], tensors: Tensors, opts: Any = None) -> Any:
@@ -149,13 +181,39 @@ class Group(dist.ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
-    def barrier(self, opts: Any = None) -> Any:
+    def barrier(self, opts: Any = None, timeout: datetime.timedelta | None = None) -> Any:
+        if not isinstance(opts, dist.BarrierOptions):
+            opts, timeout = dist.BarrierOptions(), timeout or opts
+            opts.timeout = timeout or opts.timeout
         if self.gpu_world is not None:
             self._call(self._world_for(True), self._streams.synchronize)
         return self._host_barrier(opts)
 
     def _host_barrier(self, opts: Any) -> Any:
-        return self._run(opts, [], [], Team.barrier)
+        if opts.timeout <= datetime.timedelta(0):  # It is unset.
+            return self._run(opts, [], [], Team.barrier)
+        # A world has one timeout for all its waits, so a shorter one can only end the caller's.
+        work = self._run(None, [], [], Team.barrier)
+        work.timeout = opts.timeout
+        return work
+
+    def _start_coalescing(self, _device: torch.device) -> None:
+        """The calls start one by one as usual, since none of them waits for a later one."""
+        self._coalesced = JoinedWork()
+
+    def _end_coalescing(self, _device: torch.device) -> Any:
+        work, self._coalesced = self._coalesced, None
+        return work
+
+    def _noted(self, work: Any) -> Any:
+        if self._coalesced is not None:
+            self._coalesced.parts.append(work)
+        return work
+
+    def _rank_of(self, role: str, rank: int) -> int:
+        if not 0 <= rank < len(self._members.ranks):
+            raise ValueError(f"tilewire: the {role} is rank {rank}, in a group of {self.size()}")
+        return rank
 
     def _run(self, opts: Any, results: Tensors, inputs: Tensors, *call: Any) -> Any:
         """`call` is a function that takes a world first, and its other arguments."""
@@ -164,8 +222,8 @@ class Group(dist.ProcessGroup):
         if getattr(opts, "asyncOp", True):
             job = functools.partial(self._call, world, *call)
             if is_cuda:
-                return self._streams.submit(job, results, inputs)
-            return self._queue.submit(job, results)
+                return self._noted(self._streams.submit(job, results, inputs))
+            return self._noted(self._queue.submit(job, results))
         if not is_cuda:  # On a GPU the world orders its collectives, whatever their streams.
             self._queue.drain()
         self._call(world, *call)
@@ -206,34 +264,32 @@ class Group(dist.ProcessGroup):
     # ---- Point to point
 
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
-        (x,) = tensors
+        x, rank = _only(tensors), self._rank_of("destination", rank)
         if x.is_cuda:
-            return self._transfer_on_gpu(transfers.send, x, rank)
-        return self._link(self._members.rank, rank).send(x, tag)
+            return self._noted(self._transfer_on_gpu(transfers.send, x, rank))
+        return self._noted(self._on_host().send(x, rank, tag))
 
     def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
-        (x,) = tensors
+        x, rank = _only(tensors), self._rank_of("source", rank)
         if x.is_cuda:
-            return self._transfer_on_gpu(transfers.recv, x, rank)
-        return self._link(rank, self._members.rank).recv(x, tag)
+            return self._noted(self._transfer_on_gpu(transfers.recv, x, rank))
+        return self._noted(self._on_host().recv(x, rank, tag))
 
-    def recv_anysource(self, _tensors: Tensors, _tag: int = 0) -> Any:
-        raise NotImplementedError("tilewire: recv needs its src, as with NCCL")
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
+        if (x := _only(tensors)).is_cuda:
+            raise ValueError("tilewire: recv of a CUDA tensor needs its src, as with NCCL")
+        return self._noted(self._on_host().recv(x, None, tag))
 
     def _transfer_on_gpu(self, transfer: Callable[..., None], x: Tensor, rank: int) -> Any:
-        job = functools.partial(self._call, self._world_for(True), transfer, x, rank)
+        world = self._world_for(True)
+        if rank == self._members.rank:
+            return self._loopback.post(x, sends=transfer is transfers.send)
+        job = functools.partial(self._call, world, transfer, x, rank)
         return self._streams.submit(job, [x], [], lane=(transfer, rank))
 
-    def _link(self, sender: int, receiver: int) -> Link:
+    def _on_host(self) -> HostTransfers:
         self._check_host()
-        if sender == receiver or not {sender, receiver} <= set(range(self.size())):
-            raise ValueError(
-                f"tilewire: rank {sender} of {self.size()} cannot send to rank {receiver}"
-            )
-        if (sender, receiver) not in self._links:
-            pair = self._members.pair(sender, receiver)
-            self._links[sender, receiver] = Link(pair, self._check_host)
-        return self._links[sender, receiver]
+        return self._host_transfers
 
     def _check_host(self) -> None:
         self._call(self._world_for(False), _raise_failure)
@@ -263,11 +319,20 @@ class Group(dist.ProcessGroup):
         self._is_open = False
         open_groups.remove(self)
         close_after(self._queue, self._worlds, error)
-        for link in self._links.values():
-            close_after(link.queue, link.worlds, error)
+        self._host_transfers.close(error)
+        # It refers back to the group. That cycle would keep the store and its port until the next
+        # garbage collection, which aborts if it comes in the child of a fork.
+        del self._host_transfers
 
     def _worlds(self) -> list[ProcessWorld]:
         return list(filter(None, [self._host, self.gpu_world]))
+
+
+def _only(items: list[_T]) -> _T:
+    """torch's lists date from the time when a rank could have several devices."""
+    if len(items) != 1:
+        raise ValueError(f"tilewire: a rank gives a call a list of one, not of {len(items)}")
+    return items[0]
 
 
 def _raise_failure(world: ProcessWorld) -> None:

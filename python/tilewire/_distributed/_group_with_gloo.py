@@ -22,13 +22,14 @@ class GroupWithGloo(Group):
         self._gloo = gloo
 
     def _host_barrier(self, opts: Any) -> Any:
-        return self._gloo.barrier()
+        return self._gloo.barrier(opts)
 
 
 def _by_device(name: str) -> Callable[..., Any]:
-    def method(self: GroupWithGloo, *args: Any) -> Any:
-        is_cuda = any(getattr(leaf, "is_cuda", False) for leaf in tree_leaves(args))
-        return getattr(Group, name)(self, *args) if is_cuda else getattr(self._gloo, name)(*args)
+    def method(self: GroupWithGloo, *args: Any, **kwargs: Any) -> Any:
+        if any(getattr(leaf, "is_cuda", False) for leaf in tree_leaves((args, kwargs))):
+            return getattr(Group, name)(self, *args, **kwargs)
+        return self._noted(getattr(self._gloo, name)(*args, **kwargs))
 
     return method
 

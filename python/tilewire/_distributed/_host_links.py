@@ -1,4 +1,4 @@
-"""`isend` and `irecv` of CPU tensors.
+"""Carries the CPU tensors that one rank sends to another.
 
 A PE serves one call at a time, and a transfer may wait while the group's collectives go on. So each
 pair of ranks that talks gets a world and a thread for each direction.
@@ -6,20 +6,17 @@ pair of ranks that talks gets a world and a thread for each direction.
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
+import tilewire as ct
 from tilewire import ops
-from tilewire._distributed._collectives import bytes_of, filling
-from tilewire._distributed._host_queue import HostQueue, HostWork
+from tilewire._distributed._collectives import bytes_of
+from tilewire._distributed._host_queue import HostQueue
 from tilewire._distributed._members import Members
 from tilewire.comm import CommError
 from tilewire.comm._init import ProcessWorld
@@ -27,81 +24,55 @@ from tilewire.comm._init import ProcessWorld
 SENDER, RECEIVER = 0, 1
 
 
+@ct.kernel
+def announce_kernel(announced: ct.Array, team: Any) -> None:
+    ct.atomic_add(ct.comm.peer(announced, RECEIVER, team=team), (0,), 1)
+
+
 class Link:
-    """One end of a direction. A message is its tag and size, and then its bytes."""
+    """One end of a direction. A message is its tag and size, and then its bytes.
+
+    Only the jobs of `queue` may call the methods that move or look for messages.
+    """
 
     def __init__(self, pair: Members, check_group: Callable[[], None]) -> None:
         self.queue = HostQueue()
-        self.world: ProcessWorld | None = None  # from the first message on
+        self._world: ProcessWorld | None = None  # from the first message on
         self._pair, self._check_group = pair, check_group
-        self._lock = threading.Lock()  # guards the two below, which are by tag
-        self._posted: dict[int, list[tuple[Tensor, HostWork]]] = collections.defaultdict(list)
-        self._unexpected: dict[int, list[Tensor]] = collections.defaultdict(list)
+        self._taken = 0
 
-    def send(self, tensor: Tensor, tag: int) -> HostWork:
-        def job() -> None:
-            with self._connected() as world:
-                ops.send(torch.tensor([tag, tensor.nbytes]), RECEIVER, team=world)
-                ops.send(bytes_of(tensor), RECEIVER, team=world)
+    def send(self, tensor: Tensor, tag: int) -> None:
+        with self._connected() as world:
+            ct.launch(0, (1,), announce_kernel, (self._announced, world))
+            ops.send(torch.tensor([tag, tensor.nbytes]), RECEIVER, team=world)
+            ops.send(bytes_of(tensor), RECEIVER, team=world)
 
-        return self.queue.submit(job, [tensor])
+    def recv(self) -> tuple[int, Tensor]:
+        """The next message's tag and bytes."""
+        with self._connected() as world:
+            tag, size = ops.recv(torch.empty(2, dtype=torch.int64), SENDER, team=world).tolist()
+            data = ops.recv(torch.empty(size, dtype=torch.uint8), SENDER, team=world)
+        self._taken += 1
+        return tag, data
 
-    def recv(self, tensor: Tensor, tag: int) -> HostWork:
-        work = HostWork([tensor])
-        with self._lock:
-            if (message := _take(self._unexpected, tag)) is None:
-                self._posted[tag].append((tensor, work))
-        if message is None:
-            self.queue.put(self._serve_one)
-        else:
-            work.complete(functools.partial(self._deliver, message, tensor))
-        return work
+    def has_message(self) -> bool:
+        """Whether one is under way. Nothing can call off a `recv` that waits for one in vain."""
+        if self._world is None:
+            return self._pair.is_awaited()
+        with self._connected():
+            return bool(self._announced.numpy()[0] > self._taken)
 
     def worlds(self) -> list[ProcessWorld]:
-        return [] if self.world is None else [self.world]
-
-    def _serve_one(self) -> None:
-        """Takes messages until one ends a posted receive."""
-        try:
-            while True:
-                with self._connected() as world:
-                    tag, size = ops.recv(
-                        torch.empty(2, dtype=torch.int64), SENDER, team=world
-                    ).tolist()
-                    message = ops.recv(torch.empty(size, dtype=torch.uint8), SENDER, team=world)
-                with self._lock:
-                    if (posted := _take(self._posted, tag)) is not None:
-                        break
-                    self._unexpected[tag].append(message)
-        except Exception as error:
-            with self._lock:
-                _, work = _take(self._posted, next(iter(self._posted)))
-            work.end(error)
-        else:
-            posted[1].complete(functools.partial(self._deliver, message, posted[0]))
-
-    def _deliver(self, message: Tensor, tensor: Tensor) -> None:
-        if len(message) != tensor.nbytes:
-            raise dist.DistBackendError(
-                f"tilewire: rank {self._pair.ranks[SENDER]} sent {len(message)} bytes, but the "
-                f"tensor of recv has {tensor.nbytes}"
-            )
-        with filling(tensor) as target:
-            target.copy_(message)
+        return [] if self._world is None else [self._world]
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[ProcessWorld]:
-        if self.world is None:
+        if is_new := self._world is None:
             self._pair.meet(self._check_group)
-            self.world = self._pair.open_world("cpu")
+        world = self._world = self._world or self._pair.open_world("cpu")
         try:
-            yield self.world
+            if is_new:
+                self._announced = world.zeros(1, ct.int64)  # the messages that have been begun
+            yield world
         except CommError as error:
-            raise self._pair.explain(error, self.world) from error
-
-
-def _take(by_tag: dict[int, list[Any]], tag: int) -> Any:
-    """The oldest of that tag, or None."""
-    if tag not in by_tag:
-        return None
-    return by_tag[tag].pop(0) if len(by_tag[tag]) > 1 else by_tag.pop(tag)[0]
+            raise self._pair.explain(error, world) from error

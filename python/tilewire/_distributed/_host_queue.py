@@ -19,6 +19,7 @@ from tilewire._distributed._untraced import untraced
 class HostWork(dist.Work):
     def __init__(self, results: list[Tensor]) -> None:
         super().__init__()
+        self.timeout: datetime.timedelta | None = None  # of a `wait` that names none
         self._results = results
         self._error: Exception | None = None
         self._ended = threading.Event()
@@ -40,6 +41,7 @@ class HostWork(dist.Work):
         self._future.set_result(None)
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        timeout = timeout or self.timeout
         if not self._ended.wait(timeout.total_seconds() if timeout else None):
             raise dist.DistBackendError(f"tilewire: the call has not ended within {timeout}")
         if self._error is not None:
@@ -48,6 +50,9 @@ class HostWork(dist.Work):
 
     def is_completed(self) -> bool:
         return self._ended.is_set()
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._ended.wait(seconds)
 
     def is_success(self) -> bool:
         return self._error is None
@@ -87,6 +92,9 @@ class HostQueue:
     def drain(self) -> None:
         if threading.current_thread() is not self._thread:
             self._jobs.join()
+
+    def is_idle(self) -> bool:
+        return not self._jobs.unfinished_tasks
 
     def stop(self) -> None:
         """After the jobs that it has."""

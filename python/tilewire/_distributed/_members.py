@@ -14,7 +14,11 @@ from tilewire.comm import CommError, CommTimeoutError, World, _store
 from tilewire.comm._groups import world_over
 from tilewire.comm._init import ProcessWorld
 
-_SECONDS_BETWEEN_LOOKS = 0.005
+SECONDS_BETWEEN_LOOKS = 0.005
+
+
+def _arrivals() -> str:
+    return f"{_store.attempt()}/arrivals"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Members:
 
         Without `check` it only counts this member.
         """
-        key, size = f"{_store.attempt()}/arrivals", len(self.ranks)
+        key, size = _arrivals(), len(self.ranks)
         # An earlier group of this name may have counted here.
         everyone = -(-self.store.add(key, 1) // size) * size
         deadline = time.monotonic() + self.timeout.total_seconds()
@@ -44,7 +48,11 @@ class Members:
                 raise dist.DistBackendError(
                     f"tilewire: ranks {self.ranks} did not all call within {self.timeout}"
                 )
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+
+    def is_awaited(self) -> bool:
+        """Whether some members have called `meet`, and the others not yet."""
+        return bool(self.store.add(_arrivals(), 0) % len(self.ranks))
 
     def open_world(self, device: str, gpu: int | None = None) -> ProcessWorld:
         seconds = self.timeout.total_seconds()

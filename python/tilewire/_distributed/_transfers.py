@@ -25,6 +25,10 @@ def recv(team: Team, tensor: Tensor, rank: int) -> None:
         _repack(tensor, ops.recv(_bytes_for(tensor), rank, team=team), packs=False)
 
 
+def copy(source: Tensor, target: Tensor) -> None:
+    _repack(target, _packed(source), packs=False)
+
+
 def load_packing(device: torch.device) -> None:
     _packed(torch.empty(1, device=device))
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import types
 
 import pytest
 from folders import JOBS, ROOT
@@ -12,6 +13,7 @@ import tilewire as ct
 
 torch = pytest.importorskip("torch")
 _transfers = pytest.importorskip("tilewire._distributed._transfers")
+_loopback = pytest.importorskip("tilewire._distributed._loopback")
 
 
 def run_job(device, size, folder, *parts):
@@ -33,7 +35,8 @@ def assert_right(endings):
 
 
 def test_four_processes_on_the_cpu(tmp_path):
-    *survivors, killed = run_job("cpu", 4, tmp_path, "collective", "training", "example", "faults")
+    parts = "collective", "call", "training", "example", "faults"
+    *survivors, killed = run_job("cpu", 4, tmp_path, *parts)
     assert_right(survivors)
     assert killed.status == -signal.SIGKILL, killed.output
 
@@ -43,7 +46,7 @@ def test_inductor_fuses_collectives_with_matmuls(tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
-@pytest.mark.parametrize("part", ["collective", "training", "fusion"])
+@pytest.mark.parametrize("part", ["collective", "call", "training", "fusion"])
 def test_two_processes_that_share_a_gpu(tmp_path, part):
     assert_right(run_job("cuda", 2, tmp_path, part))
 
@@ -76,6 +79,25 @@ def test_transfers_need_no_kernel_of_torchs():
                 assert torch.equal(target, view(whole))
 
     ct.comm.run(main, 2, "cpu")
+
+
+def test_a_rank_sends_to_itself_as_on_a_gpu():
+    def submit(job, _results, _inputs):
+        job()
+        return types.SimpleNamespace(wait=lambda _timeout: True)
+
+    loopback, x = _loopback.Loopback(submit), torch.arange(6.0).view(2, 3)
+    first, second = torch.zeros(3, 2), torch.zeros(6, 2)
+    early = loopback.post(first, sends=False)
+    with pytest.raises(torch.distributed.DistBackendError, match="both the isend and the irecv"):
+        early.wait()
+    works = [early, loopback.post(x.T, sends=True), loopback.post(-x, sends=True)]
+    works.append(loopback.post(second[:, 1], sends=False))
+    assert all(work.wait() for work in works)
+    assert torch.equal(first, x.T) and second.tolist() == [[0, -i] for i in range(6)]
+    loopback.post(x, sends=True)
+    with pytest.raises(torch.distributed.DistBackendError, match="sent itself 24 bytes"):
+        loopback.post(x[0], sends=False)
 
 
 def test_the_entry_point_alone_registers_it(tmp_path):

@@ -1,0 +1,130 @@
+"""What each rank of `torch_backend.py` checks of the less common calls, and of bad ones."""
+
+import datetime
+import gc
+import time
+import weakref
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+
+def check_short_forms(device):
+    group, rank, size = dist.group.WORLD, dist.get_rank(), dist.get_world_size()
+    last, ranks = size - 1, list(range(size))
+
+    def mine(offset=0):
+        return torch.tensor([rank + offset], device=device)
+
+    def each():
+        return [mine(10 * other) for other in ranks]
+
+    def after(work, result):
+        work.wait()
+        return torch.cat(result).tolist() if isinstance(result, list) else result.item()
+
+    assert after(group.allreduce(x := mine()), x) == sum(ranks)
+    assert after(group.allreduce([x := mine()], ReduceOp.MAX), x) == last
+    assert after(group.allreduce(tensors=[x := mine()], op=ReduceOp.MIN), x) == 0
+    assert after(group.allreduce(tensors=[x := mine()]), x) == sum(ranks)
+    assert after(group.broadcast(x := mine(), root=last), x) == last
+    assert after(group.reduce(x := mine(1), 0, ReduceOp.MAX), x) == (rank + 1 if rank else size)
+    assert after(group.allgather(xs := each(), mine()), xs) == ranks
+    assert after(group.scatter(x := mine(), each() if rank == 1 else [], 1), x) == 1 + 10 * rank
+    assert after(group.reduce_scatter(x := mine(), each(), ReduceOp.MIN), x) == 10 * rank
+    group.gather(xs := each() if rank == 1 else [], mine(), 1).wait()
+    assert [x.item() for x in xs] == (ranks if rank == 1 else [])
+
+
+def check_coalescing(device):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    x, y, z = (torch.tensor([rank], device=device) for _ in range(3))
+    with dist._coalescing_manager(device=torch.device(device), async_ops=True) as manager:
+        dist.irecv(x, (rank - 1) % size)
+        time.sleep(0.1 * (rank == 0))  # so that rank 1 has something to wait for
+        dist.isend(torch.tensor([rank], device=device), (rank + 1) % size)
+    manager.wait()
+    assert x.item() == (rank - 1) % size
+    with dist._coalescing_manager(device=torch.device(device)):
+        dist.all_reduce(y)
+        dist.all_reduce(z)
+        dist.all_reduce(z)
+    assert y.item() == z.item() == sum(range(size))
+
+
+def check_sends_to_oneself(device):
+    rank, x = dist.get_rank(), torch.arange(6, device=device).view(2, 3)
+    for order in 1, -1:
+        y = torch.zeros_like(x).view(3, 2)
+        calls = [dist.P2POp(dist.isend, x.T, rank), dist.P2POp(dist.irecv, y, rank)]
+        for work in dist.batch_isend_irecv(calls[::order]):
+            work.wait()
+        assert torch.equal(y, x.T)
+
+
+def check_receives_from_any_rank(device):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    x = torch.zeros(400_000, device=device)  # more than a buffer holds
+    if device != "cpu":
+        with pytest.raises(ValueError, match="needs its src"):
+            dist.recv(x)
+        return
+    group = dist.new_group()  # whose ranks have not talked yet
+    if rank == 0:
+        for tag in 1, 2:
+            senders = []
+            for _ in range(size - 1):
+                senders.append(dist.recv(x, group=group, tag=tag))
+                assert (x == 10 * senders[-1] + tag).all()
+            assert sorted(senders) == list(range(1, size))
+        first, second = dist.irecv(x, group=group), dist.irecv(y := x.clone(), 1, group=group)
+    else:
+        for tag in 2, 1:
+            dist.send(x.fill_(10 * rank + tag), 0, group=group, tag=tag)
+    dist.barrier()
+    if rank == 0:
+        assert first.wait() and second.wait() and (x[0], y[0], first.source_rank()) == (3, 4, 1)
+    elif rank == 1:
+        for value in 3, 4:
+            dist.send(x.fill_(value), 0, group=group)
+    dist.destroy_process_group(group)
+
+
+def check_the_timeout_of_a_barrier(device):
+    if dist.get_rank() == 0:
+        with pytest.raises(dist.DistBackendError, match="has not ended within"):
+            dist.group.WORLD.barrier(timeout=datetime.timedelta(milliseconds=10)).wait()
+        dist.send(torch.ones(1), 1)
+    else:
+        if dist.get_rank() == 1:
+            dist.recv(torch.ones(1), 0)
+        dist.barrier()
+
+
+def check_that_a_destroyed_group_is_freed(device):
+    """With no help from the collector, which in a forked data loader would abort on its store."""
+    gc.disable()
+    group, x = dist.new_group(), torch.ones(1)
+    if dist.get_rank() < 2:
+        (dist.recv if dist.get_rank() else dist.send)(x, 1 - dist.get_rank(), group)
+    dist.destroy_process_group(group)
+    group, deadline = weakref.ref(group), time.monotonic() + 20
+    while group() is not None:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    gc.enable()
+
+
+def check_bad_calls(device):
+    group, size, x = dist.group.WORLD, dist.get_world_size(), torch.ones(2, device=device)
+    calls = {
+        f"the root is rank {size}, in a group of {size}": lambda: group.gather([], x, size),
+        "the root is rank -1": lambda: group.reduce(x, -1),
+        f"the destination is rank {size}": lambda: group.send([x], size, 0),
+        "a list of one, not of 2": lambda: group.allreduce([x, x]),
+    }
+    for message, call in calls.items():
+        with pytest.raises(ValueError, match=message):
+            call()
