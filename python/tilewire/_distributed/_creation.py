@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from tilewire import _core, ops
-from tilewire._distributed import _fusion
+from tilewire._distributed import _functional, _fusion
 from tilewire._distributed._group import Group, open_groups
 from tilewire._distributed._group_with_gloo import GroupWithGloo
 from tilewire._distributed._members import Members
@@ -44,6 +44,7 @@ def create_group(options: Any) -> Any:
         if not isinstance(error, UnreachableError):
             raise
         return _hand_over(members, " ".join(str(error).split()))
+    _functional.install()
     _fusion.install()
     if is_one_machine:
         return Group(members, host, gpu)
