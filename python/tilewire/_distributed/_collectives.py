@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -69,30 +69,33 @@ def _expect_one_each(name: str, items: Sequence[object], team: Team) -> None:
         )
 
 
-def _numbers(tensor: Tensor) -> Tensor:
-    """A view in a dtype that `tilewire.ops` reduces."""
-    x = tensor.data
-    if x.dtype is torch.bool:
-        return x.view(torch.uint8)
-    return torch.view_as_real(x) if x.is_complex() else x
-
-
-def _terms(numbers: Tensor, dtype: torch.dtype, op: Any) -> tuple[Tensor, str]:
-    """What to reduce, and how, for the `_numbers` of a tensor of `dtype`."""
-    if (name := _OPS.get(op.op)) is None:
-        return numbers * op.__getstate__()[1], "sum"  # PREMUL_SUM
-    if dtype.is_complex and name not in ("sum", "avg"):
-        raise ValueError(f"Complex tensors have no {op.op}")
-    return numbers, _OF_BOOLEANS.get(name, name) if dtype is torch.bool else name
+def _reduce(operation: Callable[..., Any], team: Team, x: Tensor, out: Tensor, op: Any) -> None:
+    """`operation` is that of `tilewire.ops`, and `op` torch's. `out` may be `x`."""
+    dtype, name = x.dtype, _OPS.get(op.op)
+    if name is None:  # PREMUL_SUM
+        x, name = x * op.__getstate__()[1], "sum"
+    if dtype.is_floating_point:
+        operation(x, name, team=team, out=out)
+    elif dtype.is_complex:
+        if name not in ("sum", "avg"):
+            raise ValueError(f"Complex tensors have no {op.op}")
+        operation(torch.view_as_real(x), name, team=team, out=torch.view_as_real(out))
+    elif dtype is torch.bool:
+        if name == "avg":
+            raise ValueError(f"Boolean tensors have no {op.op}")
+        name = _OF_BOOLEANS.get(name, name)
+        operation(x.view(torch.uint8), name, team=team, out=out.view(torch.uint8))
+    elif name == "avg":  # as NCCL's of integers
+        operation(x, "sum", team=team, out=out).div_(team.n_pes, rounding_mode="trunc")
+    else:
+        operation(x, name, team=team, out=out)
 
 
 def all_reduce(team: Team, tensor: Tensor, op: Any) -> None:
     if tensor.is_sparse and tensor.is_cpu:
         _add_sparse(team, tensor, op)
-        return
-    out = _numbers(tensor)
-    x, name = _terms(out, tensor.dtype, op)
-    ops.all_reduce(x, name, team=team, out=out)
+    else:
+        _reduce(ops.all_reduce, team, x := tensor.data, x, op)
 
 
 def _add_sparse(team: Team, tensor: Tensor, op: Any) -> None:
@@ -117,8 +120,7 @@ def reduce(team: Team, tensor: Tensor, op: Any, root: int) -> None:
 def reduce_scatter_single(team: Team, out: Tensor, tensor: Tensor, op: Any) -> None:
     _expect("reduce_scatter", tensor, out, out.numel() * team.n_pes)
     rows = _apart(tensor.data, out).reshape(team.n_pes, *out.shape)
-    x, name = _terms(_numbers(rows), rows.dtype, op)
-    ops.reduce_scatter(x, name, team=team, out=_numbers(out)[None])
+    _reduce(ops.reduce_scatter, team, rows, out.data[None], op)
 
 
 def reduce_scatter(team: Team, out: Tensor, tensors: list[Tensor], op: Any) -> None:

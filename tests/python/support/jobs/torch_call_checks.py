@@ -92,6 +92,31 @@ def check_receives_from_any_rank(device):
     dist.destroy_process_group(group)
 
 
+def check_the_average_of_integers(device):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    x, mean = torch.tensor([rank, -rank], device=device), (size - 1) // 2
+    dist.reduce_scatter(y := torch.zeros_like(x), [x] * size, ReduceOp.AVG)
+    dist.all_reduce(x, ReduceOp.AVG)
+    assert x.tolist() == y.tolist() == [mean, -mean]
+    with pytest.raises(ValueError, match="Boolean tensors have no .*AVG"):
+        dist.all_reduce(x.bool(), ReduceOp.AVG)
+
+
+def check_the_operators_of_compiled_graphs(device):
+    rank, size, operators = dist.get_rank(), dist.get_world_size(), torch.ops._c10d_functional
+    left, right = (rank - 1) % size, (rank + 1) % size
+    for group, place in (dist.group.WORLD, device), (dist.new_group(backend="gloo"), "cpu"):
+        x, out = torch.tensor([rank], device=place), torch.full((size,), -1, device=place)
+        time.sleep(0.1 * (rank == 0))  # so that the others have something to wait for
+        gathered = operators.all_gather_into_tensor_out(x, size, group.group_name, out=out)
+        assert operators.wait_tensor(gathered).tolist() == out.tolist() == list(range(size))
+    if hasattr(operators, "batch_p2p_ops"):
+        tensors = list(torch.tensor([[-1], [rank]], device=device).unbind())
+        batch = ["irecv", "isend"], [left, right], [0, 0], tensors, dist.group.WORLD.group_name
+        received, _ = map(operators.wait_tensor, operators.batch_p2p_ops(*batch))
+        assert received.item() == left
+
+
 def check_the_timeout_of_a_barrier(device):
     if dist.get_rank() == 0:
         with pytest.raises(dist.DistBackendError, match="has not ended within"):
