@@ -33,6 +33,8 @@ _OF_BOOLEANS = {"sum": "max", "prod": "min"}
 
 def bytes_of(tensor: Tensor) -> Tensor:
     """A view if the tensor is packed, and else a copy."""
+    if tensor.layout is not torch.strided:
+        raise ValueError(f"Only dense tensors can be sent, and this one is {tensor.layout}")
     packed = tensor.data.resolve_conj().resolve_neg().contiguous()
     # With one element or none, a contiguous tensor may have any stride.
     return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
@@ -174,6 +176,8 @@ def all_to_all_single(
 
 def _parts(team: Team, tensor: Tensor, rows: list[int]) -> list[int]:
     """The bytes for each rank. Without `rows` they are equal."""
+    if tensor.dim() == 0:
+        raise ValueError("all_to_all_single splits the first axis, and this tensor has none")
     rows = rows or [len(tensor) // team.n_pes] * team.n_pes
     _expect_one_each("all_to_all_single", rows, team)
     if sum(rows) != len(tensor) or min(rows) < 0:

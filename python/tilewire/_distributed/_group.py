@@ -7,6 +7,7 @@ import datetime
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -74,6 +75,12 @@ class Group(dist.ProcessGroup):
     @property
     def _device_types(self) -> list[torch.device]:
         return [torch.device("cpu"), *([] if self.gpu_world is None else [torch.device("cuda")])]
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        warnings.warn(
+            f"tilewire: a group keeps the timeout that it was made with, {self._members.timeout}",
+            stacklevel=2,
+        )
 
     # The base class keeps the name and the description in its backends, and has none.
     def setGroupName(self, name: str) -> None:
@@ -161,17 +168,19 @@ class Group(dist.ProcessGroup):
         return self._run(opts, tensors, [], _each, collectives.all_reduce, calls)
 
     def allgather_coalesced(self, outs: list[Tensors], tensors: Tensors, opts: Any = None) -> Any:
-        calls = list(zip(map(list, zip(*outs, strict=True)), tensors, strict=True))
+        for parts in outs:  # one list for each rank
+            _pairs(parts, tensors)
+        calls = [([parts[i] for parts in outs], x) for i, x in enumerate(tensors)]
         return self._run(opts, tree_leaves(outs), tensors, _each, collectives.all_gather, calls)
 
     def all_gather_single_coalesced(self, outs: Tensors, tensors: Tensors, opts: Any = None) -> Any:
-        calls = list(zip(outs, tensors, strict=True))
+        calls = _pairs(outs, tensors)
         return self._run(opts, outs, tensors, _each, collectives.all_gather_single, calls)
 
     def reduce_scatter_single_coalesced(
         self, outs: Tensors, tensors: Tensors, opts: Any = _SUM
     ) -> Any:
-        calls = [(out, x, opts.reduceOp) for out, x in zip(outs, tensors, strict=True)]
+        calls = [(out, x, opts.reduceOp) for out, x in _pairs(outs, tensors)]
         return self._run(opts, outs, tensors, _each, collectives.reduce_scatter_single, calls)
 
     # Their names before PyTorch 2.13.
@@ -333,6 +342,14 @@ def _only(items: list[_T]) -> _T:
     if len(items) != 1:
         raise ValueError(f"tilewire: a rank gives a call a list of one, not of {len(items)}")
     return items[0]
+
+
+def _pairs(outs: Tensors, tensors: Tensors) -> list[tuple[Tensor, Tensor]]:
+    if len(outs) != len(tensors):
+        raise ValueError(
+            f"tilewire: a coalesced call has {len(outs)} outputs for {len(tensors)} inputs"
+        )
+    return list(zip(outs, tensors))
 
 
 def _raise_failure(world: ProcessWorld) -> None:

@@ -42,10 +42,11 @@ class Link:
         self._taken = 0
 
     def send(self, tensor: Tensor, tag: int) -> None:
+        data = bytes_of(tensor)
         with self._connected() as world:
             ct.launch(0, (1,), announce_kernel, (self._announced, world))
-            ops.send(torch.tensor([tag, tensor.nbytes]), RECEIVER, team=world)
-            ops.send(bytes_of(tensor), RECEIVER, team=world)
+            ops.send(torch.tensor([tag, len(data)]), RECEIVER, team=world)
+            ops.send(data, RECEIVER, team=world)
 
     def recv(self) -> tuple[int, Tensor]:
         """The next message's tag and bytes."""

@@ -149,7 +149,12 @@ def check_bad_calls(device):
         "the root is rank -1": lambda: group.reduce(x, -1),
         f"the destination is rank {size}": lambda: group.send([x], size, 0),
         "a list of one, not of 2": lambda: group.allreduce([x, x]),
+        "has 2 outputs for 1 inputs": lambda: group.allgather_coalesced([[x, x]] * size, [x]),
+        "this one is torch.sparse_coo": lambda: dist.broadcast(x.to_sparse(), 0),
+        "this tensor has none": lambda: dist.all_to_all_single(x[0], x[1]),
     }
     for message, call in calls.items():
         with pytest.raises(ValueError, match=message):
             call()
+    with pytest.warns(UserWarning, match="keeps the timeout"):
+        group.set_timeout(datetime.timedelta(seconds=1))
