@@ -18,15 +18,16 @@ from torch.distributed import ReduceOp
 from tilewire import ops
 from tilewire.comm import Team
 
+# By number, since torch's enum is slow to hash and to compare.
 _OPS = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.AVG: "avg",
-    ReduceOp.PRODUCT: "prod",
-    ReduceOp.MIN: "min",
-    ReduceOp.MAX: "max",
-    ReduceOp.BAND: "and",
-    ReduceOp.BOR: "or",
-    ReduceOp.BXOR: "xor",
+    ReduceOp.SUM.value: "sum",
+    ReduceOp.AVG.value: "avg",
+    ReduceOp.PRODUCT.value: "prod",
+    ReduceOp.MIN.value: "min",
+    ReduceOp.MAX.value: "max",
+    ReduceOp.BAND.value: "and",
+    ReduceOp.BOR.value: "or",
+    ReduceOp.BXOR.value: "xor",
 }
 _OF_BOOLEANS = {"sum": "max", "prod": "min"}
 
@@ -73,7 +74,7 @@ def _expect_one_each(name: str, items: Sequence[object], team: Team) -> None:
 
 def _reduce(operation: Callable[..., Any], team: Team, x: Tensor, out: Tensor, op: Any) -> None:
     """`operation` is that of `tilewire.ops`, and `op` torch's. `out` may be `x`."""
-    dtype, name = x.dtype, _OPS.get(op.op)
+    dtype, name = x.dtype, _OPS.get(op.op.value)
     if name is None:  # PREMUL_SUM
         x, name = x * op.__getstate__()[1], "sum"
     if dtype.is_floating_point:

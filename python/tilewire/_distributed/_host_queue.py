@@ -42,7 +42,8 @@ class HostWork(dist.Work):
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         timeout = timeout or self.timeout
-        if not self._ended.wait(timeout.total_seconds() if timeout else None):
+        seconds = timeout.total_seconds() if timeout else None
+        if not (self._ended.is_set() or self._ended.wait(seconds)):  # `is_set` takes no lock.
             raise dist.DistBackendError(f"tilewire: the call has not ended within {timeout}")
         if self._error is not None:
             raise self._error
