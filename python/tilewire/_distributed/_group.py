@@ -349,7 +349,7 @@ def _pairs(outs: Tensors, tensors: Tensors) -> list[tuple[Tensor, Tensor]]:
         raise ValueError(
             f"tilewire: a coalesced call has {len(outs)} outputs for {len(tensors)} inputs"
         )
-    return list(zip(outs, tensors))
+    return list(zip(outs, tensors, strict=True))
 
 
 def _raise_failure(world: ProcessWorld) -> None:

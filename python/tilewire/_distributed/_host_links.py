@@ -39,6 +39,7 @@ class Link:
         self.queue = HostQueue()
         self._world: ProcessWorld | None = None  # from the first message on
         self._pair, self._check_group = pair, check_group
+        self._announced: Any = None  # how many messages the sender has begun, at the receiver
         self._taken = 0
 
     def send(self, tensor: Tensor, tag: int) -> None:
@@ -68,12 +69,12 @@ class Link:
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[ProcessWorld]:
-        if is_new := self._world is None:
+        if self._world is None:
             self._pair.meet(self._check_group)
         world = self._world = self._world or self._pair.open_world("cpu")
         try:
-            if is_new:
-                self._announced = world.zeros(1, ct.int64)  # the messages that have been begun
+            if self._announced is None:
+                self._announced = world.zeros(1, ct.int64)
             yield world
         except CommError as error:
             raise self._pair.explain(error, world) from error

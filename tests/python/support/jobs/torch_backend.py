@@ -53,6 +53,7 @@ def check_a_rank_that_has_left():
 def check_a_killed_rank():
     """It is the second member of the group, and the last rank of the job."""
     group, x = dist.new_group([0, size - 1]), torch.ones(1)
+    from_any = dist.irecv(torch.ones(1), tag=1)
     dist.barrier()
     if rank == size - 1:
         time.sleep(0.3)
@@ -64,8 +65,9 @@ def check_a_killed_rank():
             dist.recv(x, size - 1)
         else:
             dist.all_reduce(x, async_op=True).wait()
-    with pytest.raises(dist.DistBackendError, match=f"rank {size - 1} has failed"):
-        dist.new_group()
+    for call in from_any.wait, dist.new_group:
+        with pytest.raises(dist.DistBackendError, match=f"rank {size - 1} has failed"):
+            call()
     dist.all_reduce(x := torch.ones(1), group=dist.new_group(list(range(size - 1))))
     assert x == size - 1
 
