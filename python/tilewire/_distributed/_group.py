@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from tilewire._distributed import _collectives as collectives
 from tilewire._distributed import _short_forms as short
@@ -226,6 +226,10 @@ class Group(dist.ProcessGroup):
 
     def _run(self, opts: Any, results: Tensors, inputs: Tensors, *call: Any) -> Any:
         """`call` is a function that takes a world first, and its other arguments."""
+        for x in (*results, *inputs):
+            if x.__class__ is not Tensor:
+                results, inputs, call = tree_map(_awaited, (results, inputs, call))
+                break
         tensors = results or inputs
         world = self._world_for(is_cuda := bool(tensors) and tensors[0].is_cuda)
         if getattr(opts, "asyncOp", True):
@@ -273,19 +277,19 @@ class Group(dist.ProcessGroup):
     # ---- Point to point
 
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
-        x, rank = _only(tensors), self._rank_of("destination", rank)
+        x, rank = _awaited(_only(tensors)), self._rank_of("destination", rank)
         if x.is_cuda:
             return self._noted(self._transfer_on_gpu(transfers.send, x, rank))
         return self._noted(self._on_host().send(x, rank, tag))
 
     def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Any:
-        x, rank = _only(tensors), self._rank_of("source", rank)
+        x, rank = _awaited(_only(tensors)), self._rank_of("source", rank)
         if x.is_cuda:
             return self._noted(self._transfer_on_gpu(transfers.recv, x, rank))
         return self._noted(self._on_host().recv(x, rank, tag))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
-        if (x := _only(tensors)).is_cuda:
+        if (x := _awaited(_only(tensors))).is_cuda:
             raise ValueError("tilewire: recv of a CUDA tensor needs its src, as with NCCL")
         return self._noted(self._on_host().recv(x, None, tag))
 
@@ -342,6 +346,11 @@ def _only(items: list[_T]) -> _T:
     if len(items) != 1:
         raise ValueError(f"tilewire: a rank gives a call a list of one, not of {len(items)}")
     return items[0]
+
+
+def _awaited(x: Any) -> Any:
+    """Unwraps a functional collective's result, as the dispatcher does for torch's own groups."""
+    return x.trigger_wait() if hasattr(x, "trigger_wait") else x
 
 
 def _pairs(outs: Tensors, tensors: Tensors) -> list[tuple[Tensor, Tensor]]:

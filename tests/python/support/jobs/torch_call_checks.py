@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 
 
@@ -115,6 +116,25 @@ def check_the_operators_of_compiled_graphs(device):
         batch = ["irecv", "isend"], [left, right], [0, 0], tensors, dist.group.WORLD.group_name
         received, _ = map(operators.wait_tensor, operators.batch_p2p_ops(*batch))
         assert received.item() == left
+
+
+def check_the_results_of_functional_collectives(device):
+    """They are wrappers until their first use, as is `to_local()` of a DTensor that has moved."""
+    rank, size = dist.get_rank(), dist.get_world_size()
+
+    def pending():
+        x = functional.all_reduce(torch.ones(1, device=device), "sum", dist.group.WORLD)
+        assert isinstance(x, functional.AsyncCollectiveTensor)
+        return x
+
+    dist.all_reduce(x := pending())
+    assert x.item() == size * size
+    dist.all_gather(parts := [pending() * 0 for _ in range(size)], pending(), async_op=True).wait()
+    assert torch.cat(parts).tolist() == [size] * size
+    y = pending()
+    for work in dist.irecv(x, (rank - 1) % size), dist.isend(y, (rank + 1) % size):
+        work.wait()
+    assert x.item() == size
 
 
 def check_the_timeout_of_a_barrier(device):
