@@ -106,8 +106,8 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   Program program = search_plans(fitted, target, observe, build);
   // So many bytes spill in every iteration, and the products cannot overlap the arithmetic either.
   constexpr int kCostlySpill = 256;
-  if (Remarks further = remarks;
-      program.spilled_bytes >= kCostlySpill && halve_nearly_too_large(fitted, further)) {
+  if (Remarks further = remarks; program.consumers_spill && program.spilled_bytes >= kCostlySpill &&
+                                 halve_nearly_too_large(fitted, further)) {
     Program halved = search_plans(fitted, target, observe, build);
     if (halved.spilled_bytes <= kHarmlessSpill) {
       program = std::move(halved);

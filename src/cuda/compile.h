@@ -65,6 +65,7 @@ struct Program {
   int shared_bytes = 0;  // all dynamic
   int registers = 0;
   int spilled_bytes = 0;
+  bool consumers_spill = false;  // and not only the warps that issue transfers
   /// Unless it is `direct`, CTAs are persistent, and a launch must say how many
   /// fit. With a dynamic schedule it must also lend a counter.
   ir::Schedule schedule = ir::Schedule::direct;

@@ -72,6 +72,7 @@ std::optional<Program> build_beside_transfers(const ir::Kernel& kernel, const Lo
 
 Program noting_spills(Program program, const ir::Kernel& kernel) {
   if (program.spilled_bytes > 0) {
+    program.consumers_spill = true;
     program.remarks.push_back(
         {kernel.location, format("{} bytes a thread spill from registers; smaller tiles would fit",
                                  program.spilled_bytes)});

@@ -1,5 +1,6 @@
 """What the real NVRTC makes of generated code. No GPU is needed."""
 
+import os
 import re
 import runpy
 
@@ -94,11 +95,22 @@ def test_attention_computes_its_softmax_beside_a_product():
     assert "bar.arrive" in compiled.ptx
 
 
-def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
-    def compile_anew():
-        x, parts = matrix(bfloat16), matrix(bfloat16, (3, 256, 256))
-        return ct.inspect(ct.kernel(product_plus_parts._function), (x, x, parts, x), arch="sm_90a")
+def compile_anew():
+    x, parts = matrix(bfloat16), matrix(bfloat16, (3, 256, 256))
+    return ct.inspect(ct.kernel(product_plus_parts._function), (x, x, parts, x), arch="sm_90a")
 
+
+def test_plans_that_compile_side_by_side_give_the_same_choice(monkeypatch):
+    monkeypatch.setenv("CUDA_TILE_CACHE_DIR", "off")
+    chosen, cores = compile_anew(), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert compile_anew().source == chosen.source
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def test_a_plan_that_spills_gives_way_to_a_leaner_one(monkeypatch):
     chosen = compile_anew()
     monkeypatch.setenv("TILEWIRE_LEAVE_OUT", "retries")
     assert chosen.spilled_bytes < compile_anew().spilled_bytes
