@@ -11,6 +11,7 @@ from torch import Tensor
 from tilewire import ops
 from tilewire._language.teams import WORLD
 from tilewire.ops._autocast import POLICIES
+from tilewire.ops._call import as_number
 from tilewire.torch import _communicating as joint
 from tilewire.torch import _local
 from tilewire.torch._registration import define, numbers_of
@@ -108,7 +109,7 @@ def _scales(a: Tensor, *given: Scale) -> list[Tensor | None]:
     if all(scale is None for scale in given):
         return []
     return [
-        a.new_full((), scale, dtype=torch.float32) if isinstance(scale, int | float) else scale
+        scale if as_number(scale) is None else a.new_full((), as_number(scale), dtype=torch.float32)
         for scale in given
     ]
 

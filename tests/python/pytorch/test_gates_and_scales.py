@@ -1,5 +1,6 @@
 """The gated and the scaled GEMMs of `tilewire.torch`, against plain torch."""
 
+import numpy as np
 import pytest
 
 import tilewire as ct
@@ -127,3 +128,8 @@ def test_the_traced_results_are_like_the_real_ones(dtype):
         (operators.scaled_matmul, (scale, None, False)),
     ]:
         torch.library.opcheck(operator.default, (x, x, *args), test_utils="test_faketensor")
+
+
+def test_a_scale_may_be_a_numpy_scalar():
+    a = noise(0, 16, 16)
+    torch.testing.assert_close(tt.matmul(a, a, scale_a=np.float32(2)), 2 * a @ a)
