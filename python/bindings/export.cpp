@@ -41,14 +41,13 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
   runtime::Settings settings = runtime::Settings::from_environment();
   if (timeout_seconds) settings.timeout_seconds = timeout_seconds;
   const auto assemble = [&](const std::string& source, const cuda::Assembler::Options& options) {
-    const nb::gil_scoped_release released;
     return runtime::assemble(source, with_debug_info(options, debug_info), settings, check_signals);
   };
-
   const auto start = [&](const std::string& source, const cuda::Assembler::Options& options) {
     return runtime::start_assembling(source, with_debug_info(options, debug_info), settings);
   };
 
+  std::optional<nb::gil_scoped_release> released(std::in_place);
   std::vector<cuda::Program> programs;
   for (const auto& [symbol, original] : kernels) {
     ir::Kernel kernel = ir::clone(*original);
@@ -60,6 +59,7 @@ std::pair<nb::bytes, std::vector<cuda::Program>> compile_module(
     const std::string source = join(programs, "\n", [](const auto& each) { return each.source; });
     cubin = assemble(source, cuda::compiler_options(target, kernels[0].second->hints)).cubin;
   }
+  released.reset();
   return {nb::bytes(cubin.data(), cubin.size()), std::move(programs)};
 }
 

@@ -107,9 +107,10 @@ Program compile(const ir::Kernel& kernel, const Target& target, const Assembler&
   // So many bytes spill in every iteration, and the products cannot overlap the arithmetic either.
   constexpr int kCostlySpill = 256;
   if (Remarks further = remarks; program.consumers_spill && program.spilled_bytes >= kCostlySpill &&
+                                 !is_left_out("retries") &&
                                  halve_nearly_too_large(fitted, further)) {
     Program halved = search_plans(fitted, target, observe, build);
-    if (halved.spilled_bytes <= kHarmlessSpill) {
+    if (fits_registers(halved)) {
       program = std::move(halved);
       remarks = std::move(further);
     }

@@ -17,13 +17,12 @@ using namespace ir;
 constexpr int kKiB = 1024;
 constexpr int kRegistersBesideTiles = 48;  // addresses, scalars and a product's fragments
 
-/// For measuring what one optimisation gains.
+}  // namespace
+
 bool is_left_out(std::string_view optimisation) {
   const char* names = std::getenv("TILEWIRE_LEAVE_OUT");
   return names != nullptr && std::string_view(names).find(optimisation) != std::string_view::npos;
 }
-
-}  // namespace
 
 int Plan::thread_bits() const { return log2_of(threads); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cuda/remarks.h"
@@ -54,6 +55,9 @@ struct Plan {
     return target.chip().setmaxnreg && !transfer_roles ? kWarpgroup : 2 * kWarp;
   }
 };
+
+/// For measuring what one optimisation gains.
+bool is_left_out(std::string_view optimisation);
 
 /// The plans for a kernel, the fastest first.
 std::vector<Plan> plans_for(const ir::Kernel& kernel, const Target& target);

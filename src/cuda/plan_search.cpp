@@ -12,6 +12,8 @@
 namespace tilewire::cuda {
 namespace {
 
+constexpr int kHarmlessSpill = 32;  // bytes, which cost less than a software pipeline gains
+
 /// What ptxas had to give up: whether it serialised the products, then the bytes that it spilled.
 std::pair<bool, int> losses(const Program& program) {
   const std::string& log = program.binary.log;
@@ -51,7 +53,7 @@ std::optional<Program> build_if_consumers_fit(const Lowered& lowered, const Plan
   }
   const HeadStart trial = build.start(alone, plan);
   const HeadStart whole = trial ? build.start(lowered, plan) : nullptr;
-  if (losses(build.run(alone, plan)) > std::pair{false, kHarmlessSpill}) return std::nullopt;
+  if (!fits_registers(build.run(alone, plan))) return std::nullopt;
   return build.run(lowered, plan);
 }
 
@@ -82,7 +84,7 @@ Program noting_spills(Program program, const ir::Kernel& kernel) {
 
 /// Whether `leaner` may lose less than `best`, which was made by `plan` or a plan like it.
 bool may_improve(const Plan& leaner, const Plan& plan, const Program& best) {
-  if (leaner.skew != plan.skew && losses(best) <= std::pair{false, kHarmlessSpill}) return false;
+  if (leaner.skew != plan.skew && fits_registers(best)) return false;
   return leaner.defer_waits ? losses(best) != std::pair{false, 0} : losses(best).first;
 }
 
@@ -136,6 +138,10 @@ Program build_best(const ir::Kernel& kernel, const Lowered& first, const Plan& p
 }
 
 }  // namespace
+
+bool fits_registers(const Program& program) {
+  return losses(program) <= std::pair{false, kHarmlessSpill};
+}
 
 Program search_plans(const ir::Kernel& kernel, const Target& target, const PassObserver& observe,
                      const Build& build) {

@@ -12,8 +12,8 @@ struct Build {
   std::function<HeadStart(const Lowered& lowered, const Plan& plan)> start;
 };
 
-/// Bytes a thread, which cost less than a software pipeline gains.
-inline constexpr int kHarmlessSpill = 32;
+/// Whether ptxas has kept its products asynchronous, and spilled too little to matter.
+bool fits_registers(const Program& program);
 
 /// Takes the first plan whose shared memory fits, and then leaner ones while ptxas runs short of
 /// registers. Each step down leaves a remark.

@@ -32,6 +32,9 @@ constexpr auto kPollPeriod = 10ms;
 /// A process that holds a claim may be stopped, so nobody waits for it longer than this.
 constexpr auto kClaimTimeout = 30s;
 
+/// A compile that is cancelled usually notices within this. Nothing can interrupt the wait for it.
+constexpr auto kCancelTimeout = 2s;
+
 /// One compile. It runs on a thread of its own, since NVRTC can be cancelled only between phases,
 /// and whoever waits for it must be able to leave at any time.
 struct Job {
@@ -178,9 +181,10 @@ cuda::HeadStart start_assembling(const std::string& source, const std::vector<st
   const std::shared_ptr<Job> started = start_waiting(job);
   return {started.get(), [started](void*) {
             stop_waiting(*started);
-            // Only after an error may NVRTC still be running when the program exits or forks. It
-            // began with the compile that was taken, so it has little left to do.
-            if (started->cancelled && std::uncaught_exceptions() == 0) started->result.wait();
+            // NVRTC should not be running when the program exits or forks, but an error must not
+            // wait for it.
+            if (started->cancelled && std::uncaught_exceptions() == 0)
+              started->result.wait_for(kCancelTimeout);
           }};
 }
 

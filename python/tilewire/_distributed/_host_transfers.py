@@ -22,7 +22,9 @@ class HostTransfers:
         self._members, self._check_group = members, check_group
         self._inbox = Inbox(members.ranks)
         self._links: dict[tuple[int, int], Link] = {}
-        self._watcher: HostQueue | None = None  # of the receives that no one link serves
+        # The receives that no one link serves, with their deadlines.
+        self._watched: dict[Receive, float] = {}
+        self._watcher: HostQueue | None = None
 
     def send(self, tensor: Tensor, rank: int, tag: int) -> HostWork:
         if rank != self._members.rank:
@@ -42,10 +44,11 @@ class HostTransfers:
             job = functools.partial(self._take, receive, rank, lambda: True)
             self._link(rank, me).queue.put(job)
             return receive
-        others = [other for other in range(len(self._members.ranks)) if other != me]
-        links = {other: self._link(other, me) for other in others if rank is None}
+        for other in self._others() if rank is None else ():
+            self._link(other, me)
+        self._watched[receive] = time.monotonic() + self._members.timeout.total_seconds()
         self._watcher = self._watcher or HostQueue()
-        self._watcher.put(functools.partial(self._watch, receive, links))
+        self._watcher.put(self._watch)
         return receive
 
     def close(self, error: BaseException | None) -> None:
@@ -53,6 +56,9 @@ class HostTransfers:
             close_after(self._watcher, list, error)
         for link in self._links.values():
             close_after(link.queue, link.worlds, error)
+
+    def _others(self) -> list[int]:
+        return [rank for rank in range(len(self._members.ranks)) if rank != self._members.rank]
 
     def _link(self, sender: int, receiver: int) -> Link:
         if (sender, receiver) not in self._links:
@@ -69,21 +75,27 @@ class HostTransfers:
         except Exception as error:
             self._inbox.fail(receive, error)
 
-    def _watch(self, receive: Receive, links: dict[int, Link]) -> None:
+    def _watch(self) -> None:
+        while watched := self._watched.copy():
+            for receive, deadline in watched.items():
+                if receive.is_completed():
+                    self._watched.pop(receive, None)
+                    continue
+                try:
+                    self._look_for(receive, deadline)
+                except Exception as error:
+                    self._inbox.fail(receive, error)
+            next(iter(watched)).ends_within(SECONDS_BETWEEN_LOOKS)
+
+    def _look_for(self, receive: Receive, deadline: float) -> None:
         """Has each link look for messages. One that is busy hands its own to the inbox anyway."""
-        timeout = self._members.timeout
-        deadline = time.monotonic() + timeout.total_seconds()
-        try:
-            while not receive.is_completed():
-                self._check_group()
-                if time.monotonic() > deadline:
-                    raise dist.DistBackendError(
-                        f"tilewire: no message with tag {receive.tag} has come within {timeout}"
-                    )
-                for sender, link in links.items():
-                    if link.queue.is_idle():
-                        job = functools.partial(self._take, receive, sender, link.has_message)
-                        link.queue.put(job)
-                receive.ends_within(SECONDS_BETWEEN_LOOKS)
-        except Exception as error:
-            self._inbox.fail(receive, error)
+        self._check_group()
+        if time.monotonic() > deadline:
+            raise dist.DistBackendError(
+                f"tilewire: no message with tag {receive.tag} has come within "
+                f"{self._members.timeout}"
+            )
+        for sender in self._others() if receive.sender is None else ():
+            link = self._links[sender, self._members.rank]
+            if link.queue.is_idle():
+                link.queue.put(functools.partial(self._take, receive, sender, link.has_message))

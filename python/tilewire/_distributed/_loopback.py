@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import collections
 import datetime
-import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -27,6 +27,7 @@ class _End(dist.Work):
     def __init__(self, tensor: Tensor) -> None:
         super().__init__()
         self.tensor = tensor
+        self.posted = torch.cuda.current_stream(tensor.device).record_event()
         self.copy: Any = None
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
@@ -66,5 +67,10 @@ class Loopback:
                 f"tilewire: this rank sent itself {source.nbytes} bytes, but the tensor of recv "
                 f"has {target.nbytes}"
             )
-        job = functools.partial(transfers.copy, source, target)
+
+        def job() -> None:
+            for end in send, receive:  # They may have been posted on two streams.
+                torch.cuda.current_stream(target.device).wait_event(end.posted)
+            transfers.copy(source, target)
+
         send.copy = receive.copy = self._submit(job, [target], [source])

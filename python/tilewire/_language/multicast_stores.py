@@ -70,7 +70,8 @@ def multicast_array_from_torch_symmetric_memory(tensor: Any, group: str) -> Mult
     own = _core.read_array(tensor)
     assert own is not None
     addresses = list(handle.buffer_ptrs)
-    if handle.multicast_ptr:
+    # Of a tensor inside a shared segment, only some releases add the offset to `multicast_ptr`.
+    if handle.multicast_ptr and not getattr(handle, "offset", 0):
         return with_multicast_address(tensor, handle.multicast_ptr - addresses[handle.rank])
     offset = own._address - addresses[handle.rank]
     # Each rank starts with its neighbour, so that they do not all crowd one link.

@@ -203,8 +203,7 @@ std::string cure_for(const Access& a, const Access& b) {
   }
   if (a.launch == b.launch && (is_by_transfer(a) || is_by_transfer(b))) {
     return "a transfer runs beside the blocks and the other transfers; give it its own elements, "
-           "or "
-           "add to a counter after the one access and wait for that before the other";
+           "or add to a counter after the one access and wait for that before the other";
   }
   if (a.writes() != b.writes()) return a.writes() ? cure_for_read(b, a) : cure_for_read(a, b);
   if (std::string cure = cure_from_attempt(b, a); !cure.empty()) return cure;

@@ -1,6 +1,7 @@
 """Foreign pointers, and cuTile's multicast stores."""
 
 import io
+import types
 
 import numpy as np
 import pytest
@@ -142,3 +143,25 @@ def test_a_multicast_argument_gives_its_constraint():
     convention = compilation.CallingConvention.cutile_python_v3()
     signature = compilation.KernelSignature.from_kernel_args(to_all, (array, 0), convention)
     assert isinstance(signature.parameters[0], compilation.MulticastArrayConstraint)
+
+
+@pytest.mark.parametrize(("switch", "offset"), [(0, 0), (1 << 40, 0), (1 << 40, 64)])
+def test_torch_gives_a_multicast_address_or_the_copies(switch, offset, monkeypatch):
+    torch = pytest.importorskip("torch")
+    memory = pytest.importorskip("torch.distributed._symmetric_memory")
+    segments = torch.zeros(2, 256, dtype=torch.int32)
+    starts = [segment.data_ptr() for segment in segments]
+    address = switch and starts[0] - switch + offset
+    handle = types.SimpleNamespace(rank=0, buffer_ptrs=starts, multicast_ptr=address, offset=offset)
+    monkeypatch.setattr(memory, "rendezvous", lambda *_: handle)
+    tensor = segments[0, offset // 4 :]
+    array = ct.multicast_array_from_torch_symmetric_memory(tensor, "group")
+    if switch and not offset:
+        assert array._to_multicast == (-switch >> 31, 0)
+    else:
+        ct.launch(None, (1,), ct.kernel(store_one), (array,))
+        assert segments.nonzero().tolist() == [[0, offset // 4], [1, offset // 4]]
+
+
+def store_one(array):
+    ct.multicast_store(array, 0, 1)

@@ -65,6 +65,21 @@ def check_sends_to_oneself(device):
         assert torch.equal(y, x.T)
 
 
+def check_a_receive_from_oneself_holds_up_no_other(device):
+    if device != "cpu":
+        return
+    group, x, y = dist.new_group(), torch.zeros(1), torch.zeros(1)
+    if dist.get_rank() == 0:
+        own = group.recv([y], 0, 5)
+        assert dist.recv(x, group=group) == 1
+        group.send([x + 1], 0, 5).wait()
+        own.wait()
+        assert y.item() == 8
+    elif dist.get_rank() == 1:
+        dist.send(x + 7, 0, group=group)
+    dist.barrier(group)
+
+
 def check_receives_from_any_rank(device):
     rank, size = dist.get_rank(), dist.get_world_size()
     x = torch.zeros(400_000, device=device)  # more than a buffer holds
