@@ -4,12 +4,11 @@ import pytest
 from folders import JOBS
 from launchers import torchrun
 
-from examples.llama.__main__ import DEFAULT_MODEL
-
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("accelerate", reason="transformers needs accelerate to split a model")
 
+DEFAULT_MODEL = pytest.importorskip("examples.llama.__main__").DEFAULT_MODEL
 RANKS = 3  # as many as the model has heads of keys
 
 
