@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import collections
 import datetime
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -27,7 +27,6 @@ class _End(dist.Work):
     def __init__(self, tensor: Tensor) -> None:
         super().__init__()
         self.tensor = tensor
-        self.posted = torch.cuda.current_stream(tensor.device).record_event()
         self.copy: Any = None
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
@@ -58,6 +57,8 @@ class Loopback:
         (self._sends if sends else self._receives).append(end := _End(tensor))
         if self._sends and self._receives:
             self._match(self._sends.popleft(), self._receives.popleft())
+        else:  # The copy must follow this end's stream too, which may not be the other's.
+            self._submit(lambda: None, [], [tensor])
         return end
 
     def _match(self, send: _End, receive: _End) -> None:
@@ -67,10 +68,5 @@ class Loopback:
                 f"tilewire: this rank sent itself {source.nbytes} bytes, but the tensor of recv "
                 f"has {target.nbytes}"
             )
-
-        def job() -> None:
-            for end in send, receive:  # They may have been posted on two streams.
-                torch.cuda.current_stream(target.device).wait_event(end.posted)
-            transfers.copy(source, target)
-
+        job = functools.partial(transfers.copy, source, target)
         send.copy = receive.copy = self._submit(job, [target], [source])
