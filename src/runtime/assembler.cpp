@@ -80,6 +80,10 @@ cuda::Binary compile(const Job& job) {
   return job.link ? job.link->run(binary.cubin, options, job.cancelled) : binary;
 }
 
+std::optional<cuda::Binary> stored_result(const Job& job) {
+  return job.cache ? job.cache->load(job.key) : std::nullopt;
+}
+
 cuda::Binary compile_and_store(Job& job) {
   if (!job.cache) return compile(job);
   DiskCache::Claim claim(*job.cache, job.key);
@@ -87,7 +91,7 @@ cuda::Binary compile_and_store(Job& job) {
   while (!claim.try_take() && !job.cancelled && Clock::now() < deadline) {
     std::this_thread::sleep_for(kPollPeriod);
   }
-  if (std::optional<cuda::Binary> stored = job.cache->load(job.key)) return std::move(*stored);
+  if (std::optional<cuda::Binary> stored = stored_result(job)) return std::move(*stored);
   cuda::Binary binary = compile(job);
   job.cache->store(job.key, binary);
   return binary;
@@ -123,10 +127,6 @@ std::shared_ptr<Job> make_job(const std::string& source, const std::vector<std::
       format("{}{}{}\n\n{}", toolchain(), link ? link->key() : "", join(options, "\n"), source);
   return std::shared_ptr<Job>(
       new Job{std::move(key), source, options, link, DiskCache::open(settings)});
-}
-
-std::optional<cuda::Binary> stored_result(const Job& job) {
-  return job.cache ? job.cache->load(job.key) : std::nullopt;
 }
 
 /// Gives the like job that is under way, or else starts this one.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import torch.distributed as dist
 from torch import Tensor
@@ -12,6 +13,8 @@ from torch import Tensor
 from tilewire._distributed._collectives import filling
 from tilewire._distributed._host_queue import HostWork
 from tilewire._distributed._untraced import untraced
+
+_T = TypeVar("_T")
 
 
 class Message(NamedTuple):
@@ -49,20 +52,16 @@ class Inbox:
 
     def post(self, receive: Receive) -> None:
         with self._lock:
-            place = next((i for i, x in enumerate(self._unexpected) if receive.takes(x)), None)
-            if place is None:
+            if (message := _pop_first(self._unexpected, receive.takes)) is None:
                 self._posted.append(receive)
                 return
-            message = self._unexpected.pop(place)
         receive.complete(functools.partial(self._fill, receive, message))
 
     def deliver(self, message: Message) -> None:
         with self._lock:
-            place = next((i for i, x in enumerate(self._posted) if x.takes(message)), None)
-            if place is None:
+            if (receive := _pop_first(self._posted, lambda x: x.takes(message))) is None:
                 self._unexpected.append(message)
                 return
-            receive = self._posted.pop(place)
         receive.complete(functools.partial(self._fill, receive, message))
 
     def fail(self, receive: Receive, error: Exception) -> None:
@@ -82,3 +81,8 @@ class Inbox:
             )
         with filling(receive.tensor) as target:
             target.copy_(message.data)
+
+
+def _pop_first(items: list[_T], matches: Callable[[_T], bool]) -> _T | None:
+    place = next((i for i, x in enumerate(items) if matches(x)), None)
+    return None if place is None else items.pop(place)

@@ -35,6 +35,7 @@ from tilewire.compilation._constraints import (
     ScalarConstraint,
     TupleConstraint,
     as_constraint,
+    walk,
 )
 
 _ALIGNMENT = 16  # bytes of an address or a stride; elements of an extent
@@ -99,13 +100,11 @@ def constraints_of(
             case TupleArgument(items):
                 return TupleConstraint(map(constrain, items, value))
             case DataclassArgument(cls, fields):
-                parts = list(map(constrain, fields, fields_of(value)))
-                match parts:
-                    case [TupleConstraint(items=[*_, ArrayConstraint() as own]), _] if (
-                        cls is MulticastArray
-                    ):
-                        return MulticastArrayConstraint(own)
-                return DataclassConstraint(cls, parts)
+                whole = DataclassConstraint(cls, map(constrain, fields, fields_of(value)))
+                if cls is not MulticastArray:
+                    return whole
+                *_, own = (part for part in walk([whole]) if isinstance(part, ArrayConstraint))
+                return MulticastArrayConstraint(own)
         raise TypeError(f"No calling convention can pass a {type(value).__name__}")
 
     return list(map(constrain, descriptions, values))

@@ -109,7 +109,7 @@ def _scales(a: Tensor, *given: Scale) -> list[Tensor | None]:
     if all(scale is None for scale in given):
         return []
     return [
-        scale if as_number(scale) is None else a.new_full((), as_number(scale), dtype=torch.float32)
+        scale if (x := as_number(scale)) is None else a.new_full((), x, dtype=torch.float32)
         for scale in given
     ]
 

@@ -13,6 +13,17 @@ inline std::string ordering(const Emitter& out, const ir::Op& access) {
                 out.scope(access.attrs.get<ir::Scope>(ir::Attr::scope)));
 }
 
+/// The member of `device::Reduction` by which `op` combines the copies of several PEs.
+inline std::string reduction(const ir::Op& op) {
+  switch (op.attrs.get<ir::Combine>(ir::Attr::combine)) {
+    case ir::Combine::add: return "Reduction::sum";
+    case ir::Combine::mul: return "Reduction::prod";
+    case ir::Combine::min: return "Reduction::min";
+    case ir::Combine::max: return "Reduction::max";
+    default: return format("Reduction::bit_{}", choice(op, ir::Attr::combine));
+  }
+}
+
 /// The type of the `Window` through which `access` reaches a tile of `shape`.
 inline std::string window_type(const Emitter& out, const ir::Op& access, const ir::Shape& shape) {
   const ir::Type& array = access.operands[0]->type;

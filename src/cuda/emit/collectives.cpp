@@ -1,5 +1,6 @@
 #include "cuda/analysis/collectives.h"
 
+#include "cuda/emit/access.h"
 #include "cuda/emit/emitter.h"
 #include "tilewire/device/abi.h"
 
@@ -8,27 +9,17 @@ namespace {
 
 using namespace ir;
 
-std::string reduction(const Op& op) {
-  switch (op.attrs.get<Combine>(Attr::combine)) {
-    case Combine::add: return "Reduction::sum";
-    case Combine::mul: return "Reduction::prod";
-    case Combine::min: return "Reduction::min";
-    case Combine::max: return "Reduction::max";
-    default: return format("Reduction::bit_{}", choice(op, Attr::combine));
-  }
-}
-
 void tile_collective(Emitter& out, const Op& op) {
   std::vector<std::string> options;
   if (op.code == OpCode::all_reduce || op.code == OpCode::reduce_scatter)
     options.push_back(reduction(op));
-  std::string_view method = op.code == OpCode::pe_broadcast ? "broadcast" : info(op.code).name;
+  const bool rooted = op.code == OpCode::pe_broadcast;
+  std::string_view method = rooted ? "broadcast" : info(op.code).name;
   if (const int groups = member_groups(op, out.plan.thread_bits()); groups > 1) {
     method = "collect_in_groups";
     options = {op.code == OpCode::all_to_all ? "true" : "false", std::to_string(groups)};
   }
   for (const std::int64_t extent : row_shape(op)) options.push_back(std::to_string(extent));
-  const bool rooted = op.code == OpCode::pe_broadcast;
   const std::string operand = out.registers(op.operands[0]);
   const std::string result = out.declare(op.result());
   const int members = members_of(op, out.kernel);

@@ -88,14 +88,9 @@ class IndexedAccess {
 
   void update_all_copies() {
     const std::string all = out_.through_multicast(op_.operands[0]);
-    const auto how = op_.attrs.get<Combine>(Attr::combine);
-    const bool compares = how == Combine::min || how == Combine::max;
-    const std::string reduction =
-        how == Combine::add ? "sum"
-                            : format("{}{}", compares ? "" : "bit_", choice(op_, Attr::combine));
     code_.line("{}fence();", all);
-    code_.line("{} if ({}) {}update<Reduction::{}, {}>({}, {});", out_.each_register(operand_),
-               active_, all, reduction, ordering(out_, op_), address_, out_.at(operand_));
+    code_.line("{} if ({}) {}update<{}, {}>({}, {});", out_.each_register(operand_), active_, all,
+               reduction(op_), ordering(out_, op_), address_, out_.at(operand_));
     code_.line("{}fence();", all);
   }
 
