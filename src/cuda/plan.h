@@ -33,6 +33,7 @@ struct Plan {
   bool roomy_producer = false;  // one that waits, switches maps or uses cp.async has more registers
   bool loads_in_place = false;  // a load takes narrower pieces, to spare a second copy of its tile
   bool transfer_roles = false;  // warps of their own make `async` operations and `transfers`
+  bool tma_additions = false;   // atomic additions to a box pass through shared memory
   std::string remark;           // what it gives up, if anything
 
   [[nodiscard]] int thread_bits() const;

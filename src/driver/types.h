@@ -68,7 +68,16 @@ enum class Limit : int { stack_bytes = 0 };
 enum class CaptureStatus : int { none, active, invalidated };
 enum class CaptureMode : int { global, this_thread, relaxed };
 enum class ResourceType : int { invalid, sms };
-enum class MapType : int { uint8 = 0, uint16 = 1, uint32 = 2, uint64 = 4, tfloat32 = 11 };
+enum class MapType : int {
+  uint8 = 0,
+  uint16 = 1,
+  uint32 = 2,
+  uint64 = 4,
+  float16 = 6,
+  float32 = 7,
+  bfloat16 = 9,
+  tfloat32 = 11
+};
 enum class MapSwizzle : int { none, bytes_32, bytes_64, bytes_128 };
 enum class MapPromotion : int { none, bytes_64, bytes_128, bytes_256 };
 enum class LaunchAttributeId : int {

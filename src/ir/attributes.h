@@ -84,6 +84,7 @@ enum class AttrKind : std::uint8_t { flag, integer, number, integers, text, choi
   X(deciding_words, integers, "")                                              \
   X(tag, integer, "")                                                          \
   X(proxy_fence, flag, "")                                                     \
+  X(adds, flag, "")                                                            \
   X(source_only, flag, "")                                                     \
   X(threads, integer, "")                                                      \
   X(first_thread, integer, "")                                                 \

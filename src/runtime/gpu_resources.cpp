@@ -28,9 +28,16 @@ void grow_stack_for(driver::Function function) {
 
 driver::MapType map_type(const cuda::TensorMapRequest& request) {
   using enum driver::MapType;
-  if (request.rounds) return tfloat32;
-  return std::array{uint8, uint16, uint32, uint64}.at(
-      std::countr_zero<unsigned>(request.element_bytes));
+  switch (request.dtype) {
+    case DType::uint16: return uint16;
+    case DType::uint32: return uint32;
+    case DType::uint64: return uint64;
+    case DType::float16: return float16;
+    case DType::float32: return float32;
+    case DType::bfloat16: return bfloat16;
+    case DType::tfloat32: return tfloat32;
+    default: return uint8;
+  }
 }
 
 driver::MapSwizzle map_swizzle(int bytes) {

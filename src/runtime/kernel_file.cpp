@@ -88,7 +88,7 @@ void fields(auto& visit, ExportedVariant::StaticAxis& x) {
 }
 void fields(auto& visit, cuda::Target& x) { visit(x.sm, x.portable, x.n_pes, x.system_scope); }
 void fields(auto& visit, Interface::Map& x) {
-  visit(x.parameter, x.axes, x.box, x.stores, x.is_seed, x.rounds);
+  visit(x.parameter, x.axes, x.box, x.stores, x.is_seed, x.elements);
 }
 void fields(auto& visit, Interface::Site& x) { visit(x.location, x.array, x.compare, x.text); }
 void fields(auto& visit, Interface& x) {

@@ -21,6 +21,7 @@ from tilewire.scheduler import swizzle
 
 Pair = tuple[ct.Array, ct.Array]
 MIXED_BLOCKS = 256  # two waves
+LINE = 32  # sums in a cache line, which is a row of TMA's boxes too
 
 
 @ct.kernel
@@ -44,7 +45,7 @@ def statistics_kernel(
     store(statistics[0], at, ct.where(shift == -math.inf, math.inf, shift))
     store(statistics[1], at, mean)
     if len(query_sums):
-        store(query_sums[0], (*at, 0), ct.zeros((rows * key_width,), ct.float32))
+        store(query_sums[0], (*at, 0, 0), ct.zeros((rows * key_width // LINE, LINE), ct.float32))
 
 
 def in_register_order(tile: ct.Tile) -> ct.Tile:
@@ -54,7 +55,7 @@ def in_register_order(tile: ct.Tile) -> ct.Tile:
     """
     rows, columns = tile.shape
     blocks = tile.reshape((rows // 16, 2, 8, columns // 8, 4, 2))
-    return blocks.permute((3, 0, 2, 4, 1, 5)).reshape((-1,))
+    return blocks.permute((3, 0, 2, 4, 1, 5)).reshape((-1, LINE))
 
 
 def in_row_order(elements: ct.Tile, rows: int, columns: int) -> ct.Tile:
@@ -129,11 +130,12 @@ def key_gradients_kernel(
             part = ct.mma(of_scores.transpose(), keys, ct.zeros((tq, key_width), ct.float32))
         of_keys = ct.mma(of_scores, queries, of_keys)
         if len(query_sums):
-            places = *at, positions(0, tq * key_width)
+            lines = in_register_order(part)
+            places = *at, positions(0, lines.shape[0])[:, None], positions(0, LINE)
             ct.atomic_add(
                 query_sums[0],
                 places,
-                in_register_order(part),
+                lines,
                 check_bounds=False,
                 memory_order=ct.MemoryOrder.RELAXED,
             )
@@ -146,7 +148,7 @@ def scale_sums_kernel(
     query_sums: ct.Array, grad_q: ct.Array, scale: float, tile: ct.Constant[tuple[int, int]]
 ) -> None:
     at = ct.bid(2), ct.bid(1), ct.bid(0), 0
-    sums = in_row_order(load(query_sums, at, (tile[0] * tile[1],)), *tile)
+    sums = in_row_order(load(query_sums, (*at, 0), (tile[0] * tile[1] // LINE, LINE)), *tile)
     store(grad_q, at, sums * (scale / LOG2_E))
 
 
@@ -228,7 +230,8 @@ def attention_backward(
     adds = call.on_gpu and not deterministic
     height, tiles = of_keys[0], -(-rows[2] // of_keys[0])
     statistics = tuple(call.temporary((*rows[:2], tiles * height), ct.float32) for _ in range(2))
-    sums = (call.temporary((*rows[:2], tiles, height * widths[0]), ct.float32),) if adds else ()
+    lines = *rows[:2], tiles, height * widths[0] // LINE, LINE
+    sums = (call.temporary(lines, ct.float32),) if adds else ()
     args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths)
     call.launch(_grid(rows, height), statistics_kernel, *args)
 

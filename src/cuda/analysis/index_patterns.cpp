@@ -239,6 +239,20 @@ Run IndexPatterns::run_of(const Op& access) const {
   return {};
 }
 
+std::optional<Shape> IndexPatterns::box_of(const Op& access) const {
+  const Op* mask = constant_of(mask_of(access));
+  if (mask == nullptr || mask->attrs.get(Attr::value) == 0) return std::nullopt;
+  Shape box(access.operands[0]->type.rank, 1);
+  std::size_t bit = 0;
+  for (std::size_t axis = box.size(); axis-- > 0;) {
+    std::vector<Step> steps = of(access.operands[1 + axis]).steps;
+    for (; bit < steps.size() && steps[bit] == Step(box[axis]); ++bit, box[axis] *= 2)
+      steps[bit] = 0;
+    if (std::ranges::any_of(steps, [](Step step) { return step != 0U; })) return std::nullopt;
+  }
+  return element_count(box) == mask_of(access)->type.size() ? std::optional(box) : std::nullopt;
+}
+
 Run IndexPatterns::run_along(const Op& access, std::size_t axis) const {
   const Value* array = access.operands[0];
   Pattern along = of(access.operands[1 + axis]);

@@ -41,6 +41,9 @@ class IndexPatterns {
   /// It has no bits if no two elements are known to be neighbours.
   [[nodiscard]] Run run_of(const ir::Op& access) const;
 
+  /// The box of the array whose elements it takes in row-major order, with no mask; if it does.
+  [[nodiscard]] std::optional<ir::Shape> box_of(const ir::Op& access) const;
+
  private:
   [[nodiscard]] Pattern of(const ir::Value* tile) const;
   [[nodiscard]] Pattern derive(const ir::Op& op) const;

@@ -62,7 +62,7 @@ class BoxCopy {
     // The threads may have stored the tile before this one.
     if (op_.attrs.flag(Attr::proxy_fence) || may_straddle) code_.line("fence_async_global();");
     for_each_box([&](const std::string& at, const std::string& address) {
-      code_.line("tma_store(map, {{{}}}, {});", at, address);
+      code_.line("{}(map, {{{}}}, {});", adds() ? "tma_add" : "tma_store", at, address);
     });
     code_.close();
     code_.otherwise();
@@ -72,6 +72,8 @@ class BoxCopy {
   }
 
  private:
+  [[nodiscard]] bool adds() const { return op_.attrs.flag(Attr::adds); }
+
   /// Such a load is made while the previous kernel runs, whose data it should leave in L2.
   [[nodiscard]] bool runs_ahead() const {
     const auto waits = [](const Op* role) {
@@ -91,9 +93,16 @@ class BoxCopy {
   /// Declares `map`, for the leader.
   void choose_map() {
     const bool switched = !is_parameter(array_);
-    const Interface::Map map{
-        *out_.origins.of(array_).parameters.begin(), axes_, boxes_.box, stores_, switched,
-        buffer_->type.dtype != array_->type.dtype};
+    using enum Interface::Map::Elements;
+    const bool rounds = buffer_->type.dtype != array_->type.dtype;
+    const Interface::Map map{*out_.origins.of(array_).parameters.begin(),
+                             axes_,
+                             boxes_.box,
+                             stores_,
+                             switched,
+                             rounds                                   ? rounded
+                             : adds() && is_float(array_->type.dtype) ? floats
+                                                                      : bits};
     auto& maps = out_.interface.maps;
     const auto number = std::ranges::find(maps, map) - maps.begin();
     if (number == std::ssize(maps)) maps.push_back(map);
@@ -139,9 +148,14 @@ class BoxCopy {
     code_.open("ROLLED for (u32 i = thread; i < {} && {}; i += {})", bytes_ / width, allowed,
                out_.role_threads());
     code_.line("const u32 place = {} + i;", op_.attrs.get(Attr::part) * bytes_ / width);
-    code_.line(
-        "if ({0}.contains({1})) store_global({0}.address({1}), load_shared<{2}>({3} + {2} * i));",
-        out_.at(array_), join(at), width, out_.at(buffer_));
+    const std::string target = format("{}.address({})", out_.at(array_), join(at));
+    const std::string value = format("load_shared<{0}>({1} + {0} * i)", width, out_.at(buffer_));
+    if (adds()) out_.include("atomic.cuh");
+    code_.line("if ({}.contains({})) {};", out_.at(array_), join(at),
+               adds()
+                   ? format("atomic_add<Order::relaxed, Scope::device>({}, element_of<{}>({}, 0))",
+                            target, type_name(array_->type.dtype), value)
+                   : format("store_global({}, {})", target, value));
     code_.close();
     out_.sync_role();
   }

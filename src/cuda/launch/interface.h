@@ -18,12 +18,16 @@ inline constexpr int kLaunchVersion = 2;
 /// What a generated kernel takes, and what it can report. parameters.h gives the order.
 struct Interface {
   struct Map {
+    /// What TMA takes the elements for: mere bits, float32 that it rounds to tfloat32, or floats to
+    /// add.
+    enum class Elements : std::uint8_t { bits, rounded, floats };
+
     std::size_t parameter;
     std::vector<std::size_t> axes;  // innermost first
     ir::Shape box;                  // by the array's axes
     bool stores;
     bool is_seed;  // it describes no array; the kernel makes maps of its own from it
-    bool rounds;   // float32 to tfloat32
+    Elements elements;
 
     bool operator==(const Map&) const = default;
   };

@@ -97,12 +97,21 @@ void add_list(Parameters& parameters, std::span<const ArrayArgument> list, int n
   parameters.add_scalar(list.size(), DType::int32);
 }
 
-TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& array,
-                             int element_bytes, std::byte* nowhere) {
+DType map_dtype(const Interface::Map& map, DType dtype) {
+  using enum DType;
+  if (map.elements == Interface::Map::Elements::floats) return dtype;
+  if (map.elements == Interface::Map::Elements::rounded) return tfloat32;
+  return std::array{uint8, uint16, uint32, uint64}.at(
+      std::countr_zero<unsigned>(byte_width(dtype)));
+}
+
+TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& array, DType dtype,
+                             std::byte* nowhere) {
+  const int element_bytes = byte_width(dtype);
   constexpr std::size_t kNowhereBytes = 256;
   const bool empty = map.is_seed || std::ranges::count(array.shape, 0) > 0;
   TensorMapRequest request{empty ? nowhere + (map.stores ? kNowhereBytes : 0) : array.data,
-                           element_bytes, static_cast<int>(map.axes.size())};
+                           map_dtype(map, dtype), static_cast<int>(map.axes.size())};
   for (std::size_t i = 0; i < map.axes.size(); ++i) {
     const std::size_t axis = map.axes[i];
     request.extents.at(i) = empty ? 1 : array.shape[axis];
@@ -110,7 +119,6 @@ TensorMapRequest request_for(const Interface::Map& map, const ArrayArgument& arr
     if (i > 0) request.stride_bytes.at(i - 1) = empty ? 16 : array.strides[axis] * element_bytes;
   }
   request.swizzle_bytes = static_cast<int>(request.box[0]) * element_bytes;
-  request.rounds = map.rounds;
   return request;
 }
 
@@ -158,9 +166,9 @@ device::Grid& add_all(Parameters& parameters, const Interface& interface,
       case Parameter::observation: parameters.add(resources.observation); break;
       case Parameter::tensor_map: {
         const Interface::Map& map = interface.maps[i];
-        const int element_bytes = byte_width(interface.parameters[map.parameter].dtype);
+        const DType dtype = interface.parameters[map.parameter].dtype;
         resources.encode_map(
-            request_for(map, arguments[map.parameter].array, element_bytes, resources.nowhere),
+            request_for(map, arguments[map.parameter].array, dtype, resources.nowhere),
             parameters.add(device::TensorMap{}));
         break;
       }

@@ -17,13 +17,12 @@ namespace tilewire::cuda {
 /// is no interleave, and what lies outside the array reads as zero.
 struct TensorMapRequest {
   void* address = nullptr;
-  int element_bytes = 0;  // 1, 2, 4 or 8: the map moves bits, whatever they mean
+  DType dtype = DType::uint8;  // an unsigned one moves bits, and tfloat32 rounds them
   int rank = 0;
   std::array<std::uint64_t, 5> extents{};
   std::array<std::uint64_t, 4> stride_bytes{};  // of axes 1 and up
   std::array<std::uint32_t, 5> box{};
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
-  bool rounds = false;    // instead, it rounds float32 to the nearest tfloat32
 
   bool operator==(const TensorMapRequest&) const = default;
 };

@@ -58,6 +58,7 @@ void hoist_loads(ir::Kernel& kernel, const Plan& plan);
 void assign_layouts(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
 /// Sends a stored tile through shared memory and TMA, where its layout is a poor one for storing.
+/// Atomic additions to a box go the same way in any layout, since threads would stall on them.
 void use_tma_stores(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 
 /// Orders each loop's asynchronous products by their dependences, so that the tensor cores have

@@ -192,7 +192,7 @@ int cuTensorMapEncodeTiled(void* result, MapType type, std::uint32_t rank, void*
 
   host_gpu::TiledMap map{.address = static_cast<unsigned char*>(address)};
   map.rank = rank;
-  map.rounds = type == MapType::tfloat32;
+  map.type = type;
   map.swizzle_bytes = 16 << static_cast<int>(swizzle);
   map.stride_bytes[0] = kElementBytes[static_cast<int>(type)];
   std::copy_n(stride_bytes, rank - 1, map.stride_bytes + 1);

@@ -36,6 +36,7 @@ struct Grid {
 struct BulkStore {
   u32 group = 0;
   bool holds_source = true;
+  bool adds = false;
   std::vector<BoxChunk> chunks;
   std::vector<u8> bytes;
   const TensorMap* map = nullptr;

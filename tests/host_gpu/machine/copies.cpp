@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "machine/block.h"
@@ -69,7 +70,7 @@ void read_array(SharedMemory& shared, BulkLoad& load) {
   for (const BoxChunk& chunk : load.chunks) {
     std::memset(shared.data(chunk.shared), 0, kChunk);
     std::copy_n(chunk.global, chunk.valid_bytes, shared.data(chunk.shared));
-    for (u32 at = 0; chunk.rounds && at < kChunk; at += 4)
+    for (u32 at = 0; chunk.type == MapType::tfloat32 && at < kChunk; at += 4)
       round_to_tf32(shared.data(chunk.shared + at));
   }
   load.has_read = true;
@@ -86,11 +87,41 @@ void land_load(Block& block, BulkLoad& load) {
   end_phase_if_complete(barrier);
 }
 
+template <class Word, class Add>
+void add_words(u8* global, const u8* source, Add add) {
+  for (u32 at = 0; at < kChunk; at += sizeof(Word)) {
+    Word words[2];
+    std::memcpy(&words[0], global + at, sizeof(Word));
+    std::memcpy(&words[1], source + at, sizeof(Word));
+    const auto sum = static_cast<Word>(add(words[0], words[1]));
+    std::memcpy(global + at, &sum, sizeof sum);
+  }
+}
+
+void add_chunk(const BoxChunk& chunk, const u8* source) {
+  const auto halves = [&](Input type, u32 one) {
+    add_words<u16>(chunk.global, source,
+                   [&](u32 x, u32 y) { return fused_multiply_add(type, x, one, y); });
+  };
+  switch (chunk.type) {
+    case MapType::uint32: return add_words<u32>(chunk.global, source, std::plus());
+    case MapType::uint64: return add_words<u64>(chunk.global, source, std::plus());
+    case MapType::float32: return add_words<float>(chunk.global, source, std::plus());
+    case MapType::float16: return halves(Input::f16, 0x3c00);
+    case MapType::bfloat16: return halves(Input::bf16, 0x3f80);
+    default: fault("TMA cannot add in its tensor map's type");
+  }
+}
+
 /// Unlike a load, a store is clipped only to whole chunks: an H100 overruns a row that ends in one.
 void write_array(const BulkStore& store) {
   for (std::size_t i = 0; i < store.chunks.size(); ++i) {
     if (store.chunks[i].valid_bytes == 0) continue;
-    std::copy_n(&store.bytes[i * kChunk], kChunk, store.chunks[i].global);
+    if (store.adds) {
+      add_chunk(store.chunks[i], &store.bytes[i * kChunk]);
+    } else {
+      std::copy_n(&store.bytes[i * kChunk], kChunk, store.chunks[i].global);
+    }
   }
 }
 
@@ -264,6 +295,11 @@ void tma_store(const TensorMap* map, const i32* at, int rank, u32 source) {
   }
   start_store(locate_box(map, at, rank, source));
   running->stores.back().map = map;
+}
+
+void tma_add(const TensorMap* map, const i32* at, int rank, u32 source) {
+  tma_store(map, at, rank, source);
+  running->stores.back().adds = true;
 }
 
 void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {

@@ -49,7 +49,7 @@ std::vector<BoxChunk> locate_box(const TensorMap* opaque, const i32* at, int ran
       if (!inside || byte < 0 || byte >= array_row_bytes) continue;
       chunk.valid_bytes = std::min(kChunk, array_row_bytes - byte);
       chunk.global = map.address + row_offset + byte;
-      chunk.rounds = map.rounds;
+      chunk.type = map.type;
       global_memory::check("a TMA access", chunk.global, chunk.valid_bytes);
     }
   }

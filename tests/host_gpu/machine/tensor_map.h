@@ -2,9 +2,12 @@
 
 #include <vector>
 
+#include "driver/types.h"
 #include "host_gpu/instructions.h"
 
 namespace host_gpu {
+
+using tilewire::driver::MapType;
 
 /// What the emulated driver writes into a `TensorMap`. Axis 0 is the innermost.
 struct TiledMap {
@@ -17,7 +20,7 @@ struct TiledMap {
   u16 box[5] = {};
   u16 rank = 0;
   u16 swizzle_bytes = 16;
-  bool rounds = false;  // a load rounds float32 to tfloat32
+  MapType type = MapType::uint8;
   enum class Fence : u8 { none, release, acquire } lacks = Fence::none;  // since a kernel edited it
 };
 static_assert(sizeof(TiledMap) <= sizeof(TensorMap));
@@ -27,7 +30,7 @@ struct BoxChunk {
   u32 shared = 0;
   u32 valid_bytes = 0;
   u8* global = nullptr;
-  bool rounds = false;
+  MapType type = MapType::uint8;
 };
 
 /// Where a TMA instruction's bytes are. Faults if it breaks one of TMA's rules.

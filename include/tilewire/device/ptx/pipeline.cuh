@@ -92,22 +92,34 @@ TILEWIRE_DEVICE void tma_load(u32 destination, const TensorMap* map, const i32 (
 #undef TILEWIRE_COPY
 }
 
+#define TILEWIRE_WRITE(rank, head, tail, list, ...)                         \
+  if constexpr (kRank == rank)                                              \
+  asm volatile(head ".async.bulk.tensor." #rank "d.global.shared::cta" tail \
+                    ".bulk_group [%0, {" list "}], [%1];" ::"l"(map),       \
+               "r"(source), __VA_ARGS__                                     \
+               : "memory")
+#define TILEWIRE_WRITE_BOX(head, tail)                                                             \
+  TILEWIRE_WRITE(1, head, tail, "%2", "r"(at[0]));                                                 \
+  TILEWIRE_WRITE(2, head, tail, "%2, %3", "r"(at[0]), "r"(at[1]));                                 \
+  TILEWIRE_WRITE(3, head, tail, "%2, %3, %4", "r"(at[0]), "r"(at[1]), "r"(at[2]));                 \
+  TILEWIRE_WRITE(4, head, tail, "%2, %3, %4, %5", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])); \
+  TILEWIRE_WRITE(5, head, tail, "%2, %3, %4, %5, %6", "r"(at[0]), "r"(at[1]), "r"(at[2]),          \
+                 "r"(at[3]), "r"(at[4]))
+
 template <int kRank>
 TILEWIRE_DEVICE void tma_store(const TensorMap* map, const i32 (&at)[kRank], u32 source) {
-#define TILEWIRE_STORE(rank, list, ...)                                                    \
-  if constexpr (kRank == rank)                                                             \
-  asm volatile("cp.async.bulk.tensor." #rank "d.global.shared::cta.bulk_group [%0, {" list \
-               "}], [%1];" ::"l"(map),                                                     \
-               "r"(source), __VA_ARGS__                                                    \
-               : "memory")
-  TILEWIRE_STORE(1, "%2", "r"(at[0]));
-  TILEWIRE_STORE(2, "%2, %3", "r"(at[0]), "r"(at[1]));
-  TILEWIRE_STORE(3, "%2, %3, %4", "r"(at[0]), "r"(at[1]), "r"(at[2]));
-  TILEWIRE_STORE(4, "%2, %3, %4, %5", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
-  TILEWIRE_STORE(5, "%2, %3, %4, %5, %6", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-                 "r"(at[4]));
-#undef TILEWIRE_STORE
+  TILEWIRE_WRITE_BOX("cp", "");
 }
+
+/// sm_90: a `tma_store` that adds in the map's type. It is relaxed, and atomic for each element
+/// within the GPU.
+template <int kRank>
+TILEWIRE_DEVICE void tma_add(const TensorMap* map, const i32 (&at)[kRank], u32 source) {
+  TILEWIRE_WRITE_BOX("cp.reduce", ".add.tile");
+}
+
+#undef TILEWIRE_WRITE_BOX
+#undef TILEWIRE_WRITE
 
 /// sm_90: TMA moves a run of bytes. Their number and both addresses are multiples of 16.
 TILEWIRE_DEVICE void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier) {
@@ -124,7 +136,7 @@ TILEWIRE_DEVICE void bulk_store(void* destination, u32 source, u32 bytes) {
                : "memory");
 }
 
-/// sm_90: closes a group of this thread's `tma_store`s and `bulk_store`s.
+/// sm_90: closes a group of this thread's `tma_store`s, `tma_add`s and `bulk_store`s.
 TILEWIRE_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// sm_90: all but this thread's newest `kPending` groups have read their shared memory.

@@ -70,6 +70,7 @@ void await_copies();
 void fence_async_shared();
 void tma_load(u32 destination, const TensorMap* map, const i32* at, int rank, u32 barrier);
 void tma_store(const TensorMap* map, const i32* at, int rank, u32 source);
+void tma_add(const TensorMap* map, const i32* at, int rank, u32 source);
 void bulk_load(u32 destination, const void* source, u32 bytes, u32 barrier);
 void bulk_store(void* destination, u32 source, u32 bytes);
 void commit_stores();

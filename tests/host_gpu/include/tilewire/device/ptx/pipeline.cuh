@@ -34,6 +34,11 @@ void tma_store(const TensorMap* map, const i32 (&at)[kRank], u32 source) {
   host_gpu::tma_store(map, at, kRank, source);
 }
 
+template <int kRank>
+void tma_add(const TensorMap* map, const i32 (&at)[kRank], u32 source) {
+  host_gpu::tma_add(map, at, kRank, source);
+}
+
 template <int kPending>
 void await_store_sources() {
   host_gpu::await_stores(kPending, true);
