@@ -18,7 +18,7 @@ from torch.distributed import ReduceOp
 from tilewire import ops
 from tilewire.comm import Team
 
-# By number, since torch's enum is slow to hash and to compare.
+# By a `ReduceOp`'s hash, which is its number. torch's enum is slow to fetch and to compare.
 _OPS = {
     ReduceOp.SUM.value: "sum",
     ReduceOp.AVG.value: "avg",
@@ -74,7 +74,7 @@ def _expect_one_each(name: str, items: Sequence[object], team: Team) -> None:
 
 def _reduce(operation: Callable[..., Any], team: Team, x: Tensor, out: Tensor, op: Any) -> None:
     """`operation` is that of `tilewire.ops`, and `op` torch's. `out` may be `x`."""
-    dtype, name = x.dtype, _OPS.get(op.op.value)
+    dtype, name = x.dtype, _OPS.get(hash(op))
     if name is None:  # PREMUL_SUM
         x, name = x * op.__getstate__()[1], "sum"
     if dtype.is_floating_point:

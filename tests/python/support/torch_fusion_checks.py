@@ -54,7 +54,8 @@ def check_collectives_next_to_a_matmul(device):
 
     torch.manual_seed(dist.get_rank())
     inputs = whole_numbers(device, (2, 2 * size, 16), (8, 16), (8,))
-    compiled = torch.compile(step, fullgraph=True)
+    # Else PyTorch 2.11 refuses to trace its own gather along the second axis, on any backend.
+    compiled = torch.compile(torch._dynamo.dont_skip_tracing(step), fullgraph=True)
     found, calls = calls_of(lambda: compiled(*inputs))
     torch.testing.assert_close(found, step(*inputs), rtol=0, atol=0)
     fused = {"all_gather_matmul": 2, "matmul_reduce_scatter": 2, "matmul_all_reduce": 1}
