@@ -34,6 +34,18 @@ def grid_matmul(
 
 
 @ct.kernel
+def split_matmul(a: ct.Array, b: ct.Array, c: ct.Array, tm: Int, tn: Int, tk: Int) -> None:
+    """Split-K, whose parts meet in `c` by atomics."""
+    row, column, steps = ct.bid(0), ct.bid(1), ct.cdiv(a.shape[1], tk * ct.num_blocks(2))
+    total = ct.zeros((tm, tn), ct.float32)
+    for k in range(steps):
+        at = ct.bid(2) * steps + k
+        x = ct.load(a, (row, at), (tm, tk), padding_mode=ZERO)
+        total = ct.mma(x, ct.load(b, (at, column), (tk, tn), padding_mode=ZERO), total)
+    c.tiled_view((tm, tn)).atomic_store_add((row, column), total)
+
+
+@ct.kernel
 def weigh_rows(weights: ct.Array, rows: ct.Array, out: ct.Array, count: Int, width: Int) -> None:
     """Like the merge of attention's splits: a product that is too narrow for the tensor cores."""
     at = ct.bid(0), 0, 0

@@ -154,7 +154,7 @@ def multiply(
         spare = min(spare, left)
     plan = _plan(call, a, b, (count, *shape), precision, spare, gated, bool(scales))
 
-    kernel = with_hints(matmul_kernel, occupancy=plan.occupancy)
+    kernel = with_hints(matmul_kernel, occupancy=plan.occupancy, num_ctas=plan.num_ctas)
     config = *plan.schedule.tile, precision != "exact"
     args = a, b, c, config, plan.schedule.strip, scales, epilogue
     # The caller's library can give the partial sums of a graph's products the same memory.

@@ -70,7 +70,8 @@ class Problem(NamedTuple):
 class Plan(NamedTuple):
     schedule: Schedule
     rate: float = 1.0  # that of its `ProductTile`
-    occupancy: int | None = None  # the kernel's hint
+    occupancy: int | None = None  # this and the next are the kernel's hints
+    num_ctas: int | None = None
 
     @property
     def scratch_bytes(self) -> int:
@@ -85,7 +86,7 @@ def choose(problem: Problem, scratch_bytes: int = _tilings.SPARE_SCRATCH_BYTES) 
 
 def candidates(problem: Problem, scratch_bytes: int) -> list[Plan]:
     plans = [
-        Plan(schedule, tile.rate, _occupancy(problem, schedule))
+        Plan(schedule, tile.rate, _occupancy(problem, schedule), _num_ctas(problem, schedule))
         for tile in _tiles(problem)
         for schedule in _schedules(problem, tile)
     ]
@@ -137,6 +138,12 @@ def _occupancy(problem: Problem, schedule: Schedule) -> int | None:
     is_small = schedule.tile[0] * schedule.tile[1] <= 64 * 128 and problem.dtype.bitwidth == 16
     are_few = problem.batch * schedule.blocks <= 2 * problem.workers
     return 1 if _only_streams(problem) or (is_small and are_few) else None
+
+
+def _num_ctas(problem: Problem, schedule: Schedule) -> int | None:
+    """Aligned rows gain nothing from clusters. Without, an SM that is late takes fewer tiles."""
+    are_many = problem.batch * schedule.blocks > 2 * problem.workers
+    return 1 if are_many and problem.row_alignment == CACHE_LINE else None
 
 
 def _is_scalar(problem: Problem) -> bool:

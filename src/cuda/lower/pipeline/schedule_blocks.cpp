@@ -126,9 +126,12 @@ Schedule schedule_blocks(Kernel& kernel, const Plan& plan) {
   const bool in_order = usage.can_wait || contains(*kernel.body, OpCode::epoch) ||
                         contains(*kernel.body, OpCode::next_transfer);
   if (!in_order && !contains(*kernel.body, OpCode::channel)) return Schedule::direct;
-  // At a fixed stride, some CTAs would get more than their share of long blocks.
-  const bool balances = kernel.hints.num_ctas <= 1 && has_uneven_blocks(kernel) &&
-                        !contains(*kernel.body, OpCode::launch_next_grid);
+  // At a fixed stride, some CTAs would get more than their share of long blocks, and one that other
+  // work keeps from its SM would hold up all of its own. Large tiles hide a draw from the counter.
+  const int ctas = kernel.hints.num_ctas;
+  const bool is_worth_drawing =
+      (ctas == 1 && plan.threads > kWarpgroup) || (ctas <= 1 && has_uneven_blocks(kernel));
+  const bool balances = is_worth_drawing && !contains(*kernel.body, OpCode::launch_next_grid);
   const bool is_dynamic = in_order || balances;
   const Schedule schedule = is_dynamic ? Schedule::dynamic_persistent : Schedule::static_persistent;
 

@@ -56,7 +56,9 @@ class SenderAssignment {
       if (may_defer(*op)) op->attrs.set({Attr::async, true});
       if (op->code == OpCode::store) op->attrs.set({Attr::async, false});
     }
-    if (std::ranges::none_of(ops_, [](const Op* op) { return is_async(*op); })) return;
+    if (std::ranges::none_of(ops_,
+                             [&](const Op* op) { return is_async(*op) || adds_in_mainloop(*op); }))
+      return;
 
     for (Op* wait : shared_waits) order(Cursor::after(*wait), Role::sender, Role::consumer);
     for (Op* op : joins) join(Cursor::before(*op));
@@ -81,11 +83,21 @@ class SenderAssignment {
                                [&](Op* op) { return test(*op) && order_.may_precede(*op, last); });
   }
 
+  [[nodiscard]] bool has_room() const {
+    return plan_.transfer_roles ||
+           (plan_.allows_transfer_roles() && !copies_by_thread(*kernel_.body));
+  }
+
+  /// The consumers would meet twice for each part of it, in every iteration.
+  [[nodiscard]] bool adds_in_mainloop(const Op& op) const {
+    const Op* loop = op.attrs.flag(Attr::adds) ? passes::loop_around(op) : nullptr;
+    return loop != nullptr && has_room() && !contains_if(loop->region(), passes::is_loop) &&
+           contains_if(loop->region(), is_product);
+  }
+
   /// A signal behind a TMA store is as good as `async` if the block can never tell.
   [[nodiscard]] bool may_defer(Op& signal) const {
-    const bool has_room =
-        plan_.transfer_roles || (plan_.allows_transfer_roles() && !copies_by_thread(*kernel_.body));
-    return signal.code == OpCode::signal && has_room &&
+    return signal.code == OpCode::signal && has_room() &&
            any_before(signal, [](const Op& op) { return op.code == OpCode::tma_store; }) &&
            !any_after(signal, [&](const Op& op) {
              return releases(op) || op.has(kCollective) ||
