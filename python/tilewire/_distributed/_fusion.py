@@ -12,17 +12,24 @@ from typing import Any, NamedTuple
 import torch
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
-from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_map_only
 
 from tilewire._distributed import _fused_operators as fused
+from tilewire._distributed import _padding
 from tilewire._distributed._group import open_groups
+from tilewire._distributed._nodes import add_call, are_equal, erase, is_call, shape_of
 
 aten, collectives = torch.ops.aten, torch.ops._c10d_functional
 
 _RESHAPES = aten.reshape.default, aten.view.default
+_REARRANGEMENTS = (
+    *_RESHAPES,
+    aten.split.Tensor,
+    aten.split_with_sizes.default,
+    aten.cat.default,
+    operator.getitem,
+)
+_PRODUCTS = aten.mm.default, aten.addmm.default
 _HALVES = torch.float16, torch.bfloat16
 
 
@@ -46,8 +53,11 @@ class Fusion(CustomGraphPass):
         ]:
             for start in list(graph.find_nodes(op="call_function", target=target)):
                 wait = next(iter(start.users), None)
-                is_awaited = len(start.users) == 1 and _is(wait, collectives.wait_tensor.default)
+                is_awaited = len(start.users) == 1 and is_call(
+                    wait, collectives.wait_tensor.default
+                )
                 if is_awaited and (pes := sizes.get(start.args[-1], 1)) > 1:
+                    _unpad_products_near(start, wait)
                     fuse(start, wait, pes)
 
     def uuid(self) -> Any:
@@ -57,7 +67,9 @@ class Fusion(CustomGraphPass):
         ]
         if None in theirs:
             return None
-        return get_hash_for_files((__file__, fused.__file__), repr((theirs, _sizes_of_groups())))
+        return get_hash_for_files(
+            (__file__, fused.__file__, _padding.__file__), repr((theirs, _sizes_of_groups()))
+        )
 
 
 def install() -> None:
@@ -76,80 +88,66 @@ class _Product(NamedTuple):
     bias: Node | None
 
 
-def _is(node: Any, *targets: object) -> bool:
-    return isinstance(node, Node) and node.op == "call_function" and node.target in targets
-
-
-def _shape(node: Node) -> Any:
-    return node.meta["val"].shape
-
-
-def _are_equal(first: Any, second: Any) -> bool:
-    """Of two sizes, without a guard on one that is dynamic."""
-    return bool(statically_known_true(first == second))
+def _unpad_products_near(start: Node, wait: Node) -> None:
+    """Those that feed the collective or read it, through steps that only rearrange or pad."""
+    gathers = start.target is collectives.all_gather_into_tensor.default
+    pending = [wait if gathers else start]
+    products: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        for each in node.users if gathers else node.all_input_nodes:
+            if is_call(each, *_PRODUCTS):
+                if not gathers or each.args[-2] is node:
+                    products.add(each)
+            elif is_call(each, *_REARRANGEMENTS, *_padding.STEPS) and each not in pending:
+                pending.append(each)
+    for product in sorted(products):
+        _padding.unpad(product)
 
 
 def _as_product(node: Any, group: str) -> _Product | None:
-    if not _is(node, aten.mm.default, aten.addmm.default) or node.kwargs:
+    if not is_call(node, *_PRODUCTS) or node.kwargs:
         return None
     *bias, a, b = node.args
     value = node.meta["val"]
     # On a GPU the wider floats are better left to cuBLAS, which may be allowed TF32.
     dtypes = _HALVES if value.is_cuda else (*_HALVES, torch.float32, torch.float64)
     has_team = any(g.group_name == group and g._serves(value.device) for g in open_groups)
-    if not has_team or value.dtype not in dtypes or (bias and len(_shape(bias[0])) != 1):
+    if not has_team or value.dtype not in dtypes or (bias and len(shape_of(bias[0])) != 1):
         return None
     return _Product(node, a, b, bias[0] if bias else None)
 
 
 def _regroups_rows(node: Any) -> bool:
     """Whether it is a reshape that leaves the last axis."""
-    if not _is(node, *_RESHAPES):
+    if not is_call(node, *_RESHAPES):
         return False
-    before, after = _shape(node.args[0]), _shape(node)
-    return len(before) > 1 and len(after) > 1 and _are_equal(before[-1], after[-1])
+    before, after = shape_of(node.args[0]), shape_of(node)
+    return len(before) > 1 and len(after) > 1 and are_equal(before[-1], after[-1])
 
 
 def _rejoined(node: Any, pes: int) -> tuple[Node, int, int] | None:
     """For a `cat` of the `pes` equal parts of a tensor: that, and the axes of the two steps."""
-    if not _is(node, aten.cat.default) or node.kwargs or len(parts := node.args[0]) != pes:
+    if not is_call(node, aten.cat.default) or node.kwargs or len(parts := node.args[0]) != pes:
         return None
-    split: Any = parts[0].args[0] if _is(parts[0], operator.getitem) else None
-    if not _is(split, aten.split.Tensor, aten.split_with_sizes.default) or split.kwargs:
+    split: Any = parts[0].args[0] if is_call(parts[0], operator.getitem) else None
+    if not is_call(split, aten.split.Tensor, aten.split_with_sizes.default) or split.kwargs:
         return None
-    rank = len(_shape(node))
+    rank = len(shape_of(node))
     source, target = (*split.args, 0)[2] % rank, (*node.args, 0)[1] % rank
     is_whole = len(split.meta["val"]) == pes and all(
-        _is(part, operator.getitem)
+        is_call(part, operator.getitem)
         and part.args == (split, i)
-        and _are_equal(_shape(part)[source], _shape(parts[0])[source])
+        and are_equal(shape_of(part)[source], shape_of(parts[0])[source])
         for i, part in enumerate(parts)
     )
     return (split.args[0], source, target) if is_whole and max(source, target) < rank - 1 else None
 
 
-def _call(graph: Graph, target: Any, *args: Any) -> Node:
-    node = graph.call_function(target, args)
-    with V.fake_mode:
-        node.meta["val"] = target(*tree_map_only(Node, lambda x: x.meta["val"], args))
-    return node
-
-
-def _erase(node: Node) -> None:
-    """With all that only it needed. Dead-code elimination would spare a collective."""
-    if node.users or node.op != "call_function" or node._erased:
-        return
-    inputs = node.all_input_nodes
-    node.graph.erase_node(node)
-    for each in inputs:
-        _erase(each)
-
-
 def _feeds_only(node: Node, end: Node) -> bool:
     """Whether every path from `node` leads to `end`, through steps that only rearrange it."""
-    steps = *_RESHAPES, aten.split.Tensor, aten.split_with_sizes.default, aten.cat.default
     return all(
-        user is end or (_is(user, operator.getitem, *steps) and _feeds_only(user, end))
+        user is end or (is_call(user, *_REARRANGEMENTS) and _feeds_only(user, end))
         for user in node.users
     )
 
@@ -168,11 +166,11 @@ def _fuse_all_reduce(start: Node, wait: Node, _pes: int) -> None:
     graph = start.graph
     # In the collective's place, so that the collectives keep their order.
     with graph.inserting_before(start):
-        y = _call(graph, fused.matmul_all_reduce, *product[1:], start.args[-1])
+        y = add_call(graph, fused.matmul_all_reduce, *product[1:], start.args[-1])
         if start.args[0] is not product.node:
-            y = _call(graph, aten.reshape.default, y, start.args[0].args[1])
+            y = add_call(graph, aten.reshape.default, y, start.args[0].args[1])
     wait.replace_all_uses_with(y)
-    _erase(wait)
+    erase(wait)
 
 
 def _fuse_reduce_scatter(start: Node, wait: Node, pes: int) -> None:
@@ -182,8 +180,8 @@ def _fuse_reduce_scatter(start: Node, wait: Node, pes: int) -> None:
     rows = [-1] if whole is product.node else whole.args[1][:-1]
     with start.graph.inserting_before(start):
         args = *product[1:], rows, axis, start.args[-1]
-        wait.replace_all_uses_with(_call(start.graph, fused.matmul_reduce_scatter, *args))
-    _erase(wait)
+        wait.replace_all_uses_with(add_call(start.graph, fused.matmul_reduce_scatter, *args))
+    erase(wait)
 
 
 def _products_of(node: Node, group: str) -> list[_Product]:
@@ -214,14 +212,14 @@ def _fuse_all_gather(start: Node, wait: Node, pes: int) -> None:
         wait.prepend(node)
     keeps = not _feeds_only(wait, product.node)
     with graph.inserting_before(wait):
-        both = _call(
+        both = add_call(
             graph, fused.all_gather_matmul, start.args[0], *product[2:], axis, keeps, group
         )
-        product.node.replace_all_uses_with(_call(graph, operator.getitem, both, 0))
+        product.node.replace_all_uses_with(add_call(graph, operator.getitem, both, 0))
         if keeps:
-            wait.replace_all_uses_with(_call(graph, operator.getitem, both, 1))
-    _erase(product.node)
-    _erase(wait)
+            wait.replace_all_uses_with(add_call(graph, operator.getitem, both, 1))
+    erase(product.node)
+    erase(wait)
 
 
 def _to_hoist(operands: list[Node], place: Node) -> list[Node] | None:

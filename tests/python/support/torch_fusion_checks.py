@@ -2,10 +2,12 @@
 
 import collections
 import re
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from torch._inductor.fx_passes import pad_mm
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -64,6 +66,32 @@ def check_collectives_next_to_a_matmul(device):
     product = lambda x, w: functional.all_reduce(x[0] @ w.T, "sum", world)
     unfused = torch.compile(product, options={"post_grad_custom_post_pass": None})
     assert calls_of(lambda: unfused(*inputs[:2]) + 0)[1] == {"all_reduce": 1}
+
+
+def check_a_rank_that_pads_fuses_as_the_others_do(device):
+    world, linear = dist.group.WORLD, torch.nn.functional.linear
+
+    def step(x, w, bias):
+        results = (
+            linear(functional.all_gather_tensor(x, 0, world), w, bias),
+            functional.reduce_scatter_tensor(x @ w.T, "sum", 0, world),
+            functional.all_reduce(linear(x, w.flip(0), bias), "sum", world),
+        )
+        return [y + 0 for y in results]
+
+    inputs = whole_numbers(device, (3 * dist.get_world_size(), 10), (5, 10), (5,))
+    pads = dist.get_rank() == 0
+    options = {"shape_padding": pads, "force_shape_pad": pads, "fx_graph_cache": False}
+    compiled = torch.compile(step, fullgraph=True, options=options)
+    # Inductor pads only on a GPU.
+    with (
+        mock.patch.multiple(pad_mm, check_device=lambda *_: True, has_triton=lambda: True),
+        mock.patch.object(pad_mm, "pad_mat1", wraps=pad_mm.pad_mat1) as padded,
+    ):
+        found, calls = calls_of(lambda: compiled(*inputs))
+    assert padded.called or not pads
+    torch.testing.assert_close(found, step(*inputs), rtol=0, atol=0)
+    assert calls == {"all_gather_matmul": 1, "matmul_reduce_scatter": 1, "matmul_all_reduce": 1}
 
 
 def check_torchs_own_styles_with_any_length(device):
