@@ -183,12 +183,19 @@ def test_channels_cross_the_network(gpu, unmapped):
     assert_channels_pass(open_mpi, "cuda", "NVSHMEM")
 
 
-@pytest.mark.parametrize(
-    "tests", ["comm/test_access.py", "comm/test_flags.py", "comm/test_collectives.py", CHECKS]
-)
+@pytest.mark.parametrize("tests", ["comm/test_access.py", "comm/test_flags.py", CHECKS])
 def test_the_communication_tests_pass(gpu, unmapped, tests, pytestconfig):
     every_case = ["-mbroad or not broad"] if "access" in tests else []
     assert_tests_pass(pytestconfig, open_mpi, TESTS / tests, f"--deselect={HALVES}", *every_case)
+
+
+@pytest.mark.parametrize(
+    "part", ["bit_for_bit", "combine_in_order", "not bit_for_bit and not combine_in_order"]
+)
+def test_the_tests_of_collectives_pass(gpu, unmapped, part, pytestconfig):
+    """In parts, since each kernel takes seconds to link with the real NVSHMEM."""
+    tests = TESTS / "comm/test_collectives.py"
+    assert_tests_pass(pytestconfig, open_mpi, tests, f"-k{gpu.name} and ({part})")
 
 
 @pytest.mark.parametrize("tests", [CHECKS, broad("comm/test_collectives.py")])
