@@ -169,23 +169,27 @@ def llama_block() -> Row:
 def all_reduce_time(async_op: bool, calls: int = 200) -> Row:
     """So few calls that the GPU's queue takes them all, and none waits for it."""
     group, calls = distributed.new_group(backend="tilewire"), mode.counted(calls)
-    x = torch.zeros(1024, device=DEVICE)
+    x, square = torch.zeros(1024, device=DEVICE), noise(16, 16)
 
     def ours() -> None:
         for _ in range(calls):
             distributed.all_reduce(x, group=group, async_op=async_op)
 
+    def products() -> None:
+        for _ in range(calls):
+            torch.mm(square, square)
+
     def measure(contender: Callable[[], None]) -> float:
         distributed.barrier(group)
         return max(processes.gathered(seconds_of(contender) / calls))
 
-    (mine,) = interleaved(measure, [ours], rounds=7)
+    mine, theirs = interleaved(measure, [ours, products], rounds=7)
     distributed.barrier(group)
     distributed.all_reduce(x.fill_(1), group=group)
     tensors.assert_close(x, torch.full_like(x, processes.COUNT), 0)
     distributed.destroy_process_group(group)
     limit = [] if async_op else [Comparison("the limit", LONGEST_CALL_S, 1.0)]
-    return Row(mine.median, limit, mine.note())
+    return Row(mine.median, [*limit, Comparison("torch.mm", theirs.median)], mine.note())
 
 
 ROWS = {

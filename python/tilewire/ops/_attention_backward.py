@@ -21,7 +21,7 @@ from tilewire.scheduler import swizzle
 
 Pair = tuple[ct.Array, ct.Array]
 MIXED_BLOCKS = 256  # two waves
-LINE = 32  # sums in a cache line, which is a row of TMA's boxes too
+LINE = 32  # sums in a row of TMA's boxes
 
 
 @ct.kernel
@@ -33,6 +33,7 @@ def statistics_kernel(
     statistics: Pair,
     query_sums: tuple[ct.Array, ...],
     tile: ct.Constant[tuple[int, int, int]],
+    line: ct.Constant[int],
 ) -> None:
     """For each query, what to subtract from its scores, and from the gradients of its weights."""
     at, (rows, key_width, value_width) = (ct.bid(2), ct.bid(1), ct.bid(0)), tile
@@ -45,17 +46,17 @@ def statistics_kernel(
     store(statistics[0], at, ct.where(shift == -math.inf, math.inf, shift))
     store(statistics[1], at, mean)
     if len(query_sums):
-        store(query_sums[0], (*at, 0, 0), ct.zeros((rows * key_width // LINE, LINE), ct.float32))
+        store(query_sums[0], (*at, 0, 0), ct.zeros((rows * key_width // line, line), ct.float32))
 
 
-def in_register_order(tile: ct.Tile) -> ct.Tile:
+def in_register_order(tile: ct.Tile, line: int) -> ct.Tile:
     """The same elements, with the four that a thread holds of each 16 x 8 block side by side.
 
     The tensor cores' sums then go to memory in whole cache lines, with no exchange between threads.
     """
     rows, columns = tile.shape
     blocks = tile.reshape((rows // 16, 2, 8, columns // 8, 4, 2))
-    return blocks.permute((3, 0, 2, 4, 1, 5)).reshape((-1, LINE))
+    return blocks.permute((3, 0, 2, 4, 1, 5)).reshape((-1, line))
 
 
 def in_row_order(elements: ct.Tile, rows: int, columns: int) -> ct.Tile:
@@ -92,6 +93,7 @@ def key_gradients_kernel(
     scale: float,
     tile: ct.Constant[AttentionTile],
     causal: ct.Constant[bool],
+    line: ct.Constant[int],
 ) -> None:
     """`scale` includes log2(e). `query_sums` holds one array to add to, or none."""
     tq, tk, key_width, value_width = tile
@@ -130,8 +132,8 @@ def key_gradients_kernel(
             part = ct.mma(of_scores.transpose(), keys, ct.zeros((tq, key_width), ct.float32))
         of_keys = ct.mma(of_scores, queries, of_keys)
         if len(query_sums):
-            lines = in_register_order(part)
-            places = *at, positions(0, lines.shape[0])[:, None], positions(0, LINE)
+            lines = in_register_order(part, line)
+            places = *at, positions(0, lines.shape[0])[:, None], positions(0, line)
             ct.atomic_add(
                 query_sums[0],
                 places,
@@ -145,10 +147,14 @@ def key_gradients_kernel(
 
 @ct.kernel
 def scale_sums_kernel(
-    query_sums: ct.Array, grad_q: ct.Array, scale: float, tile: ct.Constant[tuple[int, int]]
+    query_sums: ct.Array,
+    grad_q: ct.Array,
+    scale: float,
+    tile: ct.Constant[tuple[int, int]],
+    line: ct.Constant[int],
 ) -> None:
     at = ct.bid(2), ct.bid(1), ct.bid(0), 0
-    sums = in_row_order(load(query_sums, (*at, 0), (tile[0] * tile[1] // LINE, LINE)), *tile)
+    sums = in_row_order(load(query_sums, (*at, 0), (tile[0] * tile[1] // line, line)), *tile)
     store(grad_q, at, sums * (scale / LOG2_E))
 
 
@@ -230,21 +236,30 @@ def attention_backward(
     adds = call.on_gpu and not deterministic
     height, tiles = of_keys[0], -(-rows[2] // of_keys[0])
     statistics = tuple(call.temporary((*rows[:2], tiles * height), ct.float32) for _ in range(2))
-    lines = *rows[:2], tiles, height * widths[0] // LINE, LINE
+    line = LINE if _adds_by_tma(causal, max(widths)) else height * widths[0]
+    lines = *rows[:2], tiles, height * widths[0] // line, line
     sums = (call.temporary(lines, ct.float32),) if adds else ()
-    args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths)
+    args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths), line
     call.launch(_grid(rows, height), statistics_kernel, *args)
 
-    args = statistics, sums, grad_k, grad_v, factor, (*of_keys, *widths), causal
+    args = statistics, sums, grad_k, grad_v, factor, (*of_keys, *widths), causal, line
     call.launch(_grid(keys.shape, of_keys[1]), key_gradients_kernel, gradients, *heads, *args)
     if adds:
         call.launch(
-            _grid(rows, height), scale_sums_kernel, *sums, grad_q, factor, (height, widths[0])
+            _grid(rows, height), scale_sums_kernel, *sums, grad_q, factor, (height, widths[0]), line
         )
     else:
         args = statistics, grad_q, factor, (*of_queries, *widths), causal
         call.launch(_grid(rows, of_queries[0]), query_gradients_kernel, gradients, *heads, *args)
     return tuple(map(call.result, results))
+
+
+def _adds_by_tma(causal: bool, width: int) -> bool:
+    """TMA takes sums that lie in lines, and leaves one long run to the threads.
+
+    Those are 5% faster with no mask, unless wide heads leave them short of registers.
+    """
+    return causal or width > 128
 
 
 def _grid(shape: tuple[int, ...], rows: int) -> tuple[int, int, int]:

@@ -106,3 +106,27 @@ def test_additions_keep_their_order_with_other_accesses(device):
     c, seen = np.zeros((2, 256, 128), np.float32)
     device.run((2, 1), between_a_store_and_a_load, a, b, c, seen, 128)
     np.testing.assert_array_equal(seen, 1 + 4 * product(a, b))
+
+
+@ct.kernel
+def in_every_step(a, b, c, tile: Int):
+    for k in range(ct.cdiv(a.shape[1], 64)):
+        x = ct.load(a, (ct.bid(0), k), (tile, 64), padding_mode=ZERO)
+        y = ct.load(b, (k, ct.bid(1)), (64, tile), padding_mode=ZERO)
+        part = ct.mma(x, y, ct.zeros((tile, tile), ct.float32))
+        c.tiled_view((tile, tile)).atomic_store_add((ct.bid(0), ct.bid(1)), part)
+    ct.store(c, (ct.bid(0), ct.bid(1)), 2 * ct.load(c, (ct.bid(0), ct.bid(1)), (tile, tile)))
+
+
+def test_the_sender_makes_the_additions_of_a_mainloop():
+    raw_cuda.require_nvrtc()
+    args = *factors(256, 256), np.zeros((256, 256), np.float32), 128
+    assert "adds async" in ct.inspect(in_every_step, args, arch="sm_90a").lowered_ir
+    assert "role=sender" not in ct.inspect(through_a_view, args, arch="sm_90a").lowered_ir
+
+
+@pytest.mark.parametrize("n", [200, 197])
+def test_a_block_reads_what_its_sender_has_added(device, n):
+    (a, b), c = factors(300, n), np.zeros((300, 208), np.float32)[:, :n]
+    device.run((3, 2), in_every_step, a, b, c, 128)
+    np.testing.assert_array_equal(c, 2 * product(a, b))

@@ -251,6 +251,14 @@ def test_a_short_tail_tile_costs_no_stage():
     assert "dynamic_persistent" in code.lowered_ir
 
 
+@pytest.mark.parametrize(("k", "schedule"), [(4096, "dynamic"), (4104, "static")])
+def test_ctas_draw_their_tiles_unless_clusters_may_pay(k, schedule):
+    a, b = np.zeros((4096, k), BF16), np.zeros((k, 4096), BF16)
+    (code,) = compiled(ops.matmul, a, b).values()
+    assert f"schedule={schedule}_persistent" in code.lowered_ir
+    assert ("cluster_peer" in code.lowered_ir) == (schedule == "static")
+
+
 def test_many_short_and_empty_groups(device):
     heights = [0] * 300
     heights[1], heights[255], heights[256], heights[298] = 70, 1, 130, 9
