@@ -6,7 +6,18 @@ import sys
 
 import numpy as np
 import pytest
-from ops_checks import BF16, E4M3, E5M2, assert_close, assert_exact, cases, integers, noise, wide
+from ops_checks import (
+    BF16,
+    E4M3,
+    E5M2,
+    assert_close,
+    assert_exact,
+    cases,
+    compiled,
+    integers,
+    noise,
+    wide,
+)
 
 import tilewire as ct
 from tilewire import ops
