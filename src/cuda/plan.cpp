@@ -77,8 +77,8 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   // Whole tiles that fit only once leave nothing to load ahead into.
   if (2 * largest_iteration_bytes(kernel) > shared) std::swap(whole, sliced);
   std::vector<Plan> plans{whole, sliced, serial, unstaged, smallest};
-  // Their buffers are the first thing to go.
-  if (contains(*kernel.body, OpCode::atomic) && !is_left_out("additions"))
+  // TMA's additions are atomic only within the GPU. Their buffers are the first thing to go.
+  if (contains(*kernel.body, OpCode::atomic) && !target.system_scope && !is_left_out("additions"))
     plans.insert(plans.begin(), whole)->tma_additions = true;
   return plans;
 }

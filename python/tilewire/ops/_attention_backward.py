@@ -13,6 +13,7 @@ import math
 from typing import Any
 
 import tilewire as ct
+from tilewire.comm import _world
 from tilewire.ops import _attention, _reshaping, _tilings
 from tilewire.ops._call import Call
 from tilewire.ops._online_softmax import AttentionTile
@@ -236,7 +237,7 @@ def attention_backward(
     adds = call.on_gpu and not deterministic
     height, tiles = of_keys[0], -(-rows[2] // of_keys[0])
     statistics = tuple(call.temporary((*rows[:2], tiles * height), ct.float32) for _ in range(2))
-    line = LINE if _adds_by_tma(causal, max(widths)) else height * widths[0]
+    line = LINE if _adds_in_lines(causal, max(widths)) else height * widths[0]
     lines = *rows[:2], tiles, height * widths[0] // line, line
     sums = (call.temporary(lines, ct.float32),) if adds else ()
     args: tuple[Any, ...] = gradients, *forward, statistics, sums, (height, *widths), line
@@ -254,12 +255,13 @@ def attention_backward(
     return tuple(map(call.result, results))
 
 
-def _adds_by_tma(causal: bool, width: int) -> bool:
-    """TMA takes sums that lie in lines, and leaves one long run to the threads.
+def _adds_in_lines(causal: bool, width: int) -> bool:
+    """TMA takes sums that lie in lines, unless other GPUs might add to them too.
 
-    Those are 5% faster with no mask, unless wide heads leave them short of registers.
+    Threads that have the registers add faster to one long run, and with no mask beat TMA.
     """
-    return causal or width > 128
+    world = _world.current()
+    return width > 128 or (causal and (world is None or world.n_pes == 1))
 
 
 def _grid(shape: tuple[int, ...], rows: int) -> tuple[int, int, int]:

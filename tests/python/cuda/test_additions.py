@@ -130,3 +130,25 @@ def test_a_block_reads_what_its_sender_has_added(device, n):
     (a, b), c = factors(300, n), np.zeros((300, 208), np.float32)[:, :n]
     device.run((3, 2), in_every_step, a, b, c, 128)
     np.testing.assert_array_equal(c, 2 * product(a, b))
+
+
+@ct.kernel
+def stored_and_added(a, b, whole, rows, tile: Int):
+    c, part, at = whole.slice(0, 0, rows), part_of_product(a, b, tile), (ct.bid(0), ct.bid(1))
+    ct.store(c, at, part)
+    c.tiled_view((tile, tile)).atomic_store_add(at, part)
+
+
+def test_a_store_and_an_addition_to_a_slice_have_a_tensor_map_each(device):
+    (a, b), c = factors(128, 128), np.zeros((128, 128), np.float32)
+    device.run((2, 2), stored_and_added, a, b, c, 100, 64)
+    np.testing.assert_array_equal(c[:100], 2 * product(a, b)[:100])
+    assert not c[100:].any()
+
+
+def test_among_several_gpus_the_threads_add_at_system_scope(monkeypatch):
+    raw_cuda.require_nvrtc()
+    monkeypatch.setenv("TILEWIRE_SYSTEM_SCOPE", "1")
+    args = *factors(256, 256), np.zeros((256, 256), np.float32), 128
+    ptx = ct.inspect(through_a_view, args, arch="sm_90a", n_pes=2).ptx
+    assert "red.relaxed.sys" in ptx and "cp.reduce" not in ptx

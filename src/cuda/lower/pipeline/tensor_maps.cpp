@@ -18,7 +18,8 @@ const Type& buffer_of(const Op& copy) {
 
 bool need_one_map(const Op& a, const Op& b) {
   return a.code == b.code && a.operands[0] == b.operands[0] && buffer_of(a) == buffer_of(b) &&
-         a.attrs.get(Attr::axis) == b.attrs.get(Attr::axis);
+         a.attrs.get(Attr::axis) == b.attrs.get(Attr::axis) &&
+         a.attrs.flag(Attr::adds) == b.attrs.flag(Attr::adds);
 }
 
 void switch_maps(Region& role) {
