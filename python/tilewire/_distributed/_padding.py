@@ -18,25 +18,34 @@ STEPS = aten.constant_pad_nd.default, aten.slice.Tensor
 
 
 def unpad(product: Node) -> None:
-    """Of an `mm` or an `addmm`. One that is not padded stays as it is."""
-    *bias, a, b = product.args
-    a, b = _unpadded(a), _unpadded(b)
+    """Of an `mm` or an `addmm`. It takes off all that it can, since some may be the program's."""
+    a, b = given = product.args[-2:]
+    for factors in (_unpadded(a), _unpadded(b)), (_unpadded(a), b), (a, _unpadded(b)):
+        if factors != given and (smaller := _with_factors(product, *factors)) is not None:
+            return unpad(smaller)
+    return None
+
+
+def _with_factors(product: Node, a: Any, b: Any) -> Node | None:
+    """Puts the product of `a` and `b` in its place, if the graph uses no more of it than that."""
     (rows, depth), (other_depth, columns) = shape_of(a), shape_of(b)
-    if (a, b) == product.args[-2:] or product.kwargs or not are_equal(depth, other_depth):
-        return
+    if product.kwargs or not are_equal(depth, other_depth):
+        return None
     result = product
     for axis, size in enumerate((rows, columns)):
         while not are_equal(shape_of(result)[axis], size):
             if len(result.users) != 1 or not _takes_the_start(result := next(iter(result.users))):
-                return
-    if bias and not _is_vector(bias[0], columns):
-        bias = bias[0].args[0][:1] if is_call(bias[0], aten.cat.default) else bias
-        if not _is_vector(bias[0], columns):
-            return
-    if are_equal(shape_of(result)[0], rows):
-        with product.graph.inserting_before(product):
-            result.replace_all_uses_with(add_call(product.graph, product.target, *bias, a, b))
-        erase(result)
+                return None
+    bias: Any = product.args[:-2]
+    if bias and not _is_bias(bias[0], columns) and is_call(bias[0], aten.cat.default):
+        bias = bias[0].args[0][:1] if _has_length(bias[0].args[0][0], columns) else bias
+    if (bias and not _is_bias(bias[0], columns)) or not are_equal(shape_of(result)[0], rows):
+        return None
+    with product.graph.inserting_before(product):
+        smaller = add_call(product.graph, product.target, *bias, a, b)
+    result.replace_all_uses_with(smaller)
+    erase(result)
+    return smaller
 
 
 def _unpadded(operand: Any) -> Any:
@@ -53,5 +62,9 @@ def _takes_the_start(node: Node) -> bool:
     return is_slice and node.args[2:3] in [(0,), (None,)] and node.args[4:] in [(), (1,)]
 
 
-def _is_vector(node: Any, length: Any) -> bool:
+def _is_bias(node: Node, columns: Any) -> bool:
+    return _has_length(node, columns) or _has_length(node, 1)
+
+
+def _has_length(node: Node, length: Any) -> bool:
     return len(shape_of(node)) == 1 and are_equal(shape_of(node)[0], length)

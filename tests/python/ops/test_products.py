@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import raw_cuda
 from ops_checks import (
     BF16,
     E4M3,
@@ -264,7 +265,7 @@ def test_a_short_tail_tile_costs_no_stage():
 
 @pytest.mark.parametrize(("k", "schedule"), [(4096, "dynamic"), (4104, "static")])
 def test_ctas_draw_their_tiles_unless_clusters_may_pay(k, schedule):
-    a, b = np.zeros((4096, k), BF16), np.zeros((k, 4096), BF16)
+    a, b = (raw_cuda.aligned_copy(np.zeros(shape, BF16)) for shape in [(4096, k), (k, 4096)])
     (code,) = compiled(ops.matmul, a, b).values()
     assert f"schedule={schedule}_persistent" in code.lowered_ir
     assert ("cluster_peer" in code.lowered_ir) == (schedule == "static")

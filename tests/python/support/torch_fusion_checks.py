@@ -69,13 +69,18 @@ def check_collectives_next_to_a_matmul(device):
 
 
 def check_a_rank_that_pads_fuses_as_the_others_do(device):
-    world, linear = dist.group.WORLD, torch.nn.functional.linear
+    world, linear, pad = dist.group.WORLD, torch.nn.functional.linear, torch.nn.functional.pad
 
     def step(x, w, bias):
         results = (
             linear(functional.all_gather_tensor(x, 0, world), w, bias),
             functional.reduce_scatter_tensor(x @ w.T, "sum", 0, world),
             functional.all_reduce(linear(x, w.flip(0), bias), "sum", world),
+            # With padding of the program's own, and with a bias that Inductor leaves as it is.
+            functional.all_gather_tensor(x.flip(0), 0, world) @ pad(w.T, (0, 2)),
+            pad(functional.all_gather_tensor(x.flip(1), 0, world), (0, 1)) @ pad(w.T, (0, 0, 0, 1)),
+            functional.reduce_scatter_tensor(pad(x[1:], (0, 0, 0, 1)) @ w.T, "sum", 0, world),
+            functional.all_reduce(torch.addmm(bias[:1], x, w.T), "sum", world),
         )
         return [y + 0 for y in results]
 
@@ -91,7 +96,8 @@ def check_a_rank_that_pads_fuses_as_the_others_do(device):
         found, calls = calls_of(lambda: compiled(*inputs))
     assert padded.called or not pads
     torch.testing.assert_close(found, step(*inputs), rtol=0, atol=0)
-    assert calls == {"all_gather_matmul": 1, "matmul_reduce_scatter": 1, "matmul_all_reduce": 1}
+    fused = {"all_gather_matmul": 3, "matmul_reduce_scatter": 2, "matmul_all_reduce": 2}
+    assert calls == fused, calls
 
 
 def check_torchs_own_styles_with_any_length(device):
