@@ -23,8 +23,6 @@ from tilewire.ops._tilings import WGMMA_COLUMNS, WGMMA_ROWS
 
 MOST_ROWS = 16
 DEPTH = 128
-# From this K on, steps of twice the depth are faster, if `a` leaves their stages to the weights.
-LEAST_DEEP_K = 4096
 # So that `a` takes a quarter of the weights' room in a stage, and of their traffic through L2.
 COLUMNS_FOR_A_ROW = 4
 CPU_COLUMNS = 64
@@ -105,8 +103,8 @@ def operands(call: Call, a: Array, b: Array, rows: int, columns: int, halves: in
     chunks = 1
     if can_stream(call, a, b):
         chunks = max(WGMMA_ROWS // (halves * columns), 1)
-        has_room = rows * chunks <= WGMMA_COLUMNS and halves * columns <= WGMMA_ROWS
-        if has_room and a.shape[1] >= LEAST_DEEP_K and a.shape[1] % (2 * depth) == 0:
+        # Deeper steps are faster, unless `a` takes much of a stage.
+        if rows * chunks <= WGMMA_COLUMNS and a.shape[1] % (2 * depth) == 0:
             depth *= 2
     parts = a.shape[1] // depth if chunks > 1 else 1
     tile = rows, columns, chunks, depth

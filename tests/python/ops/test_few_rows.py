@@ -24,7 +24,7 @@ from tilewire.ops._call import recording
 @pytest.mark.parametrize(
     ("m", "n", "k", "gated"),
     cases(
-        [(1, 700, 1152, False), (3, 2 * 99, 384, True), (1, 2 * 50, 4096 + 256, True)],
+        [(1, 700, 1152, False), (3, 2 * 99, 384, True), (1, 2 * 50, 1024 + 256, True)],
         [(16, 3000, 256, False), (9, 2 * 1400, 128, True), (2, 40, 100, False)],
     ),
 )
@@ -79,7 +79,7 @@ def layer(pes, shape, n, k, dtype):
         [(2, (3,), 2100, 128, BF16)],
         [
             (1, (), 200, 1152, np.float16),
-            (2, (), 200, 2048 + 128, np.float16),
+            (2, (), 200, 512 + 128, np.float16),
             (3, (2, 8), 300, 20, np.float32),
             (2, (17,), 64, 32, BF16),
             (2, (0,), 64, 32, BF16),
