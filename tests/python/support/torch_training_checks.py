@@ -117,6 +117,20 @@ def check_groups_as_teams(device):
         torch.testing.assert_close(second(copy.deepcopy(first)(x).tanh()), model(x))
 
 
+def check_the_gradients_of_a_norm_of_a_sum(device):
+    torch.manual_seed(0)
+    x, residual, weight, grad = torch.randn(4, dist.get_world_size(), 5, 12).to(device)
+    inputs = [each.clone().requires_grad_() for each in (x, residual, weight[:, 0])]
+    normed = torch.nn.functional.rms_norm(inputs[0].sum(0) + inputs[1], (12,), eps=0.1)
+    expected = torch.autograd.grad(normed * inputs[2][:, None], inputs, grad)
+
+    rank = dist.get_rank()
+    mine = [each[rank].detach().requires_grad_() for each in inputs]
+    normed, _ = tt.all_reduce_rms_norm(*mine, 0.1, team=dist.group.WORLD)
+    found = torch.autograd.grad(normed, mine, grad[rank])
+    torch.testing.assert_close(found, [each[rank] for each in expected], atol=1e-4, rtol=1e-4)
+
+
 def check_calls_that_break_a_graph(device):
     @torch.compile(backend="eager")
     def step(x, group):
