@@ -74,12 +74,13 @@ def test_attention_without_queries_or_keys(device, lengths):
     assert not any(x.any() for x in found)
 
 
-def test_five_products_are_pipelined_on_hopper():
+@pytest.mark.parametrize(("causal", "addition"), [(False, "add.v4.f32"), (True, "cp.reduce.async")])
+def test_five_products_are_pipelined_on_hopper(causal, addition):
     heads = [np.zeros((2, 2, 256, 128), BF16) for _ in range(5)]
     lse = np.zeros((2, 2, 256), np.float32)
-    (code,) = compiled(ops.attention_backward, *heads, lse, True, only="gradients").values()
+    (code,) = compiled(ops.attention_backward, *heads, lse, causal, only="gradients").values()
     ops_checks.assert_takes_the_fast_paths(code)
-    assert "add.v4.f32" in code.ptx and "convert_layout" not in code.lowered_ir
+    assert addition in code.ptx and "convert_layout" not in code.lowered_ir
     assert code.lowered_ir.count("tma_load %statistics") == 2
 
 
