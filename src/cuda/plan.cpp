@@ -78,8 +78,12 @@ std::vector<Plan> plans_for(const Kernel& kernel, const Target& target) {
   if (2 * largest_iteration_bytes(kernel) > shared) std::swap(whole, sliced);
   std::vector<Plan> plans{whole, sliced, serial, unstaged, smallest};
   // TMA's additions are atomic only within the GPU. Their buffers are the first thing to go.
-  if (contains(*kernel.body, OpCode::atomic) && !target.system_scope && !is_left_out("additions"))
+  if (contains(*kernel.body, OpCode::atomic) && !target.system_scope && !is_left_out("additions")) {
+    plans[0].remark +=
+        (whole.remark.empty() ? "" : "; ") +
+        std::string("shared memory ran short, so the threads make the atomic additions");
     plans.insert(plans.begin(), whole)->tma_additions = true;
+  }
   return plans;
 }
 

@@ -152,3 +152,22 @@ def test_among_several_gpus_the_threads_add_at_system_scope(monkeypatch):
     args = *factors(256, 256), np.zeros((256, 256), np.float32), 128
     ptx = ct.inspect(through_a_view, args, arch="sm_90a", n_pes=2).ptx
     assert "red.relaxed.sys" in ptx and "cp.reduce" not in ptx
+
+
+@ct.kernel
+def beside_held_operands(a, b, c, count: Int):
+    held = tuple(ct.load(b, (i, 0), (128, 64)) for i in ct.static_iter(range(count)))
+    for i in range(a.shape[0] // 64):
+        x, total = ct.load(a, (i, 0), (64, 128)), ct.zeros((64, 64), ct.float32)
+        for y in ct.static_iter(held):
+            total = ct.mma(x, y, total)
+        c.tiled_view((64, 64)).atomic_store_add((i, 0), total)
+
+
+@pytest.mark.parametrize(("count", "has_room"), [(11, True), (12, False)])
+def test_additions_that_have_no_room_leave_a_remark(count, has_room):
+    raw_cuda.require_nvrtc()
+    a, b = np.zeros((2, 2048, 128), np.float16)
+    found = ct.inspect(beside_held_operands, (a, b, a.astype(np.float32), count), arch="sm_90a")
+    assert (" adds" in found.lowered_ir) == has_room
+    assert any("threads make the atomic" in each.text for each in found.remarks) != has_room
