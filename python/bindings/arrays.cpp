@@ -310,6 +310,7 @@ void bind_arrays(nb::module_& module) {
       .def_ro("dtype", &Array::dtype)
       .def_prop_ro("shape", [=](const Array& self) { return as_tuple(self.shape); })
       .def_prop_ro("strides", [=](const Array& self) { return as_tuple(self.strides); })
+      .def_ro("_read_only", &Array::read_only)
       .def_prop_ro("_address",
                    [](const Array& self) { return reinterpret_cast<std::uintptr_t>(self.data); })
       .def_prop_ro("_gpu",

@@ -422,6 +422,9 @@ class Array:
     def strides(self) -> tuple[int, ...]: ...
 
     @property
+    def _read_only(self) -> bool: ...
+
+    @property
     def _address(self) -> int: ...
 
     @property

@@ -279,6 +279,8 @@ class Call:
             return out, array
         if _views.overlaps_itself(array):
             self.refuse(f"{name} has elements that share memory, as those of a broadcast view do")
+        if array._read_only:
+            self.refuse(f"{name} is read-only")
         for other, given in self._inputs if checks_overlap else ():
             if _views.overlap(array, given) and not (
                 other == may_be and _views.are_same(array, given)

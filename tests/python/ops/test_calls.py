@@ -36,6 +36,13 @@ def test_one_pe_alone_can_use_its_symmetric_arrays(device):
     assert_close(ct.comm.run(main, 2, device.comm)[1], ops_checks.softmax(once)[::-2, 1:].T, BF16)
 
 
+def test_a_read_only_out_is_named_as_the_caller_knows_it():
+    a, out = integers(1, 4, 4), integers(2, 4, 4)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="matmul: out is read-only"):
+        ops.matmul(a, a, out=out)
+
+
 def test_out_may_interleave_with_an_input():
     both, b = integers(1, 9, 32), integers(2, 16, 16)
     ops.matmul(both[:, :16], b, out=both[:, 16:])
