@@ -144,7 +144,11 @@ def dispatch_kernel(
     targets = rows_of(route, pe, job, team.my_pe, tile)
     choices = pe, positions(job, tile[0])[:, None], positions(0, tile[2])[None, :]
     if has_places:
-        moves = ct.where(targets < 0, 0, ct.gather(places[0], choices) - targets)
+        given = ct.gather(places[0], choices)
+        mine = of_job(route.experts, pe, job, tile) - team.my_pe * route.starts.shape[0]
+        fits = (ct.gather(route.starts, mine) <= given) & (given < ct.gather(offsets, mine))
+        ct.assert_((targets < 0) | fits, "places puts a choice outside the rows of its expert")
+        moves = ct.where(targets < 0, 0, given - targets)
         store(route.places, (pe, job, 0), of_job(route.places, pe, job, tile) + moves)
         targets = targets + moves
     elif len(places):

@@ -191,6 +191,16 @@ def test_places_give_the_order_of_the_rows_and_set_it(device):
         np.testing.assert_array_equal(places, orders[pe])
 
 
+def test_the_places_of_other_ids_are_an_error(device):
+    def main(world, x, ids, weights):
+        places = ops.moe_dispatch(x, ids, weights, EXPERTS, 4).places
+        return ops.moe_dispatch(x, ids[::-1], weights, EXPERTS, 4, places=places).rows
+
+    ids = np.int32([[[0], [0], [1], [1]]] * 2)
+    with pytest.raises(RuntimeError, match="places puts a choice outside the rows of its expert"):
+        on_each_pe(device, main, noise(1, 2, 4, 16), ids, noise(2, 2, 4, 1))
+
+
 @pytest.mark.parametrize(
     ("expert", "text"),
     [
