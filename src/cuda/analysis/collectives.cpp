@@ -9,10 +9,6 @@ namespace tilewire::cuda {
 
 using namespace ir;
 
-namespace {
-constexpr int kVectorBytes = 16;
-}
-
 Shape row_shape(const Op& collective) {
   const Shape& shape = collective.operands[0]->type.shape;
   const bool takes_rows =

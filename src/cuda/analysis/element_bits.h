@@ -9,6 +9,9 @@
 /// Axes as runs of bits in a tile's row-major element number; see ir/layout.h.
 namespace tilewire::cuda {
 
+/// The most that a thread loads or stores at once.
+inline constexpr int kVectorBytes = 16;
+
 inline int log2_of(std::int64_t power) {
   return std::countr_zero(static_cast<std::uint64_t>(power));
 }

@@ -16,8 +16,6 @@ using passes::zeros_of;
 using Pattern = IndexPatterns::Pattern;
 using Step = std::optional<std::uint64_t>;
 
-constexpr int kVectorBytes = 16;
-
 bool is_described(const Type& type) {
   return type.is_tile() && type.size() > 1 && !is_float(type.dtype);
 }

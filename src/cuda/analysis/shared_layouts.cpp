@@ -11,7 +11,6 @@ namespace {
 using namespace ir;
 
 constexpr int kBankBytes = 128;  // of all 32 banks together
-constexpr int kVectorBytes = 16;
 constexpr int kLongestBox = 256;
 
 /// The offsets that lay elements out in the order of `bits`.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cuda/analysis/effects.h"
+#include "cuda/analysis/element_bits.h"
 #include "cuda/analysis/index_patterns.h"
 #include "cuda/lower/passes.h"
 #include "passes/common_values.h"
@@ -17,7 +18,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int kVectorBytes = 16;
 constexpr int kFewestAccesses = 3;
 /// About the instructions of a thread. A longer kernel gains little, and compiles for longer.
 constexpr int kMostWork = 2000;
