@@ -60,9 +60,14 @@ def show_progress(text, rate):
     print(f"\r{speed}{' '.join(text.split())[-room:]:{room}}", end="", file=sys.stderr)
 
 
+def utf8(word: str) -> str:
+    """Python lets other bytes of a command line through, and the tokenizer does not."""
+    return word.encode().decode()
+
+
 def command(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.llama", description=__doc__)
-    parser.add_argument("texts", nargs="+", metavar="text")
+    parser.add_argument("texts", nargs="+", metavar="text", type=utf8)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
     parser.add_argument("--tokens", type=int, default=32, help="the most for each text")
     parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest")
@@ -76,7 +81,7 @@ def command(arguments: list[str] | None = None) -> None:
             parser.error(f"--{name} must be at least {least} and below 2^31, not {value}")
     try:
         results = continuations(**vars(options), show=show_progress)
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(file=sys.stderr)
     for text, result in zip(options.texts, results, strict=True):

@@ -178,6 +178,7 @@ def test_a_file_that_is_cut_short_is_named(pattern: str, folder: Path) -> None:
     ("arguments", "message"),
     [
         ([""], "each must have a token"),
+        (["w1\udcff"], "invalid utf8 value"),
         (["w1", "--tokens", "0"], "--tokens must be at least 1"),
         (["w1", "--temperature", "-1"], "--temperature must be at least 0"),
         (["w1", "--temperature", "nan"], "--temperature must be at least 0"),
