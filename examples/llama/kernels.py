@@ -1,6 +1,6 @@
 """The small kernels between the products. Each is made for a dependent launch.
 
-It lets the next kernel start at once, and itself waits before it reads anything.
+It lets the next kernel start at once, and itself waits before it reads what another may be writing.
 """
 
 import tilewire as ct
@@ -21,7 +21,9 @@ def follow_previous_kernel():
 
 @ct.kernel
 def take_rows(table, rows, out):
-    follow_previous_kernel()
+    # In this order, no kernel of a step starts until the last step's positions and lengths are set.
+    ct.grid_dependency_control_wait()
+    ct.grid_dependency_control_launch_dependents()
     row = ct.load(rows, (ct.bid(0),), ())
     ct.store(out, (ct.bid(0), ct.bid(1)), ct.load(table, (row, ct.bid(1)), (1, COLUMNS)))
 
@@ -32,13 +34,14 @@ def rotate_and_append(qkv, cache, slots, positions, cos, sin, tile: ct.Constant[
 
     `qkv` is (token, head, half, element), and `cache` (slot, key or value head, half, element).
     """
-    follow_previous_kernel()
+    ct.grid_dependency_control_launch_dependents()
     token, head, shape = ct.bid(0), ct.bid(1), (1, 1, 1, tile)
     position, slot = ct.load(positions, (token,), ()), ct.load(slots, (token,), ())
-    low = ct.load(qkv, (token, head, 0, 0), shape, padding_mode=ZERO)
-    high = ct.load(qkv, (token, head, 1, 0), shape, padding_mode=ZERO)
     c = ct.load(cos, (position, 0), (1, tile), padding_mode=ZERO)
     s = ct.load(sin, (position, 0), (1, tile), padding_mode=ZERO)
+    ct.grid_dependency_control_wait()
+    low = ct.load(qkv, (token, head, 0, 0), shape, padding_mode=ZERO)
+    high = ct.load(qkv, (token, head, 1, 0), shape, padding_mode=ZERO)
     cached = head - (qkv.shape[1] - cache.shape[1])
     if cached < cache.shape[1] // 2:
         low, high = (low * c - high * s).astype(qkv.dtype), (high * c + low * s).astype(qkv.dtype)

@@ -16,6 +16,8 @@ PAGE = 16
 # The weights never change, so a product may load them while the kernels before it run.
 matmul = functools.partial(ops.matmul, constant_b=True)
 matmul_add_norm = functools.partial(ops.matmul_all_reduce_rms_norm, constant_b=True)
+# Nor do the pages and the lengths change within a step.
+paged_attention = functools.partial(ops.paged_attention, constant_table=True)
 
 
 class Decoder:
@@ -76,7 +78,7 @@ class Decoder:
         launch(self.world, halves.shape[:2], kernels.rotate_and_append, *args)
         q = qkv.reshape(tokens, -1, 2 * half)[:, : self.config.heads // self.world.n_pes]
         pages = cache[:, :, 0], cache[:, :, 1], self.page_table, self.lengths
-        return ops.paged_attention(q, *pages, q_offsets=offsets).reshape(tokens, -1)
+        return paged_attention(q, *pages, q_offsets=offsets).reshape(tokens, -1)
 
     def take(self, table, rows, out):
         grid = len(out), ct.cdiv(out.shape[1], COLUMNS)

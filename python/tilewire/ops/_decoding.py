@@ -110,6 +110,17 @@ def write_result(
         ct.scatter(lse[0], place, log_sum_exp(sums, scale, out.dtype))
 
 
+def await_table(constant_table: bool) -> None:
+    """Opens a kernel. After it, this kernel and the next may read the table and the lengths.
+
+    If those are constant, the wait comes only in `sum_steps`. Finding a block's steps takes as long
+    as a few steps do, and is then hidden behind the previous kernel.
+    """
+    if not constant_table:
+        ct.grid_dependency_control_wait()
+    ct.grid_dependency_control_launch_dependents()
+
+
 def sum_steps(
     q: ct.Array,
     cache: Any,
@@ -118,6 +129,7 @@ def sum_steps(
     steps: Index,
     scale: float,
     tile: AttentionTile,
+    constant_table: bool,
 ) -> Sums:
     """For the tile `at` (sequence, head, first row), from the first of `steps` up to the second."""
     (number, head, row), (tq, tk, key_width, value_width), (group, page) = at, tile, packing
@@ -133,6 +145,8 @@ def sum_steps(
             scores = ct.where((low <= keys) & (keys < high), scores, -math.inf)
         return scores
 
+    if constant_table:
+        ct.grid_dependency_control_wait()
     return sum_over_keys(
         ct.gather(q, (*sequence.place(rows, head, group), positions(0, key_width)[None, :])),
         range(steps[0], min(steps[1], ct.cdiv(end - first, tk))),
@@ -155,10 +169,10 @@ def decode_kernel(
     scale: float,
     tile: ct.Constant[AttentionTile],
     packing: ct.Constant[Packing],
+    constant_table: ct.Constant[bool],
 ) -> None:
     """`q` is (batch, token, head, width). With no `partials`, each share is whole tiles."""
-    # After the wait that opens this kernel, so that the next may read the lengths at once.
-    ct.grid_dependency_control_launch_dependents()
+    await_table(constant_table)
     head, block, group = ct.bid(0), ct.bid(1), packing[0]
     share = cache.share(least_share, group, tile)
     begin, end = block * share, (block + 1) * share
@@ -169,7 +183,8 @@ def decode_kernel(
         for i in range(max(begin - start, 0) // steps, min(ct.cdiv(end - start, steps), tiles)):
             origin, row = start + i * steps, sequence.first_row(i, group, tile)
             mine = max(begin - origin, 0), min(end - origin, steps)
-            sums = sum_steps(q, cache, (number, head, row), packing, mine, scale, tile)
+            at = number, head, row
+            sums = sum_steps(q, cache, at, packing, mine, scale, tile, constant_table)
             if len(partials) == 0 or mine[1] - mine[0] == steps:
                 # Not as `sum_steps` computes them, which would keep them in registers all along.
                 rows = positions(row // tile[0], tile[0])[:, None]
@@ -205,8 +220,12 @@ def merge_kernel(
     sequence = cache.sequence(number)
     _, steps = sequence.tiles_and_steps(group, tile)
     i, done = ct.divmod(end - start, steps)
+    is_idle = number >= cache.count() or done == 0 or done > share
+    # One block's wait keeps this kernel from ending too soon. The others make room for the next.
+    if is_idle and (block > 0 or head > 0):
+        return
     ct.grid_dependency_control_wait()
-    if number >= cache.count() or done == 0 or done > share:
+    if is_idle:
         return
     first_row, count = sequence.first_row(i, group, tile), 1 + ct.cdiv(steps - done, share)
     for row in range(
@@ -238,13 +257,14 @@ def decode(
     q: Array,
     out: Array,
     *lse: Array,
+    constant_table: bool = False,
 ) -> None:
     """`grid` is (heads of keys, shares). `merged_rows` is the most that a split tile can have."""
     widths = (1, 1, out.shape[3]) if merged_rows else ()
     shape = 2 * grid[1], grid[0], merged_rows
     partials = tuple(call.temporary((*shape, width), ct.float32) for width in widths)
     args = cache, out, lse, partials, least_share, scale, tile, (q.shape[2] // grid[0], page)
-    call.launch(grid, decode_kernel, q, *args)
+    call.launch(grid, decode_kernel, q, *args, constant_table, waits_itself=True)
     merging = *grid, min(merged_rows, MOST_MERGING_BLOCKS)
     call.launch(merging, merge_kernel, *args, waits_itself=True)
 

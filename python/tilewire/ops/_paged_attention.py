@@ -130,8 +130,9 @@ class PagedCache:
         for first in range(first_key // page, end, ENTRIES_IN_A_TILE):
             entries = first + positions(0, ENTRIES_IN_A_TILE)
             pages = ct.gather(self.table, (number, entries), mask=entries < end)
-            ct.assert_(
-                (entries >= end) | ((pages >= 0) & (pages < self.k.shape[0])),
+            is_bad = (entries < end) & ((pages < 0) | (pages >= self.k.shape[0]))
+            ct.assert_(  # Of a tile, it would print a line for each bad entry.
+                ct.sum(is_bad.astype(ct.int32)) == 0,
                 "paged_attention: page_table names a page that k_pages does not have",
             )
 
@@ -145,17 +146,19 @@ def unsplit_kernel(
     scale: float,
     tile: ct.Constant[AttentionTile],
     packing: ct.Constant[_decoding.Packing],
+    constant_table: ct.Constant[bool],
 ) -> None:
     """A block has a sequence's one token, and a head of keys. One more checks that sequence."""
     ct.grid_dependency_control_launch_dependents()
-    ct.grid_dependency_control_wait()
+    if not constant_table:
+        ct.grid_dependency_control_wait()
     (number, head), (group, page) = ct.divmod(ct.bid(0), q.shape[2] // packing[0] + 1), packing
     number, head = ct.astype(number, ct.int32), ct.astype(head, ct.int32)
     if head == cache.k.shape[2]:
         cache.check_sequence(number, page)
         return
-    steps = 0, MOST_UNSPLIT_STEPS
-    sums = _decoding.sum_steps(q, cache, (number, head, 0), packing, steps, scale, tile)
+    at, steps = (number, head, 0), (0, MOST_UNSPLIT_STEPS)
+    sums = _decoding.sum_steps(q, cache, at, packing, steps, scale, tile, constant_table)
     place = cache.sequence(number).place(positions(0, tile[0])[:, None], head, group)
     _decoding.write_result(out, lse, place, sums, scale)
 
@@ -171,6 +174,7 @@ def paged_attention(
     scale: float | None = None,
     window: int | None = None,
     return_lse: bool = False,
+    constant_table: bool = False,
     out: Any = None,
 ) -> Any:
     """Causal attention from `q`, of (tokens, heads, width), to sequences that lie in pages.
@@ -182,12 +186,16 @@ def paged_attention(
 
     The table, the lengths and the offsets stay on the device. Only the keys that some query sees
     are read, with their entries of the table. `scale` and `return_lse` are as in `attention`.
+
+    `constant_table` promises that no kernel that may still run writes the table, the lengths or the
+    offsets. They are then read while the previous kernel runs.
     """
     call = Call("paged_attention")
     queries, cache = describe(call, q, k_pages, v_pages, page_table, lengths, q_offsets, window)
     factor = _attention.scale_of(call, scale, queries)
+    is_constant = call.is_constant("constant_table", constant_table)
     results, filled = _attention.describe_results(call, queries, cache.v, out, return_lse)
-    attend(call, queries, cache, factor, *filled)
+    attend(call, queries, cache, factor, *filled, constant_table=is_constant)
     return tuple(map(call.result, results)) if return_lse else call.result(results[0])
 
 
@@ -229,7 +237,14 @@ def describe(
     return queries, PagedCache(*arrays, tokens, capacity, reach, stripe)
 
 
-def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Array) -> None:
+def attend(
+    call: Call,
+    q: Array,
+    cache: PagedCache,
+    scale: float,
+    *results: Array,
+    constant_table: bool = False,
+) -> None:
     (tokens, heads, _), (_, page, key_heads, _) = q.shape, cache.k.shape
     if not tokens or not heads:
         return
@@ -243,7 +258,7 @@ def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Arra
     blocks = sequences * (key_heads + 1)
     if is_short and not cache.offsets and group <= tile[0] and blocks <= MOST_UNSPLIT_BLOCKS:
         args = q, cache, arrays[0], tuple(arrays[1:]), scale, tile, (group, page)
-        call.launch((blocks,), unsplit_kernel, *args, waits_itself=True)
+        call.launch((blocks,), unsplit_kernel, *args, constant_table, waits_itself=True)
         return
     most_tiles = sequences + 1 + tokens * group // tile[0]
     most_steps = most_tiles * (1 + min(entries * page, cache.window + tile[0]) // tile[1])
@@ -251,4 +266,7 @@ def attend(call: Call, q: Array, cache: PagedCache, scale: float, *results: Arra
     blocks = min(_decoding.blocks_for(call, key_heads, tile), -(-most_steps // least))
     _decoding.expect_countable(call, most_steps + least * blocks)
     rows = min(tokens * group if cache.offsets else group, tile[0])
-    _decoding.decode(call, cache, page, scale, tile, (key_heads, blocks), least, rows, q, *arrays)
+    shares = (key_heads, blocks), least, rows
+    _decoding.decode(
+        call, cache, page, scale, tile, *shares, q, *arrays, constant_table=constant_table
+    )

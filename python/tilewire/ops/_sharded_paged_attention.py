@@ -45,6 +45,7 @@ def sharded_paged_attention(
     scale: float | None = None,
     window: int | None = None,
     return_lse: bool = False,
+    constant_table: bool = False,
     team: Any = WORLD,
     out: Any = None,
 ) -> Any:
@@ -58,10 +59,11 @@ def sharded_paged_attention(
     arrays = q, k_pages, v_pages, page_table, lengths, q_offsets
     queries, cache = _paged_attention.describe(call, *arrays, window, (call.my_pe, call.n_pes))
     factor = _attention.scale_of(call, scale, queries)
+    is_constant = call.is_constant("constant_table", constant_table)
     results, (result, lse) = _attention.describe_results(call, queries, cache.v, out, True)
     layout = cache.k.shape[1:3], cache.lengths.shape, None if window is None else int(window)
     call.must_agree(queries.shape, result.shape, result.dtype, *layout, factor)
-    _paged_attention.attend(call, queries, cache, factor, result, lse)
+    _paged_attention.attend(call, queries, cache, factor, result, lse, constant_table=is_constant)
 
     tokens, heads, width = result.shape
     columns = _tilings.power_of_two(width)

@@ -119,6 +119,44 @@ def test_prompts_beside_single_tokens(device, workers, window, count):
     assert_results(checked(device, attend, *arrays, offsets), out, lse)
 
 
+@ct.kernel
+def copy_late(sources, targets, turns):
+    """Lets the next kernel start, and only much later writes what that reads."""
+    ct.grid_dependency_control_launch_dependents()
+    for _ in range(300):
+        ct.atomic_add(turns, (0,), 1)
+    for i in ct.static_iter(range(len(sources))):
+        for j in range(ct.cdiv(sources[i].shape[0], 1024)):
+            ct.store(targets[i], (j,), ct.load(sources[i], (j,), (1024,)))
+
+
+@pytest.mark.parametrize("constant_table", [False, True])
+@pytest.mark.parametrize("lengths", [[70, 0, 5], [600, 0, 5]], ids=["one kernel", "two"])
+def test_it_waits_for_all_that_is_not_constant(gpu, workers, lengths, constant_table):
+    workers(6)
+    arrays, out, _ = paged(lengths, [1] * 3, 16, heads=(2, 1))
+    late = 3 if constant_table else 5
+
+    def main(world):
+        given, turns = [world.array(x) for x in arrays], world.zeros(1, ct.int32)
+        blanks = [[world.zeros(x.shape, x.dtype) for x in arrays[:late]] for _ in range(3)]
+        for blank in blanks:  # The first compiles, which takes far longer than the copy.
+            flat = (tuple(x.reshape(-1) for x in each) for each in (given[:late], blank))
+            ct.launch(world.stream, (1,), copy_late, (*flat, turns))
+            result = ops.paged_attention(*blank, *given[late:], constant_table=constant_table)
+        return result.numpy()
+
+    assert_close(ct.comm.run(main, 1, gpu.comm)[0], out, BF16, roundings=6)
+
+
+@pytest.mark.parametrize("length", [70, 600])
+def test_a_constant_table_is_read_before_the_wait(length):
+    arrays = paged([length], [1], 16)[0]
+    for is_constant in False, True:
+        first, *_ = compiled(ops.paged_attention, *arrays, constant_table=is_constant).values()
+        assert (" load(" in first.source.partition("await_previous_grid")[0]) == is_constant
+
+
 @pytest.mark.parametrize(
     ("pes", "page", "window"), cases([(3, 16, None)], [(2, 7, 30), (4, 1, 2), (1, 64, None)])
 )
@@ -190,7 +228,7 @@ def test_a_prompt_among_idle_sequences_is_not_taken_token_by_token():
     with recording() as calls:
         result = ops.paged_attention.__wrapped__(*arrays, q_offsets=np.cumsum(counts))
     assert_close(result, out, BF16, roundings=6)
-    *_, tile, _ = calls[0].launches[0].args
+    *_, tile, _, _ = calls[0].launches[0].args
     assert tile[0] >= 32
 
 
@@ -227,6 +265,13 @@ def test_bad_values_on_the_device_are_errors(device, argument, index, value, tex
         checked(
             device, lambda *x: ops.paged_attention(*x[:5], q_offsets=x[5], return_lse=True), *arrays
         )
+
+
+def test_a_table_full_of_bad_pages_does_not_flood_the_output(capfd):
+    q, k, v, table, lengths = paged([900], [1], 16)[0]
+    with pytest.raises(RuntimeError, match="names a page"):
+        ops.paged_attention(q, k, v, table + 1000, lengths)
+    assert "".join(capfd.readouterr()).count("assertion failed") == 1
 
 
 def test_short_sequences_take_one_kernel_which_checks_them(device):
