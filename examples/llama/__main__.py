@@ -1,6 +1,6 @@
 """Continues some texts with a Llama-style model that is split over several PEs.
 
-It needs `pip install huggingface_hub safetensors tokenizers`.
+It needs `pip install huggingface_hub safetensors 'tokenizers<1'`.
 """
 
 import argparse
