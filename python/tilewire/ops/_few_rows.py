@@ -6,7 +6,8 @@ same chunks of `a`. It multiplies every pair, and keeps the pairs that match. Th
 one tile, with a fixed order and no second kernel.
 
 A CTA takes half of an SM's shared memory. The next kernel's takes the other half, and fills it with
-weights while this one runs.
+weights while this one runs. Where `a` would take much of that half, and a block has several tiles,
+the whole SM is faster.
 """
 
 from __future__ import annotations
@@ -23,8 +24,7 @@ from tilewire.ops._tilings import WGMMA_COLUMNS, WGMMA_ROWS
 
 MOST_ROWS = 16
 DEPTH = 128
-# So that `a` takes a quarter of the weights' room in a stage, and of their traffic through L2.
-COLUMNS_FOR_A_ROW = 4
+BEST_COLUMNS = 32
 CPU_COLUMNS = 64
 HINTS: dict[str, Any] = {"occupancy": 2, "num_worker_warps": 4, "num_ctas": 1}
 
@@ -83,6 +83,9 @@ def few_rows_matmul_kernel(
         store(c, (0, column), finish(sums, (0, column), epilogue))
 
 
+kernel_for_a_whole_sm = few_rows_matmul_kernel.replace_hints(occupancy=1)
+
+
 def can_stream(call: Call, a: Array, b: Array) -> bool:
     """Whether TMA can read these matrices in chunks."""
     k = a.shape[1]
@@ -96,18 +99,29 @@ def can_stream(call: Call, a: Array, b: Array) -> bool:
     )
 
 
-def operands(call: Call, a: Array, b: Array, rows: int, columns: int, halves: int = 1) -> Operands:
-    """For tiles of so many rows, and columns of the result."""
+def chunks_for(columns: int) -> int:
+    return max(WGMMA_ROWS // columns, 1)
+
+
+def is_light(rows: int, columns: int) -> bool:
+    """Whether `a` takes little of a stage, beside so many columns of `b`."""
+    return rows * chunks_for(columns) <= WGMMA_COLUMNS
+
+
+def operands(
+    call: Call, a: Array, b: Array, rows: int, columns: int, halves: int = 1, whole_sm: bool = False
+) -> Operands:
+    """For tiles of so many rows, and columns of `b`."""
     weights = _views.split_axis(_views.permuted(b, (1, 0)), 0, halves)
     depth = DEPTH if not call.on_gpu or a.dtype in HALVES else DEPTH // 4
     chunks = 1
     if can_stream(call, a, b):
-        chunks = max(WGMMA_ROWS // (halves * columns), 1)
-        # Deeper steps are faster, unless `a` takes much of a stage.
-        if rows * chunks <= WGMMA_COLUMNS and a.shape[1] % (2 * depth) == 0:
+        chunks = chunks_for(columns)
+        # Deeper steps are faster, as long as several of them fit.
+        if (whole_sm or is_light(rows, columns)) and a.shape[1] % (2 * depth) == 0:
             depth *= 2
     parts = a.shape[1] // depth if chunks > 1 else 1
-    tile = rows, columns, chunks, depth
+    tile = rows, columns // halves, chunks, depth
     return Operands(
         _views.split_axis(a, 1, parts), _views.split_axis(weights, 2, parts), tile, halves
     )
@@ -119,15 +133,21 @@ def tile_rows(m: int, columns: int) -> int:
 
 
 def choose_columns(m: int, n: int, halves: int, workers: int) -> int:
-    """Of `b`, in one tile. Narrow tiles share the work evenly, and read long runs of memory."""
-    columns = min(COLUMNS_FOR_A_ROW * _tilings.power_of_two(m), WGMMA_ROWS)
-    return max(min(columns, _tilings.power_of_two(-(-n // workers))), WGMMA_COLUMNS * halves)
+    """Of `b`, in one tile. Narrower tiles share the work more evenly, but need more chunks."""
+    columns = min(BEST_COLUMNS, _tilings.power_of_two(-(-n // workers)))
+    tiles = -(-n // columns)
+    is_uneven = tiles > workers and not _tilings.fills_its_waves(tiles, workers)
+    if is_uneven and is_light(_tilings.power_of_two(m), columns // 2):
+        columns //= 2
+    return max(columns, WGMMA_COLUMNS * halves)
 
 
 def multiply(call: Call, a: Array, b: Array, c: Array, halves: int, epilogue: Epilogue) -> None:
     """For matrices that `can_stream`, of which the caller has said that `b` is constant."""
     columns = choose_columns(a.shape[0], b.shape[1], halves, call.workers)
-    x, w, tile, _ = operands(call, a, b, tile_rows(a.shape[0], columns), columns // halves, halves)
-    blocks = min(-(-c.shape[1] // tile[1]), call.workers)
+    rows, tiles = tile_rows(a.shape[0], columns), -(-b.shape[1] // columns)
+    whole_sm = tiles > call.workers and not is_light(rows, columns)
+    x, w, tile, _ = operands(call, a, b, rows, columns, halves, whole_sm)
+    kernel = kernel_for_a_whole_sm if whole_sm else few_rows_matmul_kernel
     args = x, w, c, tile, halves, epilogue
-    call.launch((blocks,), few_rows_matmul_kernel, *args, waits_itself=True)
+    call.launch((min(tiles, call.workers),), kernel, *args, waits_itself=True)

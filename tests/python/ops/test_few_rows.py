@@ -25,7 +25,12 @@ from tilewire.ops._call import recording
     ("m", "n", "k", "gated"),
     cases(
         [(1, 700, 1152, False), (3, 2 * 99, 384, True), (1, 2 * 50, 1024 + 256, True)],
-        [(16, 3000, 256, False), (9, 2 * 1400, 128, True), (2, 40, 100, False)],
+        [
+            (16, 3000, 256, False),
+            (9, 2 * 1400, 128, True),
+            (2, 40, 100, False),
+            (7, 2 * 2300, 768, True),
+        ],
     ),
 )
 def test_products_with_constant_weights(device, m, n, k, gated):
@@ -62,6 +67,14 @@ def test_weights_are_loaded_ahead_only_if_they_are_constant():
     assert others.index("await_previous_grid") < others.index("tma_load")
     assert 2 * (code.shared_bytes + 1024) <= 228 * 1024
     assert "few_rows_matmul_kernel" not in compiled(ops.matmul, a, b)
+
+
+@pytest.mark.parametrize(("m", "ctas"), [(1, 2), (4, 2), (5, 1), (16, 1)])
+def test_more_rows_take_a_whole_sm(m, ctas):
+    a, b = np.zeros((m, 512), BF16), np.zeros((8192, 512), BF16).T
+    (code,) = compiled(ops.matmul, a, b, constant_b=True).values()
+    ops_checks.assert_takes_the_fast_paths(code)
+    assert 228 * 1024 // (code.shared_bytes + 1024) == ctas
 
 
 def layer(pes, shape, n, k, dtype):
