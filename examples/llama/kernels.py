@@ -1,6 +1,6 @@
 """The small kernels between the products. Each is made for a dependent launch.
 
-It lets the next kernel start at once, and itself waits before it reads what another may be writing.
+It lets the next kernel start early, and itself waits before it reads what another may be writing.
 """
 
 import tilewire as ct

@@ -147,7 +147,8 @@ def dispatch_kernel(
         given = ct.gather(places[0], choices)
         mine = of_job(route.experts, pe, job, tile) - team.my_pe * route.starts.shape[0]
         fits = (ct.gather(route.starts, mine) <= given) & (given < ct.gather(offsets, mine))
-        ct.assert_((targets < 0) | fits, "places puts a choice outside the rows of its expert")
+        misfits = ct.sum(ct.where((targets < 0) | fits, 0, 1))
+        ct.assert_(misfits == 0, "places puts a choice outside the rows of its expert")
         moves = ct.where(targets < 0, 0, given - targets)
         store(route.places, (pe, job, 0), of_job(route.places, pe, job, tile) + moves)
         targets = targets + moves

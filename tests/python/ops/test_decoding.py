@@ -131,10 +131,15 @@ def copy_late(sources, targets, turns):
 
 
 @pytest.mark.parametrize("constant_table", [False, True])
-@pytest.mark.parametrize("lengths", [[70, 0, 5], [600, 0, 5]], ids=["one kernel", "two"])
-def test_it_waits_for_all_that_is_not_constant(gpu, workers, lengths, constant_table):
+@pytest.mark.parametrize(
+    ("length", "spare"),
+    [(70, 0), (600, 0), (70, 60)],
+    ids=["one kernel", "two", "nothing to merge"],
+)
+def test_it_waits_for_all_that_is_not_constant(gpu, workers, length, spare, constant_table):
     workers(6)
-    arrays, out, _ = paged(lengths, [1] * 3, 16, heads=(2, 1))
+    arrays, out, _ = paged([length, 0, 5], [1] * 3, 16, heads=(2, 1))
+    arrays[3] = np.pad(arrays[3], [(0, 0), (0, spare)])
     late = 3 if constant_table else 5
 
     def main(world):
@@ -144,6 +149,9 @@ def test_it_waits_for_all_that_is_not_constant(gpu, workers, lengths, constant_t
             flat = (tuple(x.reshape(-1) for x in each) for each in (given[:late], blank))
             ct.launch(world.stream, (1,), copy_late, (*flat, turns))
             result = ops.paged_attention(*blank, *given[late:], constant_table=constant_table)
+            result = ops.all_reduce(
+                result
+            )  # It would read too soon behind a kernel that never waits.
         return result.numpy()
 
     assert_close(ct.comm.run(main, 1, gpu.comm)[0], out, BF16, roundings=6)

@@ -4,10 +4,12 @@ import os
 
 import numpy as np
 import pytest
+import raw_cuda
 from ops_checks import BF16, noise, softmax
 
 import tilewire as ct
 from examples.llama.config import Config
+from examples.llama.kernels import take_rows
 from examples.llama.model import Decoder, generate
 from examples.llama.weights import share, words_of
 
@@ -151,3 +153,11 @@ def test_a_real_model_writes_the_text_that_torch_does():
     expected = tokenizer.batch_decode(tokens, skip_special_tokens=True)
     assert all(len(set(text.split())) > 6 for text in expected), "repetition would prove little"
     assert continuations(texts, tokens=count, device="cpu") == expected
+
+
+def test_a_step_opens_with_a_kernel_that_waits_before_it_lets_others_start():
+    """They read the positions and the lengths early."""
+    raw_cuda.require_nvrtc()
+    table = np.zeros((4, 8), BF16)
+    source = ct.inspect(take_rows, (table, np.zeros(4, np.int32), table.copy())).source
+    assert source.index("await_previous_grid") < source.index("launch_next_grid")
