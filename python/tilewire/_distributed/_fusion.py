@@ -15,7 +15,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, Node
 
 from tilewire._distributed import _fused_operators as fused
-from tilewire._distributed import _padding
+from tilewire._distributed import _nodes, _padding
 from tilewire._distributed._group import open_groups
 from tilewire._distributed._nodes import add_call, are_equal, erase, is_call, shape_of
 
@@ -67,9 +67,8 @@ class Fusion(CustomGraphPass):
         ]
         if None in theirs:
             return None
-        return get_hash_for_files(
-            (__file__, fused.__file__, _padding.__file__), repr((theirs, _sizes_of_groups()))
-        )
+        files = __file__, fused.__file__, _nodes.__file__, _padding.__file__
+        return get_hash_for_files(files, repr((theirs, _sizes_of_groups())))
 
 
 def install() -> None:
