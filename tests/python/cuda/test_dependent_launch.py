@@ -3,22 +3,10 @@
 import numpy as np
 import pytest
 import raw_cuda
-from ops_checks import BF16, assert_exact, integers, on_each_pe, wide
+from ops_checks import BF16, assert_exact, copy_late, integers, on_each_pe, wide
 
 import tilewire as ct
 from tilewire import ops
-
-ZERO = ct.PaddingMode.ZERO
-
-
-@ct.kernel
-def copy_late(source, target, turns):
-    """Lets the next kernel start, and only much later writes what that reads."""
-    ct.grid_dependency_control_launch_dependents()
-    for _ in range(300):
-        ct.atomic_add(turns, (0,), 1)
-    ct.store(target, (0, 0), ct.load(source, (0, 0), (8, 1024), padding_mode=ZERO))
-
 
 OPERATIONS = {
     "a plain kernel": (lambda x, w: ops.matmul(x, w), lambda x, w: x @ w),
@@ -36,11 +24,11 @@ def test_an_operation_waits_for_its_input(gpu, name):
     def main(world, source, w):
         turns, inputs = world.zeros(1, ct.int32), [world.zeros((4, 1024), BF16) for _ in range(3)]
         for x in inputs:  # The first compiles, which takes far longer than the copy.
-            ct.launch(world.stream, (1,), copy_late, (source, x, turns))
+            ct.launch(world.stream, (1,), copy_late, ((source,), (x.reshape(-1),), turns))
             result = operation(x, w)
         return result
 
-    for result in on_each_pe(gpu, main, [values] * 2, [weights] * 2):
+    for result in on_each_pe(gpu, main, [values.ravel()] * 2, [weights] * 2):
         assert_exact(result, reference(wide(values), wide(weights)), BF16)
 
 

@@ -119,17 +119,6 @@ def test_prompts_beside_single_tokens(device, workers, window, count):
     assert_results(checked(device, attend, *arrays, offsets), out, lse)
 
 
-@ct.kernel
-def copy_late(sources, targets, turns):
-    """Lets the next kernel start, and only much later writes what that reads."""
-    ct.grid_dependency_control_launch_dependents()
-    for _ in range(300):
-        ct.atomic_add(turns, (0,), 1)
-    for i in ct.static_iter(range(len(sources))):
-        for j in range(ct.cdiv(sources[i].shape[0], 1024)):
-            ct.store(targets[i], (j,), ct.load(sources[i], (j,), (1024,)))
-
-
 @pytest.mark.parametrize("constant_table", [False, True])
 @pytest.mark.parametrize(
     ("length", "spare"),
@@ -147,11 +136,10 @@ def test_it_waits_for_all_that_is_not_constant(gpu, workers, length, spare, cons
         blanks = [[world.zeros(x.shape, x.dtype) for x in arrays[:late]] for _ in range(3)]
         for blank in blanks:  # The first compiles, which takes far longer than the copy.
             flat = (tuple(x.reshape(-1) for x in each) for each in (given[:late], blank))
-            ct.launch(world.stream, (1,), copy_late, (*flat, turns))
+            ct.launch(world.stream, (1,), ops_checks.copy_late, (*flat, turns))
             result = ops.paged_attention(*blank, *given[late:], constant_table=constant_table)
-            result = ops.all_reduce(
-                result
-            )  # It would read too soon behind a kernel that never waits.
+            # This would read too soon behind a kernel that never waits.
+            result = ops.all_reduce(result)
         return result.numpy()
 
     assert_close(ct.comm.run(main, 1, gpu.comm)[0], out, BF16, roundings=6)

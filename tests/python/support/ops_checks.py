@@ -132,3 +132,14 @@ def compiled(operation, *args, arch="sm_90a", only="", **options):
     ):
         operation.__wrapped__(*args, **options)  # which is past the plan cache
     return found
+
+
+@ct.kernel
+def copy_late(sources, targets, turns):
+    """Lets the next kernel start, and only much later writes what that reads."""
+    ct.grid_dependency_control_launch_dependents()
+    for _ in range(300):
+        ct.atomic_add(turns, (0,), 1)
+    for i in ct.static_iter(range(len(sources))):
+        for j in range(ct.cdiv(sources[i].shape[0], 1024)):
+            ct.store(targets[i], (j,), ct.load(sources[i], (j,), (1024,)))
