@@ -93,9 +93,13 @@ class DenseCache:
         hidden = ct.where(self.causal, max(sequence.tokens - 1 - token, 0), 0)
         return 0, sequence.length - hidden
 
-    def load(self, array: ct.Array, at: Index, _end: Int, shape: Shape, _page: int) -> ct.Tile:
-        """The keys or values from `at`: (sequence, head, position). Those from `end` are unused."""
-        return load(array, (*at[:2], at[2] // shape[0], 0), shape)
+    def locate(self, at: Index, _end: Int, count: int, _page: int) -> Index:
+        """So many keys from `at`: (sequence, head, position). Those from `end` on are unused."""
+        return *at[:2], at[2] // count
+
+    def load(self, array: ct.Array, place: Index, shape: Shape) -> ct.Tile:
+        """The keys or the values at a place that `locate` gave."""
+        return load(array, (*place, 0), shape)
 
     def check(self, _page: int) -> None:
         pass
@@ -150,11 +154,12 @@ def sum_steps(
     return sum_over_keys(
         ct.gather(q, (*sequence.place(rows, head, group), positions(0, key_width)[None, :])),
         range(steps[0], min(steps[1], ct.cdiv(end - first, tk))),
-        lambda j: cache.load(cache.k, (number, head, first + j * tk), end, (tk, key_width), page),
+        lambda place: cache.load(cache.k, place, (tk, key_width)),
         masked,
-        lambda j: cache.load(cache.v, (number, head, first + j * tk), end, (tk, value_width), page),
+        lambda place: cache.load(cache.v, place, (tk, value_width)),
         scale,
         tile,
+        locate=lambda j: cache.locate((number, head, first + j * tk), end, tk, page),
     )
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import tilewire as ct
-from tilewire.ops._tiles import LOG2_E, Int
+from tilewire.ops._tiles import LOG2_E, Index, Int
 
 # A tile's queries and keys, and the widths of a key and of a value.
 AttentionTile = tuple[int, int, int, int]
@@ -44,17 +45,22 @@ def no_sums(queries: int, width: int) -> Sums:
 def sum_over_keys(
     queries: ct.Tile,
     steps: range,
-    keys_at: Callable[[Int], ct.Tile],
+    keys_at: Callable[[Any], ct.Tile],
     masked: Callable[[ct.Tile, Int], ct.Tile],
-    values_at: Callable[[Int], ct.Tile],
+    values_at: Callable[[Any], ct.Tile],
     scale: float,
     tile: AttentionTile,
     earlier: Sums | None = None,
+    locate: Callable[[Int], Index] | None = None,
 ) -> Sums:
-    """`steps` numbers the tiles of keys. `scale` includes log2(e)."""
+    """`steps` numbers the tiles of keys. `scale` includes log2(e).
+
+    `keys_at` and `values_at` take a tile's number, or what `locate` makes of it.
+    """
     highest, weight, total = no_sums(tile[0], tile[3]) if earlier is None else earlier
     for j in steps:
-        keys = keys_at(j)
+        at = j if locate is None else locate(j)
+        keys = keys_at(at)
         scores = ct.mma(queries, keys.transpose(), ct.zeros(tile[:2], ct.float32))
         scores = masked(scores, j)
         higher = ct.maximum(highest, ct.max(scores, axis=1, keepdims=True))
@@ -62,7 +68,7 @@ def sum_over_keys(
         shift = rounded_product(higher, rate)
         weights = ct.exp2(scores * rate - shift, flush_to_zero=True)
         fade = ct.exp2(rounded_product(highest, rate) - shift, flush_to_zero=True)
-        values = values_at(j)
+        values = values_at(at)
         total = ct.mma(weights.astype(queries.dtype), values, total * fade)
         highest, weight = higher, weight * fade + ct.sum(weights, axis=1, keepdims=True)
     return highest, weight, total

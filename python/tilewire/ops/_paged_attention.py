@@ -97,12 +97,16 @@ class PagedCache:
         end = max(sequence.length - max(sequence.tokens - 1 - token, 0), 0)
         return self.held_of(max(end - self.window, 0)), self.held_of(end)
 
-    def load(self, array: ct.Array, at: Index, end: Int, shape: Shape, page: int) -> ct.Tile:
-        # A gather, and not TMA, since what follows the last key in its page may be NaN.
-        position = at[2] + positions(0, shape[0])[:, None]
+    def locate(self, at: Index, end: Int, count: int, page: int) -> Index:
+        """Once for keys and values, since a GPU's lookup waits behind the copies in flight."""
+        position = at[2] + positions(0, count)[:, None]
         entry, place = ct.divmod(position, page)
         number = ct.gather(self.table, (at[0], entry), mask=position < end, padding_value=-1)
-        return ct.gather(array, (number, place, at[1], positions(0, shape[1])[None, :]))
+        return number, place, at[1]
+
+    def load(self, array: ct.Array, place: Index, shape: Shape) -> ct.Tile:
+        # A gather, and not TMA, since what follows the last key in its page may be NaN.
+        return ct.gather(array, (*place, positions(0, shape[1])[None, :]))
 
     def check(self, page: int) -> None:
         """Each block of the grid takes some sequences."""
