@@ -98,7 +98,7 @@ class DenseCache:
         return *at[:2], at[2] // count
 
     def load(self, array: ct.Array, place: Index, shape: Shape) -> ct.Tile:
-        """The keys or the values at a place that `locate` gave."""
+        """The keys or the values at a place that `locate` gave, once for both."""
         return load(array, (*place, 0), shape)
 
     def check(self, _page: int) -> None:

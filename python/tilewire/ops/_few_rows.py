@@ -5,9 +5,9 @@ have work. So a step takes several *chunks* of K from each column, as rows of th
 same chunks of `a`. It multiplies every pair, and keeps the pairs that match. That is split-K inside
 one tile, with a fixed order and no second kernel.
 
-A CTA takes half of an SM's shared memory. The next kernel's takes the other half, and fills it with
-weights while this one runs. Where `a` would take much of that half, and a block has several tiles,
-the whole SM is faster.
+A CTA takes a whole SM. If two fitted, a dependent launch would put two of its own on some SMs and
+none on others, and an SM cannot load twice its share at the memory's speed. The next kernel's CTA
+starts as each SM comes free, and fills its stages with weights while the rest end.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ MOST_ROWS = 16
 DEPTH = 128
 BEST_COLUMNS = 32
 CPU_COLUMNS = 64
-HINTS: dict[str, Any] = {"occupancy": 2, "num_worker_warps": 4, "num_ctas": 1}
+HINTS: dict[str, Any] = {"occupancy": 1, "num_worker_warps": 4, "num_ctas": 1}
 
 # Rows, columns of the result, chunks, and the depth of a chunk.
 Shape = tuple[int, int, int, int]
@@ -83,9 +83,6 @@ def few_rows_matmul_kernel(
         store(c, (0, column), finish(sums, (0, column), epilogue))
 
 
-kernel_for_a_whole_sm = few_rows_matmul_kernel.replace_hints(occupancy=1)
-
-
 def can_stream(call: Call, a: Array, b: Array) -> bool:
     """Whether TMA can read these matrices in chunks."""
     k = a.shape[1]
@@ -103,14 +100,7 @@ def chunks_for(columns: int) -> int:
     return max(WGMMA_ROWS // columns, 1)
 
 
-def is_light(rows: int, columns: int) -> bool:
-    """Whether `a` takes little of a stage, beside so many columns of `b`."""
-    return rows * chunks_for(columns) <= WGMMA_COLUMNS
-
-
-def operands(
-    call: Call, a: Array, b: Array, rows: int, columns: int, halves: int = 1, whole_sm: bool = False
-) -> Operands:
+def operands(call: Call, a: Array, b: Array, rows: int, columns: int, halves: int = 1) -> Operands:
     """For tiles of so many rows, and columns of `b`."""
     weights = _views.split_axis(_views.permuted(b, (1, 0)), 0, halves)
     depth = DEPTH if not call.on_gpu or a.dtype in HALVES else DEPTH // 4
@@ -118,7 +108,7 @@ def operands(
     if can_stream(call, a, b):
         chunks = chunks_for(columns)
         # Deeper steps are faster, as long as several of them fit.
-        if (whole_sm or is_light(rows, columns)) and a.shape[1] % (2 * depth) == 0:
+        if rows * chunks <= WGMMA_ROWS and a.shape[1] % (2 * depth) == 0:
             depth *= 2
     parts = a.shape[1] // depth if chunks > 1 else 1
     tile = rows, columns // halves, chunks, depth
@@ -137,7 +127,8 @@ def choose_columns(m: int, n: int, halves: int, workers: int) -> int:
     columns = min(BEST_COLUMNS, _tilings.power_of_two(-(-n // workers)))
     tiles = -(-n // columns)
     is_uneven = tiles > workers and not _tilings.fills_its_waves(tiles, workers)
-    if is_uneven and is_light(_tilings.power_of_two(m), columns // 2):
+    # With more rows, the chunks of `a` would take too much of a stage.
+    if is_uneven and _tilings.power_of_two(m) * chunks_for(columns // 2) <= WGMMA_COLUMNS:
         columns //= 2
     return max(columns, WGMMA_COLUMNS * halves)
 
@@ -146,8 +137,6 @@ def multiply(call: Call, a: Array, b: Array, c: Array, halves: int, epilogue: Ep
     """For matrices that `can_stream`, of which the caller has said that `b` is constant."""
     columns = choose_columns(a.shape[0], b.shape[1], halves, call.workers)
     rows, tiles = tile_rows(a.shape[0], columns), -(-b.shape[1] // columns)
-    whole_sm = tiles > call.workers and not is_light(rows, columns)
-    x, w, tile, _ = operands(call, a, b, rows, columns, halves, whole_sm)
-    kernel = kernel_for_a_whole_sm if whole_sm else few_rows_matmul_kernel
+    x, w, tile, _ = operands(call, a, b, rows, columns, halves)
     args = x, w, c, tile, halves, epilogue
-    call.launch((min(tiles, call.workers),), kernel, *args, waits_itself=True)
+    call.launch((min(tiles, call.workers),), few_rows_matmul_kernel, *args, waits_itself=True)

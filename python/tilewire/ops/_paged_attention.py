@@ -98,7 +98,6 @@ class PagedCache:
         return self.held_of(max(end - self.window, 0)), self.held_of(end)
 
     def locate(self, at: Index, end: Int, count: int, page: int) -> Index:
-        """Once for keys and values, since a GPU's lookup waits behind the copies in flight."""
         position = at[2] + positions(0, count)[:, None]
         entry, place = ct.divmod(position, page)
         number = ct.gather(self.table, (at[0], entry), mask=position < end, padding_value=-1)

@@ -65,16 +65,22 @@ def test_weights_are_loaded_ahead_only_if_they_are_constant():
         and "await_previous_grid" not in producer
     )
     assert others.index("await_previous_grid") < others.index("tma_load")
-    assert 2 * (code.shared_bytes + 1024) <= 228 * 1024
     assert "few_rows_matmul_kernel" not in compiled(ops.matmul, a, b)
 
 
-@pytest.mark.parametrize(("m", "ctas"), [(1, 2), (4, 2), (5, 1), (16, 1)])
-def test_more_rows_take_a_whole_sm(m, ctas):
-    a, b = np.zeros((m, 512), BF16), np.zeros((8192, 512), BF16).T
-    (code,) = compiled(ops.matmul, a, b, constant_b=True).values()
-    ops_checks.assert_takes_the_fast_paths(code)
-    assert 228 * 1024 // (code.shared_bytes + 1024) == ctas
+@pytest.mark.parametrize(("m", "n"), [(1, 8192), (4, 6144), (16, 2048), (16, 64)])
+def test_no_sm_has_room_for_two_blocks(m, n):
+    a, b, residual = np.zeros((m, 512), BF16), np.zeros((n, 512), BF16).T, np.zeros((m, n), BF16)
+
+    def main(_):
+        alone = compiled(ops.matmul, a, b, constant_b=True)
+        return alone | compiled(ops.matmul_all_reduce_rms_norm, a, b, residual, constant_b=True)
+
+    (codes,) = ct.comm.run(main, 1, "cpu")
+    assert len(codes) == 2
+    for code in codes.values():
+        ops_checks.assert_takes_the_fast_paths(code)
+        assert 2 * (code.shared_bytes + 1024) > 228 * 1024
 
 
 def layer(pes, shape, n, k, dtype):
