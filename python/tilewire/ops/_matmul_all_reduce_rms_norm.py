@@ -17,8 +17,7 @@ from tilewire.ops._rows import checked_eps, describe_weight, row_sum
 from tilewire.ops._tiles import Int, load, positions, store, sum_dtype
 
 WIDEST_ROW = 8192
-# That a block takes of narrower rows. More would take the registers of the SM's other kernel.
-NORMALISED_ELEMENTS = 4096
+NORMALISED_ELEMENTS = 4096  # that a block takes of narrower rows
 MOST_COLUMNS = 128
 
 
@@ -122,16 +121,25 @@ def choose_columns(n: int, workers: int) -> int:
     return min(max(columns, _tilings.WGMMA_COLUMNS), MOST_COLUMNS)
 
 
+def choose_normalised(m: int, n: int, spare_sms: int) -> tuple[int, int]:
+    """The tile of a block that normalises. Twice the rows take less time than a late start does."""
+    width = _tilings.power_of_two(n)
+    rows = max(NORMALISED_ELEMENTS // width, 1)
+    if width < WIDEST_ROW and rows * spare_sms < m <= 2 * rows * spare_sms:
+        rows *= 2
+    return min(rows, _tilings.power_of_two(m)), width
+
+
 def _launch_fused(call: JointCall, a: Array, b: Array, norm: Norm, constant_b: bool) -> None:
     """The members' tiles have one shape, whatever their K and strides."""
     m, n = norm.out.shape
     columns = choose_columns(n, call.workers) if call.on_gpu else _few_rows.CPU_COLUMNS
     rows = _few_rows.tile_rows(m, columns) if call.on_gpu else _tilings.power_of_two(m)
     x, w, tile, _ = _few_rows.operands(call, a, b, rows, columns)
-    width = _tilings.power_of_two(n)
-    normalised = min(max(NORMALISED_ELEMENTS // width, 1), _tilings.power_of_two(m)), width
+    tiles = -(-n // columns)
+    normalised = choose_normalised(m, n, call.workers - tiles if call.on_gpu else 0)
     call.must_agree(m, n, a.dtype)
     arrivals = call.zeroed_words(-(-m // normalised[0]))
     args = x, w, norm, arrivals, tile, normalised, constant_b, call.signature, call.team
-    grid = (-(-n // columns) + arrivals.shape[0],)
+    grid = (tiles + arrivals.shape[0],)
     call.launch(grid, matmul_all_reduce_rms_norm_kernel, *args, waits_itself=True)

@@ -1,5 +1,7 @@
 """The products of decoding: `constant_b`, and `matmul_all_reduce_rms_norm`."""
 
+from unittest import mock
+
 import numpy as np
 import ops_checks
 import pytest
@@ -19,6 +21,7 @@ from ops_checks import (
 import tilewire as ct
 from tilewire import ops
 from tilewire.ops._call import recording
+from tilewire.ops._joint_call import JointCall
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,24 @@ def test_a_layer_and_its_norm_again_and_again(device, pes, shape, n, k, dtype):
     assert_close(results[0][0], ops_checks.rms_norm(summed, inputs[3][0], 1e-5), dtype, roundings=6)
     for others in results[1:]:
         np.testing.assert_array_equal(wide(others), wide(results[0]))
+
+
+@pytest.mark.parametrize(("m", "n"), [(8, 4096), (13, 2048)])
+def test_the_blocks_that_normalise_fit_the_spare_sms(gpu, m, n):
+    inputs, total = layer(1, (m,), n, 128, BF16)
+    grids = []
+
+    def on_132_sms(_, *arrays):
+        with mock.patch.object(JointCall, "workers", 132), recording() as calls:
+            results = ops.matmul_all_reduce_rms_norm.__wrapped__(*arrays, 1e-5, constant_b=True)
+        grids.extend(launch.grid for launch in calls[0].launches)
+        return results
+
+    ((normed, summed),) = on_each_pe(gpu, on_132_sms, *inputs)
+    total += wide(inputs[2][0])
+    assert_close(summed, total, BF16, roundings=2)
+    assert_close(normed, ops_checks.rms_norm(total, inputs[3][0], 1e-5), BF16, roundings=4)
+    assert grids == [(132,)]
 
 
 def test_few_rows_take_one_kernel_and_a_residual_may_be_replaced():
