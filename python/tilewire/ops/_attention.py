@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import tilewire as ct
-from tilewire import _core
 from tilewire._core import Array
 from tilewire.ops import _decoding, _tilings, _views
 from tilewire.ops._call import HALVES, Call
@@ -169,18 +168,14 @@ def scale_of(call: Call, scale: float | None, q: Array) -> float:
 
 def choose_tile(call: Call, q: Array, v: Array) -> AttentionTile:
     widths = tile_widths(q, v)
-    return *_tilings.attention_tile(sm_of(call), q.dtype, q.shape[2], max(widths)), *widths
+    return *_tilings.attention_tile(call.sm, q.dtype, q.shape[2], max(widths)), *widths
 
 
 def choose_decoding_tile(call: Call, q: Array, v: Array, packed_rows: int) -> AttentionTile:
     widths = tile_widths(q, v)
-    return *_tilings.decoding_tile(sm_of(call), q.dtype, packed_rows, max(widths)), *widths
+    return *_tilings.decoding_tile(call.sm, q.dtype, packed_rows, max(widths)), *widths
 
 
 def tile_widths(q: Array, v: Array) -> tuple[int, int]:
     of_keys, of_values = (max(_tilings.power_of_two(each.shape[-1]), 16) for each in (q, v))
     return of_keys, of_values
-
-
-def sm_of(call: Call) -> int | None:
-    return None if call.gpu is None else _core.gpu_properties(call.gpu).sm

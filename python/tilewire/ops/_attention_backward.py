@@ -231,9 +231,7 @@ def attention_backward(
         (gradients,), _ = _reshaping.with_aligned_rows(call, [gradients], 1 << 62)
 
     widths = _attention.tile_widths(queries, values)
-    of_keys, of_queries = _tilings.attention_backward_tiles(
-        _attention.sm_of(call), queries.dtype, max(widths)
-    )
+    of_keys, of_queries = _tilings.attention_backward_tiles(call.sm, queries.dtype, max(widths))
     adds = call.on_gpu and not deterministic
     height, tiles = of_keys[0], -(-rows[2] // of_keys[0])
     statistics = tuple(call.temporary((*rows[:2], tiles * height), ct.float32) for _ in range(2))

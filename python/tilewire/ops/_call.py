@@ -354,6 +354,11 @@ class Call:
         return self.gpu is not None
 
     @property
+    def sm(self) -> int | None:
+        """The GPU's compute capability: 90 for Hopper."""
+        return None if self.gpu is None else _core.gpu_properties(self.gpu).sm
+
+    @property
     def workers(self) -> int:
         """The SMs that serve the stream, or the processor's cores."""
         if self.gpu is None:

@@ -107,9 +107,12 @@ def operands(call: Call, a: Array, b: Array, rows: int, columns: int, halves: in
     chunks = 1
     if can_stream(call, a, b):
         chunks = chunks_for(columns)
-        # Deeper steps are faster, as long as several of them fit.
-        if rows * chunks <= WGMMA_ROWS and a.shape[1] % (2 * depth) == 0:
-            depth *= 2
+        # Hopper has the room for steps of twice the size, which load faster.
+        if call.sm == 90 and rows * chunks <= WGMMA_ROWS:
+            if chunks == 1 or a.shape[1] % (2 * depth) == 0:
+                depth *= 2
+            elif 2 * rows * chunks <= WGMMA_ROWS:
+                chunks *= 2
     parts = a.shape[1] // depth if chunks > 1 else 1
     tile = rows, columns // halves, chunks, depth
     return Operands(

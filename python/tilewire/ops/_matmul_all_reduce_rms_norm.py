@@ -10,7 +10,7 @@ from tilewire._language.teams import WORLD
 from tilewire.ops import _few_rows, _matmul, _products, _tilings
 from tilewire.ops._agreement import check_agreement
 from tilewire.ops._all_reduce_rms_norm import Norm, describe_pair, reduce_and_normalise
-from tilewire.ops._call import FLOATS
+from tilewire.ops._call import FLOATS, HALVES
 from tilewire.ops._joint_call import JointCall
 from tilewire.ops._reshaping import as_rows, reading, writing
 from tilewire.ops._rows import checked_eps, describe_weight, row_sum
@@ -137,7 +137,8 @@ def _launch_fused(call: JointCall, a: Array, b: Array, norm: Norm, constant_b: b
     rows = _few_rows.tile_rows(m, columns) if call.on_gpu else _tilings.power_of_two(m)
     x, w, tile, _ = _few_rows.operands(call, a, b, rows, columns)
     tiles = -(-n // columns)
-    normalised = choose_normalised(m, n, call.workers - tiles if call.on_gpu else 0)
+    spare_sms = call.workers - tiles if call.on_gpu and a.dtype in HALVES else 0
+    normalised = choose_normalised(m, n, spare_sms)
     call.must_agree(m, n, a.dtype)
     arrivals = call.zeroed_words(-(-m // normalised[0]))
     args = x, w, norm, arrivals, tile, normalised, constant_b, call.signature, call.team

@@ -71,9 +71,12 @@ def test_weights_are_loaded_ahead_only_if_they_are_constant():
     assert "few_rows_matmul_kernel" not in compiled(ops.matmul, a, b)
 
 
-@pytest.mark.parametrize(("m", "n"), [(1, 8192), (4, 6144), (16, 2048), (16, 64)])
-def test_no_sm_has_room_for_two_blocks(m, n):
-    a, b, residual = np.zeros((m, 512), BF16), np.zeros((n, 512), BF16).T, np.zeros((m, n), BF16)
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(1, 8192, 384), (1, 4096, 384), (4, 6144, 512), (16, 4096, 384), (16, 64, 512)],
+)
+def test_no_sm_has_room_for_two_blocks(m, n, k):
+    a, b, residual = np.zeros((m, k), BF16), np.zeros((n, k), BF16).T, np.zeros((m, n), BF16)
 
     def main(_):
         alone = compiled(ops.matmul, a, b, constant_b=True)

@@ -8,7 +8,6 @@ import pytest
 import raw_cuda
 
 import tilewire as ct
-from tilewire.ops import _attention
 from tilewire.ops._call import Call
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -126,10 +125,7 @@ def compiled(operation, *args, arch="sm_90a", only="", **options):
         if 0 not in grid and only in kernel._function.__name__:
             found[kernel._function.__name__] = ct.inspect(kernel, arguments, arch)
 
-    with (
-        mock.patch.multiple(Call, on_gpu=True, workers=132, launch=inspect),
-        mock.patch.object(_attention, "sm_of", lambda _: int(arch[3:5])),
-    ):
+    with mock.patch.multiple(Call, on_gpu=True, sm=int(arch[3:5]), workers=132, launch=inspect):
         operation.__wrapped__(*args, **options)  # which is past the plan cache
     return found
 
