@@ -5,7 +5,7 @@ have work. So a step takes several *chunks* of K from each column, as rows of th
 same chunks of `a`. It multiplies every pair, and keeps the pairs that match. That is split-K inside
 one tile, with a fixed order and no second kernel.
 
-A CTA takes a whole SM. If two fitted, a dependent launch would put two of its own on some SMs and
+A CTA takes a whole SM. If two fitted, a dependent launch could put two of its own on some SMs and
 none on others, and an SM cannot load twice its share at the memory's speed. The next kernel's CTA
 starts as each SM comes free, and fills its stages with weights while the rest end.
 """
