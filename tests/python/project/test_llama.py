@@ -105,7 +105,7 @@ def test_a_layer_of_llama_8b_matches_torch(device):
     check_decoding(torch, device, 4, config, (4096, 14336, 1024), BF16, [300, 7], 0.15)
 
 
-def test_samples_follow_the_softmax_and_the_seed():
+def test_samples_follow_the_softmax_and_the_seed(device):
     config, batch, temperature = Config(1, 2, 2, 16, 100.0, 1e-5), 2000, 0.3
     weights = random_weights(config, 16, 16, 5, np.float32)  # Both PEs hold the middle word.
 
@@ -113,14 +113,14 @@ def test_samples_follow_the_softmax_and_the_seed():
         model = world, config, share(world, config, weights, np.float32), np.float32, [[1]] * batch
         return [next(generate(*model, 1, temperature=temperature, seed=s)) for s in (1, 1, 2)]
 
-    first, again, other = ct.comm.run(main, 2, "cpu")[0]
+    first, again, other = ct.comm.run(main, 2, device.comm, timeout=200)[0]
     assert first == again != other
     expected = softmax(plain_logits(np, config, weights, [1])[0] / temperature)
     assert expected.max() < 0.9, "a certain word would prove little"
     np.testing.assert_allclose(np.bincount(first, minlength=5) / batch, expected, atol=0.035)
 
 
-def test_a_tiny_temperature_takes_the_likeliest_word() -> None:
+def test_a_tiny_temperature_takes_the_likeliest_word(device) -> None:
     config = Config(1, 2, 2, 16, 100.0, 1e-5)
     weights = random_weights(config, 16, 16, 64, np.float32)
 
@@ -128,7 +128,7 @@ def test_a_tiny_temperature_takes_the_likeliest_word() -> None:
         model = world, config, share(world, config, weights, np.float32), np.float32, [[1]]
         return next(generate(*model, 1, temperature=1e-40))
 
-    assert ct.comm.run(main, 2, "cpu")[0] == [plain_logits(np, config, weights, [1]).argmax()]
+    assert ct.comm.run(main, 2, device.comm)[0] == [plain_logits(np, config, weights, [1]).argmax()]
 
 
 def test_a_real_model_writes_the_text_that_torch_does():
