@@ -137,6 +137,7 @@ def _launch_fused(call: JointCall, a: Array, b: Array, norm: Norm, constant_b: b
     rows = _few_rows.tile_rows(m, columns) if call.on_gpu else _tilings.power_of_two(m)
     x, w, tile, _ = _few_rows.operands(call, a, b, rows, columns)
     tiles = -(-n // columns)
+    # Twice the rows of float64 would spill, and decoding is done in halves.
     spare_sms = call.workers - tiles if call.on_gpu and a.dtype in HALVES else 0
     normalised = choose_normalised(m, n, spare_sms)
     call.must_agree(m, n, a.dtype)
