@@ -22,6 +22,7 @@ Lowered lower(const ir::Kernel& source, const Plan& plan, const PassObserver& ob
   run("lower_transfers", lower_transfers, kernel, plan, remarks);
   run("lower_copies", lower_copies, kernel, plan, remarks);
   run("expand_rearrangements", expand_rearrangements, kernel);
+  run("carry_offsets", carry_offsets, kernel);
   run("merge_common_values", passes::merge_common_values, *kernel.body);
   run("remove_dead_code", passes::remove_dead_code, *kernel.body);
   if (plan.target.spans_network()) run("route_over_network", route_over_network, kernel);

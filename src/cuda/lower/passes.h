@@ -29,6 +29,10 @@ void lower_copies(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 /// rules are general. Where the parts already lie in one thread, the selects fold away.
 void expand_rearrangements(ir::Kernel& kernel);
 
+/// Where a loop or a branch only adds scalars to an integer tile, as in `columns += 64`, it carries
+/// their sum in the tile's place. The tile is then index arithmetic, which a producer can repeat.
+void carry_offsets(ir::Kernel& kernel);
+
 /// For a world that spans a network: marks the accesses that may have to go through NVSHMEM, and
 /// refuses those that cannot.
 void route_over_network(ir::Kernel& kernel);

@@ -3,8 +3,11 @@
 import random
 import runpy
 
+import numpy as np
 import pytest
 from kernel_checks import map_over
+
+import tilewire as ct
 
 VARIABLES = ("a", "b", "c")
 
@@ -23,6 +26,12 @@ class Writer:
             return f"{self.term()} if {self.condition()} else {self.term()}"
         return f"({self.term()} {self.random.choice('+-*')} {self.term()}) % 23"
 
+    def assignment(self):
+        return f"{self.random.choice(VARIABLES)} = {self.value()}"
+
+    def result(self):
+        return self.value()
+
     def condition(self):
         simple = f"{self.term()} % 5 {self.random.choice(['<', '==', '>='])} {self.term()}"
         joiner = self.random.choice(["and", "or not", *[None] * 6])
@@ -33,7 +42,7 @@ class Writer:
             line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, loop)
         ]
         jumps = ["break", "continue"] * (loop is not None)
-        jumps.append(f"return {self.value()}")
+        jumps.append(f"return {self.result()}")
         if self.random.random() < 0.35:
             lines.append(self.random.choice(jumps))
         return [f"    {line}" for line in lines]
@@ -41,7 +50,7 @@ class Writer:
     def statement(self, depth, loop):
         kind = self.random.choice(["set", "if", "if", "else", "for", "while"]) if depth else "set"
         if kind == "set":
-            return [f"{self.random.choice(VARIABLES)} = {self.value()}"]
+            return [self.assignment()]
         if kind == "for":
             head = f"for {self.random.choice(['_', 'c'])} in range({self.term()} % 4):"
             return [head, *self.block(depth - 1, "for")]
@@ -62,6 +71,27 @@ class Writer:
         return "\n    ".join(["def function(n):", *lines])
 
 
+class TileWriter(Writer):
+    """Its function also takes a tile. Most of what happens to that is the addition of scalars."""
+
+    def assignment(self):
+        if self.random.random() < 0.3:
+            return super().assignment()
+        name = self.random.choice("xy")
+        return f"{name} = {self.shifted(name) if self.random.random() < 0.8 else self.result()}"
+
+    def shifted(self, tile):
+        return self.random.choice(["{0} + {1}", "{0} - {1}", "{1} + {0}"]).format(tile, self.term())
+
+    def result(self):
+        return self.random.choice([self.shifted("x"), self.shifted("y"), "x + y", "n - x"])
+
+    def function(self):
+        body = [line for _ in range(3) for line in self.statement(3, None)]
+        lines = ["a, b, c, y = n, 1, 2, x", *body, "return x + 1000 * y"]
+        return "\n    ".join(["def function(n, x):", *lines])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_agrees_with_python(device, tmp_path, seed):
     inputs = range(16)
@@ -70,3 +100,18 @@ def test_agrees_with_python(device, tmp_path, seed):
         path.write_text(Writer(f"{seed} {i}").function())
         function = runpy.run_path(str(path))["function"]
         assert map_over(device, function, inputs) == list(map(function, inputs)), path.read_text()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tiles_agree_with_numpy(device, tmp_path, seed):
+    path = tmp_path / "program.py"
+    path.write_text(TileWriter(seed).function())
+    function = runpy.run_path(str(path))["function"]
+
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, (ct.bid(0), 0), function(ct.bid(0), ct.load(x, (0, 0), (1, 64))))
+
+    x, out = np.arange(64, dtype=np.int32)[None] ** 2, np.zeros((16, 64), np.int32)
+    device.run((16,), kernel, x, out)
+    np.testing.assert_array_equal(out, [function(n, x[0]) for n in range(16)], path.read_text())

@@ -164,8 +164,8 @@ class Stager {
     if (!run.masked_as_one) return "its mask may change within 16 bytes";
     if (!is_zero(gather.operands.back())) return "its padding is not zero";
     if (!producer_can_index(gather))
-      return "in each iteration, its indices come from a branch, a reduction or an array that the "
-             "kernel writes";
+      return "in each iteration, its indices come from a branch, a reduction, an array that the "
+             "kernel writes, or a tile that the loop carries and does not just add scalars to";
     for (std::size_t axis = 0; axis < tile.shape.size(); ++axis) {
       if (entries(axis_bits(tile.shape, axis), 0, piece_bits) != entries(run.bits, 0, piece_bits))
         continue;
