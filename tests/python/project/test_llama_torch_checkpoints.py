@@ -1,7 +1,9 @@
 """examples/llama reads what the transformers library saves, and says why when it cannot."""
 
+import itertools
 import json
 import shutil
+import types
 from pathlib import Path
 from typing import Any
 
@@ -137,6 +139,17 @@ def test_the_text_ends_at_any_stop_token(
     edit(folder / file, eos_token_id=[min(set(range(WORDS)) - set(tokens)), tokens[4]])
     command([TEXT, "--model", str(folder), "--device", "cpu"])
     assert capsys.readouterr().out == " ".join(f"w{x}" for x in PROMPT + tokens[:5]) + "\n"
+
+
+def test_the_text_streams_beside_its_rate(saved, capsys, monkeypatch):
+    clock = types.SimpleNamespace(perf_counter=itertools.count(0, 0.25).__next__)
+    monkeypatch.setattr("examples.llama.__main__.time", clock)
+    command(["w1", "w2 w3", "--model", str(saved), "--device", "cpu", "--pes=1", "--tokens=5"])
+    printed = capsys.readouterr()
+    words = printed.out.splitlines()[0].split()[1:]
+    assert [line.split() for line in printed.err.split("\r")[1:]] == [
+        ["8.0", "tokens/s"] * (count > 3) + words[:count] for count in range(1, 6)
+    ]
 
 
 @pytest.mark.parametrize(
