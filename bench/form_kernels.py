@@ -34,6 +34,20 @@ def grid_matmul(
 
 
 @ct.kernel
+def moving_matmul(a: ct.Array, b: ct.Array, c: ct.Array, tm: Int, tn: Int, tk: Int) -> None:
+    """In Triton's style: it gathers by tiles of indices, which the loop moves along."""
+    rows = (ct.bid(0) * tm + ct.arange(tm, dtype=ct.int32))[:, None]
+    columns = (ct.bid(1) * tn + ct.arange(tn, dtype=ct.int32))[None, :]
+    depths = ct.arange(tk, dtype=ct.int32)
+    total = ct.zeros((tm, tn), ct.float32)
+    for _ in range(ct.cdiv(a.shape[1], tk)):
+        x = ct.gather(a, (rows, depths[None, :]))
+        total = ct.mma(x, ct.gather(b, (depths[:, None], columns)), total)
+        depths += tk
+    ct.scatter(c, (rows, columns), total.astype(c.dtype))
+
+
+@ct.kernel
 def split_matmul(a: ct.Array, b: ct.Array, c: ct.Array, tm: Int, tn: Int, tk: Int) -> None:
     """Split-K, whose parts meet in `c` by atomics."""
     row, column, steps = ct.bid(0), ct.bid(1), ct.cdiv(a.shape[1], tk * ct.num_blocks(2))

@@ -62,6 +62,14 @@ def bitcast() -> Row:
     return measure((a, b), (128, 256, 64), cublas(a, b), form_kernels.bits_as_bfloat16, torch.int16)
 
 
+def moving_indices(tile: Triple = (128, 256, 64)) -> Row:
+    a, b = operands(CUBE)
+    c = empty(len(a), b.shape[1])
+    grid = ct.cdiv(len(a), tile[0]), ct.cdiv(b.shape[1], tile[1])
+    ours = launcher(grid, form_kernels.moving_matmul, a, b, c, *tile, result=c)
+    return whole_gpu.measure(Case(ours, close_to(partial(product, a, b)), cublas(a, b)))
+
+
 def split_by_atomics(splits: int = 4, tile: Triple = (128, 256, 64)) -> Row:
     a, b = operands((2048, 2048, 8192))
     c = empty(len(a), b.shape[1], dtype=torch.float32)
@@ -169,6 +177,7 @@ ROWS: dict[str, Callable[[], Row]] = {
     },
     "A transposed, 4096^3": transposed_left,
     "operands through a bitcast, 4096^3": bitcast,
+    "gathers whose indices the loop moves, 4096^3": moving_indices,
     "split-K in 4 by atomics, 2048 x 2048 x 8192": split_by_atomics,
     "row-major tf32, 4096^3": row_major_tf32,
     "row-major fp8, 4096^3": partial(row_major_fp8, (128, 128, 128)),
