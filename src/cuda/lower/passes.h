@@ -30,7 +30,7 @@ void lower_copies(ir::Kernel& kernel, const Plan& plan, Remarks& remarks);
 void expand_rearrangements(ir::Kernel& kernel);
 
 /// Where a loop or a branch only adds scalars to an integer tile, as in `columns += 64`, it carries
-/// their sum in the tile's place. The tile is then index arithmetic, which a producer can repeat.
+/// the total shift instead. The tile is then index arithmetic, which a producer can repeat.
 void carry_offsets(ir::Kernel& kernel);
 
 /// For a world that spans a network: marks the accesses that may have to go through NVSHMEM, and

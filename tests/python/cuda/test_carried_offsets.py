@@ -63,11 +63,27 @@ def flat(total, a, b, rows):
     return total
 
 
-def by_a_tile(total, a, b, rows):
-    columns = first_columns()
+def standing_still(total, a, b, rows, moves=False):
     for k in range(ct.cdiv(a.shape[1], 64)):
-        total = add_step(total, a, b, rows, columns + k * 64)
-        rows = rows + rows // a.shape[0]
+        total = add_step(total, a, b, rows, first_columns() + k * 64)
+        if moves:
+            rows += 64
+    return total
+
+
+def by_the_sums(total, a, b, rows):
+    """Only the consumers know the step, so the producer must wait to be told."""
+    columns = first_columns()
+    for _ in range(ct.cdiv(a.shape[1], 64)):
+        total = add_step(total, a, b, rows, columns)
+        columns += 64 * (ct.max(total) < 1e9).astype(ct.int32)
+    return total
+
+
+def by_a_tile(total, a, b, rows):
+    for k in range(ct.cdiv(a.shape[1], 64)):
+        total = add_step(total, a, b, rows - k * first_columns(), first_columns() + k * 64)
+        rows += first_columns()
     return total
 
 
@@ -83,10 +99,10 @@ def kernel_and_arguments(form):
     return gathered, (a, b, aligned_copy(np.zeros((128, 64), np.float32)), rows)
 
 
-BY_SCALARS = [counted, backwards, nested, in_a_branch, flat]
+BY_SCALARS = [counted, backwards, nested, in_a_branch, flat, standing_still]
 
 
-@pytest.mark.parametrize("form", [*BY_SCALARS, by_a_tile])
+@pytest.mark.parametrize("form", [*BY_SCALARS, by_the_sums, by_a_tile])
 def test_products(gpu, form):
     kernel, (a, b, c, rows) = kernel_and_arguments(form)
     gpu.run((2,), kernel, a, b, c, rows)
@@ -94,7 +110,7 @@ def test_products(gpu, form):
 
 
 @pytest.mark.parametrize("form", BY_SCALARS)
-def test_their_gathers_are_pipelined(form):
+def test_indices_shifted_by_scalars_are_pipelined(form):
     raw_cuda.require_nvrtc()
     compiled = ct.inspect(*kernel_and_arguments(form), arch="sm_90a")
     assert "cp.async.cg" in compiled.ptx
@@ -104,7 +120,7 @@ def test_their_gathers_are_pipelined(form):
 def test_a_remark_names_any_other_carried_tile():
     raw_cuda.require_nvrtc()
     (remark,) = ct.inspect(*kernel_and_arguments(by_a_tile), arch="sm_90a").remarks
-    assert "a tile that the loop carries" in str(remark)
+    assert "a tile that a loop changes" in str(remark)
 
 
 @ct.kernel

@@ -163,9 +163,7 @@ class Stager {
       return "its rows are not known to start at multiples of 16 bytes";
     if (!run.masked_as_one) return "its mask may change within 16 bytes";
     if (!is_zero(gather.operands.back())) return "its padding is not zero";
-    if (!producer_can_index(gather))
-      return "in each iteration, its indices come from a branch, a reduction, an array that the "
-             "kernel writes, or a tile that the loop carries and does not just add scalars to";
+    if (auto obstacle = obstacle_to_indexing(gather)) return obstacle;
     for (std::size_t axis = 0; axis < tile.shape.size(); ++axis) {
       if (entries(axis_bits(tile.shape, axis), 0, piece_bits) != entries(run.bits, 0, piece_bits))
         continue;
@@ -177,9 +175,9 @@ class Stager {
     return "its neighbours in the array are not neighbours in the tile";
   }
 
-  /// Whether each thread of the producer can have its own indices and mask. What it cannot compute
-  /// is sent to it, but not in each iteration: it would then never run ahead.
-  [[nodiscard]] bool producer_can_index(const Op& gather) const {
+  /// Each thread of the producer needs its own indices and mask. What it cannot compute is sent to
+  /// it, but not in each iteration: it would then never run ahead.
+  [[nodiscard]] Obstacle obstacle_to_indexing(const Op& gather) const {
     constexpr int kLargestSent = 4096;  // bytes
     const Op* loop = passes::loop_around(gather);
     std::unordered_set<const Value*> seen;
@@ -194,10 +192,14 @@ class Stager {
         pending.insert(pending.end(), tile->op->operands.begin(), tile->op->operands.end());
       } else if (loop == nullptr || passes::varies_in(tile, *loop) ||
                  tile_bytes(tile->type) > kLargestSent) {
-        return false;
+        if (tile->op == nullptr)
+          return "its indices come from a tile that a loop changes other than by adding scalars";
+        return "in each iteration, its indices come from a branch, a reduction or an array that "
+               "the "
+               "kernel writes";
       }
     }
-    return true;
+    return std::nullopt;
   }
 
   Obstacle read_in_place(StagedLoad& staged) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "cuda/analysis/access_layouts.h"
 #include "cuda/lower/passes.h"
@@ -76,19 +77,17 @@ class Carrier {
 
  private:
   /// The tile from outside `op` that each source is a shift of, unless it shifts `carried` itself.
-  /// Null if there is none, or if nothing moves.
+  /// Null if there is none.
   static Value* common_base(const Op& op, const std::vector<ShiftedTile>& sources,
                             const Value* carried) {
     Value* base = nullptr;
-    bool moves = false;
     for (const ShiftedTile& source : sources) {
-      moves = moves || !source.steps.empty();
       if (source.base == carried) continue;
       if (passes::is_defined_in(source.base, op) || (base != nullptr && base != source.base))
         return nullptr;
       base = source.base;
     }
-    return moves ? base : nullptr;
+    return base;
   }
 
   /// Makes the `targets` scalars, in place. All that flows into the first also flows into the last.
@@ -102,6 +101,10 @@ class Carrier {
     for (const Flow& flow : flows) sources.emplace_back(flow.from());
     Value* base = common_base(op, sources, carried);
     if (base == nullptr) return;
+    if (std::ranges::all_of(sources, [](const auto& source) { return source.steps.empty(); })) {
+      for (Value* target : targets) redirect_uses(target, base);
+      return;
+    }
 
     for (Value* target : targets) {
       target->type = Type::scalar(tile.dtype);
@@ -111,12 +114,19 @@ class Carrier {
       Value* sum = at.value(OpCode::add, {base, at.value(OpCode::broadcast, {one}, tile)}, tile);
       sum->name = target->name;
       uses_[base].push_back(sum->op);
-      for (Op* user : uses_[target]) std::ranges::replace(user->operands, target, sum);
+      redirect_uses(target, sum);
     }
     for (std::size_t i = 0; i < flows.size(); ++i) {
       Cursor at = Cursor::before(*flows[i].op);
       Value* start = sources[i].base == base ? at.constant(carried->type, 0) : carried;
       flows[i].from() = sources[i].add_steps(at, start);
+    }
+  }
+
+  void redirect_uses(Value* from, Value* to) {
+    for (Op* user : std::exchange(uses_[from], {})) {
+      std::ranges::replace(user->operands, from, to);
+      uses_[to].push_back(user);
     }
   }
 
