@@ -119,8 +119,8 @@ def test_indices_shifted_by_scalars_are_pipelined(form):
 
 def test_a_remark_names_any_other_carried_tile():
     raw_cuda.require_nvrtc()
-    (remark,) = ct.inspect(*kernel_and_arguments(by_a_tile), arch="sm_90a").remarks
-    assert "a tile that a loop changes" in str(remark)
+    remarks = ct.inspect(*kernel_and_arguments(by_a_tile), arch="sm_90a").remarks
+    assert "no pipeline: its indices come from a tile that a loop changes" in str(remarks[0])
 
 
 @ct.kernel
