@@ -195,8 +195,7 @@ class Stager {
         if (tile->op == nullptr)
           return "its indices come from a tile that a loop changes other than by adding scalars";
         return "in each iteration, its indices come from a branch, a reduction or an array that "
-               "the "
-               "kernel writes";
+               "the kernel writes";
       }
     }
     return std::nullopt;
